@@ -1,0 +1,43 @@
+"""The errors that users see, and the checks of settings that raise them."""
+
+import difflib
+import math
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake in a setting or a file. The message names the cause and the remedy."""
+
+
+class DivergenceError(ArithmeticError):
+    """Training reached a loss or a weight that is not finite."""
+
+
+def require_integer(name: str, value: object, low: int, high: int = 2**31 - 1) -> None:
+    """Refuses anything but a whole number in ``low..high``."""
+    if isinstance(value, bool) or not isinstance(value, int) or value < low:
+        raise UserError(f"{name} is {value!r}. Give a whole number of {low} or more.")
+    if value > high:
+        raise UserError(f"{name} is {value:,}. The limit is {high:,}.")
+
+
+def require_number(
+    name: str, value: object, *, allow_zero: bool = False, below: float = math.inf
+) -> None:
+    """Refuses anything but a finite number between 0 and ``below``."""
+    if isinstance(value, int | float) and (0 < value < below or (allow_zero and value == 0)):
+        return
+    low = "of 0 or more" if allow_zero else "above 0"
+    high = f" and below {below:g}" if math.isfinite(below) else ""
+    raise UserError(f"{name} is {value!r}. Give a finite number {low}{high}.")
+
+
+def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    """Refuses anything but one of ``choices``, and suggests the nearest."""
+    known = list(choices)
+    if value in known:
+        return
+    nearest = difflib.get_close_matches(str(value), known, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    shown = ", ".join(known if len(known) <= 25 else [*known[:20], "...", known[-1]])
+    raise UserError(f"{name} is {value!r}.{hint} Choose from: {shown}.")

@@ -1,0 +1,113 @@
+"""Auto-correlation as the paper writes it: equations 5, 6 and 8."""
+
+import dataclasses
+import math
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+
+from autoformer_jax.errors import require_number
+from autoformer_jax.ops.precision import as_floating, at_least_float32
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AutoCorrelation:
+    """What auto-correlation gives, for queries of length ``L`` and ``K`` kept lags.
+
+    Attributes:
+        values: ``[batch, L, ...]``, the weighted sum of the rolled values.
+        lags: ``[batch, K]``, the kept lags by falling score.
+        weights: ``[batch, K]``, the softmax of their scores.
+        scores: ``[batch, L]``, the score of every lag.
+    """
+
+    values: jax.Array
+    lags: jax.Array
+    weights: jax.Array
+    scores: jax.Array
+
+
+def auto_correlation(
+    queries: ArrayLike,
+    keys: ArrayLike,
+    values: ArrayLike,
+    *,
+    factor: float = 1,
+    share_lags: bool = False,
+) -> AutoCorrelation:
+    """Finds the lags at which queries match keys, and sums the values rolled by those lags.
+
+    Args:
+        queries: ``[batch, L, width]`` or ``[batch, L, heads, width]``. Scores are averaged
+            over all heads and channels, so the split into heads changes nothing.
+        keys: Shaped like the queries, of any length ``S``. Zeros are appended up to ``L``,
+            or the first ``L`` steps are kept.
+        values: Shaped like the keys, of any width.
+        factor: The paper's ``c``: ``floor(c ln L)`` lags are kept, held within ``1..L``.
+        share_lags: Pick one set of lags from the batch's mean score, as the original does
+            in training. The weights still come from each sample's own scores.
+    """
+    q, k, v = as_floating(queries), as_floating(keys), as_floating(values)
+    chex.assert_rank(q, {3, 4})
+    batch, length = q.shape[:2]
+    chex.assert_shape(k, (batch, None, *q.shape[2:]))
+    chex.assert_shape(v, (*k.shape[:-1], None))
+
+    scores = correlate(q, fit_length(k, length))
+    lags, weights = select_lags(scores, factor=factor, share_lags=share_lags)
+    return AutoCorrelation(
+        values=aggregate(fit_length(v, length), lags, weights),
+        lags=lags,
+        weights=weights,
+        scores=scores,
+    )
+
+
+def fit_length(x: jax.Array, length: int) -> jax.Array:
+    """Keeps the first ``length`` steps of ``[batch, time, ...]``, or appends zeros."""
+    missing = max(length - x.shape[1], 0)
+    return jnp.pad(x[:, :length], [(0, 0), (0, missing)] + [(0, 0)] * (x.ndim - 2))
+
+
+def correlate(q: jax.Array, k: jax.Array) -> jax.Array:
+    """``R[lag] = mean over channels of sum_t q[t + lag] k[t]``, by Wiener-Khinchin (eq. 8)."""
+    spectrum = jnp.fft.rfft(at_least_float32(q), axis=1) * jnp.conj(
+        jnp.fft.rfft(at_least_float32(k), axis=1)
+    )
+    # The mean commutes with the inverse transform, so one transform serves all channels.
+    spectrum = spectrum.mean(axis=tuple(range(2, q.ndim)))
+    # Without `n`, an odd length comes back one step short.
+    return jnp.fft.irfft(spectrum, n=q.shape[1], axis=1)
+
+
+def lag_count(length: int, factor: float) -> int:
+    """``floor(factor * ln length)``, held within ``1..length``."""
+    require_number("factor", factor)
+    return max(int(min(factor * math.log(length), length)), 1)
+
+
+def select_lags(
+    scores: jax.Array, *, factor: float, share_lags: bool
+) -> tuple[jax.Array, jax.Array]:
+    """``lags = argTopk(R)`` and ``weights = SoftMax(R[lags])`` (eq. 6), each ``[batch, K]``."""
+    batch, length = scores.shape
+    count = lag_count(length, factor)
+    ranked = scores.mean(axis=0, keepdims=True) if share_lags else scores
+    _, lags = lax.top_k(lax.stop_gradient(ranked), count)
+    lags = jnp.broadcast_to(lags, (batch, count))
+    return lags, jax.nn.softmax(jnp.take_along_axis(scores, lags, axis=1), axis=1)
+
+
+def aggregate(v: jax.Array, lags: jax.Array, weights: jax.Array) -> jax.Array:
+    """``sum_i weights[i] Roll(v, lags[i])`` (eq. 6), where ``Roll(v, lag)[t] = v[t + lag]``."""
+    steps = jnp.arange(v.shape[1], dtype=lags.dtype)
+
+    def one_sample(v: jax.Array, lags: jax.Array, weights: jax.Array) -> jax.Array:
+        rolled = v[(steps[None, :] + lags[:, None]) % len(steps)]
+        return jnp.tensordot(weights.astype(v.dtype), rolled, axes=1)
+
+    return jax.vmap(one_sample)(at_least_float32(v), lags, weights).astype(v.dtype)

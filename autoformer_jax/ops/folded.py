@@ -1,0 +1,66 @@
+"""The auto-correlation layer in a cheaper form of the same function."""
+
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from autoformer_jax.ops.autocorrelation import AutoCorrelation, fit_length, select_lags
+from autoformer_jax.ops.precision import at_least_float32
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Projections:
+    """The layer's four maps. Each is ``[width + 1, width]``: a kernel, with its bias as last row."""
+
+    query: jax.Array
+    key: jax.Array
+    value: jax.Array
+    out: jax.Array
+
+
+def folded_auto_correlation(
+    x: jax.Array,
+    source: jax.Array,
+    projections: Projections,
+    *,
+    factor: float = 1,
+    share_lags: bool = False,
+) -> AutoCorrelation:
+    """Equals ``out(auto_correlation(query(x), key(source), value(source)))``.
+
+    Scores are summed over channels and rolling commutes with a map over channels. So the
+    query and key maps fold into one, as do the value and out maps, and the raw source stands
+    for both keys and values. Its one spectrum then serves the scores and the aggregation,
+    which is a circular filter with a tap at each kept lag.
+
+    Args:
+        x: ``[batch, L, width]``, the input of the queries.
+        source: ``[batch, S, width]``, the input of the keys and values.
+        projections: The four maps, in the dtype of ``x``.
+        factor: As in `auto_correlation`.
+        share_lags: As in `auto_correlation`.
+    """
+    chex.assert_rank(x, 3)
+    batch, length, width = x.shape
+    chex.assert_shape(source, (batch, None, width))
+    chex.assert_shape(jax.tree.leaves(projections), (width + 1, width))
+
+    # A channel of ones carries the key and value biases. It joins before the padding,
+    # because the original pads after its projections and so has no bias there.
+    source = jnp.concatenate([source, jnp.ones_like(source[..., :1])], axis=-1)
+    spectrum = jnp.fft.rfft(at_least_float32(fit_length(source, length)), axis=1)
+
+    query_key = projections.query @ projections.key.T
+    queries = x @ query_key[:-1] + query_key[None, -1:]
+    product = jnp.fft.rfft(at_least_float32(queries), axis=1) * jnp.conj(spectrum)
+    scores = jnp.fft.irfft(product.sum(axis=-1), n=length, axis=1) / width
+    lags, weights = select_lags(scores, factor=factor, share_lags=share_lags)
+
+    taps = (weights[..., None] * jax.nn.one_hot(lags, length, dtype=weights.dtype)).sum(axis=1)
+    response = jnp.conj(jnp.fft.rfft(taps, axis=1))
+    rolled = jnp.fft.irfft(spectrum * response[..., None], n=length, axis=1).astype(x.dtype)
+    values = rolled @ (projections.value @ projections.out[:-1]) + projections.out[None, -1:]
+    return AutoCorrelation(values=values, lags=lags, weights=weights, scores=scores)

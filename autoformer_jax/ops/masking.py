@@ -1,0 +1,32 @@
+"""Dropout with a cheap mask and a rate that may be traced."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+
+def dropout(x: jax.Array, key: jax.Array, *, rate: ArrayLike) -> jax.Array:
+    """Zeroes each element of ``x`` with probability ``rate``, and scales the rest up to match.
+
+    The mask is a hash of each element's position, seeded by ``key``. Drawing it from JAX's
+    generator would take longer on a CPU than a small model's arithmetic.
+
+    Args:
+        x: Any shape.
+        key: A JAX random key.
+        rate: A scalar in ``[0, 1)``. It may be traced, so that vmap can sweep it.
+    """
+    rate = jnp.asarray(rate, jnp.float32)
+    first, second = jax.random.bits(key, (2,), jnp.uint32)
+    bits = _mix(_mix(lax.iota(jnp.uint32, x.size) + first) ^ second).reshape(x.shape)
+    # 24 bits, since float32 holds no more exactly.
+    keep = (bits >> 8) >= (rate * 2**24).astype(jnp.uint32)
+    return jnp.where(keep, x * (1 / (1 - rate)).astype(x.dtype), 0)
+
+
+def _mix(bits: jax.Array) -> jax.Array:
+    """Spreads every input bit over the word, with the multipliers of MurmurHash3."""
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
+    return (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
