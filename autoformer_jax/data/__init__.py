@@ -1,0 +1,20 @@
+"""From a named data set to scaled windows on the device."""
+
+from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.dataset import Dataset, load_dataset
+from autoformer_jax.data.loader import shuffled_origins
+from autoformer_jax.data.marks import time_features, time_indices
+from autoformer_jax.data.windows import Batch, Inputs, Shapes, cut_windows
+
+__all__ = [
+    "Batch",
+    "DataConfig",
+    "Dataset",
+    "Inputs",
+    "Shapes",
+    "cut_windows",
+    "load_dataset",
+    "shuffled_origins",
+    "time_features",
+    "time_indices",
+]

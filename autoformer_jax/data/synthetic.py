@@ -1,0 +1,29 @@
+"""Seeded hourly series that need no download."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+# NumPy freezes the streams of RandomState, but not those of its newer generators. A stored run
+# must meet the same series again under any later NumPy.
+
+
+def sines(rows: int, seed: int) -> pd.DataFrame:
+    """Sines of period 24, 48 and 168 and amplitude 1, 0.6 and 0.8, plus noise of deviation 0.2."""
+    random = np.random.RandomState(seed)
+    steps = np.arange(rows)
+    waves = [
+        amplitude * np.sin(2 * np.pi * (steps / period + random.uniform()))
+        for period, amplitude in [(24, 1.0), (48, 0.6), (168, 0.8)]
+    ]
+    return _hourly(np.sum(waves, axis=0) + random.normal(0, 0.2, rows))
+
+
+def random_walk(rows: int, seed: int) -> pd.DataFrame:
+    """A sum of standard normal steps, on which no forecast can beat the last value for long."""
+    return _hourly(np.random.RandomState(seed).normal(size=rows).cumsum())
+
+
+def _hourly(values: NDArray[np.float64]) -> pd.DataFrame:
+    times = pd.date_range("2024-01-01", periods=len(values), freq="h", unit="s")
+    return pd.DataFrame({"value": values}, index=times)
