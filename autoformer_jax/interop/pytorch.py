@@ -1,0 +1,143 @@
+"""Loads the weights of the authors' PyTorch model, without importing torch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from numpy.typing import ArrayLike, NDArray
+
+from autoformer_jax.data.windows import Shapes
+from autoformer_jax.errors import UserError
+from autoformer_jax.models import Autoformer, AutoformerConfig
+
+_SETTINGS = {
+    "d_model": "d_model",
+    "d_ff": "d_ff",
+    "e_layers": "encoder_layers",
+    "d_layers": "decoder_layers",
+    "moving_avg": "window",
+    "factor": "factor",
+    "label_len": "overlap",
+    "activation": "activation",
+    "embed": "embedding",
+}
+
+# Each step of one of our paths, in the original's words. Other steps read the same in both.
+_NAMES = {
+    "encoder_embedding": "enc_embedding",
+    "decoder_embedding": "dec_embedding",
+    "values": "value_embedding.tokenConv",
+    "marks": "temporal_embedding",
+    "encoder": "encoder.attn_layers",
+    "decoder": "decoder.layers",
+    "encoder_norm": "encoder.norm.layernorm",
+    "decoder_norm": "decoder.norm.layernorm",
+    "cross_correlation": "cross_attention",
+    "query": "query_projection",
+    "key": "key_projection",
+    "value": "value_projection",
+    "out": "out_projection",
+    "feed_forward": "",
+    "expand": "conv1",
+    "contract": "conv2",
+    "trend_projection": "projection",
+    "projection": "decoder.projection",
+    "kernel": "weight",
+    "scale": "weight",
+}
+_MISMATCH = "Pass the arguments that these weights were trained with."
+
+
+def from_torch(state_dict: Mapping[str, ArrayLike], args: Mapping[str, Any]) -> Autoformer:
+    """Builds the model that computes what the original does with these weights.
+
+    Args:
+        state_dict: The original's, from name to array or CPU tensor. The weights keep their
+            dtype. A ``module.`` prefix and the unused position buffers are ignored.
+        args: The original's arguments, such as ``vars(args)``. It needs ``seq_len``,
+            ``label_len``, ``pred_len``, ``d_model``, ``d_ff``, ``e_layers``, ``d_layers``,
+            ``moving_avg``, ``factor``, ``activation`` and ``embed``, and reads ``dropout`` if
+            it is there. With ``features="MS"``, or weights for one output, the model forecasts
+            the last channel alone.
+    """
+    if absent := [name for name in ("seq_len", "pred_len", *_SETTINGS) if name not in args]:
+        raise UserError(f"args lacks {', '.join(absent)}. {_MISMATCH}")
+    weights = {
+        name.removeprefix("module."): np.asarray(array)
+        for name, array in state_dict.items()
+        if not name.endswith("position_embedding.pe")
+    }
+    config = AutoformerConfig(
+        **{ours: args[theirs] for theirs, ours in _SETTINGS.items()},
+        dropout=args.get("dropout", AutoformerConfig.dropout),
+    )
+    if args.get("features") == "MS":
+        weights = {name: w[-1:] if _is_output_map(name) else w for name, w in weights.items()}
+    shapes = _shapes(weights, args)
+
+    graph, state = nnx.split(nnx.eval_shape(lambda: Autoformer(config, shapes, rngs=nnx.Rngs(0))))
+    for path, variable in nnx.to_flat_state(state):
+        name = _original_name(path, config)
+        variable.set_value(jnp.asarray(_convert(name, _get(weights, name), path, variable.shape)))
+        del weights[name]
+    if weights:
+        raise UserError(
+            f"The arguments leave {len(weights)} weights unused, such as {min(weights)}."
+            f" {_MISMATCH}"
+        )
+    return nnx.merge(graph, state)
+
+
+def _get(weights: Mapping[str, NDArray[Any]], name: str) -> NDArray[Any]:
+    if name not in weights:
+        raise UserError(f"The state dict has no {name}. {_MISMATCH}")
+    return weights[name]
+
+
+def _is_output_map(name: str) -> bool:
+    return name.split(".")[-2:-1] == ["projection"]
+
+
+def _shapes(weights: Mapping[str, NDArray[Any]], args: Mapping[str, Any]) -> Shapes:
+    channels = _get(weights, "enc_embedding.value_embedding.tokenConv.weight").shape[1]
+    outputs = len(_get(weights, "decoder.projection.bias"))
+    prefix = "enc_embedding.temporal_embedding."
+    if args["embed"] == "timeF":
+        marks = _get(weights, f"{prefix}embed.weight").shape[1]
+    else:
+        marks = 5 if any(name.startswith(f"{prefix}minute") for name in weights) else 4
+    return Shapes(
+        context=args["seq_len"],
+        horizon=args["pred_len"],
+        channels=channels,
+        marks=marks,
+        targets=(channels - 1,) if outputs == 1 else (),
+    )
+
+
+def _original_name(path: tuple[Any, ...], config: AutoformerConfig) -> str:
+    names = _NAMES | {"correlation": "attention" if path[0] == "encoder" else "self_attention"}
+    if path[1] == "marks":
+        names[path[2]] = {
+            "timeF": "embed.weight",
+            "learned": f"{path[2]}_embed.weight",
+            "fixed": f"{path[2]}_embed.emb.weight",
+        }[config.embedding]
+    return ".".join(filter(None, (names.get(step, str(step)) for step in path)))
+
+
+def _convert(
+    name: str, array: NDArray[Any], path: tuple[Any, ...], shape: tuple[int, ...]
+) -> NDArray[Any]:
+    """Kernels there are ``[out, in]`` or ``[out, in, taps]``: ours with the axes reversed."""
+    is_kernel = path[-1] == "kernel"
+    expected = shape[::-1] if is_kernel else shape
+    if "feed_forward" in path:
+        expected += (1,)  # A convolution with one tap.
+    if array.shape != expected:
+        raise UserError(
+            f"{name} has shape {array.shape}, where the arguments call for {expected}. {_MISMATCH}"
+        )
+    return array.T.reshape(shape) if is_kernel else array

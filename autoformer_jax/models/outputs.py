@@ -1,0 +1,27 @@
+"""What every model returns."""
+
+import dataclasses
+
+import jax
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Outputs:
+    """A forecast, its parts, and the lags behind it.
+
+    Attributes:
+        forecast: ``[batch, horizon, targets]``, equal to ``trend + seasonal``.
+        trend: Its trend part.
+        seasonal: Its seasonal part.
+        lags: A ``[batch, K]`` array for each auto-correlation block, by falling score. Blocks
+            come in the order that they run: each encoder layer, then each decoder layer's own
+            block and its block over the encoder's output.
+        weights: The weight of each of those lags.
+    """
+
+    forecast: jax.Array
+    trend: jax.Array
+    seasonal: jax.Array
+    lags: tuple[jax.Array, ...] = ()
+    weights: tuple[jax.Array, ...] = ()
