@@ -1,0 +1,26 @@
+"""Autoformer in JAX and Flax."""
+
+from autoformer_jax import data, interop, ops, runs, training
+from autoformer_jax.data import DataConfig, Inputs, Shapes
+from autoformer_jax.errors import DivergenceError, UserError
+from autoformer_jax.models import Autoformer, AutoformerConfig, Outputs
+from autoformer_jax.runs import Config
+from autoformer_jax.training import TrainConfig
+
+__all__ = [
+    "Autoformer",
+    "AutoformerConfig",
+    "Config",
+    "DataConfig",
+    "DivergenceError",
+    "Inputs",
+    "Outputs",
+    "Shapes",
+    "TrainConfig",
+    "UserError",
+    "data",
+    "interop",
+    "ops",
+    "runs",
+    "training",
+]

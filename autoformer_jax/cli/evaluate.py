@@ -1,0 +1,26 @@
+"""`autoformer evaluate`."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import tyro
+
+from autoformer_jax import runs
+from autoformer_jax.cli.report import print_results
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """Score the best weights of a run on every validation and test window."""
+
+    workdir: tyro.conf.Positional[Path]
+    """The run's work folder. It is only read."""
+    plot: Path | None = None
+    """Also draw forecasts into this .png, .svg or .pdf file."""
+
+
+def command(argv: Sequence[str], prog: str) -> None:
+    """Score the best weights of a run again."""
+    arguments = tyro.cli(Arguments, args=argv, prog=prog, use_underscores=True)
+    print_results(runs.evaluate(arguments.workdir, plot=arguments.plot))

@@ -1,0 +1,48 @@
+"""Picks the subcommand, and turns failures into short messages and exit statuses."""
+
+import argparse
+import importlib.metadata
+import sys
+from collections.abc import Callable, Sequence
+
+from autoformer_jax.cli import evaluate, train
+from autoformer_jax.cli.terminal import messages_to_stderr
+from autoformer_jax.errors import DivergenceError, UserError
+
+Command = Callable[[Sequence[str], str], None]
+
+_COMMANDS: dict[str, Command] = {"train": train.command, "evaluate": evaluate.command}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs `autoformer`, and returns its exit status."""
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="autoformer", description="Forecast with Autoformer.")
+    version = importlib.metadata.version("autoformer_jax")
+    parser.add_argument("--version", action="version", version=version)
+    subcommands = parser.add_subparsers(dest="command", required=True)
+    for name, command in _COMMANDS.items():
+        subcommands.add_parser(name, help=command.__doc__)
+    name = parser.parse_args(argv[:1]).command
+    return run(_COMMANDS[name], argv[1:], f"autoformer {name}")
+
+
+def run(command: Command, argv: Sequence[str], prog: str) -> int:
+    """Returns 0 on success, 1 if training diverged, 2 on a user's mistake and 130 on Ctrl-C."""
+    try:
+        with messages_to_stderr():
+            command(argv, prog)
+    except DivergenceError as error:
+        return _fail(1, f"error: {error}")
+    except UserError as error:
+        return _fail(2, f"error: {error}")
+    except OSError as error:
+        return _fail(2, f"error: {error}. Check the path, its permissions and the free space.")
+    except KeyboardInterrupt:
+        return _fail(130, "Interrupted. The same command goes on from the latest checkpoint.")
+    return 0
+
+
+def _fail(status: int, message: str) -> int:
+    print(message, file=sys.stderr)
+    return status

@@ -1,0 +1,67 @@
+"""Messages and progress, on standard error."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rich import progress
+from rich.console import Console
+
+_log = logging.getLogger(__name__)
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time: the bar swaps the stream, so that messages appear above it.
+        print(record.getMessage(), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def messages_to_stderr() -> Iterator[None]:
+    """Shows the package's log messages as plain lines."""
+    logger, handler = logging.getLogger("autoformer_jax"), _StandardError()
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # Orbax puts a handler on the root, which would repeat each line.
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[dict[str, Any]], None]]:
+    """Yields a function to call with each line of metrics.
+
+    A terminal gets a bar. Every stream gets a line for each validation.
+    """
+    console = Console(stderr=True)
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=2,
+        disable=not console.is_terminal,
+    )
+    task = bar.add_task("preparing", total=None)
+
+    def advance(metrics: dict[str, Any]) -> None:
+        step, last_step = metrics["step"], metrics["last_step"]
+        text = (
+            f"epoch {metrics['epoch']}  step {step}/{last_step}  loss {metrics['train_loss']:.4f}"
+        )
+        bar.update(task, description=text, completed=step, total=last_step)
+        if "validation_mse" in metrics:
+            _log.info("%s  validation MSE %.4f", text, metrics["validation_mse"])
+
+    with bar:
+        yield advance

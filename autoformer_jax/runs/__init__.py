@@ -1,0 +1,6 @@
+"""Whole runs: from a config to a work folder, and back to a model."""
+
+from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.run import evaluate, load_model, train
+
+__all__ = ["Config", "evaluate", "load_model", "train"]

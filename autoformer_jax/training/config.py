@@ -1,0 +1,65 @@
+"""The settings of training."""
+
+import dataclasses
+from typing import Literal, get_args
+
+from autoformer_jax.errors import UserError, require_choice, require_integer, require_number
+
+Optimizer = Literal["adam", "adamw"]
+Schedule = Literal["cosine", "halving", "constant"]
+Loss = Literal["mse", "mae"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    """How to train."""
+
+    learning_rate: float = 1e-3
+    """The rate that the schedule starts from."""
+    schedule: Schedule = "cosine"
+    """Cosine falls to 0 over all epochs. Halving, the paper's, halves the rate in each epoch
+    after the second."""
+    optimizer: Optimizer = "adam"
+    """AdamW adds decoupled weight decay."""
+    weight_decay: float | None = None
+    """For AdamW. None: 0.01."""
+    clip_norm: float | None = None
+    """Largest global norm of a gradient. None: no clipping."""
+    loss: Loss = "mse"
+    """The loss to train on. The best weights are chosen by validation MSE either way."""
+    batch_size: int = 32
+    """Windows in a step."""
+    epochs: int = 6
+    """Most passes over the training windows."""
+    patience: int = 3
+    """Stop after this many epochs without a better validation MSE."""
+    max_steps: int | None = None
+    """Stop at this step. It leaves the schedule alone, so raising it continues the same run."""
+    seed: int = 0
+    """Seed of the starting weights, the order of the windows and dropout."""
+    steps_per_dispatch: int = 16
+    """Steps in one call to the device, and so between lines of metrics.jsonl."""
+    checkpoint_every: int = 1000
+    """Steps between checkpoints, besides the one at each epoch's end."""
+
+    def __post_init__(self) -> None:
+        require_number("train.learning_rate", self.learning_rate)
+        require_choice("train.schedule", self.schedule, get_args(Schedule))
+        require_choice("train.optimizer", self.optimizer, get_args(Optimizer))
+        require_choice("train.loss", self.loss, get_args(Loss))
+        if self.weight_decay is not None:
+            require_number("train.weight_decay", self.weight_decay, allow_zero=True)
+        if self.weight_decay and self.optimizer == "adam":
+            raise UserError(
+                f"train.weight_decay is {self.weight_decay}, and Adam has none."
+                " Set train.optimizer to adamw."
+            )
+        if self.clip_norm is not None:
+            require_number("train.clip_norm", self.clip_norm)
+        for field in ("batch_size", "patience", "checkpoint_every"):
+            require_integer(f"train.{field}", getattr(self, field), 1)
+        for field in ("epochs", "steps_per_dispatch"):
+            require_integer(f"train.{field}", getattr(self, field), 1, 10_000)
+        if self.max_steps is not None:
+            require_integer("train.max_steps", self.max_steps, 1)
+        require_integer("train.seed", self.seed, 0)

@@ -1,0 +1,81 @@
+"""What the update step carries and what it is given, as plain pytrees."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+from jax.typing import ArrayLike
+
+from autoformer_jax.models import Autoformer, AutoformerConfig
+from autoformer_jax.training.config import TrainConfig
+from autoformer_jax.training.optimizer import make_optimizer
+
+Params = dict[str, Any]
+
+_ADAMW_DECAY = 0.01
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Hyperparams:
+    """The settings that are traced, so that changing or vmapping them compiles nothing."""
+
+    learning_rate: ArrayLike
+    weight_decay: ArrayLike
+    dropout: ArrayLike
+
+    @classmethod
+    def from_configs(cls, model: AutoformerConfig, train: TrainConfig) -> "Hyperparams":
+        """The values that these configs set."""
+        decay = _ADAMW_DECAY if train.weight_decay is None else train.weight_decay
+        return cls(
+            learning_rate=float(train.learning_rate),
+            weight_decay=float(decay) if train.optimizer == "adamw" else 0.0,
+            dropout=float(model.dropout),
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainState:
+    """All that the next step depends on.
+
+    Attributes:
+        step: The count of steps taken.
+        params: The weights, as nested dicts of arrays.
+        optimizer_state: Adam's moments.
+        key: The raw data of the run's random key. Each step folds its number into it.
+    """
+
+    step: jax.Array
+    params: Params
+    optimizer_state: optax.OptState
+    key: jax.Array
+
+
+def initial_state(model: Autoformer, *, seed: ArrayLike = 0) -> TrainState:
+    """The state before the first step. It has its own copy of the weights, fit to donate."""
+    params = jax.tree.map(jnp.copy, params_of(model))
+    # Folded, so that dropout shares no stream with weights drawn from the same seed.
+    key = jax.random.fold_in(jax.random.key(seed), 2**31 - 1)
+    return TrainState(
+        step=jnp.zeros((), jnp.int32),
+        params=params,
+        optimizer_state=make_optimizer(0.0, 0.0, None).init(params),
+        key=jax.random.key_data(key),
+    )
+
+
+def params_of(model: Autoformer) -> Params:
+    """The weights that training changes."""
+    return nnx.to_pure_dict(nnx.state(model, nnx.Param))
+
+
+def with_params(model: Autoformer, params: Params) -> Autoformer:
+    """A model like this one, with those weights. It is pure, and works under jit and grad."""
+    graph, weights, fixed = nnx.split(model, nnx.Param, ...)
+    leaves = jax.tree.structure(nnx.to_pure_dict(weights)).flatten_up_to(params)
+    return nnx.merge(graph, jax.tree.unflatten(jax.tree.structure(weights), leaves), fixed)

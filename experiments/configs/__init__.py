@@ -1,0 +1,1 @@
+"""Example configs, each a file with get_config()."""
