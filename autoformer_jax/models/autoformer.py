@@ -121,15 +121,15 @@ class Autoformer(nnx.Module):
         blocks = []
 
         h = run.drop(self.encoder_embedding(inputs.history, inputs.history_marks))
-        for layer in self.encoder:
-            h, block = layer(h, run)
+        for encoder_layer in self.encoder:
+            h, block = encoder_layer(h, run)
             blocks.append(block)
         memory = self.encoder_norm(h)
 
         seasonal, trend, marks = self._decoder_start(inputs, run)
         h = run.drop(self.decoder_embedding(seasonal, marks))
-        for layer in self.decoder:
-            h, shed, pair = layer(h, memory, run)
+        for decoder_layer in self.decoder:
+            h, shed, pair = decoder_layer(h, memory, run)
             trend += shed[:, self.overlap :]
             blocks.extend(pair)
         seasonal = self.projection(self.decoder_norm(h)[:, self.overlap :])

@@ -13,7 +13,7 @@ from autoformer_jax.ops.precision import at_least_float32
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Projections:
-    """The layer's four maps. Each is ``[width + 1, width]``: a kernel, with its bias as last row."""
+    """The layer's four maps, each ``[width + 1, width]``: a kernel, with its bias as last row."""
 
     query: jax.Array
     key: jax.Array

@@ -1,6 +1,7 @@
 """Keeps the latest and the best state of a run, through orbax."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,19 @@ from autoformer_jax.training.progress import Progress
 from autoformer_jax.training.state import TrainState
 
 
+class _KeepSteps:
+    """An orbax preservation policy that keeps the steps that it is told to.
+
+    Orbax's own ranks stored metrics, where a tie or a NaN can displace the true best.
+    """
+
+    def __init__(self) -> None:
+        self.steps: set[int | None] = set()
+
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        return [not self.steps or checkpoint.step in self.steps for checkpoint in checkpoints]
+
+
 class Checkpoints:
     """A folder with one subfolder for each kept step. Close it when done."""
 
@@ -18,16 +32,9 @@ class Checkpoints:
         # Not at the top: importing orbax adds a handler to the root logger.
         import orbax.checkpoint as ocp
 
-        policies = ocp.checkpoint_managers
-        # Only a new best is saved with a metric, so no tie or NaN can displace the true best.
-        # Without `reverse`, BestN keeps the highest.
-        best = policies.BestN(
-            get_metric_fn=_metric, reverse=True, n=1, keep_checkpoints_without_metrics=False
-        )
+        self._policy = _KeepSteps()
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(n=1), best]),
-            best_fn=_metric,
-            best_mode="min",
+            preservation_policy=self._policy,
             # The next dispatch overwrites the state's buffers, so a save must end first.
             enable_async_checkpointing=False,
             cleanup_tmp_directories=not read_only,
@@ -47,9 +54,8 @@ class Checkpoints:
             state=self._args.StandardSave(_by_name(state)),
             progress=self._args.JsonSave(dataclasses.asdict(progress)),
         )
-        is_best = progress.best_step == progress.step
-        metrics = {"validation_mse": progress.best_mse} if is_best else None
-        self._manager.save(progress.step, args=items, metrics=metrics, force=True)
+        self._policy.steps = {progress.step, progress.best_step}
+        self._manager.save(progress.step, args=items, force=True)
 
     def latest(self) -> Progress | None:
         """Where the run stood at its latest checkpoint, if it has one."""
@@ -75,10 +81,6 @@ class Checkpoints:
                 f"The checkpoint {self._folder / str(step)} cannot be read"
                 f" ({type(error).__name__}). Restore it from a copy, or train in a new work folder."
             ) from error
-
-
-def _metric(metrics: Any) -> float:
-    return float(metrics["validation_mse"])
 
 
 def _by_name(state: TrainState) -> dict[str, jax.Array]:
