@@ -39,7 +39,7 @@ def run(command: Command, argv: Sequence[str], prog: str) -> int:
     except OSError as error:
         return _fail(2, f"error: {error}. Check the path, its permissions and the free space.")
     except KeyboardInterrupt:
-        return _fail(130, "Interrupted. The same command goes on from the latest checkpoint.")
+        return _fail(130, "Interrupted. Run the same command to go on.")
     return 0
 
 

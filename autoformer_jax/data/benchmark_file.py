@@ -39,7 +39,7 @@ def read_benchmark(path: Path, benchmark: Benchmark) -> pd.DataFrame:
     _refuse_first(path, dates, times.isna().to_frame(), "a date like 2016-07-01 00:00")
     backwards = times.diff() < pd.Timedelta(0)
     _refuse_first(path, dates, backwards.to_frame(), "a time no earlier than the row above")
-    table = cells.iloc[:, 1:].apply(pd.to_numeric, errors="coerce").astype(float)
+    table: pd.DataFrame = cells.iloc[:, 1:].apply(pd.to_numeric, errors="coerce").astype(float)
     _refuse_first(path, cells.iloc[:, 1:], ~table.apply(np.isfinite), "a number like 1234.5")
 
     if table.shape != (benchmark.rows, benchmark.channels):

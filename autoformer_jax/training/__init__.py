@@ -2,7 +2,13 @@
 
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.evaluation import score
-from autoformer_jax.training.state import Hyperparams, TrainState, initial_state, with_params
+from autoformer_jax.training.state import (
+    Hyperparams,
+    TrainState,
+    initial_state,
+    params_of,
+    with_params,
+)
 from autoformer_jax.training.step import make_update
 
 __all__ = [
@@ -11,6 +17,7 @@ __all__ = [
     "TrainState",
     "initial_state",
     "make_update",
+    "params_of",
     "score",
     "with_params",
 ]

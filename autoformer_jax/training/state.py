@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -76,6 +77,7 @@ def params_of(model: Autoformer) -> Params:
 
 def with_params(model: Autoformer, params: Params) -> Autoformer:
     """A model like this one, with those weights. It is pure, and works under jit and grad."""
-    graph, weights, fixed = nnx.split(model, nnx.Param, ...)
-    leaves = jax.tree.structure(nnx.to_pure_dict(weights)).flatten_up_to(params)
-    return nnx.merge(graph, jax.tree.unflatten(jax.tree.structure(weights), leaves), fixed)
+    weights, fixed = nnx.state(model, nnx.Param), nnx.state(model, nnx.Not(nnx.Param))
+    chex.assert_trees_all_equal_shapes(nnx.to_pure_dict(weights), params)
+    weights = jax.tree.unflatten(jax.tree.structure(weights), jax.tree.leaves(params))
+    return nnx.merge(nnx.graphdef(model), weights, fixed)

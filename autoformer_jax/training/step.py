@@ -52,12 +52,13 @@ def make_update(model: Autoformer, config: TrainConfig, *, steps_per_epoch: int)
         loss, gradients = jax.value_and_grad(loss_at)(state.params)
         rate = schedule(state.step) * hyperparams.learning_rate
         optimizer = make_optimizer(rate, hyperparams.weight_decay, config.clip_norm)
-        changes, optimizer_state = optimizer.update(gradients, state.optimizer_state, state.params)
+        with jax.numpy_dtype_promotion("standard"):  # Optax raises a float to an integer power.
+            changes, moments = optimizer.update(gradients, state.optimizer_state, state.params)
         return dataclasses.replace(
             state,
             step=state.step + 1,
             params=optax.apply_updates(state.params, changes),
-            optimizer_state=optimizer_state,
+            optimizer_state=moments,
         ), loss
 
     return update

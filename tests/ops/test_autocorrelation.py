@@ -1,0 +1,114 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+import autoformer_jax as af
+from tests import oracle
+from tests.samples import noise
+
+auto_correlation = jax.jit(af.ops.auto_correlation, static_argnames=("factor", "share_lags"))
+
+
+def test_worked_example():
+    def two_heads(rows):
+        return np.array(rows, np.float32).T.reshape(1, 8, 2, 2)
+
+    q = two_heads([[1, 0, 0, 0, 1, 0, 0, 0]] * 4)
+    periodic = [[0.4, 0.8] * 4, [0.2, 0.4, 0.6, 0.8] * 2]
+    v = two_heads([np.arange(1, 9) / 10, np.arange(8, 0, -1) / 10, *periodic])
+    result = af.ops.auto_correlation(q, q, v, factor=1)
+
+    np.testing.assert_allclose(result.scores, [[2, 0, 0, 0, 2, 0, 0, 0]], atol=1e-6)
+    assert sorted(result.lags[0].tolist()) == [0, 4]
+    np.testing.assert_allclose(result.weights, [[0.5, 0.5]], atol=1e-6)
+    expected = two_heads([[0.3, 0.4, 0.5, 0.6] * 2, [0.6, 0.5, 0.4, 0.3] * 2, *periodic])
+    np.testing.assert_allclose(result.values, expected, atol=1e-6)
+
+
+def test_queries_that_trail_the_keys_by_three_steps_have_lag_three():
+    k = noise(1, 20, 8)
+    assert auto_correlation(np.roll(k, 3, axis=1), k, k).lags[0, 0] == 3
+
+
+@given(
+    length=st.integers(1, 30),
+    source=st.integers(5, 30),
+    factor=st.sampled_from([0.5, 1, 3]),
+    share_lags=st.booleans(),
+)
+@example(length=97, source=97, factor=3, share_lags=False)
+@example(length=27, source=61, factor=2, share_lags=True)
+def test_equals_direct_circular_correlation(length, source, factor, share_lags):
+    q, k, v = noise(3, length, 4, seed=1), noise(3, source, 4, seed=2), noise(3, source, 5, seed=3)
+    result = auto_correlation(q, k, v, factor=factor, share_lags=share_lags)
+    values, lags, weights, scores = oracle.auto_correlation(q, k, v, factor, share_lags)
+    np.testing.assert_array_equal(result.lags, lags)
+    np.testing.assert_allclose(result.scores, scores, atol=1e-4)
+    np.testing.assert_allclose(result.weights, weights, atol=1e-5)
+    np.testing.assert_allclose(result.values, values, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("length", "factor", "count"), [(24, 10, 24), (2, 1, 1), (1, 3, 1), (96, 3, 13), (96, 1, 4)]
+)
+def test_lag_count_stays_within_the_length(length, factor, count):
+    x = noise(2, length, 2)
+    lags = auto_correlation(x, x, x, factor=factor).lags
+    assert lags.shape == (2, count)
+    assert len(set(lags[0].tolist())) == count
+
+
+def test_heads_change_nothing():
+    flat = [noise(2, 12, 6, seed=seed) for seed in range(3)]
+    split = auto_correlation(*(x.reshape(2, 12, 3, 2) for x in flat))
+    expected = oracle.auto_correlation(*flat, factor=1)[0]
+    np.testing.assert_allclose(split.values.reshape(2, 12, 6), expected, atol=1e-5)
+
+
+def test_gradient_equals_finite_differences_of_the_loops():
+    arrays = [np.float64(noise(2, 9, 3, seed=seed)) for seed in range(3)]
+    with jax.enable_x64():
+        gradients = jax.jit(jax.grad(lambda a: (auto_correlation(*a).values ** 2).sum()))(arrays)
+    direction = np.float64(noise(2, 9, 3, seed=4))
+
+    def loss(which, step):
+        moved = [x + step * direction * (i == which) for i, x in enumerate(arrays)]
+        return (oracle.auto_correlation(*moved, factor=1)[0] ** 2).sum()
+
+    for which, gradient in enumerate(gradients):
+        slope = (loss(which, 1e-6) - loss(which, -1e-6)) / 2e-6
+        assert (np.asarray(gradient) * direction).sum() == pytest.approx(slope, rel=1e-6)
+
+
+def test_vmap():
+    q, k, v = (noise(3, 2, 11, 4, seed=seed) for seed in range(3))
+    result = jax.vmap(auto_correlation)(q, k, v)
+    expected = oracle.auto_correlation(q[2], k[2], v[2], factor=1)[0]
+    np.testing.assert_allclose(result.values[2], expected, atol=1e-5)
+
+
+def test_bfloat16_is_scored_in_float32():
+    q, k, v = (jnp.asarray(noise(2, 192, 4, seed=seed), jnp.bfloat16) for seed in range(3))
+    result = auto_correlation(q, k, v)
+    values, lags, _, scores = oracle.auto_correlation(*map(np.float32, (q, k, v)), factor=1)
+    assert result.values.dtype == jnp.bfloat16
+    np.testing.assert_array_equal(result.lags, lags)
+    np.testing.assert_allclose(result.scores, scores, atol=1e-4)
+    np.testing.assert_allclose(np.float32(result.values), values, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(8, 4), (8, 4), (8, 4)],
+        [(2, 8, 4), (1, 8, 4), (1, 8, 4)],
+        [(2, 8, 4), (2, 8, 1), (2, 8, 4)],
+        [(2, 8, 4), (2, 8, 4), (2, 7, 4)],
+    ],
+)
+def test_refuses_shapes_that_do_not_fit(shapes):
+    with pytest.raises(AssertionError, match="Chex"):
+        af.ops.auto_correlation(*(noise(*shape) for shape in shapes))

@@ -1,0 +1,44 @@
+import functools
+
+import jax
+import numpy as np
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import autoformer_jax as af
+from tests.samples import noise
+
+
+def plain(x, source, maps, **options):
+    def affine(x, matrix):
+        return x @ matrix[:-1] + matrix[None, -1:]
+
+    q, k, v = affine(x, maps.query), affine(source, maps.key), affine(source, maps.value)
+    result = af.ops.auto_correlation(q, k, v, **options)
+    return affine(result.values, maps.out), result.lags, result.weights, result.scores
+
+
+def folded(x, source, maps, **options):
+    result = af.ops.folded_auto_correlation(x, source, maps, **options)
+    return result.values, result.lags, result.weights, result.scores
+
+
+@settings(max_examples=6)
+@given(length=st.integers(2, 25), source=st.integers(8, 25), share_lags=st.booleans())
+@example(length=21, source=10, share_lags=True)
+@example(length=10, source=21, share_lags=False)
+def test_values_and_gradients_equal_the_plain_form(length, source, share_lags):
+    names = ("query", "key", "value", "out")
+    maps = af.ops.Projections(**{name: noise(5, 4, seed=i) / 3 for i, name in enumerate(names)})
+    arrays = jax.tree.map(np.float64, (noise(2, length, 4, seed=5), noise(2, source, 4), maps))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    @functools.partial(jax.grad, argnums=1, has_aux=True)
+    def run(form, arrays):
+        result = form(*arrays, factor=2, share_lags=share_lags)
+        return (result[0] ** 2).sum(), result
+
+    with jax.enable_x64():
+        pairs = zip(*(jax.tree.leaves(run(form, arrays)) for form in (folded, plain)), strict=True)
+        for actual, expected in pairs:
+            np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-9)

@@ -1,0 +1,21 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import autoformer_jax as af
+from tests.samples import noise
+
+
+# The small spread shows the epsilon, and the offset a norm that is taken in 16 bits.
+@pytest.mark.parametrize(
+    ("dtype", "offset", "spread", "tolerance"),
+    [(jnp.float32, 0, 0.003, 1e-5), (jnp.bfloat16, 100, 1, 0.02)],
+)
+def test_is_a_layer_norm_less_its_mean_over_time(dtype, offset, spread, tolerance):
+    x = jnp.asarray(offset + spread * noise(2, 7, 6), dtype)
+    scale, bias, exact = noise(6, seed=1), noise(6, seed=2), np.float64(x)
+    unit = (exact - exact.mean(-1, keepdims=True)) / np.sqrt(exact.var(-1, keepdims=True) + 1e-5)
+    actual = af.ops.seasonal_norm(x, scale, bias)
+    assert actual.dtype == dtype
+    expected = scale * (unit - unit.mean(axis=1, keepdims=True))
+    np.testing.assert_allclose(np.float64(actual), expected, atol=tolerance)

@@ -1,0 +1,62 @@
+"""Small inputs that several test files share."""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+from flax import nnx
+
+import autoformer_jax as af
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+
+TINY_MODEL = af.AutoformerConfig(d_model=4, d_ff=8, encoder_layers=1, window=5, factor=1)
+# 385 training windows make 12 steps an epoch. There are 53 for validation and 113 for the test.
+TINY_RUN = af.Config(
+    data=af.DataConfig(rows=600, context=28, horizon=8),
+    model=TINY_MODEL,
+    train=af.TrainConfig(epochs=2, learning_rate=0.01),
+)
+
+
+def changed(config, **sections):
+    """``changed(config, train={"seed": 1})``."""
+    return dataclasses.replace(
+        config,
+        **{
+            name: dataclasses.replace(getattr(config, name), **fields)
+            for name, fields in sections.items()
+        },
+    )
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def tiny_model(shapes, seed=0, **settings):
+    return af.Autoformer(dataclasses.replace(TINY_MODEL, **settings), shapes, rngs=nnx.Rngs(seed))
+
+
+def random_inputs(shapes, batch=3):
+    return af.Inputs(
+        history=noise(batch, shapes.context, shapes.channels, seed=1),
+        history_marks=noise(batch, shapes.context, shapes.marks, seed=2),
+        future_marks=noise(batch, shapes.horizon, shapes.marks, seed=3),
+    )
+
+
+@jax.jit
+def forward(model, inputs):
+    return model(inputs)
+
+
+def write_benchmark(path, values, columns=None):
+    """Writes ``[rows, channels]`` hourly values in the layout of the published files."""
+    times = pd.date_range("2020-01-01", periods=len(values), freq="h", name="date")
+    columns = columns or [f"c{i}" for i in range(values.shape[1])]
+    pd.DataFrame(values, index=times, columns=columns).to_csv(path)
+    return path
