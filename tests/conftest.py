@@ -19,6 +19,13 @@ hypothesis.settings.load_profile("seeded")
 _BENCHMARKS = os.environ.get("AUTOFORMER_DATA")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _compile_once(tmp_path_factory):
+    """Many tests train the same tiny model, and compiling is most of their time."""
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch):
     """No test meets the user's data, the user's cache or a real download site."""

@@ -1,0 +1,104 @@
+import json
+import re
+
+import pytest
+
+from autoformer_jax.cli.main import main
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(capsys):
+    def run(command):
+        try:
+            status = main(command.split())
+        except SystemExit as error:
+            status = error.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    source = "from tests.samples import TINY_RUN\ndef get_config(): return TINY_RUN\n"
+    (tmp_path / "tiny.py").write_text(source)
+
+
+def test_train_then_again_then_evaluate(run, tiny, tmp_path):
+    command = "train --config=tiny.py --train.seed=1"
+    status, table, messages = run(command)
+    assert status == 0
+    [folder] = (tmp_path / "runs").iterdir()
+    stored = json.loads((folder / "config.json").read_text())
+    assert (stored["train"]["seed"], stored["model"]["d_model"]) == (1, 4)
+    mse = json.loads((folder / "results.json").read_text())["test"]["mse"]
+    assert re.search(rf"test +Autoformer +{mse:.4f}", table)
+    assert re.search("Scaled +Scaled +Original units +Original units", table)
+    assert "step 24/24" in messages
+
+    status, again, messages = run(command)
+    assert (status, again) == (0, table)
+    assert "Nothing to train" in messages
+    assert "step 24/24" not in messages
+
+    assert run(f"evaluate runs/{folder.name} --plot=plot.svg") == (0, table, "")
+    assert "<svg" in (tmp_path / "plot.svg").read_text()
+
+
+def test_on_a_random_walk_repeat_last_does_as_well(run, tiny):
+    status, table, _ = run("train --config=tiny.py --data.name=random_walk")
+    assert status == 0
+    assert re.search("repeat-last.* as well as the model", table.splitlines()[-1])
+
+
+def test_divergence_exits_with_status_1(run, tiny):
+    status, table, messages = run("train --config=tiny.py --train.learning_rate=1e30")
+    assert (status, table) == (1, "")
+    assert re.search(r"at step 2\. .*Lower train\.learning_rate", messages)
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("trian", ["trian", "train"]),
+        ("train --data.horizn=24", ["--data.horizn", "--data.horizon"]),
+        ("train --data.horizon=day", ["--data.horizon", "day"]),
+        ("train --data.horizon=-1", ["data.horizon is -1", "1 or more"]),
+        ("train --train.schedule=linear", ["linear", "cosine"]),
+        ("train --train.learning_rate=nan", ["train.learning_rate is nan"]),
+        ("train --train.weight_decay=0.1", ["train.optimizer to adamw"]),
+        ("train --model.d_model=1000000", ["The limit is 8,192"]),
+        ("train --data.context=24 --model.overlap=30", ["overlap is 30", "context is 24"]),
+        ("train --data.targets=valeu", ["Did you mean 'value'"]),
+        ("train --config=tinny.py", ["no such file", "tiny.py"]),
+        ("train --workdir=tiny.py", ["is a file", "another --workdir"]),
+        ("evaluate runs/none", ["runs/none does not exist", "work folder"]),
+    ],
+)
+def test_a_mistake_gets_a_short_message_and_writes_nothing(run, tiny, tmp_path, command, words):
+    status, table, message = run(command)
+    assert (status, table) == (2, "")
+    assert len(message.splitlines()) <= 12
+    assert all(word in message for word in words), message
+    assert [path.name for path in tmp_path.iterdir()] == ["tiny.py"]
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("x = 1", "gives no Config"),
+        ("def get_config(:", "SyntaxError"),
+        ("import autoformer_jax as af\naf.DataConfig(horizn=1)", "line 2: TypeError"),
+    ],
+)
+def test_a_broken_config_file_is_named(run, tmp_path, source, words):
+    (tmp_path / "broken.py").write_text(source)
+    status, _, message = run("train --config broken.py")
+    assert status == 2
+    assert message.startswith("error: broken.py")
+    assert words in message

@@ -1,0 +1,17 @@
+import numpy as np
+import pytest
+
+from autoformer_jax.data import synthetic
+
+
+def test_sines_have_their_three_periods():
+    rows = 20 * 336
+    amplitudes = 2 * np.abs(np.fft.rfft(synthetic.sines(rows, 0)["value"])) / rows
+    peaks = {rows / k: amplitudes[k] for k in np.flatnonzero(amplitudes > 0.05)}
+    assert peaks == pytest.approx({24: 1, 48: 0.6, 168: 0.8}, abs=0.02)
+
+
+@pytest.mark.parametrize("generate", [synthetic.sines, synthetic.random_walk])
+def test_the_seed_decides_the_series(generate):
+    assert generate(50, 1).equals(generate(50, 1))
+    assert not generate(50, 1).equals(generate(50, 2))

@@ -1,0 +1,168 @@
+import dataclasses
+import json
+import shutil
+
+import chex
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import autoformer_jax as af
+from autoformer_jax.training import loop
+from tests.samples import TINY_RUN, changed, noise, write_benchmark
+
+HUNDRED_STEPS = changed(
+    TINY_RUN, train={"epochs": 9, "patience": 9, "max_steps": 100, "checkpoint_every": 50}
+)
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def kept_steps(folder):
+    return {int(path.name) for path in (folder / "checkpoints").iterdir()}
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    return folder, af.runs.train(HUNDRED_STEPS, folder)
+
+
+@pytest.fixture
+def finished(unbroken, tmp_path):
+    return shutil.copytree(unbroken[0], tmp_path / "finished")
+
+
+def test_a_run_learns_and_fills_its_folder(unbroken):
+    folder, results = unbroken
+    names = {"config.json", "metrics.jsonl", "checkpoints", "forecast.png", "results.json"}
+    assert {path.name for path in folder.iterdir()} == names
+    assert json.loads((folder / "results.json").read_text()) == results
+    assert (results["steps"], results["stopped_by"]) == (100, "max_steps")
+    assert results["resumed_from"] is None
+    assert (results["validation"]["windows"], results["test"]["windows"]) == (53, 113)
+    errors = [row["validation_mse"] for row in metrics(folder) if "validation_mse" in row]
+    assert errors[-1] < 0.8 * errors[0]
+
+
+def assert_same_run(folder, results, unbroken):
+    assert results == unbroken[1] | {"resumed_from": 50}
+    chex.assert_trees_all_equal(af.runs.load_model(folder), af.runs.load_model(unbroken[0]))
+    losses = [[row["train_loss"] for row in metrics(path)] for path in (folder, unbroken[0])]
+    assert losses[0] == losses[1]
+
+
+def test_an_interrupted_run_ends_as_an_unbroken_one(unbroken, tmp_path):
+    def interrupt(row):
+        if row["step"] == 50:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        af.runs.train(HUNDRED_STEPS, tmp_path, on_metrics=interrupt)
+    with (tmp_path / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 55, "train_loss": 1.0}\n{"step": 6')  # What a kill leaves.
+    assert_same_run(tmp_path, af.runs.train(HUNDRED_STEPS, tmp_path), unbroken)
+
+
+def test_raising_max_steps_continues_the_same_run(unbroken, tmp_path):
+    assert af.runs.train(changed(HUNDRED_STEPS, train={"max_steps": 50}), tmp_path)["steps"] == 50
+    assert_same_run(tmp_path, af.runs.train(HUNDRED_STEPS, tmp_path), unbroken)
+
+
+def test_a_finished_run_is_left_as_it_is(unbroken, finished):
+    before = files(finished)
+    assert af.runs.train(HUNDRED_STEPS, finished, on_metrics=pytest.fail) == unbroken[1]
+    assert af.runs.evaluate(finished).items() <= unbroken[1].items()
+    assert files(finished) == before
+
+
+def test_lost_results_are_made_again_without_training(unbroken, finished):
+    (finished / "results.json").write_text('{"test": {')
+    results = af.runs.train(HUNDRED_STEPS, finished, on_metrics=pytest.fail)
+    assert results["test"] == unbroken[1]["test"]
+
+
+def test_other_settings_are_refused_and_nothing_is_lost(finished):
+    before = files(finished)
+    with pytest.raises(af.UserError, match=r"model\.d_model is 4 there and 8 here"):
+        af.runs.train(changed(HUNDRED_STEPS, model={"d_model": 8}), finished)
+    assert files(finished) == before
+
+
+def test_a_damaged_checkpoint_is_named(finished):
+    for path in files(finished / "checkpoints"):
+        path.write_bytes(b"")
+    with pytest.raises(af.UserError, match=r"checkpoints.100 cannot be read"):
+        af.runs.load_model(finished)
+
+
+@pytest.mark.parametrize("name", ["config.json", "results.json"])
+def test_another_programs_file_is_not_overwritten(tmp_path, name):
+    (tmp_path / name).write_text('{"mine": 1}')
+    with pytest.raises(af.UserError, match=name):
+        af.runs.train(TINY_RUN, tmp_path)
+    assert files(tmp_path) == {tmp_path / name: b'{"mine": 1}'}
+
+
+@pytest.fixture
+def rates(monkeypatch):
+    """Returns a function that makes the learning rate ``rate`` from step ``after + 1``."""
+    make_update = loop.make_update
+
+    def switch(after, rate):
+        def make(*arguments, **options):
+            def update(state, batch, hyperparams):
+                now = jnp.where(state.step < after, hyperparams.learning_rate, rate)
+                hyperparams = dataclasses.replace(hyperparams, learning_rate=now)
+                return make_update(*arguments, **options)(state, batch, hyperparams)
+
+            return update
+
+        monkeypatch.setattr(loop, "make_update", make)
+
+    return switch
+
+
+def test_early_stopping_keeps_the_best_weights(tmp_path, rates):
+    rates(after=24, rate=-0.03)  # Uphill, from the third epoch on.
+    results = af.runs.train(changed(HUNDRED_STEPS, train={"patience": 2}), tmp_path)
+    assert (results["stopped_by"], results["steps"], results["best_step"]) == ("patience", 48, 24)
+    assert kept_steps(tmp_path) == {24, 48}
+    errors = {row["step"]: row.get("validation_mse") for row in metrics(tmp_path)}
+    assert results["validation"]["mse"] == errors[24] < errors[48]
+
+
+def test_a_nan_loss_stops_the_run_and_keeps_the_good_checkpoints(tmp_path, rates):
+    rates(after=52, rate=np.nan)
+    message = r"nan at step 54.*last good checkpoint \(step 50\) and the best \(step 48\)"
+    with pytest.raises(af.DivergenceError, match=message):
+        af.runs.train(HUNDRED_STEPS, tmp_path)
+    assert kept_steps(tmp_path) == {48, 50}
+    assert not (tmp_path / "results.json").exists()
+    errors = {row["step"]: row.get("validation_mse") for row in metrics(tmp_path)}
+    assert af.runs.evaluate(tmp_path)["validation"]["mse"] == errors[48]
+
+
+def test_data_times_1000_changes_only_the_errors_in_original_units(tmp_path, data_folder):
+    data = af.DataConfig(name="weather", context=28, horizon=8, targets=("c2", "c0"))
+    config = changed(TINY_RUN, data=dataclasses.asdict(data), model={"embedding": "fixed"})
+    tests = []
+    for scale in (1, 1000):
+        write_benchmark(data_folder / "weather.csv", scale * np.float64(noise(600, 3)))
+        tests.append(af.runs.train(config, tmp_path / str(scale))["test"])
+    small, large = tests
+
+    assert list(large["by_target"]) == ["c2", "c0"]
+    assert af.runs.load_model(tmp_path / "1000").shapes.targets == (2, 0)
+    for metric, factor in [("mae", 1000), ("mse", 1000**2)]:
+        assert large[metric] == pytest.approx(small[metric], rel=1e-4)
+        original = small["original_units"][metric]
+        assert large["original_units"][metric] == pytest.approx(factor * original, rel=1e-4)
+    with pytest.raises(af.UserError, match="rows of weather are not those"):
+        af.runs.evaluate(tmp_path / "1")

@@ -1,0 +1,35 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import autoformer_jax as af
+from autoformer_jax.training.optimizer import make_optimizer, make_schedule
+
+
+@pytest.mark.parametrize(
+    ("name", "shares"),
+    [
+        ("halving", {0: 1, 19: 1, 20: 0.5, 29: 0.5, 30: 0.25}),
+        ("cosine", {0: 1, 10: (2 + 2**0.5) / 4, 20: 0.5, 40: 0}),
+        ("constant", {0: 1, 39: 1}),
+    ],
+)
+def test_schedules(name, shares):
+    schedule = make_schedule(af.TrainConfig(schedule=name, epochs=4), steps_per_epoch=10)
+    assert {step: float(schedule(step)) for step in shares} == pytest.approx(shares, abs=1e-6)
+
+
+@pytest.mark.parametrize(("decay", "clip"), [(0.0, None), (0.1, None), (0.0, 1.0)])
+def test_equals_adamw_by_hand(decay, clip):
+    optimizer = make_optimizer(0.1, decay, clip)
+    weights, first, second = np.array([1.0, -2.0]), 0, 0
+    state = optimizer.init(jnp.asarray(weights))
+    for step, gradient in enumerate(np.array([[3.0, 4.0], [0.1, -0.2], [-6.0, 1.0]]), 1):
+        with jax.numpy_dtype_promotion("standard"):
+            change, state = optimizer.update(jnp.asarray(gradient), state, jnp.asarray(weights))
+        clipped = gradient / max(1, np.linalg.norm(gradient) / (clip or np.inf))
+        first, second = 0.9 * first + 0.1 * clipped, 0.999 * second + 0.001 * clipped**2
+        adam = first / (1 - 0.9**step) / (np.sqrt(second / (1 - 0.999**step)) + 1e-8)
+        np.testing.assert_allclose(change, -0.1 * (adam + decay * weights), rtol=1e-4)
+        weights += np.asarray(change)
