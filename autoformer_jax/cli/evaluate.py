@@ -7,6 +7,7 @@ from pathlib import Path
 import tyro
 
 from autoformer_jax import runs
+from autoformer_jax.cli.flags import parse_flags
 from autoformer_jax.cli.report import print_results
 
 
@@ -22,5 +23,5 @@ class Arguments:
 
 def command(argv: Sequence[str], prog: str) -> None:
     """Score the best weights of a run again."""
-    arguments = tyro.cli(Arguments, args=argv, prog=prog, use_underscores=True)
+    arguments = parse_flags(Arguments, argv, prog)
     print_results(runs.evaluate(arguments.workdir, plot=arguments.plot))

@@ -6,10 +6,9 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-import tyro
-
 from autoformer_jax import runs
 from autoformer_jax.cli.config_file import load_config
+from autoformer_jax.cli.flags import parse_flags
 from autoformer_jax.cli.report import print_results
 from autoformer_jax.cli.terminal import progress_bar
 from autoformer_jax.runs.config import Config, run_name
@@ -36,7 +35,7 @@ def command(argv: Sequence[str], prog: str) -> None:
     path = first.parse_known_args(argv)[0].config
     base = Config() if path is None else load_config(path)
     defaults = Arguments(data=base.data, model=base.model, train=base.train)
-    arguments = tyro.cli(Arguments, args=argv, prog=prog, default=defaults, use_underscores=True)
+    arguments = parse_flags(Arguments, argv, prog, default=defaults)
 
     workdir = arguments.workdir or Path("runs", run_name(arguments))
     with progress_bar() as advance:

@@ -80,4 +80,5 @@ def with_params(model: Autoformer, params: Params) -> Autoformer:
     weights, fixed = nnx.state(model, nnx.Param), nnx.state(model, nnx.Not(nnx.Param))
     chex.assert_trees_all_equal_shapes(nnx.to_pure_dict(weights), params)
     weights = jax.tree.unflatten(jax.tree.structure(weights), jax.tree.leaves(params))
-    return nnx.merge(nnx.graphdef(model), weights, fixed)
+    merged: Autoformer = nnx.merge(nnx.graphdef(model), weights, fixed)
+    return merged

@@ -1,0 +1,39 @@
+"""Parses flags into a dataclass, through tyro."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import tyro
+from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
+
+T = TypeVar("T")
+
+_OPTIONAL_NUMBERS = {int | None: int, float | None: float}
+
+
+def parse_flags(form: type[T], argv: Sequence[str], prog: str, *, default: T | None = None) -> T:
+    """Fills ``form`` from dotted flags. A mistake exits with status 2."""
+    registry = ConstructorRegistry()
+    registry.primitive_rule(_optional_number)
+    return tyro.cli(
+        form,
+        args=argv,
+        prog=prog,
+        default=tyro.MISSING_NONPROP if default is None else default,
+        use_underscores=True,
+        registry=registry,
+    )
+
+
+def _optional_number(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
+    """Tyro's own rule for a union answers a typo with a failure for each member."""
+    kinds = [kind for union, kind in _OPTIONAL_NUMBERS.items() if info.type == union]
+    if not kinds:
+        return None
+    return PrimitiveConstructorSpec(
+        nargs=1,
+        metavar=f"{kinds[0].__name__.upper()}|None",
+        instance_from_str=lambda words: None if words[0] == "None" else kinds[0](words[0]),
+        is_instance=lambda value: isinstance(value, int | float | None),
+        str_from_instance=lambda value: [str(value)],
+    )
