@@ -1,0 +1,37 @@
+import json
+import shutil
+
+import pytest
+
+import autoformer_jax as af
+from autoformer_jax.runs.folder import FORMAT_VERSION
+from tests.samples import FIXTURES, TINY_RUN
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stored(request, tmp_path):
+    return shutil.copytree(FIXTURES / "work_folders" / f"v{request.param}", tmp_path / "moved")
+
+
+def test_a_stored_run_scores_what_it_scored(stored):
+    then = json.loads((stored / "results.json").read_text())
+    now = af.runs.evaluate(stored)
+    for split in ("validation", "test"):
+        assert now[split]["windows"] == then[split]["windows"]
+        assert now[split]["mse"] == pytest.approx(then[split]["mse"], rel=1e-4)
+        assert now[split]["original_units"] == pytest.approx(then[split]["original_units"], 1e-4)
+
+
+def test_a_stored_run_resumes(stored):
+    metrics = (stored / "metrics.jsonl").read_text()
+    results = af.runs.train(TINY_RUN, stored)
+    assert (results["resumed_from"], results["steps"]) == (18, 24)
+    assert (stored / "metrics.jsonl").read_text().startswith(metrics)
+
+
+def test_a_newer_format_is_refused(stored):
+    path = stored / "config.json"
+    record = json.loads(path.read_text())
+    path.write_text(json.dumps(record | {"format_version": FORMAT_VERSION + 1}))
+    with pytest.raises(af.UserError, match=f"format version {FORMAT_VERSION + 1}.*Upgrade"):
+        af.runs.load_model(stored)
