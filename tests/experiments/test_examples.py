@@ -1,0 +1,48 @@
+import json
+import subprocess
+import sys
+
+import jax
+import pytest
+from flax import nnx
+
+import autoformer_jax as af
+from autoformer_jax.cli.config_file import load_config
+from autoformer_jax.runs.config import to_json
+from tests.samples import ROOT, noise, write_benchmark
+
+CONFIGS = ROOT / "experiments" / "configs"
+
+
+def test_the_demo_is_what_runs_without_a_config():
+    assert to_json(load_config(CONFIGS / "demo.py")) == to_json(af.Config())
+
+
+def test_the_papers_config_has_the_papers_size():
+    config = load_config(CONFIGS / "etth1_paper.py")
+    shapes = af.Shapes(
+        context=config.data.context, horizon=config.data.horizon, channels=7, marks=4
+    )
+    model = nnx.eval_shape(lambda: af.Autoformer(config.model, shapes, rngs=nnx.Rngs(0)))
+    d = 512
+    correlation, feed_forward, norm = 4 * (d * d + d), 2 * d * 2048, 2 * d
+    embedding, trend, projection = (3 * 7 + 4) * d, 3 * d * 7, d * 7 + 7
+    by_hand = 4 * correlation + 3 * feed_forward + 2 * norm + 2 * embedding + trend + projection
+    assert sum(leaf.size for leaf in jax.tree.leaves(model)) == by_hand
+
+
+@pytest.mark.parametrize("name", ["etth1.py", "etth1_paper.py"])
+def test_the_etth1_configs_follow_the_standard_protocol(name, data_folder):
+    write_benchmark(data_folder / "ETTh1.csv", noise(17420, 7))
+    dataset = af.data.load_dataset(load_config(CONFIGS / name).data)
+    assert (len(dataset.splits.train), len(dataset.splits.test)) == (8449, 2785)
+
+
+def test_the_module_trains_a_config_with_flags_on_top(tmp_path):
+    command = [sys.executable, "-m", "experiments.train", "--config=experiments/configs/demo.py"]
+    flags = [f"--workdir={tmp_path / 'run'}", "--data.rows=1000", "--train.max_steps=2"]
+    done = subprocess.run([*command, *flags], cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert "seasonal naive" in done.stdout
+    results = json.loads((tmp_path / "run" / "results.json").read_text())
+    assert (results["steps"], results["test"]["windows"]) == (2, 200 - 48 + 1)

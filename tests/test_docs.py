@@ -1,0 +1,38 @@
+import re
+
+import pytest
+
+from autoformer_jax.cli.config_file import load_config
+from tests.samples import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def python_of(page):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", text, flags=re.DOTALL | re.MULTILINE))
+
+
+def test_the_library_page_runs_as_one_program(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(python_of("docs/library.md"), names)
+    assert 24 in names["found"].lags.ravel().tolist()
+    assert names["forecast"].shape == (1, 12, 1)
+
+
+def test_the_training_pages_config_loads(tmp_path):
+    path = tmp_path / "config.py"
+    path.write_text(python_of("docs/training.md"))
+    assert f'"{load_config(path).data.name}"' in path.read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    links = re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+    for path, anchor in links:
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
