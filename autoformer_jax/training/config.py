@@ -14,7 +14,7 @@ Loss = Literal["mse", "mae"]
 class TrainConfig:
     """How to train."""
 
-    learning_rate: float = 1e-3
+    learning_rate: float = 3e-3
     """The rate that the schedule starts from."""
     schedule: Schedule = "cosine"
     """Cosine falls to 0 over all epochs. Halving, the paper's, halves the rate in each epoch
@@ -29,7 +29,7 @@ class TrainConfig:
     """The loss to train on. The best weights are chosen by validation MSE either way."""
     batch_size: int = 32
     """Windows in a step."""
-    epochs: int = 6
+    epochs: int = 8
     """Most passes over the training windows."""
     patience: int = 3
     """Stop after this many epochs without a better validation MSE."""
