@@ -36,3 +36,9 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readmes_example_finds_the_period():
+    names = {}
+    exec(python_of("README.md"), names)
+    assert sorted(names["found"].lags.ravel().tolist()) == [0, 24, 48, 72]

@@ -29,7 +29,7 @@ class TrainConfig:
     """The loss to train on. The best weights are chosen by validation MSE either way."""
     batch_size: int = 32
     """Windows in a step."""
-    epochs: int = 8
+    epochs: int = 4
     """Most passes over the training windows."""
     patience: int = 3
     """Stop after this many epochs without a better validation MSE."""
