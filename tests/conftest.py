@@ -9,6 +9,8 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 # Accelerators multiply float32 matrices at a lower precision unless told otherwise.
 jax.config.update("jax_default_matmul_precision", "highest")
+# The arrays are tiny, so optimising the machine code costs far more than it saves.
+jax.config.update("jax_disable_most_optimizations", True)
 
 # Few examples, since each new shape compiles.
 hypothesis.settings.register_profile(
