@@ -20,7 +20,7 @@ def read_benchmark(path: Path, benchmark: Benchmark) -> pd.DataFrame:
     that would need it is refused, as its scores would not compare with published ones.
     """
     try:
-        cells = pd.read_csv(path, skip_blank_lines=False, low_memory=False)
+        cells = pd.read_csv(path, skip_blank_lines=False, skipinitialspace=True, low_memory=False)
     except ValueError as error:
         raise UserError(
             f"{path} is not comma-separated UTF-8 text with its header on the first line:"
@@ -33,6 +33,8 @@ def read_benchmark(path: Path, benchmark: Benchmark) -> pd.DataFrame:
             f" first line, 'date' as its first column, and commas between columns. {_REMEDY}"
         )
     cells = cells.set_axis(header, axis="columns").dropna(how="all")
+    # A comma at the end of every line makes a column with no name and no values.
+    cells = cells.loc[:, ~(cells.columns.str.startswith("Unnamed: ") & cells.isna().all())]
     dates = cells.iloc[:, :1]
     # Only the year-first spelling: 03/04/2020 has two readings.
     times = pd.to_datetime(dates.iloc[:, 0], format="ISO8601", errors="coerce", utc=True)

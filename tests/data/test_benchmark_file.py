@@ -24,7 +24,8 @@ def read(tmp_path):
         CLEAN.replace("\n", "\r\n"),
         "\ufeff" + CLEAN,
         CLEAN.replace("date,a,b", "DATE, a, b"),
-        CLEAN.replace("-4\n", "-4\n\n,,\n"),
+        CLEAN.replace("-4\n", "-4\n\n,,\n   \n"),
+        CLEAN.replace("\n", ",\n"),
         CLEAN.replace("2020-01-0", "2020/1/").replace("00:00:00", "0:00"),
     ],
 )
