@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import os
 import sys
 from collections.abc import Callable, Sequence
 
@@ -28,7 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run(command: Command, argv: Sequence[str], prog: str) -> int:
-    """Returns 0 on success, 1 if training diverged, 2 on a user's mistake and 130 on Ctrl-C."""
+    """Returns 0 on success, 1 if training diverged and 2 on a user's mistake.
+
+    Ctrl-C ends the process, with status 130.
+    """
     try:
         with messages_to_stderr():
             command(argv, prog)
@@ -39,10 +43,12 @@ def run(command: Command, argv: Sequence[str], prog: str) -> int:
     except OSError as error:
         return _fail(2, f"error: {error}. Check the path, its permissions and the free space.")
     except KeyboardInterrupt:
-        return _fail(130, "Interrupted. Run the same command to go on.")
+        # XLA may still be compiling on another thread, and crashes if Python shuts down around
+        # it. The run's files are closed by now.
+        os._exit(_fail(130, "Interrupted. Run the same command to go on."))
     return 0
 
 
 def _fail(status: int, message: str) -> int:
-    print(message, file=sys.stderr)
+    print(message, file=sys.stderr, flush=True)
     return status

@@ -53,8 +53,9 @@ def split_by_fractions(
         )
     needed = max((context + horizon) / train, horizon / validation, horizon / test)
     remedy = (
-        f"That takes {math.ceil(round(needed, 6)):,} rows in all, and there are {rows:,}. Shorten"
-        " data.horizon or data.context, or change data.validation_fraction or data.test_fraction."
+        f"A window in each of the three splits takes {math.ceil(round(needed, 6)):,} rows in all,"
+        f" and there are {rows:,}. Shorten data.horizon or data.context, or change"
+        " data.validation_fraction or data.test_fraction."
     )
     return _splits((int(rows * train), rows - int(rows * test), rows), context, horizon, remedy)
 

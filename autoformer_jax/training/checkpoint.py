@@ -37,9 +37,9 @@ class Checkpoints:
             preservation_policy=self._policy,
             # The next dispatch overwrites the state's buffers, so a save must end first.
             enable_async_checkpointing=False,
+            # These two are all that opening can change. Orbax's own read_only logs warnings.
             cleanup_tmp_directories=not read_only,
             create=not read_only,
-            read_only=read_only,
         )
         self._folder = folder
         self._args = ocp.args

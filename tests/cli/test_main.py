@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -102,3 +104,11 @@ def test_a_broken_config_file_is_named(run, tmp_path, source, words):
     assert status == 2
     assert message.startswith("error: broken.py")
     assert words in message
+
+
+def test_ctrl_c_exits_with_status_130_and_a_message(tmp_path):
+    config = tmp_path / "config.py"
+    config.write_text("import signal\nsignal.default_int_handler(signal.SIGINT, None)\n")
+    command = [sys.executable, "-m", "autoformer_jax", "train", f"--config={config}"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (130, "Interrupted. Run the same command to go on.\n")

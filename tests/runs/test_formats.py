@@ -35,3 +35,13 @@ def test_a_newer_format_is_refused(stored):
     path.write_text(json.dumps(record | {"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(af.UserError, match=f"format version {FORMAT_VERSION + 1}.*Upgrade"):
         af.runs.load_model(stored)
+
+
+def test_opening_a_run_changes_no_file_and_logs_no_warning(stored, caplog):
+    def files():
+        return {path: path.stat().st_mtime_ns for path in stored.rglob("*")}
+
+    before = files()
+    af.runs.load_model(stored)
+    assert files() == before
+    assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []
