@@ -26,6 +26,8 @@ def read_benchmark(path: Path, benchmark: Benchmark) -> pd.DataFrame:
             f"{path} is not comma-separated UTF-8 text with its header on the first line:"
             f" {str(error).strip()}. {_REMEDY}"
         ) from error
+    # A comma at the end of every line makes a column with no name and no values.
+    cells = cells.loc[:, ~(cells.columns.str.startswith("Unnamed: ") & cells.isna().all())]
     header = [name.strip() for name in cells.columns]
     if len(header) < 2 or header[0].casefold() != "date" or cells.index.dtype.kind != "i":
         raise UserError(
@@ -33,8 +35,6 @@ def read_benchmark(path: Path, benchmark: Benchmark) -> pd.DataFrame:
             f" first line, 'date' as its first column, and commas between columns. {_REMEDY}"
         )
     cells = cells.set_axis(header, axis="columns").dropna(how="all")
-    # A comma at the end of every line makes a column with no name and no values.
-    cells = cells.loc[:, ~(cells.columns.str.startswith("Unnamed: ") & cells.isna().all())]
     dates = cells.iloc[:, :1]
     # Only the year-first spelling: 03/04/2020 has two readings.
     times = pd.to_datetime(dates.iloc[:, 0], format="ISO8601", errors="coerce", utc=True)

@@ -40,6 +40,7 @@ def test_reads_the_same_table(read, text):
     [
         ("", "header on the first line"),
         ("Weather\n" + CLEAN, "header on its first line"),
+        ("date,\n2020-01-01,\n", "starts with 'date'. A benchmark file has"),
         (CLEAN.replace(",", ";"), "commas between columns"),
         (CLEAN.replace("2020-01-02", "02/01/2020"), "line 3, column 'date' has '02/01/2020"),
         (CLEAN.replace("2020-01-03", "2019-01-03"), "line 4.*no earlier than the row above"),
