@@ -1,10 +1,11 @@
 """Autoformer in JAX and Flax."""
 
-from autoformer_jax import data, interop, ops, runs, training
+from autoformer_jax import data, interop, ops, runs, sweeps, training
 from autoformer_jax.data import DataConfig, Inputs, Shapes
-from autoformer_jax.errors import DivergenceError, UserError
+from autoformer_jax.errors import DivergenceError, Stopped, UserError
 from autoformer_jax.models import Autoformer, AutoformerConfig, Outputs
 from autoformer_jax.runs import Config
+from autoformer_jax.runs.sweep_config import Range, SweepConfig
 from autoformer_jax.training import TrainConfig
 
 __all__ = [
@@ -15,12 +16,16 @@ __all__ = [
     "DivergenceError",
     "Inputs",
     "Outputs",
+    "Range",
     "Shapes",
+    "Stopped",
+    "SweepConfig",
     "TrainConfig",
     "UserError",
     "data",
     "interop",
     "ops",
     "runs",
+    "sweeps",
     "training",
 ]

@@ -2,7 +2,8 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 
 class UserError(ValueError):
@@ -11,6 +12,29 @@ class UserError(ValueError):
 
 class DivergenceError(ArithmeticError):
     """Training reached a loss or a weight that is not finite."""
+
+
+class Stopped(KeyboardInterrupt):
+    """SIGTERM or Ctrl-C ended training, which saved a checkpoint first.
+
+    Attributes:
+        signal: The signal's number.
+    """
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
+def name_differences(
+    first: Mapping[str, Any], second: Mapping[str, Any], first_place: str, second_place: str
+) -> str:
+    """Says in which settings two mappings differ. It is empty if they agree."""
+    return "; ".join(
+        f"{name} is {first.get(name)!r} {first_place} and {second.get(name)!r} {second_place}"
+        for name in {**first, **second}
+        if first.get(name) != second.get(name)
+    )
 
 
 def require_integer(name: str, value: object, low: int, high: int = 2**31 - 1) -> None:

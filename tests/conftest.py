@@ -5,12 +5,24 @@ import hypothesis
 import jax
 import pytest
 
-jax.config.update("jax_numpy_rank_promotion", "raise")
-jax.config.update("jax_numpy_dtype_promotion", "strict")
+from autoformer_jax.training import sharding
+
+
+def configure(name, value):
+    """Sets an option of JAX here, and in the processes that tests start."""
+    jax.config.update(name, value)
+    os.environ[name.upper()] = str(value)
+
+
+jax.config.update("jax_num_cpu_devices", 6)
+configure("jax_numpy_rank_promotion", "raise")
+configure("jax_numpy_dtype_promotion", "strict")
 # Accelerators multiply float32 matrices at a lower precision unless told otherwise.
-jax.config.update("jax_default_matmul_precision", "highest")
+configure("jax_default_matmul_precision", "highest")
 # The arrays are tiny, so optimising the machine code costs far more than it saves.
-jax.config.update("jax_disable_most_optimizations", True)
+configure("jax_disable_most_optimizations", True)
+if jax.__version_info__ < (0, 11):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 # Few examples, since each new shape compiles.
 hypothesis.settings.register_profile(
@@ -24,8 +36,18 @@ _BENCHMARKS = os.environ.get("AUTOFORMER_DATA")
 @pytest.fixture(autouse=True, scope="session")
 def _compile_once(tmp_path_factory):
     """Many tests train the same tiny model, and compiling is most of their time."""
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    configure("jax_compilation_cache_dir", str(shared / "compiled"))
+    configure("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_device():
+    """A test gets the other simulated devices only by naming them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sharding, "all_devices", lambda: jax.devices()[:1])
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -1,14 +1,17 @@
 """Small inputs that several test files share."""
 
 import dataclasses
+import json
 from pathlib import Path
 
 import jax
 import numpy as np
 import pandas as pd
+from etils import epath
 from flax import nnx
 
 import autoformer_jax as af
+from autoformer_jax.training.checkpoint import Checkpoints
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -19,6 +22,17 @@ TINY_RUN = af.Config(
     data=af.DataConfig(rows=600, context=28, horizon=8),
     model=TINY_MODEL,
     train=af.TrainConfig(epochs=2, learning_rate=0.01),
+)
+TINY_SWEEP = dataclasses.replace(
+    TINY_RUN,
+    sweep=af.SweepConfig(
+        over={
+            "model.window": [5, 8],
+            "model.lags": [3, 6],
+            "train.learning_rate": [0.003, 0.01],
+            "train.seed": [0, 1],
+        }
+    ),
 )
 
 
@@ -31,6 +45,19 @@ def changed(config, **sections):
             for name, fields in sections.items()
         },
     )
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def newest(folder):
+    """The newest good checkpoint of a run or a sweep."""
+    return Checkpoints(epath.Path(folder, "checkpoints")).newest()
 
 
 def noise(*shape, seed=0):

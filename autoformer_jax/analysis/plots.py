@@ -1,10 +1,12 @@
 """Plots, drawn without pyplot, so that no window opens and no global setting changes."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
+from etils import epath
 
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import require_choice
@@ -15,7 +17,7 @@ _FORMATS = (".png", ".svg", ".pdf")
 
 
 def plot_forecasts(
-    model: Autoformer, dataset: Dataset, origins: Sequence[int], path: Path, *, title: str
+    model: Autoformer, dataset: Dataset, origins: Sequence[int], path: epath.Path, *, title: str
 ) -> None:
     """Draws history, truth and forecast in original units, with a row for each target.
 
@@ -25,7 +27,6 @@ def plot_forecasts(
     from matplotlib import dates  # Not at the top: importing matplotlib is slow.
     from matplotlib.figure import Figure
 
-    require_choice("The plot's file ending", path.suffix.lower(), _FORMATS)
     shapes, times = dataset.shapes, dataset.table.index
     shown = sorted({origins[0], origins[len(origins) // 2], origins[-1]})
     scaled = jax.jit(Autoformer.__call__)(model, dataset.windows(shown).inputs).forecast
@@ -48,5 +49,67 @@ def plot_forecasts(
             axes.xaxis.set_major_locator(locator)
             axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
     figure.legend(handles=grid[0, 0].lines, loc="outside lower center", ncols=3, frameon=False)
+    _save(figure, path, title)
+
+
+def plot_sweep(
+    table: pd.DataFrame,
+    names: Sequence[str],
+    metrics: pd.DataFrame,
+    path: epath.Path,
+    *,
+    title: str,
+) -> None:
+    """Draws the validation MSE by step, and against each setting in ``names``.
+
+    Args:
+        table: A sweep's ranked table. Members that diverged are counted in the title only.
+        names: Its columns of settings.
+        metrics: Its lines of metrics.
+        path: The picture's file.
+        title: Its title.
+    """
+    from matplotlib.figure import Figure
+
+    ranked = table[table["rank"].notna()]
+    columns = min(len(names) + 1, 4)
+    rows = -(-(len(names) + 1) // columns)
+    figure = Figure(figsize=(0.6 + 3.4 * columns, 0.9 + 3 * rows), layout="constrained")
+    curves, *panels = (figure.add_subplot(rows, columns, i + 1) for i in range(len(names) + 1))
+
+    winner = ranked["member"].iloc[0]
+    measured = metrics[metrics["validation_mse"].notna() & metrics["member"].isin(ranked["member"])]
+    for member, own in measured.groupby("member"):
+        color, order = ("C1", 3) if member == winner else ("0.6", 2)
+        curves.plot(own["step"], own["validation_mse"], marker=".", color=color, zorder=order)
+    curves.set(xlabel="step", ylabel="validation MSE")
+    for axes, name in zip(panels, names, strict=True):
+        _plot_setting(axes, ranked[name], ranked["validation_mse"].to_numpy())
+        axes.set_xlabel(name)
+    if ranked["validation_mse"].max() > 10 * ranked["validation_mse"].min():
+        for axes in (curves, *panels):
+            axes.set_yscale("log")
+    figure.legend(handles=panels[0].lines[::-1], loc="outside lower center", ncols=2, frameon=False)
+    diverged = len(table) - len(ranked)
+    _save(figure, path, title + (f", of which {diverged} diverged" if diverged else ""))
+
+
+def _plot_setting(axes: Any, values: pd.Series, mse: np.ndarray) -> None:
+    """A grid's few values stand at even steps. Drawn ones stand on a number line."""
+    if values.nunique() > 8 and pd.api.types.is_numeric_dtype(values) and values.notna().all():
+        x = values.to_numpy(float)
+        axes.set_xscale("log" if x.max() > 20 * x.min() > 0 else "linear")
+    else:
+        x, labels = pd.factorize(values, sort=True, use_na_sentinel=False)
+        texts = ["None" if pd.isna(label) else str(label) for label in labels]
+        axes.set_xticks(range(len(texts)), texts)
+        axes.margins(x=0.2)
+    axes.plot(x[1:], mse[1:], "o", color="0.6", label="other members")
+    axes.plot(x[:1], mse[:1], "o", color="C1", label="winner")
+
+
+def _save(figure: Any, path: epath.Path, title: str) -> None:
+    require_choice("The plot's file ending", path.suffix.lower(), _FORMATS)
     figure.suptitle(title, parse_math=False)
-    figure.savefig(path, dpi=110)
+    with path.open("wb") as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=110)

@@ -1,10 +1,13 @@
 """Parses flags into a dataclass, through tyro."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar, get_origin
 
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
+
+from autoformer_jax.cli.axes import parse_axes
+from autoformer_jax.runs.sweep_config import SweepConfig
 
 T = TypeVar("T")
 
@@ -15,6 +18,7 @@ def parse_flags(form: type[T], argv: Sequence[str], prog: str, *, default: T | N
     """Fills ``form`` from dotted flags. A mistake exits with status 2."""
     registry = ConstructorRegistry()
     registry.primitive_rule(_optional_number)
+    registry.primitive_rule(_axes)
     return tyro.cli(
         form,
         args=argv,
@@ -36,4 +40,16 @@ def _optional_number(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] |
         instance_from_str=lambda words: None if words[0] == "None" else kinds[0](words[0]),
         is_instance=lambda value: isinstance(value, int | float | None),
         str_from_instance=lambda value: [str(value)],
+    )
+
+
+def _axes(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
+    if get_origin(info.type) is not Mapping:
+        return None
+    return PrimitiveConstructorSpec(
+        nargs="*",
+        metavar="NAME=VALUES ...",
+        instance_from_str=parse_axes,
+        is_instance=lambda value: isinstance(value, Mapping),
+        str_from_instance=lambda value: SweepConfig(over=value).axes(),
     )

@@ -6,13 +6,17 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from autoformer_jax.cli import evaluate, train
+from autoformer_jax.cli import evaluate, sweep, train
 from autoformer_jax.cli.terminal import messages_to_stderr
-from autoformer_jax.errors import DivergenceError, UserError
+from autoformer_jax.errors import DivergenceError, Stopped, UserError
 
 Command = Callable[[Sequence[str], str], None]
 
-_COMMANDS: dict[str, Command] = {"train": train.command, "evaluate": evaluate.command}
+_COMMANDS: dict[str, Command] = {
+    "train": train.command,
+    "evaluate": evaluate.command,
+    "sweep": sweep.command,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,9 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run(command: Command, argv: Sequence[str], prog: str) -> int:
-    """Returns 0 on success, 1 if training diverged and 2 on a user's mistake.
+    """Returns 0 on success, 1 if training diverged, 2 on a user's mistake, and 128 + a signal.
 
-    Ctrl-C ends the process, with status 130.
+    A Ctrl-C that training does not hold back ends the process at once.
     """
     try:
         with messages_to_stderr():
@@ -42,6 +46,8 @@ def run(command: Command, argv: Sequence[str], prog: str) -> int:
         return _fail(2, f"error: {error}")
     except OSError as error:
         return _fail(2, f"error: {error}. Check the path, its permissions and the free space.")
+    except Stopped as stop:
+        return _fail(128 + stop.signal, str(stop))
     except KeyboardInterrupt:
         # XLA may still be compiling on another thread, and crashes if Python shuts down around
         # it. The run's files are closed by now.

@@ -1,12 +1,30 @@
-"""The table of results, on standard output."""
+"""The tables of results, on standard output."""
 
 from typing import Any
 
+import pandas as pd
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 _BASELINES = {"repeat_last": "repeat-last", "seasonal_naive": "seasonal naive"}
+_MOST_ROWS = 20
+
+
+def print_ranking(members: pd.DataFrame) -> None:
+    """Prints the top of a sweep's table."""
+    shown = members.drop(columns="note").head(_MOST_ROWS).astype(object)
+    shown["validation_mse"] = [f"{mse:.4f}" for mse in shown["validation_mse"]]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in shown.columns:
+        table.add_column(name, justify="right")
+    for row in shown.itertuples(index=False):
+        table.add_row(*("-" if pd.isna(cell) or cell == "nan" else str(cell) for cell in row))
+    console = _console()
+    console.print(table)
+    if len(members) > len(shown):
+        console.print(f"results.csv has {len(members) - len(shown):,} more.")
+    console.print(f"\nMember {members['member'].iloc[0]} wins on validation. Its scores:\n")
 
 
 def print_results(results: dict[str, Any]) -> None:
@@ -23,8 +41,7 @@ def print_results(results: dict[str, Any]) -> None:
         for name, label in _BASELINES.items():
             table.add_row("", label, *_cells(scores["baselines"][name]))
 
-    # Wide enough for any row, so that a narrow terminal never cuts a figure short.
-    console = Console(width=120, highlight=False, markup=False)
+    console = _console()
     console.print(table)
     console.print(
         f"\nThe weights of step {results['best_step']:,}, on all"
@@ -32,6 +49,11 @@ def print_results(results: dict[str, Any]) -> None:
         f" test windows. Season: {results['season']} steps."
     )
     console.print(_verdict(results["test"]))
+
+
+def _console() -> Console:
+    # Wide enough for any row, so that a narrow terminal never cuts a figure short.
+    return Console(width=1000, highlight=False, markup=False)
 
 
 def _cells(scores: dict[str, Any]) -> list[str]:

@@ -35,10 +35,10 @@ def messages_to_stderr() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[dict[str, Any]], None]]:
+def progress_bar(*, shown: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
     """Yields a function to call with each line of metrics.
 
-    A terminal gets a bar. Every stream gets a line for each validation.
+    A terminal gets a bar. Every stream gets a line for each validation of a single run.
     """
     console = Console(stderr=True)
     bar = progress.Progress(
@@ -50,7 +50,7 @@ def progress_bar() -> Iterator[Callable[[dict[str, Any]], None]]:
         transient=True,
         redirect_stdout=False,
         refresh_per_second=2,
-        disable=not console.is_terminal,
+        disable=not (shown and console.is_terminal),
     )
     task = bar.add_task("preparing", total=None)
 
@@ -59,9 +59,11 @@ def progress_bar() -> Iterator[Callable[[dict[str, Any]], None]]:
         text = (
             f"epoch {metrics['epoch']}  step {step}/{last_step}  loss {metrics['train_loss']:.4f}"
         )
-        bar.update(task, description=text, completed=step, total=last_step)
-        if "validation_mse" in metrics:
+        if "member" in metrics:
+            text = f"member {metrics['member']}  {text}"
+        elif "validation_mse" in metrics:
             _log.info("%s  validation MSE %.4f", text, metrics["validation_mse"])
+        bar.update(task, description=text, completed=step, total=last_step)
 
     with bar:
         yield advance

@@ -63,10 +63,17 @@ class Inputs:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Batch:
-    """Inputs, and the ``[batch, horizon, targets]`` values that followed them."""
+    """Windows to train on.
+
+    Attributes:
+        inputs: What the model sees.
+        target: ``[batch, horizon, targets]``, the values that followed.
+        mask: ``[batch]``, false for a window that is only padding. None: there is none.
+    """
 
     inputs: Inputs
     target: jax.Array
+    mask: jax.Array | None = None
 
 
 @jax.tree_util.register_dataclass

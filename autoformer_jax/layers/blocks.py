@@ -17,11 +17,12 @@ from autoformer_jax.layers.basic import (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pass:
-    """What all layers share during one forward pass, apart from their weights."""
+    """What the layers of one stack share during one forward pass, apart from their weights."""
 
-    window: int
-    factor: float
-    share_lags: bool
+    window: int | jax.Array
+    lags: int
+    keep: jax.Array | None
+    share_lags: bool | ops.Shard
     drop: Dropout
 
     def decompose(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -45,7 +46,7 @@ class AutoCorrelationLayer(nnx.Module):
             out=self.out.matrix().astype(x.dtype),
         )
         return ops.folded_auto_correlation(
-            x, source, projections, factor=run.factor, share_lags=run.share_lags
+            x, source, projections, lags=run.lags, keep=run.keep, share_lags=run.share_lags
         )
 
 

@@ -17,6 +17,7 @@ from autoformer_jax.layers.basic import Activation, Dropout, Linear, SeasonalNor
 from autoformer_jax.layers.blocks import DecoderLayer, EncoderLayer, Pass
 from autoformer_jax.layers.embedding import Embedding, EmbeddingKind
 from autoformer_jax.models.outputs import Outputs
+from autoformer_jax.ops.autocorrelation import lag_count
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,8 @@ class AutoformerConfig:
     """Steps in the moving average that splits trend from season."""
     factor: float = 3.0
     """A block of length L keeps floor(factor * ln L) lags."""
+    lags: int | None = None
+    """A fixed number of lags for every block, in place of the factor's."""
     overlap: int | None = None
     """Steps of history that the decoder starts from. None: half the context."""
     dropout: float = 0.05
@@ -51,11 +54,31 @@ class AutoformerConfig:
         require_integer("model.decoder_layers", self.decoder_layers, 1, 64)
         require_integer("model.window", self.window, 1, 100_000)
         require_number("model.factor", self.factor)
+        if self.lags is not None:
+            require_integer("model.lags", self.lags, 1)
         if self.overlap is not None:
             require_integer("model.overlap", self.overlap, 0)
         require_number("model.dropout", self.dropout, allow_zero=True, below=1)
         require_choice("model.activation", self.activation, get_args(Activation))
         require_choice("model.embedding", self.embedding, get_args(EmbeddingKind))
+
+    def overlap_for(self, shapes: Shapes) -> int:
+        """The steps of history that the decoder starts from."""
+        overlap = shapes.context // 2 if self.overlap is None else self.overlap
+        if overlap > shapes.context:
+            raise UserError(
+                f"model.overlap is {overlap}, but the context is {shapes.context}. The decoder"
+                " cannot start from more history than there is: lower model.overlap or raise"
+                " data.context."
+            )
+        return overlap
+
+    def lags_for(self, shapes: Shapes) -> tuple[int, int]:
+        """The number of lags in the encoder's blocks, and in the decoder's."""
+        encoder, decoder = shapes.context, self.overlap_for(shapes) + shapes.horizon
+        return lag_count(encoder, self.factor, self.lags), lag_count(
+            decoder, self.factor, self.lags
+        )
 
 
 class Autoformer(nnx.Module):
@@ -67,13 +90,7 @@ class Autoformer(nnx.Module):
     def __init__(self, config: AutoformerConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
         self.config = config
         self.shapes = shapes
-        self.overlap = shapes.context // 2 if config.overlap is None else config.overlap
-        if self.overlap > shapes.context:
-            raise UserError(
-                f"model.overlap is {self.overlap}, but the context is {shapes.context}. The"
-                " decoder cannot start from more history than there is: lower model.overlap"
-                " or raise data.context."
-            )
+        self.overlap = config.overlap_for(shapes)
         width, hidden, targets = config.d_model, config.d_ff, len(shapes.targets)
 
         def embedding() -> Embedding:
@@ -100,6 +117,9 @@ class Autoformer(nnx.Module):
         training: bool = False,
         key: jax.Array | None = None,
         dropout: ArrayLike | None = None,
+        window: ArrayLike | None = None,
+        lags: ArrayLike | None = None,
+        shard: ops.Shard | None = None,
     ) -> Outputs:
         """Forecasts the horizon of each window.
 
@@ -109,27 +129,39 @@ class Autoformer(nnx.Module):
                 Without it, a window's forecast does not depend on the rest of the batch.
             key: The random key for dropout. Training needs one unless the rate is 0.
             dropout: A rate in place of the config's. It may be traced.
+            window: A window in place of the config's. It may be traced.
+            lags: A number of lags, or the pair of the encoder's and the decoder's. It may be
+                traced. The model is compiled for the config's number, and more gives NaN.
+            shard: For training on a batch that is padded or split over devices. The lags and
+                the dropout masks are then those that the whole batch gets on one device.
         """
         inputs = self._checked(inputs)
         rate = self.config.dropout if dropout is None else dropout
-        run = Pass(
-            window=self.config.window,
-            factor=self.config.factor,
-            share_lags=training,
-            drop=_dropout_stream(key, rate if training else 0.0),
+        shard = shard or ops.Shard()
+        drop = _dropout_stream(key, rate if training else 0.0, shard)
+        keep = (None, None) if lags is None else jnp.broadcast_to(lags, (2,))
+        encoding, decoding = (
+            Pass(
+                window=self.config.window if window is None else jnp.asarray(window),
+                lags=count,
+                keep=keep[stack],
+                share_lags=training and shard,
+                drop=drop,
+            )
+            for stack, count in enumerate(self.config.lags_for(self.shapes))
         )
         blocks = []
 
-        h = run.drop(self.encoder_embedding(inputs.history, inputs.history_marks))
+        h = drop(self.encoder_embedding(inputs.history, inputs.history_marks))
         for encoder_layer in self.encoder:
-            h, block = encoder_layer(h, run)
+            h, block = encoder_layer(h, encoding)
             blocks.append(block)
         memory = self.encoder_norm(h)
 
-        seasonal, trend, marks = self._decoder_start(inputs, run)
-        h = run.drop(self.decoder_embedding(seasonal, marks))
+        seasonal, trend, marks = self._decoder_start(inputs, decoding)
+        h = drop(self.decoder_embedding(seasonal, marks))
         for decoder_layer in self.decoder:
-            h, shed, pair = decoder_layer(h, memory, run)
+            h, shed, pair = decoder_layer(h, memory, decoding)
             trend += shed[:, self.overlap :]
             blocks.extend(pair)
         seasonal = self.projection(self.decoder_norm(h)[:, self.overlap :])
@@ -168,7 +200,7 @@ class Autoformer(nnx.Module):
         return seasonal, jnp.repeat(level, horizon, axis=1), marks
 
 
-def _dropout_stream(key: jax.Array | None, rate: ArrayLike) -> Dropout:
+def _dropout_stream(key: jax.Array | None, rate: ArrayLike, shard: ops.Shard) -> Dropout:
     """Returns a function that drops with a fresh mask each time that it is called."""
     if isinstance(rate, int | float):
         require_number("dropout", rate, allow_zero=True, below=1)
@@ -176,5 +208,5 @@ def _dropout_stream(key: jax.Array | None, rate: ArrayLike) -> Dropout:
             return lambda x: x
     if key is None:
         raise UserError("Training with dropout needs a key: pass key=jax.random.key(0).")
-    sites = itertools.count()
-    return lambda x: ops.dropout(x, jax.random.fold_in(key, next(sites)), rate=rate)
+    sites, part = itertools.count(), shard.index()
+    return lambda x: ops.dropout(x, jax.random.fold_in(key, next(sites)), rate=rate, part=part)

@@ -6,10 +6,12 @@ from autoformer_jax.ops.decomposition import decompose
 from autoformer_jax.ops.folded import Projections, folded_auto_correlation
 from autoformer_jax.ops.masking import dropout
 from autoformer_jax.ops.normalization import seasonal_norm
+from autoformer_jax.ops.shard import Shard
 
 __all__ = [
     "AutoCorrelation",
     "Projections",
+    "Shard",
     "auto_correlation",
     "circular_convolution",
     "decompose",

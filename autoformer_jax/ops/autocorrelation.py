@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from autoformer_jax.errors import require_number
+from autoformer_jax.errors import require_integer, require_number
 from autoformer_jax.ops.precision import as_floating, at_least_float32
+from autoformer_jax.ops.shard import Shard
 
 
 @jax.tree_util.register_dataclass
@@ -37,7 +38,9 @@ def auto_correlation(
     values: ArrayLike,
     *,
     factor: float = 1,
-    share_lags: bool = False,
+    lags: int | None = None,
+    keep: ArrayLike | None = None,
+    share_lags: bool | Shard = False,
 ) -> AutoCorrelation:
     """Finds the lags at which queries match keys, and sums the values rolled by those lags.
 
@@ -48,8 +51,12 @@ def auto_correlation(
             or the first ``L`` steps are kept.
         values: Shaped like the keys, of any width.
         factor: The paper's ``c``: ``floor(c ln L)`` lags are kept, held within ``1..L``.
+        lags: A fixed number of lags, in place of the factor's.
+        keep: Give weight to only this many of those lags. It may be traced, so that vmap can
+            sweep it. More than there are gives NaN, unless they are all ``L``.
         share_lags: Pick one set of lags from the batch's mean score, as the original does
-            in training. The weights still come from each sample's own scores.
+            in training. The weights still come from each sample's own scores. For a batch
+            that is padded or split over devices, give its `Shard` in place of True.
     """
     q, k, v = as_floating(queries), as_floating(keys), as_floating(values)
     chex.assert_rank(q, {3, 4})
@@ -58,10 +65,10 @@ def auto_correlation(
     chex.assert_shape(v, (*k.shape[:-1], None))
 
     scores = correlate(q, fit_length(k, length))
-    lags, weights = select_lags(scores, factor=factor, share_lags=share_lags)
+    best, weights = select_lags(scores, factor=factor, lags=lags, keep=keep, share_lags=share_lags)
     return AutoCorrelation(
-        values=aggregate(fit_length(v, length), lags, weights),
-        lags=lags,
+        values=aggregate(fit_length(v, length), best, weights),
+        lags=best,
         weights=weights,
         scores=scores,
     )
@@ -84,22 +91,39 @@ def correlate(q: jax.Array, k: jax.Array) -> jax.Array:
     return jnp.fft.irfft(spectrum, n=q.shape[1], axis=1)
 
 
-def lag_count(length: int, factor: float) -> int:
-    """``floor(factor * ln length)``, held within ``1..length``."""
+def lag_count(length: int, factor: float, lags: int | None = None) -> int:
+    """``lags``, or else ``floor(factor * ln length)``, held within ``1..length``."""
+    if lags is not None:
+        require_integer("lags", lags, 1)
+        return min(lags, length)
     require_number("factor", factor)
     return max(int(min(factor * math.log(length), length)), 1)
 
 
 def select_lags(
-    scores: jax.Array, *, factor: float, share_lags: bool
+    scores: jax.Array,
+    *,
+    factor: float,
+    lags: int | None,
+    keep: ArrayLike | None,
+    share_lags: bool | Shard,
 ) -> tuple[jax.Array, jax.Array]:
     """``lags = argTopk(R)`` and ``weights = SoftMax(R[lags])`` (eq. 6), each ``[batch, K]``."""
     batch, length = scores.shape
-    count = lag_count(length, factor)
-    ranked = scores.mean(axis=0, keepdims=True) if share_lags else scores
-    _, lags = lax.top_k(lax.stop_gradient(ranked), count)
-    lags = jnp.broadcast_to(lags, (batch, count))
-    return lags, jax.nn.softmax(jnp.take_along_axis(scores, lags, axis=1), axis=1)
+    count = lag_count(length, factor, lags)
+    ranked = lax.stop_gradient(scores)
+    if share_lags:
+        shard = share_lags if isinstance(share_lags, Shard) else Shard()
+        ranked = shard.across_devices(shard.local_sum(ranked))[None]  # Ranks as the mean does.
+    best = jnp.broadcast_to(lax.top_k(ranked, count)[1], (batch, count))
+    logits = jnp.take_along_axis(scores, best, axis=1)
+    if keep is not None:
+        chex.assert_rank(keep, 0)
+        keep = jnp.minimum(jnp.asarray(keep, jnp.int32), length)
+        # Compiled code cannot raise. With every lag masked the weights are NaN, which shows.
+        kept = (jnp.arange(count, dtype=jnp.int32) < keep) & (keep <= count)
+        logits = jnp.where(kept[None], logits, -jnp.inf)
+    return best, jax.nn.softmax(logits, axis=1)
 
 
 def aggregate(v: jax.Array, lags: jax.Array, weights: jax.Array) -> jax.Array:

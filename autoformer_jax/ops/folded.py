@@ -5,9 +5,11 @@ import dataclasses
 import chex
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from autoformer_jax.ops.autocorrelation import AutoCorrelation, fit_length, select_lags
 from autoformer_jax.ops.precision import at_least_float32
+from autoformer_jax.ops.shard import Shard
 
 
 @jax.tree_util.register_dataclass
@@ -27,7 +29,9 @@ def folded_auto_correlation(
     projections: Projections,
     *,
     factor: float = 1,
-    share_lags: bool = False,
+    lags: int | None = None,
+    keep: ArrayLike | None = None,
+    share_lags: bool | Shard = False,
 ) -> AutoCorrelation:
     """Equals ``out(auto_correlation(query(x), key(source), value(source)))``.
 
@@ -41,6 +45,8 @@ def folded_auto_correlation(
         source: ``[batch, S, width]``, the input of the keys and values.
         projections: The four maps, in the dtype of ``x``.
         factor: As in `auto_correlation`.
+        lags: As in `auto_correlation`.
+        keep: As in `auto_correlation`.
         share_lags: As in `auto_correlation`.
     """
     chex.assert_rank(x, 3)
@@ -57,10 +63,10 @@ def folded_auto_correlation(
     queries = x @ query_key[:-1] + query_key[None, -1:]
     product = jnp.fft.rfft(at_least_float32(queries), axis=1) * jnp.conj(spectrum)
     scores = jnp.fft.irfft(product.sum(axis=-1), n=length, axis=1) / width
-    lags, weights = select_lags(scores, factor=factor, share_lags=share_lags)
+    best, weights = select_lags(scores, factor=factor, lags=lags, keep=keep, share_lags=share_lags)
 
-    taps = (weights[..., None] * jax.nn.one_hot(lags, length, dtype=weights.dtype)).sum(axis=1)
+    taps = (weights[..., None] * jax.nn.one_hot(best, length, dtype=weights.dtype)).sum(axis=1)
     response = jnp.conj(jnp.fft.rfft(taps, axis=1))
     rolled = jnp.fft.irfft(spectrum * response[..., None], n=length, axis=1).astype(x.dtype)
     values = rolled @ (projections.value @ projections.out[:-1]) + projections.out[None, -1:]
-    return AutoCorrelation(values=values, lags=lags, weights=weights, scores=scores)
+    return AutoCorrelation(values=values, lags=best, weights=weights, scores=scores)

@@ -1,6 +1,7 @@
 """Whole runs: from a config to a work folder, and back to a model."""
 
 from autoformer_jax.runs.config import Config
-from autoformer_jax.runs.run import evaluate, load_model, train
+from autoformer_jax.runs.results import evaluate, load_model
+from autoformer_jax.runs.run import train
 
 __all__ = ["Config", "evaluate", "load_model", "train"]

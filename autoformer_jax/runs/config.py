@@ -3,30 +3,33 @@
 import dataclasses
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.models import AutoformerConfig
+from autoformer_jax.runs.sweep_config import SweepConfig
 from autoformer_jax.training.config import TrainConfig
 
+_SECTIONS = ("data", "model", "train")
 # These change where a run pauses, and never the weights that it has at a given step.
 _PACING = ("train.max_steps", "train.steps_per_dispatch", "train.checkpoint_every")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
-    """The data, the model and the training. The defaults are the demo."""
+    """The data, the model, the training, and what a sweep varies. The defaults are the demo."""
 
     data: DataConfig = dataclasses.field(default_factory=DataConfig)
     model: AutoformerConfig = dataclasses.field(default_factory=AutoformerConfig)
     train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
+    sweep: SweepConfig = dataclasses.field(default_factory=SweepConfig)
 
 
 def to_json(config: Config) -> dict[str, Any]:
-    """Every setting, with the data set's standards spelt out, so that no later default moves it."""
-    return dataclasses.asdict(
-        Config(data=config.data.with_standards(), model=config.model, train=config.train)
-    )
+    """A run's settings, the data set's standards spelt out, so that no later default moves it."""
+    spelt_out = dataclasses.replace(config, data=config.data.with_standards())
+    return {name: dataclasses.asdict(getattr(spelt_out, name)) for name in _SECTIONS}
 
 
 def from_json(stored: dict[str, Any]) -> Config:
@@ -38,17 +41,30 @@ def from_json(stored: dict[str, Any]) -> Config:
     )
 
 
-def identity(config: Config) -> dict[str, Any]:
-    """The settings that make a run the run that it is, by dotted name."""
-    flat = {
+def settings(config: Config) -> dict[str, Any]:
+    """Those of `to_json`, by dotted name."""
+    return {
         f"{section}.{field}": value
         for section, fields in to_json(config).items()
         for field, value in fields.items()
     }
-    return {name: value for name, value in flat.items() if name not in _PACING}
 
 
-def run_name(config: Config) -> str:
+def with_settings(config: Config, changes: Mapping[str, Any]) -> Config:
+    """A single run like ``config``, but for these settings, given by dotted name."""
+    sections = {name: dataclasses.asdict(getattr(config, name)) for name in _SECTIONS}
+    for name, value in changes.items():
+        section, field = name.split(".")
+        sections[section][field] = value
+    return from_json(sections)
+
+
+def identity(config: Config) -> dict[str, Any]:
+    """The settings that make a run the run that it is."""
+    return {name: value for name, value in settings(config).items() if name not in _PACING}
+
+
+def folder_name(prefix: str, identity: Mapping[str, Any]) -> str:
     """A name that the same settings always get, and other settings do not."""
-    digest = hashlib.sha256(json.dumps(identity(config), sort_keys=True).encode()).hexdigest()
-    return f"{config.data.name}-{digest[:8]}"
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+    return f"{prefix}-{digest[:8]}"

@@ -2,14 +2,20 @@
 
 import dataclasses
 import json
-import os
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from etils import epath
 
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.windows import Shapes
-from autoformer_jax.errors import UserError
+from autoformer_jax.errors import UserError, name_differences
 from autoformer_jax.runs.config import Config, from_json, identity, to_json
+from autoformer_jax.runs.files import PathLike, as_path, json_objects, write_json
+from autoformer_jax.training.checkpoint import Checkpoint, Checkpoints
+from autoformer_jax.training.snapshot import Snapshot
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 1
 
@@ -23,81 +29,115 @@ class Record:
     fingerprint: str
 
 
-class WorkFolder:
-    """Names the files, and reads and writes those that are JSON."""
+class Folder:
+    """What the folder of a run and that of a sweep have in common."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
-        self.config = self.path / "config.json"
+    def __init__(self, path: PathLike, *, record: str, results: str, plot: str) -> None:
+        self.path = as_path(path)
+        self.record = self.path / record
+        self.results = self.path / results
+        self.plot = self.path / plot
         self.metrics = self.path / "metrics.jsonl"
-        self.checkpoints = self.path / "checkpoints"
-        self.plot = self.path / "forecast.png"
-        self.results = self.path / "results.json"
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self.tensorboard = self.path / "tensorboard"
+        self.profile = self.path / "profile"
 
-    def read_record(self) -> Record:
-        """Reads config.json."""
-        if not self.config.is_file():
-            state = "has no config.json" if self.path.exists() else "does not exist"
-            raise UserError(f"{self.path} {state}. Give the work folder of `autoformer train`.")
-        try:
-            stored = json.loads(self.config.read_bytes())
-            if (version := stored["format_version"]) == FORMAT_VERSION:
-                return Record(
-                    config=from_json(stored),
-                    shapes=Shapes(**stored["shapes"]),
-                    fingerprint=stored["data_fingerprint"],
+    def newest_checkpoint(self) -> Checkpoint | None:
+        """The one to go on from. Results are never thrown away to start again."""
+        checkpoint = self.checkpoints.newest()
+        if checkpoint is None and self.results.exists():
+            raise UserError(
+                f"{self.path} has results but no checkpoints. Restore them, or give another"
+                " --workdir."
+            )
+        return checkpoint
+
+    def drop_results(self) -> None:
+        """Training is about to outdate them."""
+        self.results.unlink(missing_ok=True)
+        self.plot.unlink(missing_ok=True)
+
+    def _is_claimed(self, *others: epath.Path) -> bool:
+        """Whether it has a record. Without one, it must have no file that would be overwritten."""
+        if self.path.is_file():
+            raise UserError(f"The work folder {self.path} is a file. Give another --workdir.")
+        if self.record.exists():
+            return True
+        for path in (*others, self.metrics, self.checkpoints.folder, self.plot, self.results):
+            if path.exists():
+                raise UserError(
+                    f"{path} exists, and no {self.record.name} says whose it is. Move it, or give"
+                    " another --workdir."
                 )
+        return False
+
+    def _has_saved(self) -> bool:
+        return self.results.exists() or bool(self.checkpoints.numbers())
+
+    def _read_record(self, version: int, parse: Callable[[dict[str, Any]], T]) -> T:
+        try:
+            stored = json.loads(self.record.read_bytes())
+            if stored["format_version"] == version:
+                return parse(stored)
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(
-                f"{self.config} is damaged, or is another program's ({error!r}). Restore it, or"
+                f"{self.record} is damaged, or is another program's ({error!r}). Restore it, or"
                 " use another work folder."
             ) from error
         raise UserError(
-            f"{self.path} has format version {version}, and this release reads version"
-            f" {FORMAT_VERSION}. Upgrade autoformer_jax."
+            f"{self.path} has format version {stored['format_version']}, and this release reads"
+            f" version {version}. Upgrade autoformer_jax."
+        )
+
+    def _check_settings(self, there: Mapping[str, Any], here: Mapping[str, Any]) -> None:
+        if changes := name_differences(there, here, "there", "here"):
+            raise UserError(
+                f"{self.path} was started with other settings: {changes}. Give the same settings"
+                " to resume it, or another --workdir."
+            )
+
+    def check_data(self, fingerprint: str, name: str, dataset: Dataset) -> None:
+        """Refuses data other than that which the folder was started on."""
+        if fingerprint != dataset.fingerprint():
+            raise UserError(
+                f"The rows of {name} are not those that {self.path} was trained on. Point"
+                " AUTOFORMER_DATA to that file, or train in another work folder."
+            )
+
+
+class WorkFolder(Folder):
+    """The folder of one run."""
+
+    def __init__(self, path: PathLike) -> None:
+        super().__init__(path, record="config.json", results="results.json", plot="forecast.png")
+
+    def read_record(self) -> Record:
+        """Reads config.json."""
+        if not self.record.is_file():
+            state = "has no config.json" if self.path.exists() else "does not exist"
+            best = self.path / "best"
+            hint = f", such as {best}" if (best / self.record.name).exists() else ""
+            raise UserError(f"{self.path} {state}. Give the work folder of a run{hint}.")
+        return self._read_record(
+            FORMAT_VERSION,
+            lambda stored: Record(
+                config=from_json(stored),
+                shapes=Shapes(**stored["shapes"]),
+                fingerprint=stored["data_fingerprint"],
+            ),
         )
 
     def check_fit_for(self, config: Config, dataset: Dataset) -> None:
         """Refuses a folder in which this run would overwrite files or continue another run."""
-        if self.path.is_file():
-            raise UserError(f"The work folder {self.path} is a file. Give another --workdir.")
-        if not self.config.exists():
-            for path in (self.metrics, self.checkpoints, self.plot, self.results):
-                if path.exists():
-                    raise UserError(
-                        f"{path} exists, and no config.json says whose it is. Move it, or give"
-                        " another --workdir."
-                    )
+        if not self._is_claimed():
             return
         record = self.read_record()
-        if not self.results.exists() and not self.has_checkpoints():
-            return  # A run that never saved has nothing to lose.
-        there, here = identity(record.config), identity(config)
-        if changes := [
-            f"{name} is {there[name]!r} there and {here[name]!r} here"
-            for name in here
-            if there[name] != here[name]
-        ]:
-            raise UserError(
-                f"{self.path} holds a run with other settings: {'; '.join(changes)}. Give the"
-                " same settings to resume it, or another --workdir."
-            )
-        self.check_data(record, dataset)
-
-    def check_data(self, record: Record, dataset: Dataset) -> None:
-        """Refuses data other than the run's own."""
-        if record.fingerprint != dataset.fingerprint():
-            raise UserError(
-                f"The rows of {record.config.data.name} are not those that {self.path} was trained"
-                " on. Point AUTOFORMER_DATA to that file, or train in another work folder."
-            )
-
-    def has_checkpoints(self) -> bool:
-        return any(path.name.isdigit() for path in self.checkpoints.glob("*"))
+        if self._has_saved():  # A run that never saved has nothing to lose.
+            self._check_settings(identity(record.config), identity(config))
+            self.check_data(record.fingerprint, config.data.name, dataset)
 
     def write_record(self, config: Config, dataset: Dataset) -> None:
-        """Creates the folder, and writes config.json."""
-        self.path.mkdir(parents=True, exist_ok=True)
+        """Writes config.json."""
         scaler = dataset.scaler
         stored = {
             "format_version": FORMAT_VERSION,
@@ -107,41 +147,16 @@ class WorkFolder:
             "scaler": {"mean": scaler.mean.tolist(), "deviation": scaler.deviation.tolist()},
             "data_fingerprint": dataset.fingerprint(),
         }
-        _write(self.config, json.dumps(stored, indent=2) + "\n")
+        write_json(self.record, stored)
 
-    def append_metrics(self, metrics: dict[str, Any]) -> None:
-        with self.metrics.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(metrics) + "\n")
-
-    def rewind(self, step: int) -> None:
-        """Drops what a run wrote after ``step``, as it is about to go on from there."""
-        kept = [row for row in _json_objects(self.metrics, by_line=True) if row["step"] <= step]
-        _write(self.metrics, "".join(json.dumps(row) + "\n" for row in kept))
-        self.results.unlink(missing_ok=True)
-        self.plot.unlink(missing_ok=True)
+    def save(self, snapshot: Snapshot) -> None:
+        """Adds a checkpoint, and keeps the best epoch's."""
+        progress = snapshot.progress
+        checkpoint = Checkpoint(
+            number=progress.step, arrays=snapshot.arrays(), facts=dataclasses.asdict(progress)
+        )
+        self.checkpoints.save(checkpoint, keep=[progress.best_step])
 
     def read_results(self) -> dict[str, Any]:
         """Reads results.json. It is empty if there is none to read, as it can be made again."""
-        return next(iter(_json_objects(self.results, by_line=False)), {})
-
-    def write_results(self, results: dict[str, Any]) -> None:
-        _write(self.results, json.dumps(results, indent=2) + "\n")
-
-
-def _json_objects(path: Path, *, by_line: bool) -> list[dict[str, Any]]:
-    """The whole objects in a file. One that a kill cut short is passed over."""
-    content = path.read_bytes() if path.exists() else b""
-    objects = []
-    for text in content.splitlines() if by_line else [content]:
-        try:
-            objects.append(json.loads(text))
-        except ValueError:
-            continue
-    return objects
-
-
-def _write(path: Path, text: str) -> None:
-    """Replaces a file at once, so that a kill leaves the old one or the new."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+        return next(iter(json_objects(self.results, by_line=False)), {})

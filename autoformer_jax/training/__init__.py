@@ -2,6 +2,7 @@
 
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.evaluation import score
+from autoformer_jax.training.sharding import split_batch
 from autoformer_jax.training.state import (
     Hyperparams,
     TrainState,
@@ -19,5 +20,6 @@ __all__ = [
     "make_update",
     "params_of",
     "score",
+    "split_batch",
     "with_params",
 ]

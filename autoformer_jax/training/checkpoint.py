@@ -1,91 +1,167 @@
-"""Keeps the latest and the best state of a run, through orbax."""
+"""Numbered checkpoints with checksums, through orbax. One process reads and writes them."""
 
 import dataclasses
-from collections.abc import Sequence
-from pathlib import Path
+import hashlib
+import json
+import logging
+import secrets
+import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 import jax
+import numpy as np
+from etils import epath
 
 from autoformer_jax.errors import UserError
-from autoformer_jax.training.progress import Progress
-from autoformer_jax.training.state import TrainState
+
+_log = logging.getLogger(__name__)
 
 
-class _KeepSteps:
-    """An orbax preservation policy that keeps the steps that it is told to.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """What is stored under one number: arrays by name, and what JSON can hold."""
 
-    Orbax's own ranks stored metrics, where a tie or a NaN can displace the true best.
-    """
+    number: int
+    arrays: dict[str, np.ndarray]
+    facts: dict[str, Any]
 
-    def __init__(self) -> None:
-        self.steps: set[int | None] = set()
-
-    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
-        return [not self.steps or checkpoint.step in self.steps for checkpoint in checkpoints]
+    def checksum(self) -> str:
+        """Of the content and not of the files, so that it covers all that orbax does to it."""
+        names = sorted(self.arrays)
+        forms = [[name, self.arrays[name].dtype.str, self.arrays[name].shape] for name in names]
+        digest = hashlib.sha256(
+            json.dumps([self.number, self.facts, forms], sort_keys=True).encode()
+        )
+        for name in names:
+            digest.update(self.arrays[name].tobytes())
+        return digest.hexdigest()
 
 
 class Checkpoints:
-    """A folder with one subfolder for each kept step. Close it when done."""
+    """A folder with a subfolder for each kept number.
 
-    def __init__(self, folder: Path, *, read_only: bool = False) -> None:
-        # Not at the top: importing orbax adds a handler to the root logger.
-        import orbax.checkpoint as ocp
+    Orbax's manager is not used: it takes an empty folder for the latest step, and can delete the
+    last good checkpoint to keep a damaged one.
+    """
 
-        self._policy = _KeepSteps()
-        options = ocp.CheckpointManagerOptions(
-            preservation_policy=self._policy,
-            # The next dispatch overwrites the state's buffers, so a save must end first.
-            enable_async_checkpointing=False,
-            # These two are all that opening can change. Orbax's own read_only logs warnings.
-            cleanup_tmp_directories=not read_only,
-            create=not read_only,
-        )
-        self._folder = folder
-        self._args = ocp.args
-        self._manager = ocp.CheckpointManager(folder.absolute(), options=options)
+    def __init__(self, folder: epath.Path) -> None:
+        # Orbax takes no relative path.
+        self.folder = folder if folder.is_absolute() else folder.resolve()
+        self.last_good: int | None = None
+        self._bad: list[int] = []
 
-    def close(self) -> None:
-        self._manager.close()
+    def numbers(self) -> list[int]:
+        """Those of all subfolders, good or not, the highest first."""
+        names = [path.name for path in self.folder.iterdir()] if self.folder.exists() else []
+        return sorted({int(n) for n in names if n.isdecimal() and n == str(int(n))}, reverse=True)
 
-    def save(self, state: TrainState, progress: Progress) -> None:
-        """Adds a checkpoint, then deletes those that are neither the latest nor the best."""
-        items = self._args.Composite(
-            state=self._args.StandardSave(_by_name(state)),
-            progress=self._args.JsonSave(dataclasses.asdict(progress)),
-        )
-        self._policy.steps = {progress.step, progress.best_step}
-        self._manager.save(progress.step, args=items, force=True)
+    def newest(self) -> Checkpoint | None:
+        """The newest good checkpoint, with a warning for each newer one. It changes no file.
 
-    def latest(self) -> Progress | None:
-        """Where the run stood at its latest checkpoint, if it has one."""
-        step = self._manager.latest_step()
-        if step is None:
-            return None
-        return Progress(**self._read(step, "progress", self._args.JsonRestore()))
-
-    def restore(self, step: int, like: TrainState) -> TrainState:
-        """The state at ``step``, with the shapes, dtypes and devices of ``like``."""
-        template = _by_name(like)
-        arrays = self._read(step, "state", self._args.StandardRestore(template))
-        state: TrainState = jax.tree.unflatten(
-            jax.tree.structure(like), [arrays[name] for name in template]
-        )
-        return state
-
-    def _read(self, step: int, item: str, how: Any) -> Any:
-        try:
-            return self._manager.restore(step, args=self._args.Composite(**{item: how}))[item]
-        except Exception as error:  # Orbax reports damage in many ways, bare Exception among them.
+        Raises:
+            UserError: Checkpoints were saved, and none is good.
+        """
+        self._bad, damaged = [], []
+        for number in self.numbers():
+            path = self.folder / str(number)
+            try:
+                checkpoint = _read(path, number)
+            except _DamageError as error:
+                _log.warning("The checkpoint %s is damaged: %s.", path, error)
+                damaged.append(str(number))
+                checkpoint = None
+            else:
+                if checkpoint is None:
+                    _log.warning("The checkpoint %s is empty or unfinished.", path)
+            if checkpoint:
+                if self._bad:
+                    _log.warning("Falling back to the last good checkpoint, %d.", number)
+                self.last_good = number
+                return checkpoint
+            self._bad.append(number)
+        if damaged:
             raise UserError(
-                f"The checkpoint {self._folder / str(step)} cannot be read"
-                f" ({type(error).__name__}). Restore it from a copy, or train in a new work folder."
+                f"Every checkpoint in {self.folder} is damaged ({', '.join(damaged)}). Restore one"
+                " from a copy, or train in a new work folder."
+            )
+        return None
+
+    def save(self, checkpoint: Checkpoint, *, keep: Iterable[int | None] = ()) -> None:
+        """Adds a checkpoint. Only then are all deleted but it, the one before, and ``keep``."""
+        path = self.folder / str(checkpoint.number)
+        try:
+            self._clear_the_way()
+            _write(path, checkpoint)
+        except Exception as error:  # Orbax reports a full disk in many ways.
+            raise UserError(
+                f"The checkpoint {path} could not be written ({_brief(error)}). Earlier ones are"
+                " kept. Check the free space and the permissions, and run the same command again."
             ) from error
+        kept = {checkpoint.number, self.last_good, *keep}
+        self.last_good = checkpoint.number
+        for number in set(self.numbers()) - kept:
+            (self.folder / str(number)).rmtree()
+
+    def _clear_the_way(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        while self._bad:
+            # Set aside and not deleted: what could not be read may be whole on another day.
+            path = self.folder / str(self._bad.pop())
+            path.rename(path.with_name(f"{path.name}.damaged-{secrets.token_hex(3)}"))
+        for path in self.folder.iterdir():
+            if ".orbax-checkpoint-tmp" in path.name:
+                path.rmtree()
 
 
-def _by_name(state: TrainState) -> dict[str, jax.Array]:
-    """Flat names such as ``params.projection.bias``: the format owes nothing to Flax's classes."""
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="."): leaf
-        for path, leaf in jax.tree.leaves_with_path(state)
-    }
+class _DamageError(Exception):
+    """A checkpoint that was finished does not give back what was stored."""
+
+
+def _checkpointer() -> tuple[Any, Any]:
+    import orbax.checkpoint as ocp  # Not at the top: importing it changes the root logger.
+
+    here = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=here, active_processes={here})
+    handlers = ocp.handlers.create_default_handler_registry(
+        arrays=ocp.PyTreeCheckpointHandler(multiprocessing_options=alone),
+        facts=ocp.JsonCheckpointHandler(multiprocessing_options=alone),
+    )
+    composite = ocp.CompositeCheckpointHandler(
+        handler_registry=handlers,
+        composite_options=ocp.CompositeOptions(multiprocessing_options=alone),
+    )
+    return ocp, ocp.Checkpointer(composite, multiprocessing_options=alone)
+
+
+def _write(path: epath.Path, checkpoint: Checkpoint) -> None:
+    ocp, checkpointer = _checkpointer()
+    items = ocp.args.Composite(
+        arrays=ocp.args.PyTreeSave(checkpoint.arrays),
+        facts=ocp.args.JsonSave(checkpoint.facts | {"sha256": checkpoint.checksum()}),
+    )
+    with checkpointer:
+        checkpointer.save(path, args=items)
+
+
+def _read(path: epath.Path, number: int) -> Checkpoint | None:
+    ocp, checkpointer = _checkpointer()
+    try:
+        if not (any(path.iterdir()) and ocp.step.is_path_finalized(path)):
+            return None
+        items = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), facts=ocp.args.JsonRestore())
+        with checkpointer:
+            stored = checkpointer.restore(path, args=items)
+        facts = dict(stored["facts"])
+        expected = facts.pop("sha256")
+        arrays = {name: np.asarray(x) for name, x in stored["arrays"].items()}
+        checkpoint = Checkpoint(number=number, arrays=arrays, facts=facts)
+    except Exception as error:  # Orbax reports damage in many ways, bare Exception among them.
+        raise _DamageError(f"it cannot be read ({_brief(error)})") from error
+    if checkpoint.checksum() != expected:
+        raise _DamageError("its checksum is wrong")
+    return checkpoint
+
+
+def _brief(error: Exception) -> str:
+    return f"{type(error).__name__}: {textwrap.shorten(str(error), 160)}"

@@ -1,96 +1,79 @@
-"""The training loop, as a generator that touches no file."""
+"""The loop of one run, with each batch split over the devices. It touches no file."""
 
 import dataclasses
-import math
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
 
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.loader import batches_per_epoch, shuffled_origins
-from autoformer_jax.errors import DivergenceError
 from autoformer_jax.models import Autoformer
 from autoformer_jax.training.config import TrainConfig
+from autoformer_jax.training.course import Course, Report
 from autoformer_jax.training.evaluation import model_errors
-from autoformer_jax.training.optimizer import make_schedule
-from autoformer_jax.training.progress import Progress
-from autoformer_jax.training.state import Hyperparams, TrainState, with_params
-from autoformer_jax.training.step import make_dispatch, make_update
+from autoformer_jax.training.sharding import AXIS, DeviceMesh
+from autoformer_jax.training.snapshot import Snapshot
+from autoformer_jax.training.state import Hyperparams, with_params
+from autoformer_jax.training.step import PADDING, make_dispatch, make_update
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Report:
-    """What one dispatch did.
+class Loop:
+    """Making one compiles its step. ``snapshot`` is the last one taken."""
 
-    Attributes:
-        state: The state after it. The next dispatch reuses its buffers, so copy it to keep it.
-        progress: The step reached, and the validation MSE if it was measured there.
-        last_step: The step at which the run ends, unless it stops early.
-        epoch: The epoch that it belongs to, counted from 1.
-        train_loss: The mean over its steps.
-        learning_rate: That of its last step.
-        checkpoint_due: Whether this state is one to save.
-    """
+    def __init__(
+        self,
+        model: Autoformer,
+        dataset: Dataset,
+        config: TrainConfig,
+        mesh: DeviceMesh,
+        start: Snapshot,
+    ) -> None:
+        self.snapshot = start
+        self._model, self._mesh = model, mesh
+        self._dataset = dataclasses.replace(dataset, series=mesh.replicate(dataset.series))
+        own_rows = functools.partial(mesh.own_rows, fill=PADDING)
+        self._course = Course(config, dataset.splits.train, own_rows)
+        self._state = mesh.replicate(start.state)
+        hyperparams = Hyperparams.from_configs(model.config, config)
+        self._hyperparams = mesh.replicate(jax.tree.map(np.float32, hyperparams))
 
-    state: TrainState
-    progress: Progress
-    last_step: int
-    epoch: int
-    train_loss: float
-    learning_rate: float
-    checkpoint_due: bool
-
-
-def run_steps(
-    model: Autoformer, dataset: Dataset, config: TrainConfig, state: TrainState, progress: Progress
-) -> Iterator[Report]:
-    """Trains on from ``state``, which it consumes, and reports after each dispatch.
-
-    Raises:
-        DivergenceError: In place of a report on a state that is not finite.
-    """
-    splits = dataset.splits
-    per_epoch = batches_per_epoch(len(splits.train), config.batch_size)
-    loader = shuffled_origins(
-        splits.train, batch_size=config.batch_size, epochs=config.epochs, seed=config.seed
-    )
-    last_step = min(len(loader), config.max_steps or len(loader))
-    dispatch = make_dispatch(make_update(model, config, steps_per_epoch=per_epoch), dataset.shapes)
-    schedule = jax.jit(make_schedule(config, per_epoch))
-    hyperparams = Hyperparams.from_configs(model.config, config)
-
-    while not progress.stop_reason(config, per_epoch):
-        start = progress.step
-        intervals = (config.steps_per_dispatch, config.checkpoint_every, per_epoch)
-        stop = min(last_step, *((start // every + 1) * every for every in intervals))
-        origins = np.zeros((config.steps_per_dispatch, config.batch_size), np.int32)
-        origins[: stop - start] = [loader[step] for step in range(start, stop)]
-
-        state, all_losses, finite = dispatch(
-            state, dataset.series, jax.device_put(origins), stop - start, hyperparams
+        update = make_update(model, config, steps_per_epoch=self._course.per_epoch, axis_name=AXIS)
+        dispatch = mesh.jit(
+            make_dispatch(update, dataset.shapes),
+            split=(False, False, True, False, False),
+            donate=[0],
         )
-        losses = np.asarray(all_losses)[: stop - start]
-        if (bad := np.flatnonzero(~np.isfinite(losses))).size:
-            raise DivergenceError(f"The loss turned {losses[bad[0]]} at step {start + bad[0] + 1}.")
-        if not finite:
-            raise DivergenceError(f"The weights are not finite after step {stop}.")
+        self.compiled = dispatch.lower(*self._arguments(0)[0]).compile()
 
-        epoch_ends, mse = stop % per_epoch == 0, None
-        if epoch_ends or stop == last_step:
-            trained = with_params(model, state.params)
-            errors = model_errors(trained, dataset, splits.validation, config.batch_size)
-            if not math.isfinite(mse := float(errors[0].mean())):
-                raise DivergenceError(f"The validation MSE is {mse} after step {stop}.")
-        progress = dataclasses.replace(progress, step=stop, validation_mse=mse)
-        if epoch_ends:
-            progress = progress.after_epoch()
-        yield Report(
-            state=state,
-            progress=progress,
-            last_step=last_step,
-            epoch=start // per_epoch + 1,
-            train_loss=float(losses.mean()),
-            learning_rate=config.learning_rate * float(schedule(stop - 1)),
-            checkpoint_due=mse is not None or stop % config.checkpoint_every == 0,
-        )
+    def run(self, stop: Callable[[], bool] = bool) -> Iterator[Report]:
+        """Trains to the end, and reports after each dispatch.
+
+        A snapshot is taken before each report whose checkpoint is due. ``stop`` is asked after
+        each dispatch: if it says so, a checkpoint is due there and the loop ends.
+
+        Raises:
+            DivergenceError: In place of a report on a state that is not finite.
+        """
+        course, progress, stopping = self._course, self.snapshot.progress, False
+        while not (stopping or progress.stop_reason(course.config, course.per_epoch)):
+            arguments, count = self._arguments(progress.step)
+            self._state, *outcome = self.compiled(*arguments)
+            losses, finite = self._mesh.fetch(outcome)
+            report = course.report(progress, losses[:count], finite, self._validate)
+            progress, stopping = report.progress, stop()
+            if stopping or report.checkpoint_due:
+                self.snapshot = self.snapshot.advanced(self._mesh.fetch(self._state), progress)
+                report = dataclasses.replace(report, checkpoint_due=True)
+            yield report
+
+    def _arguments(self, step: int) -> tuple[tuple[object, ...], int]:
+        origins, count = self._course.next_origins(step)
+        placed = self._mesh.join(origins), self._mesh.replicate(np.int32(count))
+        return (self._state, self._dataset.series, *placed, self._hyperparams), count
+
+    def _validate(self) -> float:
+        model, dataset = with_params(self._model, self._state.params), self._dataset
+        batch_size = self._course.config.batch_size
+        errors = model_errors(model, dataset, dataset.splits.validation, batch_size, self._mesh)
+        return float(errors.mean[0].mean())

@@ -42,6 +42,12 @@ class Progress:
         """The step whose weights stand for the run if it ends here."""
         return self.step if self.best_step is None or self._beats_best else self.best_step
 
+    @property
+    def chosen_mse(self) -> float:
+        """The validation MSE of those weights. Infinite if none has been measured."""
+        measured = [mse for mse in (self.validation_mse, self.best_mse) if mse is not None]
+        return min(measured, default=math.inf)
+
     def stop_reason(
         self, config: TrainConfig, steps_per_epoch: int
     ) -> Literal["epochs", "patience", "max_steps"] | None:

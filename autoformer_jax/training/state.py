@@ -22,11 +22,17 @@ _ADAMW_DECAY = 0.01
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Hyperparams:
-    """The settings that are traced, so that changing or vmapping them compiles nothing."""
+    """The settings that are traced, so that changing or vmapping them compiles nothing.
+
+    ``window`` and ``lags`` go to the model's call, and None leaves them to its config. Give the
+    model the largest number of lags that will be asked for.
+    """
 
     learning_rate: ArrayLike
     weight_decay: ArrayLike
     dropout: ArrayLike
+    window: ArrayLike | None = None
+    lags: ArrayLike | None = None
 
     @classmethod
     def from_configs(cls, model: AutoformerConfig, train: TrainConfig) -> "Hyperparams":

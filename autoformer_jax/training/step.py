@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
+from jax.flatten_util import ravel_pytree
 
+from autoformer_jax import ops
 from autoformer_jax.data.windows import Batch, Series, Shapes, cut_windows
 from autoformer_jax.models import Autoformer
 from autoformer_jax.training.config import Loss, TrainConfig
@@ -20,21 +22,28 @@ Dispatch = Callable[
     [TrainState, Series, jax.Array, int, Hyperparams], tuple[TrainState, jax.Array, jax.Array]
 ]
 
+# The origin of a window that only fills a batch. No real one can be 0, for lack of history.
+PADDING = 0
 
-def mean_loss(forecast: jax.Array, target: jax.Array, kind: Loss) -> jax.Array:
-    """The mean squared or absolute error. It refuses to broadcast."""
+
+def window_losses(forecast: jax.Array, target: jax.Array, kind: Loss) -> jax.Array:
+    """``[batch]``: each window's mean squared or absolute error. It refuses to broadcast."""
     chex.assert_equal_shape([forecast, target])
     error = forecast - target.astype(forecast.dtype)
-    return jnp.mean(error**2 if kind == "mse" else jnp.abs(error))
+    return jnp.mean(error**2 if kind == "mse" else jnp.abs(error), axis=(1, 2))
 
 
-def make_update(model: Autoformer, config: TrainConfig, *, steps_per_epoch: int) -> Update:
+def make_update(
+    model: Autoformer, config: TrainConfig, *, steps_per_epoch: int, axis_name: str | None = None
+) -> Update:
     """Returns the pure function ``(state, batch, hyperparams) -> (next state, loss)``.
 
     Args:
         model: Gives the architecture. The weights come from the state.
         config: Gives the loss, the schedule and the clipping.
         steps_per_epoch: The schedule's unit of time.
+        axis_name: The axis of `jax.pmap` or `jax.shard_map` over which the batch is split. Every
+            device then takes the step that one device takes with the whole batch.
     """
     schedule = make_schedule(config, steps_per_epoch)
 
@@ -42,14 +51,21 @@ def make_update(model: Autoformer, config: TrainConfig, *, steps_per_epoch: int)
         state: TrainState, batch: Batch, hyperparams: Hyperparams
     ) -> tuple[TrainState, jax.Array]:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
+        shard = ops.Shard(mask=batch.mask, axis_name=axis_name)
 
-        def loss_at(params: Params) -> jax.Array:
+        def losses_at(params: Params) -> jax.Array:
             outputs = with_params(model, params)(
-                batch.inputs, training=True, key=key, dropout=hyperparams.dropout
+                batch.inputs,
+                training=True,
+                key=key,
+                dropout=hyperparams.dropout,
+                window=hyperparams.window,
+                lags=hyperparams.lags,
+                shard=shard,
             )
-            return mean_loss(outputs.forecast, batch.target, config.loss)
+            return window_losses(outputs.forecast, batch.target, config.loss)
 
-        loss, gradients = jax.value_and_grad(loss_at)(state.params)
+        loss, gradients = _mean_and_gradient(losses_at, state.params, shard)
         rate = schedule(state.step) * hyperparams.learning_rate
         optimizer = make_optimizer(rate, hyperparams.weight_decay, config.clip_norm)
         with jax.numpy_dtype_promotion("standard"):  # Optax raises a float to an integer power.
@@ -64,13 +80,38 @@ def make_update(model: Autoformer, config: TrainConfig, *, steps_per_epoch: int)
     return update
 
 
-def make_dispatch(update: Update, shapes: Shapes) -> Dispatch:
-    """Compiles a run of steps that cuts its own windows and reuses the state's buffers.
+def _mean_and_gradient(
+    losses_at: Callable[[Params], jax.Array], params: Params, shard: ops.Shard
+) -> tuple[jax.Array, Params]:
+    """Of the whole batch: each device differentiates its own sum, and the sums are added.
 
-    The result takes ``[most steps, batch]`` origins and the count of them to use. That count is
-    traced, so the short run at an epoch's end compiles nothing new, and a step's result does not
-    depend on where the runs divide. It returns the state, each step's loss, and whether the
-    state is still finite.
+    A sum across devices inside the gradient would count once under `jax.shard_map`, and once for
+    each device under `jax.pmap`.
+    """
+
+    def own_sum(params: Params) -> tuple[jax.Array, jax.Array]:
+        losses = losses_at(params)
+        return shard.local_sum(losses), shard.local_sum(jnp.ones_like(losses))
+
+    if shard.axis_name is not None:
+        # Without this, shard_map adds up the gradient of weights that all devices share.
+        params = lax.pcast(params, shard.axis_name, to="varying")
+    sums = jax.value_and_grad(own_sum, has_aux=True)(params)
+    if shard.axis_name is not None:
+        with jax.numpy_dtype_promotion("standard"):
+            flat, unflatten = ravel_pytree(sums)  # One message, not one for each array.
+        sums = unflatten(shard.across_devices(flat))
+    (total, count), gradients = sums
+    return total / count, jax.tree.map(lambda x: x / count.astype(x.dtype), gradients)
+
+
+def make_dispatch(update: Update, shapes: Shapes) -> Dispatch:
+    """Returns a run of steps that cuts its own windows.
+
+    It takes ``[batch, most steps]`` origins and the count of steps to take. That count is traced,
+    so the short run at an epoch's end compiles nothing new, and a step's result does not depend
+    on where the runs divide. It returns the state, each step's loss, and whether the state is
+    still finite.
     """
 
     def dispatch(
@@ -78,11 +119,13 @@ def make_dispatch(update: Update, shapes: Shapes) -> Dispatch:
     ) -> tuple[TrainState, jax.Array, jax.Array]:
         def one_step(i: int, carry: tuple[TrainState, jax.Array]) -> tuple[TrainState, jax.Array]:
             state, losses = carry
-            state, loss = update(state, cut_windows(series, origins[i], shapes), hyperparams)
+            batch = cut_windows(series, origins[:, i], shapes)
+            batch = dataclasses.replace(batch, mask=origins[:, i] != PADDING)
+            state, loss = update(state, batch, hyperparams)
             return state, losses.at[i].set(loss.astype(losses.dtype))
 
-        state, losses = lax.fori_loop(0, count, one_step, (state, jnp.zeros(len(origins))))
+        state, losses = lax.fori_loop(0, count, one_step, (state, jnp.zeros(origins.shape[1])))
         finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params)]
         return state, losses, jnp.stack(finite).all()
 
-    return jax.jit(dispatch, donate_argnums=0)
+    return dispatch

@@ -20,3 +20,10 @@ def test_flags_override_their_own_settings_and_no_others():
         model={"factor": 1.5},
         train={"clip_norm": 0.1},
     )
+
+
+def test_a_sweeps_values_are_read_as_they_are_shown():
+    words = ["model.lags=None,3", "model.activation=gelu", "train.learning_rate=log:1e-05..0.1"]
+    sweep = parse_flags(af.Config, ["--sweep.over", *words], "", default=TINY_RUN).sweep
+    assert list(sweep.over.values()) == [(None, 3), ("gelu",), af.Range(1e-5, 0.1, log=True)]
+    assert sweep.axes() == words

@@ -1,10 +1,13 @@
 import json
 import re
+import signal
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
+import autoformer_jax as af
 from autoformer_jax.cli.main import main
 
 
@@ -52,6 +55,30 @@ def test_train_then_again_then_evaluate(run, tiny, tmp_path):
     assert "<svg" in (tmp_path / "plot.svg").read_text()
 
 
+def test_a_sweep_prints_its_ranking_and_a_flag_pins_a_swept_setting(run, tmp_path):
+    source = "from tests.samples import TINY_SWEEP\ndef get_config(): return TINY_SWEEP\n"
+    (tmp_path / "sweep.py").write_text(source)
+    pins = "--model.window=5 --model.lags 3 --train.learning-rate=0.01"
+    status, table, messages = run(f"sweep --config=sweep.py {pins} --tensorboard --profile")
+    assert status == 0
+    assert "model.window is not swept" in messages
+    [folder] = (tmp_path / "runs").iterdir()
+    rows = pd.read_csv(folder / "results.csv")
+    assert sorted(rows["train.seed"]) == [0, 1]
+    assert re.search(rf"1 +{rows['member'][0]} +5 +3 .* {rows['validation_mse'][0]:.4f}", table)
+    assert "seasonal naive" in table
+    assert b"train_loss/member_1" in next((folder / "tensorboard").iterdir()).read_bytes()
+    assert b"jit_dispatch" in next((folder / "profile").rglob("*.xplane.pb")).read_bytes()
+
+
+def test_a_signal_exits_with_128_and_its_number(run, monkeypatch):
+    def stop(*_, **__):
+        raise af.Stopped("Step 3 is saved.", signal.SIGTERM)
+
+    monkeypatch.setattr(af.runs, "train", stop)
+    assert run("train") == (143, "", "Step 3 is saved.\n")
+
+
 def test_on_a_random_walk_repeat_last_does_as_well(run, tiny):
     status, table, _ = run("train --config=tiny.py --data.name=random_walk")
     assert status == 0
@@ -79,6 +106,15 @@ def test_divergence_exits_with_status_1(run, tiny):
         ("train --data.targets=valeu", ["Did you mean 'value'"]),
         ("train --config=tinny.py", ["no such file", "tiny.py"]),
         ("train --workdir=tiny.py", ["is a file", "another --workdir"]),
+        ("train --workdir=s3://bucket/run", ["s3://bucket/run", "gs://"]),
+        ("train --process_id=0", ["need --distributed"]),
+        ("train --sweep.draws=3", ["--sweep.draws"]),
+        ("sweep", ["nothing to sweep", "--sweep.over"]),
+        ("sweep --sweep.over model.window", ["NAME=A,B,C"]),
+        ("sweep --sweep.over model.window=3, 5", ["no spaces"]),
+        ("sweep --sweep.over model.window=9..3", ["the lower first"]),
+        ("sweep --sweep.over model.window=3 --sweep.over train.seed=1", ["once"]),
+        ("sweep --sweep.over model.window=3,5 --model.window=7", ["Leave one of them out"]),
         ("evaluate runs/none", ["runs/none does not exist", "work folder"]),
     ],
 )

@@ -9,6 +9,7 @@ from flax import nnx
 import autoformer_jax as af
 from autoformer_jax.cli.config_file import load_config
 from autoformer_jax.runs.config import to_json
+from autoformer_jax.sweeps.members import members_of
 from tests.samples import ROOT, noise, write_benchmark
 
 CONFIGS = ROOT / "experiments" / "configs"
@@ -31,11 +32,16 @@ def test_the_papers_config_has_the_papers_size():
     assert sum(leaf.size for leaf in jax.tree.leaves(model)) == by_hand
 
 
-@pytest.mark.parametrize("name", ["etth1.py", "etth1_paper.py"])
+@pytest.mark.parametrize("name", ["etth1.py", "etth1_paper.py", "etth1_sweep.py"])
 def test_the_etth1_configs_follow_the_standard_protocol(name, data_folder):
     write_benchmark(data_folder / "ETTh1.csv", noise(17420, 7))
     dataset = af.data.load_dataset(load_config(CONFIGS / name).data)
     assert (len(dataset.splits.train), len(dataset.splits.test)) == (8449, 2785)
+
+
+def test_the_sweep_example_compiles_one_step():
+    members = members_of(load_config(CONFIGS / "etth1_sweep.py"))
+    assert (len(members), {member.group for member in members}) == (12, {0})
 
 
 def test_the_module_trains_a_config_with_flags_on_top(tmp_path):

@@ -112,3 +112,37 @@ def test_bfloat16_is_scored_in_float32():
 def test_refuses_shapes_that_do_not_fit(shapes):
     with pytest.raises(AssertionError, match="Chex"):
         af.ops.auto_correlation(*(noise(*shape) for shape in shapes))
+
+
+@jax.jit
+def keeping(q, k, v, counts):
+    return jax.vmap(lambda keep: af.ops.auto_correlation(q, k, v, lags=6, keep=keep).values)(counts)
+
+
+@given(counts=st.tuples(st.integers(1, 6), st.integers(1, 6)), seed=st.integers(0, 99))
+def test_vmap_sweeps_the_number_of_lags(counts, seed):
+    q, k, v = noise(3, 2, 20, 4, seed=seed)
+    expected = [oracle.auto_correlation(q, k, v, (n + 0.5) / np.log(20))[0] for n in counts]
+    np.testing.assert_allclose(keeping(q, k, v, np.array(counts)), expected, atol=1e-4)
+
+
+def test_keeping_more_lags_than_were_compiled_for_gives_nan_unless_all_are_kept():
+    assert np.isnan(keeping(*noise(3, 2, 20, 4), np.array([7, 0]))).all()
+    everything, more = keeping(*noise(3, 2, 5, 4), np.array([5, 9]))
+    np.testing.assert_array_equal(everything, more)
+    assert np.isfinite(more).all()
+
+
+def test_parts_of_a_padded_batch_share_the_lags_of_its_real_samples():
+    q, k, v = noise(3, 6, 20, 4)
+    q[5] *= 100  # The padding would outvote the rest.
+
+    def lags(q, k, v, mask):
+        shard = af.ops.Shard(mask=mask, axis_name="part")
+        return af.ops.auto_correlation(q, k, v, factor=2, share_lags=shard).lags
+
+    parts = [x.reshape(3, 2, *x.shape[1:]) for x in (q, k, v, np.arange(6) < 5)]
+    found = jax.jit(jax.vmap(lags, axis_name="part"))(*parts).reshape(6, -1)
+    np.testing.assert_array_equal(
+        found[:5], oracle.auto_correlation(q[:5], k[:5], v[:5], 2, True)[1]
+    )

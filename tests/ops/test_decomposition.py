@@ -57,3 +57,19 @@ def test_refuses_a_bad_shape_or_window():
         af.ops.decompose(noise(10))
     with pytest.raises(af.UserError, match="window is 0"):
         af.ops.decompose(noise(1, 10, 1), window=0)
+
+
+@jax.jit
+def trends(x, windows):
+    return jax.vmap(lambda window: af.ops.decompose(x, window=window)[1])(windows)
+
+
+@given(length=st.sampled_from([1, 2, 19]), windows=st.tuples(*[st.integers(1, 60)] * 3))
+def test_vmap_sweeps_the_window(length, windows):
+    x = noise(2, length, 3)
+    expected = [oracle.moving_average(x, window) for window in windows]
+    np.testing.assert_allclose(trends(x, np.array(windows)), expected, atol=1e-5)
+
+
+def test_a_traced_window_below_one_gives_nan():
+    assert np.isnan(trends(noise(2, 19, 3), np.array([0, -1, -8]))).all()

@@ -39,3 +39,9 @@ def test_vmap_sweeps_the_rate():
     none, half = np.asarray(sweep(jnp.array([0, 0.5])))
     np.testing.assert_array_equal(none, x)
     assert (half == 0).mean() == pytest.approx(0.5, abs=0.03)
+
+
+def test_the_parts_of_an_array_get_the_mask_of_the_whole():
+    x, key = jnp.asarray(noise(6, 50)), jax.random.key(0)
+    parts = [af.ops.dropout(part, key, rate=0.5, part=i) for i, part in enumerate(jnp.split(x, 3))]
+    np.testing.assert_array_equal(np.concatenate(parts), af.ops.dropout(x, key, rate=0.5))

@@ -1,11 +1,18 @@
 import json
 import shutil
 
+import pandas as pd
 import pytest
 
 import autoformer_jax as af
 from autoformer_jax.runs.folder import FORMAT_VERSION
-from tests.samples import FIXTURES, TINY_RUN
+from autoformer_jax.sweeps.folder import FORMAT_VERSION as SWEEP_VERSION
+from tests.samples import FIXTURES, TINY_RUN, changed
+
+STORED_SWEEP = {
+    "over": {"train.learning_rate": [0.01, 0.003], "train.seed": [0, 1]},
+    "chunk_size": 2,
+}
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -45,3 +52,13 @@ def test_opening_a_run_changes_no_file_and_logs_no_warning(stored, caplog):
     af.runs.load_model(stored)
     assert files() == before
     assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []
+
+
+@pytest.mark.parametrize("version", range(1, SWEEP_VERSION + 1))
+def test_a_stored_sweep_resumes_to_the_table_that_it_reached(version, tmp_path):
+    stored = shutil.copytree(FIXTURES / "sweep_folders" / f"v{version}", tmp_path / "moved")
+    config, members = changed(TINY_RUN, sweep=STORED_SWEEP), []
+    table = af.sweeps.run(config, stored, on_metrics=lambda row: members.append(row["member"]))
+    assert members == [2, 3]
+    then = pd.read_csv(FIXTURES / "sweep_folders" / f"v{version}.csv").fillna("")
+    pd.testing.assert_frame_equal(table, then, check_dtype=False, rtol=1e-4)

@@ -9,23 +9,15 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.training import loop
-from tests.samples import TINY_RUN, changed, noise, write_benchmark
+from tests.samples import TINY_RUN, changed, files, metrics, noise, write_benchmark
 
 HUNDRED_STEPS = changed(
     TINY_RUN, train={"epochs": 9, "patience": 9, "max_steps": 100, "checkpoint_every": 50}
 )
 
 
-def files(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 def kept_steps(folder):
     return {int(path.name) for path in (folder / "checkpoints").iterdir()}
-
-
-def metrics(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +34,7 @@ def finished(unbroken, tmp_path):
 def test_a_run_learns_and_fills_its_folder(unbroken):
     folder, results = unbroken
     names = {"config.json", "metrics.jsonl", "checkpoints", "forecast.png", "results.json"}
-    assert {path.name for path in folder.iterdir()} == names
+    assert {path.name for path in folder.iterdir()} - {".lock"} == names
     assert json.loads((folder / "results.json").read_text()) == results
     assert (results["steps"], results["stopped_by"]) == (100, "max_steps")
     assert results["resumed_from"] is None
@@ -95,10 +87,29 @@ def test_other_settings_are_refused_and_nothing_is_lost(finished):
     assert files(finished) == before
 
 
-def test_a_damaged_checkpoint_is_named(finished):
+def test_a_damaged_checkpoint_is_trained_again_from_the_last_good_one(unbroken, finished, caplog):
+    path = finished / "checkpoints" / "100" / "facts" / "metadata"
+    path.write_text(path.read_text().replace('"step": 100', '"step": 101'))
+    results = af.runs.train(HUNDRED_STEPS, finished)
+    assert "100 is damaged: its checksum is wrong" in caplog.text
+    assert "Falling back to the last good checkpoint, 96" in caplog.text
+    assert results == unbroken[1] | {"resumed_from": 96}
+    assert metrics(finished) == metrics(unbroken[0])
+
+
+def test_a_run_with_no_good_checkpoint_is_refused_and_nothing_is_lost(finished):
     for path in files(finished / "checkpoints"):
         path.write_bytes(b"")
-    with pytest.raises(af.UserError, match=r"checkpoints.100 cannot be read"):
+    before = files(finished)
+    with pytest.raises(af.UserError, match=r"Every checkpoint .* is damaged \(100, 96"):
+        af.runs.train(HUNDRED_STEPS, finished)
+    assert files(finished) == before
+
+
+def test_a_checkpoint_of_another_model_is_refused(finished):
+    path = finished / "config.json"
+    path.write_text(path.read_text().replace('"d_ff": 8', '"d_ff": 4'))
+    with pytest.raises(af.UserError, match=r"another model: .*float32\[8, 4\] there"):
         af.runs.load_model(finished)
 
 
@@ -133,7 +144,7 @@ def test_early_stopping_keeps_the_best_weights(tmp_path, rates):
     rates(after=24, rate=-0.03)  # Uphill, from the third epoch on.
     results = af.runs.train(changed(HUNDRED_STEPS, train={"patience": 2}), tmp_path)
     assert (results["stopped_by"], results["steps"], results["best_step"]) == ("patience", 48, 24)
-    assert kept_steps(tmp_path) == {24, 48}
+    assert kept_steps(tmp_path) == {24, 36, 48}
     errors = {row["step"]: row.get("validation_mse") for row in metrics(tmp_path)}
     assert results["validation"]["mse"] == errors[24] < errors[48]
 

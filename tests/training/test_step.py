@@ -5,19 +5,19 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.training import Hyperparams, initial_state, make_update
-from autoformer_jax.training.step import make_dispatch, mean_loss
+from autoformer_jax.training.step import make_dispatch, window_losses
 from tests.samples import TINY_RUN, tiny_model
 
 
 def test_losses():
-    forecast, target = jnp.array([1.0, -3.0]), jnp.zeros(2)
-    assert mean_loss(forecast, target, "mse") == 5
-    assert mean_loss(forecast, target, "mae") == 2
+    forecast, target = jnp.array([[[1.0], [-3.0]]]), jnp.zeros((1, 2, 1))
+    assert window_losses(forecast, target, "mse").tolist() == [5]
+    assert window_losses(forecast, target, "mae").tolist() == [2]
     with pytest.raises(AssertionError, match="Chex"):
-        mean_loss(forecast, target[:, None], "mse")
+        window_losses(forecast, target[:, :1], "mse")
 
 
-def test_a_dispatch_equals_single_steps_and_reuses_its_state():
+def test_a_dispatch_equals_single_steps():
     dataset = af.data.load_dataset(TINY_RUN.data)
     model = tiny_model(dataset.shapes)
     update = make_update(model, TINY_RUN.train, steps_per_epoch=2)
@@ -29,14 +29,11 @@ def test_a_dispatch_equals_single_steps_and_reuses_its_state():
         state, loss = jax.jit(update)(state, dataset.windows(batch), hyperparams)
         expected.append(loss)
 
-    start = initial_state(model)
-    dispatch = make_dispatch(update, dataset.shapes)
-    end, losses, finite = dispatch(start, dataset.series, origins, 3, hyperparams)
+    dispatch = jax.jit(make_dispatch(update, dataset.shapes))
+    end, losses, finite = dispatch(initial_state(model), dataset.series, origins.T, 3, hyperparams)
     np.testing.assert_allclose(losses[:3], expected, rtol=1e-4)
     assert end.step == 3
     assert finite
-    assert all(leaf.is_deleted() for leaf in jax.tree.leaves(start.params))
-    assert not any(leaf.is_deleted() for leaf in jax.tree.leaves(model))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,65 @@
+"""What `train` and `sweep` share: a config with flags on top, and where and how to run it."""
+
+import argparse
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import jax
+
+from autoformer_jax.cli.config_file import load_config
+from autoformer_jax.cli.flags import parse_flags
+from autoformer_jax.errors import UserError
+from autoformer_jax.runs.config import Config
+from autoformer_jax.training.hosts import connect
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Launch(Config):
+    """The flags."""
+
+    config: Path | None = None
+    """A Python file with get_config(). The other flags override what it sets."""
+    workdir: str | None = None
+    """Where the work is kept, on a disk or in a gs:// bucket. The same command resumes it. None:
+    a folder under runs/ that is named after the settings."""
+    tensorboard: bool = False
+    """Also write the metrics for TensorBoard, in WORKDIR/tensorboard."""
+    profile: bool = False
+    """Record a JAX profile of the first two dispatches, in WORKDIR/profile."""
+    distributed: bool = False
+    """Work as one of several processes. On a TPU pod or under Slurm, JAX finds the others."""
+    coordinator: str | None = None
+    """Elsewhere: HOST:PORT of process 0."""
+    num_processes: int | None = None
+    """Elsewhere: how many processes there are."""
+    process_id: int | None = None
+    """Elsewhere: which one this is, from 0."""
+
+
+L = TypeVar("L", bound=Launch)
+
+
+def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
+    """Reads the config file first, because it gives the other flags their defaults."""
+    first = argparse.ArgumentParser(prog=prog, add_help=False, allow_abbrev=False)
+    first.add_argument("--config", type=Path)
+    path = first.parse_known_args(argv)[0].config
+    base = Config() if path is None else load_config(path)
+    defaults = form(data=base.data, model=base.model, train=base.train, sweep=base.sweep)
+    return parse_flags(form, argv, prog, default=defaults)
+
+
+def start(launch: Launch) -> bool:
+    """Joins the other processes, if asked to. Returns whether this is the one that speaks."""
+    address = launch.coordinator, launch.num_processes, launch.process_id
+    if not launch.distributed:
+        if address != (None, None, None):
+            raise UserError("--coordinator, --num_processes and --process_id need --distributed.")
+        return True
+    connect(*address)
+    if jax.process_index():
+        logging.getLogger("autoformer_jax").setLevel(logging.ERROR)
+    return not jax.process_index()

@@ -1,0 +1,57 @@
+"""`autoformer sweep`, which is also `python -m experiments.sweep`."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+from autoformer_jax import sweeps
+from autoformer_jax.cli.launch import Launch, parse_launch, start
+from autoformer_jax.cli.report import print_ranking, print_results
+from autoformer_jax.cli.terminal import progress_bar
+from autoformer_jax.errors import UserError
+from autoformer_jax.runs.config import folder_name, settings
+from autoformer_jax.sweeps.folder import SweepFolder, sweep_identity
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Arguments(Launch):
+    """Train many settings at once, rank them on validation, and score the winner."""
+
+
+def command(argv: Sequence[str], prog: str) -> None:
+    """Train many settings at once, and keep the best."""
+    launch = parse_launch(Arguments, argv, prog)
+    speaks = start(launch)
+    launch = _pinned(launch, argv)
+    name = folder_name(f"{launch.data.name}-sweep", sweep_identity(launch))
+    folder = SweepFolder(launch.workdir or f"runs/{name}")
+    with progress_bar(shown=speaks) as advance:
+        table = sweeps.run(
+            launch,
+            folder.path,
+            tensorboard=launch.tensorboard,
+            profile=launch.profile,
+            on_metrics=advance,
+        )
+    if speaks:
+        print_ranking(table)
+        print_results(folder.best.read_results())
+    _log.info(
+        "results.csv and sweep.png are in %s, and the winner in %s.", folder.path, folder.best.path
+    )
+
+
+def _pinned(launch: Arguments, argv: Sequence[str]) -> Arguments:
+    """A flag overrides the config, so one for a swept setting leaves it that one value."""
+    flags = [word[2:].partition("=")[0].replace("-", "_") for word in argv if word[:2] == "--"]
+    if flags.count("sweep.over") > 1:
+        raise UserError("Give --sweep.over once, with all settings after it, parted by spaces.")
+    pins = {name: [settings(launch)[name]] for name in launch.sweep.over if name in flags}
+    for name, (value,) in pins.items():
+        if "sweep.over" in flags:
+            raise UserError(f"--{name} sets what --sweep.over varies. Leave one of them out.")
+        _log.info("%s is not swept, since a flag sets it to %s.", name, value)
+    sweep = dataclasses.replace(launch.sweep, over={**launch.sweep.over, **pins})
+    return dataclasses.replace(launch, sweep=sweep)

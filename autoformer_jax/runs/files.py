@@ -1,0 +1,56 @@
+"""Paths that may be on a disk or in a bucket, through the path type that orbax uses."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+
+from autoformer_jax.errors import UserError
+
+PathLike = str | os.PathLike[str]
+
+
+def as_path(path: PathLike) -> epath.Path:
+    """Refuses an address that would otherwise become a local folder with an odd name."""
+    text = os.fspath(path)
+    if re.match(r"[a-zA-Z]\w+:/", text) and not re.match(r"gs://[^/]", text):
+        raise UserError(
+            f"The work folder is {text}. Give a local path, or gs://BUCKET/FOLDER as a string."
+        )
+    return epath.Path(text).expanduser()
+
+
+def is_remote(path: epath.Path) -> bool:
+    return os.fspath(path).startswith("gs://")
+
+
+def write_text(path: epath.Path, text: str) -> None:
+    """Replaces a file at once, so that a kill leaves the old one or the new."""
+    if is_remote(path):  # An object in a bucket appears whole or not at all.
+        path.write_bytes(text.encode())
+        return
+    partial = path.with_name(f".{path.name}.partial")
+    with Path(partial).open("wb") as file:
+        file.write(text.encode())
+        file.flush()
+        os.fsync(file.fileno())  # A preempted machine loses what is not yet on the disk.
+    partial.replace(path)
+
+
+def write_json(path: epath.Path, content: dict[str, Any]) -> None:
+    write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def json_objects(path: epath.Path, *, by_line: bool) -> list[dict[str, Any]]:
+    """The whole objects in a file. One that a kill cut short is passed over."""
+    content = path.read_bytes() if path.exists() else b""
+    objects = []
+    for text in content.splitlines() if by_line else [content]:
+        try:
+            objects.append(json.loads(text))
+        except ValueError:
+            continue
+    return [item for item in objects if isinstance(item, dict)]

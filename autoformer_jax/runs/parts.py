@@ -1,0 +1,32 @@
+"""The data, the model and the first state that a config stands for."""
+
+from flax import nnx
+
+from autoformer_jax.data.dataset import Dataset, load_dataset
+from autoformer_jax.data.windows import Shapes
+from autoformer_jax.models import Autoformer
+from autoformer_jax.runs.config import Config
+from autoformer_jax.training.snapshot import Snapshot
+from autoformer_jax.training.state import initial_state
+
+
+def dataset_of(config: Config) -> Dataset:
+    """The data, with the marks that the model's embedding takes."""
+    tables = config.model.embedding != "timeF"
+    return load_dataset(config.data, marks="indices" if tables else "features")
+
+
+def start_of(config: Config, shapes: Shapes) -> tuple[Autoformer, Snapshot]:
+    """The model, and the run before its first step."""
+    model = Autoformer(config.model, shapes, rngs=nnx.Rngs(config.train.seed))
+    return model, Snapshot.first(initial_state(model, seed=config.train.seed))
+
+
+def describe(name: str, dataset: Dataset) -> str:
+    shapes, splits = dataset.shapes, dataset.splits
+    return (
+        f"{name}: context {shapes.context}, horizon {shapes.horizon},"
+        f" channels {shapes.channels}, targets {len(shapes.targets)}. Windows:"
+        f" {len(splits.train):,} training, {len(splits.validation):,} validation,"
+        f" {len(splits.test):,} test."
+    )

@@ -1,0 +1,98 @@
+"""Scores and loads the best weights of a run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from etils import epath
+
+from autoformer_jax.analysis.plots import plot_forecasts
+from autoformer_jax.data.dataset import Dataset
+from autoformer_jax.data.loader import batches_per_epoch
+from autoformer_jax.errors import UserError
+from autoformer_jax.models import Autoformer
+from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.files import PathLike, write_json
+from autoformer_jax.runs.folder import Record, WorkFolder
+from autoformer_jax.runs.parts import dataset_of, start_of
+from autoformer_jax.runs.writer import Writer
+from autoformer_jax.training.evaluation import score
+from autoformer_jax.training.progress import Progress
+from autoformer_jax.training.sharding import Device
+from autoformer_jax.training.snapshot import Snapshot
+from autoformer_jax.training.state import with_params
+
+
+def evaluate(
+    workdir: PathLike, *, plot: PathLike | None = None, devices: Sequence[Device] | None = None
+) -> dict[str, Any]:
+    """Scores the best weights of a run again, finished or not. It writes nothing but ``plot``."""
+    folder = WorkFolder(workdir)
+    record = folder.read_record()
+    dataset = dataset_of(record.config)
+    folder.check_data(record.fingerprint, record.config.data.name, dataset)
+    model, progress = _load(folder, record)
+    if plot is not None:
+        _plot(record.config, model, dataset, epath.Path(plot))
+    return _score(record.config, model, dataset, progress, devices)
+
+
+def load_model(workdir: PathLike) -> Autoformer:
+    """The model with the best weights of a run. It takes and gives scaled values."""
+    folder = WorkFolder(workdir)
+    return _load(folder, folder.read_record())[0]
+
+
+def conclude(
+    config: Config,
+    model: Autoformer,
+    dataset: Dataset,
+    last: Snapshot,
+    folder: WorkFolder,
+    writer: Writer,
+    *,
+    devices: Sequence[Device],
+    resumed_from: int | None,
+) -> dict[str, Any]:
+    """Scores a run that has ended, and writes its plot and its results."""
+    model = _chosen(model, last)
+    per_epoch = batches_per_epoch(len(dataset.splits.train), config.train.batch_size)
+    results = _score(config, model, dataset, last.progress, devices) | {
+        "stopped_by": last.progress.stop_reason(config.train, per_epoch),
+        "resumed_from": resumed_from,
+    }
+    writer.write(_plot, config, model, dataset, folder.plot)
+    writer.write(write_json, folder.results, results)
+    return results
+
+
+def _load(folder: WorkFolder, record: Record) -> tuple[Autoformer, Progress]:
+    if (checkpoint := folder.checkpoints.newest()) is None:
+        raise UserError(f"{folder.path} has no checkpoint yet. Run its training command again.")
+    model, start = start_of(record.config, record.shapes)
+    last = start.restored(checkpoint.arrays, Progress(**checkpoint.facts))
+    return _chosen(model, last), last.progress
+
+
+def _chosen(model: Autoformer, last: Snapshot) -> Autoformer:
+    return with_params(model, jax.tree.map(jnp.asarray, last.chosen))
+
+
+def _plot(config: Config, model: Autoformer, dataset: Dataset, path: epath.Path) -> None:
+    title = f"{config.data.name}: the first, middle and last test windows"
+    plot_forecasts(model, dataset, dataset.splits.test, path, title=title)
+
+
+def _score(
+    config: Config,
+    model: Autoformer,
+    dataset: Dataset,
+    progress: Progress,
+    devices: Sequence[Device] | None,
+) -> dict[str, Any]:
+    splits = {"test": dataset.splits.test, "validation": dataset.splits.validation}
+    return {
+        name: score(model, dataset, origins, batch_size=config.train.batch_size, devices=devices)
+        for name, origins in splits.items()
+    } | {"season": dataset.season, "steps": progress.step, "best_step": progress.chosen_step}

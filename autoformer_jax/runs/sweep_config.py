@@ -1,0 +1,85 @@
+"""The settings of a sweep: which values to try."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from autoformer_jax.errors import UserError, require_integer
+
+MOST_MEMBERS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """Values to draw evenly from ``low`` to ``high``, or evenly in their logarithm."""
+
+    low: float
+    high: float
+    log: bool = dataclasses.field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        numbers = all(
+            isinstance(x, int | float) and math.isfinite(x) for x in (self.low, self.high)
+        )
+        if not (numbers and self.low < self.high and (self.low > 0 or not self.log)):
+            raise UserError(
+                f"The range {self} needs two finite numbers, the lower first, and above 0 for log."
+            )
+
+    def __str__(self) -> str:
+        return f"{'log:' * self.log}{self.low}..{self.high}"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SweepConfig:
+    """What to vary. The other sections give the settings that all members share."""
+
+    over: Mapping[str, Iterable[Any] | Range] = dataclasses.field(default_factory=dict)
+    """The values of each setting to vary, as in model.window=13,25,49. With draws, also ranges,
+    as in model.dropout=0..0.3 or train.learning_rate=log:1e-4..1e-2."""
+    draws: int | None = None
+    """Members to draw at random. None: the whole grid."""
+    seed: int = 0
+    """Seed of the draws."""
+    chunk_size: int | None = None
+    """Most members that train at once. None: as many as fit in memory."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.over, Mapping):
+            raise UserError(f"sweep.over is {self.over!r}. Give a dict from names to values.")
+        over = {name: _checked(name, values) for name, values in self.over.items()}
+        object.__setattr__(self, "over", over)
+        if self.draws is not None:
+            require_integer("sweep.draws", self.draws, 1, MOST_MEMBERS)
+        require_integer("sweep.seed", self.seed, 0)
+        if self.chunk_size is not None:
+            require_integer("sweep.chunk_size", self.chunk_size, 1)
+
+    def __hash__(self) -> int:
+        return hash((frozenset(self.over.items()), self.draws, self.seed, self.chunk_size))
+
+    def axes(self) -> list[str]:
+        """Each entry of ``over``, as it is written on the command line."""
+        return [
+            f"{name}={values if isinstance(values, Range) else ','.join(map(str, values))}"
+            for name, values in self.over.items()
+        ]
+
+
+def _checked(name: str, values: Any) -> tuple[Any, ...] | Range:
+    if isinstance(values, Range):
+        return values
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise UserError(f"sweep.over gives {values!r} for {name}. Give a list, or a Range.")
+    first = itertools.islice(values, MOST_MEMBERS + 1)
+    listed = tuple(x.item() if isinstance(x, np.generic) else x for x in first)
+    if not 0 < len(listed) <= MOST_MEMBERS:
+        raise UserError(f"sweep.over needs 1 to {MOST_MEMBERS:,} values for {name}.")
+    for i, value in enumerate(listed):
+        if value in listed[:i]:
+            raise UserError(f"sweep.over gives {value!r} twice for {name}. Give each value once.")
+    return listed

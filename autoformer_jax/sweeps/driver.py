@@ -1,0 +1,111 @@
+"""A whole sweep: its groups in turn, then its winner and its table."""
+
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+
+from autoformer_jax import runs
+from autoformer_jax.data.dataset import Dataset
+from autoformer_jax.data.loader import batches_per_epoch
+from autoformer_jax.errors import DivergenceError
+from autoformer_jax.runs.config import Config, settings
+from autoformer_jax.runs.files import PathLike
+from autoformer_jax.runs.parts import dataset_of, describe, start_of
+from autoformer_jax.runs.writer import Writer
+from autoformer_jax.sweeps.folder import SweepFolder, sweep_identity
+from autoformer_jax.sweeps.group import train_group
+from autoformer_jax.sweeps.members import Member, members_of
+from autoformer_jax.sweeps.standings import Standings
+from autoformer_jax.training.hosts import Hosts
+from autoformer_jax.training.sharding import Device, DeviceMesh
+
+_log = logging.getLogger(__name__)
+
+
+def run(
+    config: Config,
+    workdir: PathLike,
+    *,
+    devices: Sequence[Device] | None = None,
+    tensorboard: bool = False,
+    profile: bool = False,
+    on_metrics: Callable[[dict[str, Any]], None] | None = None,
+) -> pd.DataFrame:
+    """Trains each member of ``config.sweep``, and returns the table that results.csv holds.
+
+    The winner's work folder is ``workdir/best``, and the test split is scored for it alone. An
+    unfinished sweep is resumed. The arguments are those of `runs.train`, but ``devices`` share
+    out the members, and each line of metrics names its ``member``.
+
+    Raises:
+        UserError: A setting, the data or the folder is wrong.
+        DivergenceError: Every member diverged.
+        Stopped: SIGTERM or Ctrl-C came during training, and a checkpoint was saved.
+    """
+    mesh, folder = DeviceMesh.of(devices), SweepFolder(workdir)
+    hosts = Hosts(mesh)
+    members = hosts.each(members_of, config)
+    groups: dict[int, list[Member]] = {}
+    for member in members:
+        groups.setdefault(member.group, []).append(member)
+    for group in groups.values():  # All before any, so that no mistake waits for hours.
+        dataset = hosts.each(_checked_dataset, group[0].config)
+    facts = {"the data's fingerprint": dataset.fingerprint()}
+    hosts.require_same(settings(config) | sweep_identity(config) | facts)
+
+    writer = Writer(folder, hosts, tensorboard=tensorboard, profile=profile, on_metrics=on_metrics)
+    with writer:
+        checkpoint = writer.claim(functools.partial(folder.check_fit_for, config, dataset))
+        standings = Standings(members, checkpoint)
+        if standings.ended() < len(members):
+            _log.info(describe(config.data.name, dataset))
+            _log.info(f"Sweeping {len(members):,} members on {mesh}, in {folder.path}.")
+            if checkpoint:
+                _log.info("Resuming, with %d of them ended.", standings.ended())
+            writer.write(folder.write_record, config, members, dataset)
+            writer.write(folder.drop_results)
+            writer.start_metrics(standings.covers)
+        for group in groups.values():
+            if not all(standings[member.number].stopped_by for member in group):
+                dataset = hosts.each(dataset_of, group[0].config)
+                train_group(
+                    group, dataset, standings, folder, writer, mesh, config.sweep.chunk_size
+                )
+
+        if not standings.ranked():
+            raise DivergenceError(
+                f"Every member diverged. Member 0: {standings[0].note} Lower train.learning_rate"
+                " or set train.clip_norm, in a new work folder."
+            )
+        winner = members[standings.ranked()[0]]
+        _hand_over(winner, standings, folder, hosts)
+        runs.train(winner.config, folder.best.path, devices=mesh.devices)  # Only scores.
+        table = standings.table()
+        if not hosts.from_leader(hosts.leader(folder.results.exists)):
+            writer.write(folder.write_results, table, config)
+        return table
+
+
+def _checked_dataset(config: Config) -> Dataset:
+    dataset = dataset_of(config)
+    config.model.overlap_for(dataset.shapes)
+    batches_per_epoch(len(dataset.splits.train), config.train.batch_size)
+    return dataset
+
+
+def _hand_over(winner: Member, standings: Standings, folder: SweepFolder, hosts: Hosts) -> None:
+    """Makes ``best`` the folder of the winner's own run, just after its last step."""
+    best, config = folder.best, winner.config
+    dataset = hosts.each(dataset_of, config)
+    with Writer(best, hosts) as writer:
+        if writer.claim(functools.partial(best.check_fit_for, config, dataset)):
+            return
+        last = standings.snapshot(winner.number, start_of(config, dataset.shapes)[1])
+        rows = hosts.leader(folder.read_metrics) or []
+        own = [row for row in rows if row.pop("member") == winner.number]
+        writer.write(best.write_record, config, dataset)
+        writer.start_metrics(lambda row: False)
+        writer.log(own, functools.partial(best.save, last))

@@ -1,0 +1,106 @@
+"""Several processes that act as one: they start together, agree, and fail together."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from autoformer_jax.errors import UserError, name_differences, require_integer
+from autoformer_jax.training.sharding import DeviceMesh
+
+T = TypeVar("T")
+
+
+def connect(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
+    """Starts `jax.distributed`. With none of the three given, JAX asks the pod or Slurm."""
+    options: dict[str, Any] = {}
+    if coordinator is not None and num_processes is not None and process_id is not None:
+        host, _, port = coordinator.rpartition(":")
+        if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+            raise UserError(f"--coordinator is {coordinator!r}. Give HOST:PORT of process 0.")
+        require_integer("--num_processes", num_processes, 1)
+        require_integer("--process_id", process_id, 0, num_processes - 1)
+        options["cluster_detection_method"] = "deactivate"
+        if host in ("localhost", "127.0.0.1", "[::1]"):  # JAX would listen on every interface.
+            options["coordinator_bind_address"] = coordinator
+    elif (coordinator, num_processes, process_id) != (None, None, None):
+        raise UserError(
+            "Give all of --coordinator, --num_processes and --process_id, or none of them on a"
+            " TPU pod or under Slurm."
+        )
+    # That service would swallow a SIGTERM that comes before training has its own handler.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(coordinator, num_processes, process_id, **options)
+    except (ValueError, RuntimeError) as error:
+        raise UserError(
+            f"--distributed could not start: {error} Outside a TPU pod or a Slurm job, give"
+            " --coordinator, --num_processes and --process_id. A config file must not use a device."
+        ) from error
+
+
+class Hosts:
+    """The processes behind a mesh. All must make the same calls in the same order.
+
+    Process 0 leads: it alone opens the work folder, so the others need not see it.
+    """
+
+    def __init__(self, mesh: DeviceMesh) -> None:
+        self._alone = mesh.processes == 1
+        self.leads = self._alone or jax.process_index() == 0
+
+    def each(self, action: Callable[..., T], *arguments: Any) -> T:
+        """Calls ``action`` here. If it fails in any process all raise, so that none waits."""
+        try:
+            result = action(*arguments)
+        except Exception as error:
+            self._gather(str(error) if isinstance(error, UserError) else repr(error))
+            raise
+        for process, failure in enumerate(self._gather(None)):
+            if failure is not None:
+                raise UserError(f"Process {process} failed: {failure}")
+        return result
+
+    def leader(self, action: Callable[..., T], *arguments: Any) -> T | None:
+        """Like `each`, but only the leader calls it. The others get None."""
+        return self.each(lambda: action(*arguments) if self.leads else None)
+
+    def from_leader(self, value: Any) -> Any:
+        """The leader's value, which JSON must be able to hold."""
+        return self._gather(value if self.leads else None)[0]
+
+    def arrays_from_leader(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The leader's arrays. What the others give is ignored."""
+        if self._alone:
+            return dict(arrays)
+        forms = self.from_leader({name: [x.shape, x.dtype.name] for name, x in arrays.items()})
+        mine = dict(arrays) if self.leads else {name: np.zeros(*forms[name]) for name in forms}
+        return dict(multihost_utils.broadcast_one_to_all(mine)) if mine else {}
+
+    def largest(self, number: int) -> int:
+        """The largest of the processes' numbers."""
+        if self._alone:
+            return number
+        return int(multihost_utils.process_allgather(np.int32(number)).max())
+
+    def require_same(self, settings: Mapping[str, Any]) -> None:
+        """Refuses processes that were given different work, whose gradients would mix silently."""
+        first, *others = self._gather(settings)
+        for process, other in enumerate(others, start=1):
+            if changes := name_differences(first, other, "in process 0", f"in process {process}"):
+                raise UserError(
+                    f"The processes differ: {changes}. Give each the same command and data."
+                )
+
+    def _gather(self, value: Any) -> list[Any]:
+        if self._alone:
+            return [value]
+        text = b"" if value is None else json.dumps(value).encode()
+        if not (longest := self.largest(len(text))):
+            return [None] * jax.process_count()
+        padded = text.ljust(1 << longest.bit_length())  # Few lengths, since each one compiles.
+        rows = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
+        return [json.loads(row.tobytes().strip() or "null") for row in rows]

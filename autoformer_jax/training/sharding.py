@@ -1,0 +1,150 @@
+"""One axis over all devices, and the arrays and functions that live on it."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from autoformer_jax.data.windows import Batch
+from autoformer_jax.errors import UserError, require_integer
+
+T = TypeVar("T")
+Device = Any  # jax.Device, which is no class to a type checker.
+
+AXIS = "devices"
+
+
+def all_devices() -> Sequence[Device]:
+    """Every device of every process."""
+    return jax.devices()
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceMesh:
+    """Devices in a row. An array is whole on each, or split among them along its first axis."""
+
+    devices: tuple[Device, ...]
+
+    @classmethod
+    def of(cls, devices: Sequence[Device] | None = None) -> "DeviceMesh":
+        """A mesh of these devices, or of all. Those of one process stand together."""
+        chosen = set(all_devices() if devices is None else devices)
+        if not chosen or not (chosen <= set(jax.local_devices()) or chosen == set(jax.devices())):
+            raise UserError(
+                f"devices is {devices}. Give one or more of jax.local_devices(), or leave it out"
+                " to use all devices."
+            )
+        return cls(tuple(sorted(chosen, key=lambda device: (device.process_index, device.id))))
+
+    def __len__(self) -> int:
+        return len(self.devices)
+
+    def __str__(self) -> str:
+        count, kind = len(self), self.devices[0].platform.upper()
+        hosts = f" of {self.processes} processes" if self.processes > 1 else ""
+        return f"{count} {kind} device{'s' * (count > 1)}{hosts}"
+
+    @property
+    def processes(self) -> int:
+        return len({device.process_index for device in self.devices})
+
+    def memory(self) -> int | None:
+        """The bytes that each device has. A CPU does not say."""
+        return (self.devices[self._local[0]].memory_stats() or {}).get("bytes_limit")
+
+    def own_rows(self, rows: np.ndarray, *, fill: int = 0) -> np.ndarray:
+        """Pads the first axis until the devices divide it, and returns this process's part."""
+        each = -(-len(rows) // len(self))
+        padding = [(0, each * len(self) - len(rows))] + [(0, 0)] * (rows.ndim - 1)
+        padded = np.pad(rows, padding, constant_values=fill)
+        return padded[each * self._local[0] : each * (self._local[-1] + 1)]
+
+    def join(self, own_rows: np.ndarray) -> jax.Array:
+        """The split array of which each process holds its `own_rows`."""
+        sharding = self._sharding(split=True)
+        joined: jax.Array = jax.make_array_from_process_local_data(sharding, own_rows)
+        return joined
+
+    def split(self, tree: T) -> T:
+        """Splits arrays that every process has whole, and that the devices divide."""
+        placed: T = jax.tree.map(lambda x: self.join(self.own_rows(x)), tree)
+        return placed
+
+    def replicate(self, tree: T) -> T:
+        """Gives each device a whole copy of arrays that every process has."""
+        sharding = self._sharding(split=False)
+
+        def place(x: Any) -> Any:
+            if getattr(x, "sharding", None) == sharding:
+                return x
+            # A copy, since a CPU device may take over the buffer, and a step overwrites it.
+            return jax.make_array_from_process_local_data(sharding, np.array(x), np.shape(x))
+
+        placed: T = jax.tree.map(place, tree)
+        return placed
+
+    def fetch(self, tree: T) -> T:
+        """Whole copies in NumPy. Every process must call it."""
+
+        def whole(x: jax.Array) -> np.ndarray:
+            here = x.is_fully_addressable or x.is_fully_replicated
+            return np.array(x if here else multihost_utils.process_allgather(x, tiled=True))
+
+        fetched: T = jax.tree.map(whole, tree)
+        return fetched
+
+    def jit(
+        self,
+        function: Callable[..., Any],
+        *,
+        split: Sequence[bool],
+        split_result: bool = False,
+        donate: Sequence[int] = (),
+    ) -> Any:
+        """Compiles ``function`` to run on each device's part of the arguments marked in ``split``.
+
+        Nothing crosses devices but what it sums over `AXIS`. Left to find the split by itself,
+        XLA gathers the whole batch for each FFT and top-k.
+        """
+        mapped = jax.shard_map(
+            function,
+            mesh=self._mesh,
+            in_specs=tuple(self._sharding(split=flag).spec for flag in split),
+            out_specs=self._sharding(split=split_result).spec,
+            check_vma=False,  # The step sums its own gradient, as it must under pmap.
+        )
+        return jax.jit(mapped, donate_argnums=tuple(donate))
+
+    @functools.cached_property
+    def _mesh(self) -> Mesh:
+        return Mesh(np.array(self.devices), (AXIS,), axis_types=(AxisType.Auto,))
+
+    @functools.cached_property
+    def _local(self) -> list[int]:
+        here = jax.process_index()
+        return [i for i, device in enumerate(self.devices) if device.process_index == here]
+
+    def _sharding(self, *, split: bool) -> NamedSharding:
+        spec = PartitionSpec(AXIS) if split else PartitionSpec()
+        return NamedSharding(self._mesh, spec)
+
+
+def split_batch(batch: Batch, parts: int) -> Batch:
+    """``[batch, ...] -> [parts, batch / parts, ...]`` for `jax.pmap`, padded and masked to fit."""
+    require_integer("parts", parts, 1)
+    size = len(batch.target)
+    if batch.mask is None:
+        batch = dataclasses.replace(batch, mask=jnp.ones(size, bool))
+
+    def split(x: jax.Array) -> jax.Array:
+        padded = jnp.pad(x, [(0, -size % parts)] + [(0, 0)] * (x.ndim - 1))
+        return padded.reshape(parts, len(padded) // parts, *x.shape[1:])
+
+    stacked: Batch = jax.tree.map(split, batch)
+    return stacked

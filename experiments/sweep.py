@@ -1,0 +1,8 @@
+"""`python -m experiments.sweep --config=...`, the same code as `autoformer sweep`."""
+
+import sys
+
+from autoformer_jax.cli import main, sweep
+
+if __name__ == "__main__":
+    sys.exit(main.run(sweep.command, sys.argv[1:], "python -m experiments.sweep"))

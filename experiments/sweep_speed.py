@@ -1,0 +1,119 @@
+"""Times a sweep of 16 members beside 16 separate runs of the same length.
+
+python -m experiments.sweep_speed --output=sweep_speed.json
+"""
+
+import dataclasses
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from flax import nnx
+
+import autoformer_jax as af
+from autoformer_jax.cli import main
+from autoformer_jax.cli.flags import parse_flags
+from autoformer_jax.runs.parts import dataset_of, start_of
+from autoformer_jax.sweeps.members import members_of, shared_model
+from autoformer_jax.training.loop import Loop
+from autoformer_jax.training.sharding import DeviceMesh
+from autoformer_jax.training.sweep import Chunk, Seat
+
+_OVER: dict[str, list[Any]] = {
+    "model.window": [13, 49],
+    "model.lags": [4, 16],
+    "train.learning_rate": [1e-3, 3e-3],
+    "train.seed": [0, 1],
+}
+_TIMED_DISPATCHES = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """Time a sweep of the demo beside its members' separate runs. Use an idle machine."""
+
+    steps: int = 100
+    """Steps of each run in the timing of whole commands. 0: leave that part out."""
+    output: Path | None = None
+    """Also write the figures to this JSON file."""
+
+
+def command(argv: Sequence[str], prog: str) -> None:
+    arguments = parse_flags(Arguments, argv, prog)
+    config = af.Config(sweep=af.SweepConfig(over=_OVER))
+    # The commands come first: once this process has opened an accelerator, they cannot.
+    figures = _whole_commands(config, arguments.steps) if arguments.steps else {}
+    figures |= _steps_alone(config)
+    text = json.dumps(figures, indent=2) + "\n"
+    print(text, end="")
+    if arguments.output:
+        arguments.output.write_text(text)
+
+
+def _whole_commands(config: af.Config, steps: int) -> dict[str, Any]:
+    def seconds(module: str, *flags: str) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            line = [
+                sys.executable,
+                "-m",
+                module,
+                f"--workdir={folder}",
+                f"--train.max_steps={steps}",
+            ]
+            environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+            start = time.perf_counter()
+            subprocess.run([*line, *flags], check=True, stdout=subprocess.DEVNULL, env=environment)
+            return time.perf_counter() - start
+
+    sweep = seconds("experiments.sweep", "--sweep.over", *config.sweep.axes())
+    separate = sum(
+        seconds(
+            "experiments.train", *(f"--{name}={value}" for name, value in member.values.items())
+        )
+        for member in members_of(config)
+    )
+    return {"steps": steps, "command_seconds": {"sweep": sweep, "separate": separate}}
+
+
+def _steps_alone(config: af.Config) -> dict[str, Any]:
+    """The loops that the commands run, without start-up, compiling, validation and saving."""
+    mesh, dataset, members = DeviceMesh.of(), dataset_of(config), members_of(config)
+    model_config, hyperparams = shared_model(members, dataset.shapes)
+    model = af.Autoformer(model_config, dataset.shapes, rngs=nnx.Rngs(0))
+    steps = config.train.steps_per_dispatch
+
+    def rate(dispatches: Iterator[object], width: int) -> float:
+        times = [time.perf_counter() for _ in itertools.islice(dispatches, _TIMED_DISPATCHES + 1)]
+        return width * steps / statistics.median(b - a for a, b in itertools.pairwise(times))
+
+    # Seed and learning rate cost nothing, so every fourth member stands for all.
+    alone = []
+    for member in members[::4]:
+        own_model, start = start_of(member.config, dataset.shapes)
+        alone.append(rate(Loop(own_model, dataset, member.config.train, mesh, start).run(), 1))
+    rates = {"separate": statistics.harmonic_mean(alone)}
+    for width in (1, 16, 32):
+        seats = [
+            Seat(config=m.config.train, hyperparams=hyperparams[m.number], snapshot=start)
+            for m in (members * 2)[:width]
+        ]
+        chunk = Chunk(model, dataset, seats[0], mesh, width=width + -width % len(mesh))
+        rates[f"sweep_of_{width}"] = rate(chunk.run(seats), width)
+    return {
+        "devices": f"{len(mesh)} x {jax.devices()[0].device_kind}",
+        "member_steps_per_second": rates,
+        "cost_of_32_members_over_1": 32 * rates["sweep_of_1"] / rates["sweep_of_32"],
+    }
+
+
+if __name__ == "__main__":
+    sys.exit(main.run(command, sys.argv[1:], "python -m experiments.sweep_speed"))

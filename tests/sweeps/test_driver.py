@@ -1,0 +1,177 @@
+import dataclasses
+import functools
+import json
+import shutil
+import signal
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import autoformer_jax as af
+from autoformer_jax.runs.config import with_settings
+from autoformer_jax.training import Hyperparams, initial_state, make_update, sweep, with_params
+from tests.samples import TINY_RUN, TINY_SWEEP, changed, files, metrics, newest, tiny_model
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    """The folder, the table, and the names of the functions that were compiled."""
+    folder, compiled = tmp_path_factory.mktemp("sweep"), []
+
+    def listen(event, duration, fun_name="", **_):
+        if event.endswith("backend_compile_duration"):
+            compiled.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    table = af.sweeps.run(TINY_SWEEP, folder)
+    jax.monitoring.unregister_event_duration_listener(listen)
+    return folder, table, compiled
+
+
+def test_sixteen_members_compile_one_step(unbroken):
+    assert sum("dispatch" in name for name in unbroken[2]) == 1
+
+
+def test_each_member_matches_its_own_run(unbroken):
+    folder, table, _ = unbroken
+    dataset = af.data.load_dataset(TINY_RUN.data)
+    validation = dataset.windows(dataset.splits.validation)
+    batches = functools.partial(af.data.shuffled_origins, dataset.splits.train, batch_size=32)
+    lines = pd.DataFrame(metrics(folder)).set_index("member")
+    assert len(table) == 16
+    for (window, lags), rows in table.groupby(["model.window", "model.lags"]):
+        model = tiny_model(dataset.shapes, window=int(window), lags=int(lags))
+        update = jax.jit(make_update(model, TINY_RUN.train, steps_per_epoch=12))
+        forecast = jax.jit(
+            lambda params, m=model: with_params(m, params)(validation.inputs).forecast
+        )
+        for row in rows.to_dict("records"):
+            seed, rate = row["train.seed"], row["train.learning_rate"]
+            hyperparams = Hyperparams(learning_rate=rate, weight_decay=0.0, dropout=0.05)
+            state, losses, errors = (
+                initial_state(tiny_model(dataset.shapes, seed), seed=seed),
+                [],
+                [],
+            )
+            for origins in batches(epochs=2, seed=seed):
+                state, loss = update(state, dataset.windows(origins), hyperparams)
+                losses.append(loss)
+                if len(losses) % 12 == 0:
+                    errors.append(np.mean((forecast(state.params) - validation.target) ** 2))
+            own = lines.loc[row["member"]]
+            np.testing.assert_allclose(own["train_loss"], np.reshape(losses, (2, 12)).mean(1), 1e-5)
+            np.testing.assert_allclose(own["validation_mse"], errors, rtol=1e-5)
+            assert row["validation_mse"] == pytest.approx(min(errors), rel=1e-5)
+
+
+def test_the_table_is_ranked_and_the_winner_is_a_run_like_any_other(unbroken):
+    folder, table, _ = unbroken
+    assert table["rank"].tolist() == list(range(1, 17))
+    assert table["validation_mse"].is_monotonic_increasing
+    pd.testing.assert_frame_equal(pd.read_csv(folder / "results.csv").fillna(""), table, False)
+    assert (folder / "sweep.png").read_bytes().startswith(b"\x89PNG")
+
+    [top] = table.head(1).to_dict("records")
+    config = with_settings(TINY_SWEEP, {name: top[name] for name in TINY_SWEEP.sweep.over})
+    results = af.runs.train(config, folder / "best", on_metrics=pytest.fail)
+    assert results["validation"]["mse"] == pytest.approx(top["validation_mse"], rel=1e-5)
+    assert af.runs.evaluate(folder / "best")["test"] == results["test"]
+    assert [row["step"] for row in metrics(folder / "best")] == [12, 24]
+    with pytest.raises(af.UserError, match=r"such as .*best"):
+        af.runs.load_model(folder)
+
+
+def test_a_finished_sweep_is_left_as_it_is_and_another_is_refused(unbroken, tmp_path):
+    folder = shutil.copytree(unbroken[0], tmp_path / "moved")
+    before = files(folder)
+    table = af.sweeps.run(TINY_SWEEP, folder, on_metrics=pytest.fail)
+    pd.testing.assert_frame_equal(table, unbroken[1], check_exact=True)
+    with pytest.raises(af.UserError, match=r"sweep.over is '.*' there and 'train.seed=0' here"):
+        af.sweeps.run(changed(TINY_SWEEP, sweep={"over": {"train.seed": [0]}}), folder)
+    with pytest.raises(af.UserError, match=r"no config\.json says whose"):
+        af.runs.train(TINY_RUN, folder)
+    assert files(folder) == before
+
+
+class KilledError(BaseException):
+    """Nothing is saved on the way out."""
+
+
+def test_a_sweep_that_is_killed_and_resumed_gives_the_same_table(unbroken, tmp_path):
+    def kill(row):
+        if row["step"] == 24:
+            raise KilledError
+
+    with pytest.raises(KilledError):
+        af.sweeps.run(TINY_SWEEP, tmp_path, on_metrics=kill)
+    steps = []
+    table = af.sweeps.run(TINY_SWEEP, tmp_path, on_metrics=lambda row: steps.append(row["step"]))
+    assert set(steps) == {24}
+    pd.testing.assert_frame_equal(table, unbroken[1], check_exact=True)
+    assert metrics(tmp_path) == metrics(unbroken[0])
+    assert newest(tmp_path / "best").checksum() == newest(unbroken[0] / "best").checksum()
+
+
+def test_a_stopped_sweep_goes_on_in_chunks_on_other_devices_to_the_same_table(unbroken, tmp_path):
+    with pytest.raises(af.Stopped, match="The sweep is saved"):
+        af.sweeps.run(
+            TINY_SWEEP, tmp_path, on_metrics=lambda _: signal.raise_signal(signal.SIGTERM)
+        )
+    chunked, order = changed(TINY_SWEEP, sweep={"chunk_size": 6}), []
+    table = af.sweeps.run(
+        chunked,
+        tmp_path,
+        devices=jax.devices("cpu")[:3],
+        on_metrics=lambda row: order.append((row["member"], row["step"])),
+    )
+    assert order == [(member, 24) for member in range(16)]
+    pd.testing.assert_frame_equal(table, unbroken[1], rtol=1e-5)
+
+
+def test_members_stop_and_diverge_on_their_own_and_free_their_seats(tmp_path):
+    # At the least rate no weight moves, so only the first epoch counts as better.
+    over = {"train.learning_rate": [1e-30, 1e30, 0.01], "train.patience": [1, 2]}
+    config = changed(TINY_RUN, train={"epochs": 4}, sweep={"over": over, "chunk_size": 3})
+    table = af.sweeps.run(config, tmp_path).set_index("member")
+    reasons = ["patience"] * 2 + ["divergence"] * 2 + ["epochs"] * 2
+    assert table["stopped_by"].sort_index().tolist() == reasons
+    assert table.loc[[0, 1, 4, 5], "steps"].tolist() == [24, 36, 48, 48]
+    assert table.loc[[0, 1], "best_step"].tolist() == [12, 12]
+    assert table.index[-2:].tolist() == [2, 3]
+    assert table.loc[2, "note"] == "The loss turned nan at step 2."
+    assert "\n,2,1e+30,1,,,,divergence," in (tmp_path / "results.csv").read_text()
+
+    # Members 4 and 5 are one run, which took its seats at different times beside different others.
+    assert table.loc[4, "validation_mse"] == pytest.approx(table.loc[5, "validation_mse"], rel=1e-5)
+    order = [(row["member"], row["step"]) for row in metrics(tmp_path)]
+    assert order.index((4, 12)) < order.index((1, 36)) + 2
+    assert order.index((5, 12)) < order.index((4, 48))
+
+
+def test_groups_take_turns_and_the_best_of_all_wins(tmp_path):
+    over = {"train.batch_size": [32, 385]}  # The second takes one step an epoch.
+    table = af.sweeps.run(dataclasses.replace(TINY_RUN, sweep=af.SweepConfig(over=over)), tmp_path)
+    assert table[["train.batch_size", "steps"]].to_numpy().tolist() == [[32, 24], [385, 2]]
+    best = json.loads((tmp_path / "best" / "results.json").read_text())
+    assert best["validation"]["mse"] == pytest.approx(table["validation_mse"][0], rel=1e-5)
+
+
+def test_a_mistake_in_the_last_group_is_found_before_the_first_trains(tmp_path):
+    config = changed(TINY_RUN, sweep={"over": {"model.overlap": [4, 99]}})
+    with pytest.raises(af.UserError, match=r"model\.overlap is 99"):
+        af.sweeps.run(config, tmp_path / "sweep")
+    assert not (tmp_path / "sweep").exists()
+
+
+def test_the_chunk_follows_the_memory_and_running_out_names_the_remedy(tmp_path, monkeypatch):
+    def no_room(*_, **__):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+
+    dataset = af.data.load_dataset(TINY_RUN.data)
+    each = sweep.bytes_per_member(tiny_model(dataset.shapes, lags=6), dataset, 32)
+    monkeypatch.setattr(sweep.DeviceMesh, "memory", lambda mesh: 9 * each)
+    monkeypatch.setattr(sweep.Chunk, "__init__", no_room)
+    with pytest.raises(af.UserError, match=r"4 members do not fit.*--sweep\.chunk_size"):
+        af.sweeps.run(TINY_SWEEP, tmp_path)
