@@ -1,8 +1,11 @@
 import re
 
+import numpy as np
 import pytest
 
+import autoformer_jax as af
 from autoformer_jax.cli.config_file import load_config
+from autoformer_jax.sweeps.members import members_of
 from tests.samples import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -19,6 +22,24 @@ def test_the_library_page_runs_as_one_program(tmp_path, monkeypatch):
     exec(python_of("docs/library.md"), names)
     assert 24 in names["found"].lags.ravel().tolist()
     assert names["forecast"].shape == (1, 12, 1)
+
+
+def test_the_own_loop_page_trains_three_windows_at_once_and_under_pmap():
+    names = {}
+    exec(python_of("docs/own_loop.md"), names)
+    first, last = np.mean(names["history"][:3], axis=0), np.mean(names["history"][-3:], axis=0)
+    assert len(set(last)) == 3
+    assert (last < 0.8 * first).all()
+    assert names["state"].step == len(names["loader"])
+    assert names["scores"]["mse"] < 1
+
+
+def test_the_sweeps_pages_config_draws_its_members(monkeypatch):
+    monkeypatch.setattr(af.sweeps, "run", lambda config, workdir: members_of(config))
+    monkeypatch.setattr(af.runs, "load_model", str)
+    names = {}
+    exec(python_of("docs/sweeps.md"), names)
+    assert len(names["table"]) == 3
 
 
 def test_the_training_pages_config_loads(tmp_path):

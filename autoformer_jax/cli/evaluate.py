@@ -15,7 +15,7 @@ from autoformer_jax.cli.report import print_results
 class Arguments:
     """Score the best weights of a run on every validation and test window."""
 
-    workdir: tyro.conf.Positional[Path]
+    workdir: tyro.conf.Positional[str]
     """The run's work folder. It is only read."""
     plot: Path | None = None
     """Also draw forecasts into this .png, .svg or .pdf file."""

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from autoformer_jax.cli import evaluate, sweep, train
-from autoformer_jax.cli.terminal import messages_to_stderr
+from autoformer_jax.cli.terminal import messages_to_stderr, quiet_orbax
 from autoformer_jax.errors import DivergenceError, Stopped, UserError
 
 Command = Callable[[Sequence[str], str], None]
@@ -38,7 +38,7 @@ def run(command: Command, argv: Sequence[str], prog: str) -> int:
     A Ctrl-C that training does not hold back ends the process at once.
     """
     try:
-        with messages_to_stderr():
+        with messages_to_stderr(), quiet_orbax():
             command(argv, prog)
     except DivergenceError as error:
         return _fail(1, f"error: {error}")

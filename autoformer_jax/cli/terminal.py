@@ -35,6 +35,27 @@ def messages_to_stderr() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def quiet_orbax() -> Iterator[None]:
+    """Hides the many tracebacks that orbax prints for one bad file, which we report in a line."""
+    logger, hook = logging.getLogger("absl"), sys.unraisablehook
+
+    def unless_cancelled(failure: Any) -> None:
+        if str(failure.exc_value) != "Event loop is closed":
+            hook(failure)
+
+    def below_error(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.ERROR
+
+    sys.unraisablehook = unless_cancelled
+    logger.addFilter(below_error)
+    try:
+        yield
+    finally:
+        logger.removeFilter(below_error)
+        sys.unraisablehook = hook
+
+
+@contextlib.contextmanager
 def progress_bar(*, shown: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
     """Yields a function to call with each line of metrics.
 

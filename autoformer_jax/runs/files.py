@@ -27,6 +27,16 @@ def is_remote(path: epath.Path) -> bool:
     return os.fspath(path).startswith("gs://")
 
 
+def exists(path: epath.Path) -> bool:
+    """For the first look at a folder, which is where missing credentials show."""
+    try:
+        return bool(path.exists())
+    except Exception as error:  # Each storage client has its own.
+        raise UserError(
+            f"{path} cannot be reached ({error}). Check the path, and your right to it."
+        ) from error
+
+
 def write_text(path: epath.Path, text: str) -> None:
     """Replaces a file at once, so that a kill leaves the old one or the new."""
     if is_remote(path):  # An object in a bucket appears whole or not at all.

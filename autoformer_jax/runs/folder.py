@@ -11,7 +11,7 @@ from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.windows import Shapes
 from autoformer_jax.errors import UserError, name_differences
 from autoformer_jax.runs.config import Config, from_json, identity, to_json
-from autoformer_jax.runs.files import PathLike, as_path, json_objects, write_json
+from autoformer_jax.runs.files import PathLike, as_path, exists, json_objects, write_json
 from autoformer_jax.training.checkpoint import Checkpoint, Checkpoints
 from autoformer_jax.training.snapshot import Snapshot
 
@@ -59,7 +59,7 @@ class Folder:
 
     def _is_claimed(self, *others: epath.Path) -> bool:
         """Whether it has a record. Without one, it must have no file that would be overwritten."""
-        if self.path.is_file():
+        if exists(self.path) and self.path.is_file():
             raise UserError(f"The work folder {self.path} is a file. Give another --workdir.")
         if self.record.exists():
             return True
@@ -113,7 +113,7 @@ class WorkFolder(Folder):
 
     def read_record(self) -> Record:
         """Reads config.json."""
-        if not self.record.is_file():
+        if not exists(self.record):
             state = "has no config.json" if self.path.exists() else "does not exist"
             best = self.path / "best"
             hint = f", such as {best}" if (best / self.record.name).exists() else ""

@@ -39,8 +39,7 @@ class SweepConfig:
     """What to vary. The other sections give the settings that all members share."""
 
     over: Mapping[str, Iterable[Any] | Range] = dataclasses.field(default_factory=dict)
-    """The values of each setting to vary, as in model.window=13,25,49. With draws, also ranges,
-    as in model.dropout=0..0.3 or train.learning_rate=log:1e-4..1e-2."""
+    """Such as model.window=13,25 or, with draws, NAME=0..0.3 or NAME=log:1e-4..0.1."""
     draws: int | None = None
     """Members to draw at random. None: the whole grid."""
     seed: int = 0

@@ -4,8 +4,8 @@ import dataclasses
 import hashlib
 import json
 import logging
+import re
 import secrets
-import textwrap
 from collections.abc import Iterable
 from typing import Any
 
@@ -53,7 +53,7 @@ class Checkpoints:
 
     def numbers(self) -> list[int]:
         """Those of all subfolders, good or not, the highest first."""
-        names = [path.name for path in self.folder.iterdir()] if self.folder.exists() else []
+        names = [path.name for path in self._entries()]
         return sorted({int(n) for n in names if n.isdecimal() and n == str(int(n))}, reverse=True)
 
     def newest(self) -> Checkpoint | None:
@@ -103,13 +103,17 @@ class Checkpoints:
         for number in set(self.numbers()) - kept:
             (self.folder / str(number)).rmtree()
 
+    def _entries(self) -> list[epath.Path]:
+        # In a bucket, a folder does not exist until there is a file in it.
+        return list(self.folder.iterdir()) if self.folder.exists() else []
+
     def _clear_the_way(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         while self._bad:
             # Set aside and not deleted: what could not be read may be whole on another day.
             path = self.folder / str(self._bad.pop())
             path.rename(path.with_name(f"{path.name}.damaged-{secrets.token_hex(3)}"))
-        for path in self.folder.iterdir():
+        for path in self._entries():
             if ".orbax-checkpoint-tmp" in path.name:
                 path.rmtree()
 
@@ -164,4 +168,6 @@ def _read(path: epath.Path, number: int) -> Checkpoint | None:
 
 
 def _brief(error: Exception) -> str:
-    return f"{type(error).__name__}: {textwrap.shorten(str(error), 160)}"
+    """Tensorstore gives a chain of places, then the cause, then pages of settings in brackets."""
+    text = " ".join(re.split(r" \[\w+=", str(error))[0].split())
+    return f"{type(error).__name__}: {'...' * (len(text) > 160)}{text[-160:]}"

@@ -8,6 +8,7 @@ from etils.epath import backend, gpath
 from fsspec.implementations.memory import MemoryFileSystem
 
 import autoformer_jax as af
+from autoformer_jax.cli.main import main
 from autoformer_jax.runs import lock
 from autoformer_jax.runs.files import as_path, json_objects
 from autoformer_jax.runs.folder import WorkFolder
@@ -25,6 +26,9 @@ class Bucket(MemoryFileSystem):
     @classmethod
     def _strip_protocol(cls, path):
         return super()._strip_protocol(path.removeprefix("gs:/"))
+
+    def makedirs(self, path, exist_ok=False):
+        """A bucket has no empty folders."""
 
     def open(self, path, mode="rb", **options):
         assert "a" not in mode, "An object in a bucket cannot grow."
@@ -86,3 +90,17 @@ def test_orbax_is_given_the_address_unchanged(folder, monkeypatch):
 def test_another_address_does_not_become_a_local_folder(address):
     with pytest.raises(af.UserError, match="gs://BUCKET/FOLDER"):
         as_path(address)
+
+
+def test_the_evaluate_command_looks_in_the_bucket(folder, capsys):
+    assert main(["evaluate", "gs://bucket/run"]) == 2
+    assert "gs://bucket/run does not exist" in capsys.readouterr().err
+
+
+def test_missing_credentials_get_a_message(folder, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("Anonymous caller, 401")
+
+    monkeypatch.setattr(Bucket, "exists", refuse)
+    with pytest.raises(af.UserError, match=r"cannot be reached \(Anonymous caller"):
+        af.runs.load_model("gs://bucket/run")

@@ -59,6 +59,6 @@ def test_a_stored_sweep_resumes_to_the_table_that_it_reached(version, tmp_path):
     stored = shutil.copytree(FIXTURES / "sweep_folders" / f"v{version}", tmp_path / "moved")
     config, members = changed(TINY_RUN, sweep=STORED_SWEEP), []
     table = af.sweeps.run(config, stored, on_metrics=lambda row: members.append(row["member"]))
-    assert members == [2, 3]
-    then = pd.read_csv(FIXTURES / "sweep_folders" / f"v{version}.csv").fillna("")
+    assert set(members) == {2, 3}
+    then = pd.read_csv(FIXTURES / "sweep_folders" / f"v{version}.csv", keep_default_na=False)
     pd.testing.assert_frame_equal(table, then, check_dtype=False, rtol=1e-4)

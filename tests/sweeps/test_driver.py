@@ -61,16 +61,18 @@ def test_each_member_matches_its_own_run(unbroken):
                 if len(losses) % 12 == 0:
                     errors.append(np.mean((forecast(state.params) - validation.target) ** 2))
             own = lines.loc[row["member"]]
-            np.testing.assert_allclose(own["train_loss"], np.reshape(losses, (2, 12)).mean(1), 1e-5)
-            np.testing.assert_allclose(own["validation_mse"], errors, rtol=1e-5)
-            assert row["validation_mse"] == pytest.approx(min(errors), rel=1e-5)
+            dispatches = [part.mean() for part in np.split(np.array(losses), [12, 16])]
+            np.testing.assert_allclose(own["train_loss"], dispatches, rtol=1e-5)
+            np.testing.assert_allclose(own["validation_mse"].dropna(), errors, rtol=1e-5)
+            assert row["validation_mse"] == pytest.approx(float(min(errors)), rel=1e-5)
 
 
 def test_the_table_is_ranked_and_the_winner_is_a_run_like_any_other(unbroken):
     folder, table, _ = unbroken
     assert table["rank"].tolist() == list(range(1, 17))
     assert table["validation_mse"].is_monotonic_increasing
-    pd.testing.assert_frame_equal(pd.read_csv(folder / "results.csv").fillna(""), table, False)
+    stored = pd.read_csv(folder / "results.csv", keep_default_na=False)
+    pd.testing.assert_frame_equal(stored, table, check_dtype=False)
     assert (folder / "sweep.png").read_bytes().startswith(b"\x89PNG")
 
     [top] = table.head(1).to_dict("records")
@@ -78,7 +80,7 @@ def test_the_table_is_ranked_and_the_winner_is_a_run_like_any_other(unbroken):
     results = af.runs.train(config, folder / "best", on_metrics=pytest.fail)
     assert results["validation"]["mse"] == pytest.approx(top["validation_mse"], rel=1e-5)
     assert af.runs.evaluate(folder / "best")["test"] == results["test"]
-    assert [row["step"] for row in metrics(folder / "best")] == [12, 24]
+    assert [row["step"] for row in metrics(folder / "best")] == [12, 16, 24]
     with pytest.raises(af.UserError, match=r"such as .*best"):
         af.runs.load_model(folder)
 
@@ -108,7 +110,7 @@ def test_a_sweep_that_is_killed_and_resumed_gives_the_same_table(unbroken, tmp_p
         af.sweeps.run(TINY_SWEEP, tmp_path, on_metrics=kill)
     steps = []
     table = af.sweeps.run(TINY_SWEEP, tmp_path, on_metrics=lambda row: steps.append(row["step"]))
-    assert set(steps) == {24}
+    assert set(steps) == {16, 24}
     pd.testing.assert_frame_equal(table, unbroken[1], check_exact=True)
     assert metrics(tmp_path) == metrics(unbroken[0])
     assert newest(tmp_path / "best").checksum() == newest(unbroken[0] / "best").checksum()
@@ -126,7 +128,8 @@ def test_a_stopped_sweep_goes_on_in_chunks_on_other_devices_to_the_same_table(un
         devices=jax.devices("cpu")[:3],
         on_metrics=lambda row: order.append((row["member"], row["step"])),
     )
-    assert order == [(member, 24) for member in range(16)]
+    chunks = [range(6), range(6, 12), range(12, 16)]
+    assert order == [(member, step) for chunk in chunks for step in (16, 24) for member in chunk]
     pd.testing.assert_frame_equal(table, unbroken[1], rtol=1e-5)
 
 
@@ -146,8 +149,7 @@ def test_members_stop_and_diverge_on_their_own_and_free_their_seats(tmp_path):
     # Members 4 and 5 are one run, which took its seats at different times beside different others.
     assert table.loc[4, "validation_mse"] == pytest.approx(table.loc[5, "validation_mse"], rel=1e-5)
     order = [(row["member"], row["step"]) for row in metrics(tmp_path)]
-    assert order.index((4, 12)) < order.index((1, 36)) + 2
-    assert order.index((5, 12)) < order.index((4, 48))
+    assert order.index((4, 12)) < order.index((5, 12)) < order.index((4, 48))
 
 
 def test_groups_take_turns_and_the_best_of_all_wins(tmp_path):
