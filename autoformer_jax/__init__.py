@@ -1,12 +1,16 @@
 """Autoformer in JAX and Flax."""
 
-from autoformer_jax import data, interop, ops, runs, sweeps, training
-from autoformer_jax.data import DataConfig, Inputs, Shapes
-from autoformer_jax.errors import DivergenceError, Stopped, UserError
-from autoformer_jax.models import Autoformer, AutoformerConfig, Outputs
-from autoformer_jax.runs import Config
-from autoformer_jax.runs.sweep_config import Range, SweepConfig
-from autoformer_jax.training import TrainConfig
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from autoformer_jax import data, interop, ops, runs, sweeps, training
+    from autoformer_jax.data import DataConfig, Inputs, Shapes
+    from autoformer_jax.errors import DivergenceError, Stopped, UserError
+    from autoformer_jax.models import Autoformer, AutoformerConfig, Outputs
+    from autoformer_jax.runs import Config
+    from autoformer_jax.runs.sweep_config import Range, SweepConfig
+    from autoformer_jax.training import TrainConfig
 
 __all__ = [
     "Autoformer",
@@ -29,3 +33,27 @@ __all__ = [
     "sweeps",
     "training",
 ]
+
+# Names are imported on first use, so that the command can set up Ctrl-C before JAX loads.
+_CLASSES = {
+    "data": ("DataConfig", "Inputs", "Shapes"),
+    "errors": ("DivergenceError", "Stopped", "UserError"),
+    "models": ("Autoformer", "AutoformerConfig", "Outputs"),
+    "runs": ("Config",),
+    "runs.sweep_config": ("Range", "SweepConfig"),
+    "training": ("TrainConfig",),
+}
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+
+    def __getattr__(name: str) -> object:
+        for module, classes in _CLASSES.items():
+            if name in classes:
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        if name in __all__:
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

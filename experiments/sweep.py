@@ -2,7 +2,7 @@
 
 import sys
 
-from autoformer_jax.cli import main, sweep
+from autoformer_jax.cli import main
 
 if __name__ == "__main__":
-    sys.exit(main.run(sweep.command, sys.argv[1:], "python -m experiments.sweep"))
+    sys.exit(main.run(main.subcommand("sweep"), sys.argv[1:], "python -m experiments.sweep"))

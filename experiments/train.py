@@ -2,7 +2,7 @@
 
 import sys
 
-from autoformer_jax.cli import main, train
+from autoformer_jax.cli import main
 
 if __name__ == "__main__":
-    sys.exit(main.run(train.command, sys.argv[1:], "python -m experiments.train"))
+    sys.exit(main.run(main.subcommand("train"), sys.argv[1:], "python -m experiments.train"))

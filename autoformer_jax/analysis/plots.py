@@ -1,6 +1,6 @@
 """Plots, drawn without pyplot, so that no window opens and no global setting changes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -54,17 +54,17 @@ def plot_forecasts(
 
 def plot_sweep(
     table: pd.DataFrame,
-    names: Sequence[str],
+    scales: Mapping[str, str | None],
     metrics: pd.DataFrame,
     path: epath.Path,
     *,
     title: str,
 ) -> None:
-    """Draws the validation MSE by step, and against each setting in ``names``.
+    """Draws the validation MSE by step, and against each swept setting.
 
     Args:
         table: A sweep's ranked table. Members that diverged are counted in the title only.
-        names: Its columns of settings.
+        scales: For each setting, ``linear`` or ``log``, or None if its values are a list.
         metrics: Its lines of metrics.
         path: The picture's file.
         title: Its title.
@@ -72,10 +72,10 @@ def plot_sweep(
     from matplotlib.figure import Figure
 
     ranked = table[table["rank"].notna()]
-    columns = min(len(names) + 1, 4)
-    rows = -(-(len(names) + 1) // columns)
+    columns = min(len(scales) + 1, 4)
+    rows = -(-(len(scales) + 1) // columns)
     figure = Figure(figsize=(0.6 + 3.4 * columns, 0.9 + 3 * rows), layout="constrained")
-    curves, *panels = (figure.add_subplot(rows, columns, i + 1) for i in range(len(names) + 1))
+    curves, *panels = (figure.add_subplot(rows, columns, i + 1) for i in range(len(scales) + 1))
 
     winner = ranked["member"].iloc[0]
     measured = metrics[metrics["validation_mse"].notna() & metrics["member"].isin(ranked["member"])]
@@ -83,8 +83,8 @@ def plot_sweep(
         color, order = ("C1", 3) if member == winner else ("0.6", 2)
         curves.plot(own["step"], own["validation_mse"], marker=".", color=color, zorder=order)
     curves.set(xlabel="step", ylabel="validation MSE")
-    for axes, name in zip(panels, names, strict=True):
-        _plot_setting(axes, ranked[name], ranked["validation_mse"].to_numpy())
+    for axes, (name, scale) in zip(panels, scales.items(), strict=True):
+        _plot_setting(axes, ranked[name], ranked["validation_mse"].to_numpy(), scale)
         axes.set_xlabel(name)
     if ranked["validation_mse"].max() > 10 * ranked["validation_mse"].min():
         for axes in (curves, *panels):
@@ -94,15 +94,16 @@ def plot_sweep(
     _save(figure, path, title + (f", of which {diverged} diverged" if diverged else ""))
 
 
-def _plot_setting(axes: Any, values: pd.Series, mse: np.ndarray) -> None:
-    """A grid's few values stand at even steps. Drawn ones stand on a number line."""
-    if values.nunique() > 8 and pd.api.types.is_numeric_dtype(values) and values.notna().all():
+def _plot_setting(axes: Any, values: pd.Series, mse: np.ndarray, scale: str | None) -> None:
+    """A short list's values stand at even steps, and others on a number line."""
+    if scale or (values.nunique() > 8 and values.notna().all()):
         x = values.to_numpy(float)
-        axes.set_xscale("log" if x.max() > 20 * x.min() > 0 else "linear")
+        axes.set_xscale(scale or ("log" if x.max() > 20 * x.min() > 0 else "linear"))
+        axes.tick_params("x", which="both", labelrotation=90 * (axes.get_xscale() == "log"))
     else:
         x, labels = pd.factorize(values, sort=True, use_na_sentinel=False)
         texts = ["None" if pd.isna(label) else str(label) for label in labels]
-        axes.set_xticks(range(len(texts)), texts)
+        axes.set_xticks(range(len(texts)), texts, rotation=45 * (len("".join(texts)) > 24))
         axes.margins(x=0.2)
     axes.plot(x[1:], mse[1:], "o", color="0.6", label="other members")
     axes.plot(x[:1], mse[:1], "o", color="C1", label="winner")

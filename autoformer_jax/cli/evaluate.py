@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import tyro
 
@@ -15,13 +16,12 @@ from autoformer_jax.cli.report import print_results
 class Arguments:
     """Score the best weights of a run on every validation and test window."""
 
-    workdir: tyro.conf.Positional[str]
+    workdir: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="WORKDIR")]
     """The run's work folder. It is only read."""
     plot: Path | None = None
     """Also draw forecasts into this .png, .svg or .pdf file."""
 
 
 def command(argv: Sequence[str], prog: str) -> None:
-    """Score the best weights of a run again."""
     arguments = parse_flags(Arguments, argv, prog)
     print_results(runs.evaluate(arguments.workdir, plot=arguments.plot))

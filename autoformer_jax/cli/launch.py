@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import logging
+import signal
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -32,11 +33,11 @@ class Launch(Config):
     distributed: bool = False
     """Work as one of several processes. On a TPU pod or under Slurm, JAX finds the others."""
     coordinator: str | None = None
-    """Elsewhere: HOST:PORT of process 0."""
+    """For --distributed anywhere else: HOST:PORT of process 0."""
     num_processes: int | None = None
-    """Elsewhere: how many processes there are."""
+    """With --coordinator: how many processes there are."""
     process_id: int | None = None
-    """Elsewhere: which one this is, from 0."""
+    """With --coordinator: which one this is, from 0."""
 
 
 L = TypeVar("L", bound=Launch)
@@ -59,7 +60,12 @@ def start(launch: Launch) -> bool:
         if address != (None, None, None):
             raise UserError("--coordinator, --num_processes and --process_id need --distributed.")
         return True
-    connect(*address)
+    # Waiting for the others blocks in C++, where no handler of Python's would run.
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        connect(*address)
+    finally:
+        signal.signal(signal.SIGINT, handler)
     if jax.process_index():
         logging.getLogger("autoformer_jax").setLevel(logging.ERROR)
     return not jax.process_index()

@@ -1,21 +1,26 @@
-"""Picks the subcommand, and turns failures into short messages and exit statuses."""
+"""Picks the subcommand, and turns failures into short messages and exit statuses.
+
+It imports nothing slow at the top, so that Ctrl-C is answered from the first moment.
+"""
 
 import argparse
+import importlib
 import importlib.metadata
 import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
-from autoformer_jax.cli import evaluate, sweep, train
 from autoformer_jax.cli.terminal import messages_to_stderr, quiet_orbax
 from autoformer_jax.errors import DivergenceError, Stopped, UserError
 
 Command = Callable[[Sequence[str], str], None]
 
-_COMMANDS: dict[str, Command] = {
-    "train": train.command,
-    "evaluate": evaluate.command,
-    "sweep": sweep.command,
+_COMMANDS = {
+    "train": "Train a model and score it. With no flags, run the demo.",
+    "evaluate": "Score the best weights of a run again.",
+    "sweep": "Train many settings at once, and keep the best.",
 }
 
 
@@ -26,10 +31,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     version = importlib.metadata.version("autoformer_jax")
     parser.add_argument("--version", action="version", version=version)
     subcommands = parser.add_subparsers(dest="command", required=True)
-    for name, command in _COMMANDS.items():
-        subcommands.add_parser(name, help=command.__doc__)
+    for name, summary in _COMMANDS.items():
+        subcommands.add_parser(name, help=summary)
     name = parser.parse_args(argv[:1]).command
-    return run(_COMMANDS[name], argv[1:], f"autoformer {name}")
+    return run(subcommand(name), argv[1:], f"autoformer {name}")
+
+
+def subcommand(name: str) -> Command:
+    """The ``command`` of that module, which is imported when it is called."""
+    return lambda argv, prog: importlib.import_module(f"{__package__}.{name}").command(argv, prog)
 
 
 def run(command: Command, argv: Sequence[str], prog: str) -> int:
@@ -37,8 +47,10 @@ def run(command: Command, argv: Sequence[str], prog: str) -> int:
 
     A Ctrl-C that training does not hold back ends the process at once.
     """
+    handler = signal.signal(signal.SIGINT, _leave)
+    quiet_orbax()
     try:
-        with messages_to_stderr(), quiet_orbax():
+        with messages_to_stderr():
             command(argv, prog)
     except DivergenceError as error:
         return _fail(1, f"error: {error}")
@@ -49,10 +61,21 @@ def run(command: Command, argv: Sequence[str], prog: str) -> int:
     except Stopped as stop:
         return _fail(128 + stop.signal, str(stop))
     except KeyboardInterrupt:
-        # XLA may still be compiling on another thread, and crashes if Python shuts down around
-        # it. The run's files are closed by now.
-        os._exit(_fail(130, "Interrupted. Run the same command to go on."))
+        _leave()
+    finally:
+        signal.signal(signal.SIGINT, handler)
     return 0
+
+
+def _leave(*_: object) -> NoReturn:
+    """A work folder is made to survive a kill, and nothing gentler is sure to work.
+
+    A KeyboardInterrupt is lost if it lands in JAX's hook in the garbage collector, and XLA crashes
+    if Python shuts down while it compiles on another thread.
+    """
+    show_cursor = b"\x1b[?25h\n" if os.isatty(2) else b""  # The progress bar hides it.
+    os.write(2, show_cursor + b"Interrupted. Run the same command to go on.\n")
+    os._exit(130)
 
 
 def _fail(status: int, message: str) -> int:

@@ -15,6 +15,8 @@ def print_ranking(members: pd.DataFrame) -> None:
     """Prints the top of a sweep's table."""
     shown = members.drop(columns="note").head(_MOST_ROWS).astype(object)
     shown["validation_mse"] = [f"{mse:.4f}" for mse in shown["validation_mse"]]
+    swept = [name for name in shown.columns if "." in name]
+    shown[swept] = shown[swept].where(shown[swept].notna(), "None")
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in shown.columns:
         table.add_column(name, justify="right")

@@ -11,6 +11,7 @@ from autoformer_jax.cli.terminal import progress_bar
 from autoformer_jax.errors import UserError
 from autoformer_jax.runs.config import folder_name, settings
 from autoformer_jax.sweeps.folder import SweepFolder, sweep_identity
+from autoformer_jax.sweeps.members import check_names
 
 _log = logging.getLogger(__name__)
 
@@ -21,7 +22,6 @@ class Arguments(Launch):
 
 
 def command(argv: Sequence[str], prog: str) -> None:
-    """Train many settings at once, and keep the best."""
     launch = parse_launch(Arguments, argv, prog)
     speaks = start(launch)
     launch = _pinned(launch, argv)
@@ -48,6 +48,7 @@ def _pinned(launch: Arguments, argv: Sequence[str]) -> Arguments:
     flags = [word[2:].partition("=")[0].replace("-", "_") for word in argv if word[:2] == "--"]
     if flags.count("sweep.over") > 1:
         raise UserError("Give --sweep.over once, with all settings after it, parted by spaces.")
+    check_names(launch)
     pins = {name: [settings(launch)[name]] for name in launch.sweep.over if name in flags}
     for name, (value,) in pins.items():
         if "sweep.over" in flags:

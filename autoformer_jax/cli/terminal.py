@@ -34,25 +34,19 @@ def messages_to_stderr() -> Iterator[None]:
         logger.propagate = propagate
 
 
-@contextlib.contextmanager
-def quiet_orbax() -> Iterator[None]:
-    """Hides the many tracebacks that orbax prints for one bad file, which we report in a line."""
-    logger, hook = logging.getLogger("absl"), sys.unraisablehook
+def quiet_orbax() -> None:
+    """Hides the many tracebacks that orbax prints for one bad file, which we report in a line.
+
+    It is never undone, since they go on while the process exits.
+    """
+    hook = sys.unraisablehook
 
     def unless_cancelled(failure: Any) -> None:
         if str(failure.exc_value) != "Event loop is closed":
             hook(failure)
 
-    def below_error(record: logging.LogRecord) -> bool:
-        return record.levelno < logging.ERROR
-
     sys.unraisablehook = unless_cancelled
-    logger.addFilter(below_error)
-    try:
-        yield
-    finally:
-        logger.removeFilter(below_error)
-        sys.unraisablehook = hook
+    logging.getLogger("absl").addFilter(lambda record: record.levelno < logging.ERROR)
 
 
 @contextlib.contextmanager

@@ -24,7 +24,6 @@ class Arguments(Launch):
 
 
 def command(argv: Sequence[str], prog: str) -> None:
-    """Train a model and score it. With no flags, run the demo."""
     launch = parse_launch(Arguments, argv, prog)
     speaks = start(launch)
     if launch.sweep.over:

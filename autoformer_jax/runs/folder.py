@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 FORMAT_VERSION = 1
 
+_KINDS = {"config.json": "a single run", "sweep.json": "a sweep, whose winner's is best/ inside it"}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Record:
@@ -63,6 +65,9 @@ class Folder:
             raise UserError(f"The work folder {self.path} is a file. Give another --workdir.")
         if self.record.exists():
             return True
+        for record, kind in _KINDS.items():
+            if (self.path / record).exists() and self.metrics.exists():
+                raise UserError(f"{self.path} is the folder of {kind}. Give another --workdir.")
         for path in (*others, self.metrics, self.checkpoints.folder, self.plot, self.results):
             if path.exists():
                 raise UserError(

@@ -21,11 +21,22 @@ def profiled(dispatches: Iterator[T], folder: epath.Path) -> Generator[T, None, 
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0  # Tracing each Python call slows what it measures.
     with tempfile.TemporaryDirectory() as scratch:  # The folder may be in a bucket.
-        with jax.profiler.trace(scratch, profiler_options=options):
+        jax.profiler.start_trace(scratch, profiler_options=options)
+        try:
             yield from itertools.islice(dispatches, _DISPATCHES)
-        for path in Path(scratch).rglob("*.*"):
+        finally:
+            _stop_and_copy(Path(scratch), folder)
+    yield from dispatches
+
+
+def _stop_and_copy(scratch: Path, folder: epath.Path) -> None:
+    try:
+        jax.profiler.stop_trace()
+        for path in scratch.rglob("*.*"):
             copy = folder / path.relative_to(scratch)
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(path.read_bytes())
-    _log.info("The profile is in %s.", folder)
-    yield from dispatches
+    except (OSError, jax.errors.JaxRuntimeError) as error:
+        _log.warning("The profile could not be written (%s). Training goes on.", error)
+    else:
+        _log.info("The profile is in %s.", folder)

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from autoformer_jax.errors import UserError
 from autoformer_jax.runs.folder import Folder
 from autoformer_jax.runs.lock import sole_writer
 from autoformer_jax.runs.metrics import MetricsLog, Row, require_tensorboard
@@ -61,7 +62,13 @@ class Writer(contextlib.ExitStack):
 
         def write() -> None:
             self._check_held()
-            action(*arguments)
+            try:
+                action(*arguments)
+            except OSError as error:
+                raise UserError(
+                    f"Writing in {self._folder.path} failed ({error}). Check the free space and"
+                    " the permissions, and run the same command again."
+                ) from error
 
         self.hosts.leader(write)
 

@@ -61,7 +61,6 @@ def run(
         checkpoint = writer.claim(functools.partial(folder.check_fit_for, config, dataset))
         standings = Standings(members, checkpoint)
         if standings.ended() < len(members):
-            _log.info(describe(config.data.name, dataset))
             _log.info(f"Sweeping {len(members):,} members on {mesh}, in {folder.path}.")
             if checkpoint:
                 _log.info("Resuming, with %d of them ended.", standings.ended())
@@ -71,6 +70,7 @@ def run(
         for group in groups.values():
             if not all(standings[member.number].stopped_by for member in group):
                 dataset = hosts.each(dataset_of, group[0].config)
+                _log.info(describe(config.data.name, dataset))
                 train_group(
                     group, dataset, standings, folder, writer, mesh, config.sweep.chunk_size
                 )
@@ -84,7 +84,7 @@ def run(
         _hand_over(winner, standings, folder, hosts)
         runs.train(winner.config, folder.best.path, devices=mesh.devices)  # Only scores.
         table = standings.table()
-        if not hosts.from_leader(hosts.leader(folder.results.exists)):
+        if not hosts.from_leader(hosts.leader(folder.has_results)):
             writer.write(folder.write_results, table, config)
         return table
 

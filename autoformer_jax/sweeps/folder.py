@@ -61,11 +61,18 @@ class SweepFolder(Folder):
     def read_metrics(self) -> list[dict[str, Any]]:
         return json_objects(self.metrics, by_line=True)
 
+    def has_results(self) -> bool:
+        return bool(self.results.exists() and self.plot.exists())
+
     def write_results(self, table: pd.DataFrame, config: Config) -> None:
         """Writes the plot, then results.csv."""
         title = f"{config.data.name}: {len(table)} members"
         metrics = pd.DataFrame(self.read_metrics())
-        plot_sweep(table, list(config.sweep.over), metrics, self.plot, title=title)
+        scales = {
+            name: ("log" if values.log else "linear") if isinstance(values, Range) else None
+            for name, values in config.sweep.over.items()
+        }
+        plot_sweep(table, scales, metrics, self.plot, title=title)
         write_text(self.results, table.to_csv(index=False, lineterminator="\n"))
 
 

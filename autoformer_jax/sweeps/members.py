@@ -49,7 +49,7 @@ class Member:
 def members_of(config: Config) -> list[Member]:
     """The grid, with its last setting changing fastest, or the draws."""
     over, draws = config.sweep.over, config.sweep.draws
-    _check_names(config)
+    check_names(config)
     picks = _grid(over) if draws is None else _draw(over, draws, config.sweep.seed)
     groups: dict[tuple[Any, ...], int] = {}
     members = []
@@ -87,7 +87,8 @@ def shared_model(
     return largest if len(lags) > 1 else models[0], hyperparams
 
 
-def _check_names(config: Config) -> None:
+def check_names(config: Config) -> None:
+    """Refuses a sweep over nothing, or over what cannot vary."""
     if not config.sweep.over:
         raise UserError(
             "There is nothing to sweep. Give a config with a sweep, or flags such as"
@@ -98,6 +99,10 @@ def _check_names(config: Config) -> None:
             raise UserError(
                 f"sweep.over has {name}. Members are ranked on the same forecasts, so of the"
                 " data's settings only data.context can vary. Make a sweep for each value."
+            )
+        if name in settings(config) and name not in identity(config):
+            raise UserError(
+                f"sweep.over has {name}, which all members share. Set it with --{name}."
             )
         free = [n for n in identity(config) if not n.startswith("data.") or n == "data.context"]
         require_choice("A name in sweep.over", name, free)

@@ -1,6 +1,7 @@
 """Several processes that act as one: they start together, agree, and fail together."""
 
 import json
+import socket
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -22,10 +23,14 @@ def connect(coordinator: str | None, num_processes: int | None, process_id: int 
         if not (host and port.isdecimal() and 0 < int(port) < 2**16):
             raise UserError(f"--coordinator is {coordinator!r}. Give HOST:PORT of process 0.")
         require_integer("--num_processes", num_processes, 1)
-        require_integer("--process_id", process_id, 0, num_processes - 1)
+        if not 0 <= process_id < num_processes:
+            raise UserError(f"--process_id is {process_id}. Give one of 0..{num_processes - 1}.")
         options["cluster_detection_method"] = "deactivate"
-        if host in ("localhost", "127.0.0.1", "[::1]"):  # JAX would listen on every interface.
+        loopback = host in ("localhost", "127.0.0.1")
+        if loopback:  # JAX would listen on every interface.
             options["coordinator_bind_address"] = coordinator
+        if process_id == 0:
+            _require_free(host if loopback else "", int(port))
     elif (coordinator, num_processes, process_id) != (None, None, None):
         raise UserError(
             "Give all of --coordinator, --num_processes and --process_id, or none of them on a"
@@ -39,6 +44,17 @@ def connect(coordinator: str | None, num_processes: int | None, process_id: int 
         raise UserError(
             f"--distributed could not start: {error} Outside a TPU pod or a Slurm job, give"
             " --coordinator, --num_processes and --process_id. A config file must not use a device."
+        ) from error
+
+
+def _require_free(host: str, port: int) -> None:
+    """JAX crashes on a port that it cannot have."""
+    try:
+        socket.create_server((host, port)).close()
+    except OSError as error:
+        raise UserError(
+            f"Process 0 cannot listen on port {port} ({error}). End the earlier run that holds it,"
+            " or give --coordinator another port."
         ) from error
 
 

@@ -1,10 +1,11 @@
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
 import autoformer_jax as af
-from autoformer_jax.analysis.plots import plot_forecasts
+from autoformer_jax.analysis.plots import plot_forecasts, plot_sweep
 from tests.samples import forward, noise, tiny_model, write_benchmark
 
 VALUES = 1000 + np.float64(noise(200, 3)) * [1, 10, 100]
@@ -37,3 +38,19 @@ def test_names_stay_text(dataset, tmp_path):
         plot_forecasts(tiny_model(dataset.shapes), dataset, [170], tmp_path / "a.svg", title="")
     drawing = (tmp_path / "a.svg").read_text()
     assert all(f">{name}</text>" in drawing for name in NAMES)
+
+
+def test_a_sweeps_lists_stand_at_even_steps_and_its_ranges_on_a_line(tmp_path, monkeypatch):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    table = pd.DataFrame({"rank": [1, 2, None], "member": [1, 0, 2], "rate": [0.1, 0.001, 9.0]})
+    table = table.assign(lags=pd.array([None, 4, 4], "Int64"), validation_mse=[1.0, 2.0, np.nan])
+    lines = pd.DataFrame({"member": [0, 1], "step": 5, "validation_mse": [2.0, 1.0]})
+    plot_sweep(table, {"rate": "log", "lags": None}, lines, tmp_path / "a.png", title="t")
+
+    _, rate, lags = figures[0].axes
+    points = {line.get_label(): line.get_xydata().tolist() for line in rate.lines}
+    assert (rate.get_xscale(), points["winner"]) == ("log", [[0.1, 1.0]])
+    assert points["other members"] == [[0.001, 2.0]]
+    assert [label.get_text() for label in lags.get_xticklabels()] == ["4", "None"]
+    assert figures[0].get_suptitle() == "t, of which 1 diverged"

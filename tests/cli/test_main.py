@@ -144,7 +144,7 @@ def test_a_broken_config_file_is_named(run, tmp_path, source, words):
 
 def test_ctrl_c_exits_with_status_130_and_a_message(tmp_path):
     config = tmp_path / "config.py"
-    config.write_text("import signal\nsignal.default_int_handler(signal.SIGINT, None)\n")
+    config.write_text("import signal\nsignal.raise_signal(signal.SIGINT)\n")
     command = [sys.executable, "-m", "autoformer_jax", "train", f"--config={config}"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (130, "Interrupted. Run the same command to go on.\n")

@@ -97,6 +97,12 @@ def test_a_wrong_address_is_refused_before_any_contact(arguments, words, monkeyp
 def test_a_loopback_address_turns_detection_off_and_binds_there_alone(monkeypatch):
     calls = []
     monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: calls.append(options))
-    connect("127.0.0.1:1", 2, 0)
+    connect("127.0.0.1:1", 2, 1)
     expected = {"cluster_detection_method": "deactivate", "coordinator_bind_address": "127.0.0.1:1"}
     assert calls == [expected]
+
+
+def test_a_port_in_use_is_refused(monkeypatch):
+    monkeypatch.setattr(jax.distributed, "initialize", pytest.fail)
+    with socket.create_server(("127.0.0.1", 0)) as mine, pytest.raises(af.UserError, match="port"):
+        connect(f"127.0.0.1:{mine.getsockname()[1]}", 2, 0)

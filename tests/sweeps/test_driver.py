@@ -92,7 +92,7 @@ def test_a_finished_sweep_is_left_as_it_is_and_another_is_refused(unbroken, tmp_
     pd.testing.assert_frame_equal(table, unbroken[1], check_exact=True)
     with pytest.raises(af.UserError, match=r"sweep.over is '.*' there and 'train.seed=0' here"):
         af.sweeps.run(changed(TINY_SWEEP, sweep={"over": {"train.seed": [0]}}), folder)
-    with pytest.raises(af.UserError, match=r"no config\.json says whose"):
+    with pytest.raises(af.UserError, match=r"is the folder of a sweep"):
         af.runs.train(TINY_RUN, folder)
     assert files(folder) == before
 
