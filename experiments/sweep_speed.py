@@ -86,7 +86,8 @@ def _whole_commands(config: af.Config, steps: int) -> dict[str, Any]:
 
 def _steps_alone(config: af.Config) -> dict[str, Any]:
     """The loops that the commands run, without start-up, compiling, validation and saving."""
-    mesh, dataset, members = DeviceMesh.of(), dataset_of(config), members_of(config)
+    mesh, members = DeviceMesh.of(), members_of(config)
+    dataset = dataset_of(config.data, config.model.embedding)
     model_config, hyperparams = shared_model(members, dataset.shapes)
     model = af.Autoformer(model_config, dataset.shapes, rngs=nnx.Rngs(0))
     steps = config.train.steps_per_dispatch

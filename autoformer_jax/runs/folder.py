@@ -156,11 +156,7 @@ class WorkFolder(Folder):
 
     def save(self, snapshot: Snapshot) -> None:
         """Adds a checkpoint, and keeps the best epoch's."""
-        progress = snapshot.progress
-        checkpoint = Checkpoint(
-            number=progress.step, arrays=snapshot.arrays(), facts=dataclasses.asdict(progress)
-        )
-        self.checkpoints.save(checkpoint, keep=[progress.best_step])
+        self.checkpoints.save(snapshot.checkpoint(), keep=[snapshot.progress.best_step])
 
     def read_results(self) -> dict[str, Any]:
         """Reads results.json. It is empty if there is none to read, as it can be made again."""

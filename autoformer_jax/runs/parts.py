@@ -2,6 +2,7 @@
 
 from flax import nnx
 
+from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset, load_dataset
 from autoformer_jax.data.windows import Shapes
 from autoformer_jax.models import Autoformer
@@ -10,10 +11,9 @@ from autoformer_jax.training.snapshot import Snapshot
 from autoformer_jax.training.state import initial_state
 
 
-def dataset_of(config: Config) -> Dataset:
+def dataset_of(data: DataConfig, embedding: str) -> Dataset:
     """The data, with the marks that the model's embedding takes."""
-    tables = config.model.embedding != "timeF"
-    return load_dataset(config.data, marks="indices" if tables else "features")
+    return load_dataset(data, marks="features" if embedding == "timeF" else "indices")
 
 
 def start_of(config: Config, shapes: Shapes) -> tuple[Autoformer, Snapshot]:

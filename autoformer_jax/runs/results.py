@@ -30,7 +30,7 @@ def evaluate(
     """Scores the best weights of a run again, finished or not. It writes nothing but ``plot``."""
     folder = WorkFolder(workdir)
     record = folder.read_record()
-    dataset = dataset_of(record.config)
+    dataset = dataset_of(record.config.data, record.config.model.embedding)
     folder.check_data(record.fingerprint, record.config.data.name, dataset)
     model, progress = _load(folder, record)
     if plot is not None:
@@ -49,11 +49,10 @@ def conclude(
     model: Autoformer,
     dataset: Dataset,
     last: Snapshot,
-    folder: WorkFolder,
     writer: Writer,
     *,
     devices: Sequence[Device],
-    resumed_from: int | None,
+    resumed_from: int | None = None,
 ) -> dict[str, Any]:
     """Scores a run that has ended, and writes its plot and its results."""
     model = _chosen(model, last)
@@ -62,8 +61,8 @@ def conclude(
         "stopped_by": last.progress.stop_reason(config.train, per_epoch),
         "resumed_from": resumed_from,
     }
-    writer.write(_plot, config, model, dataset, folder.plot)
-    writer.write(write_json, folder.results, results)
+    writer.write(_plot, config, model, dataset, writer.folder.plot)
+    writer.write(write_json, writer.folder.results, results)
     return results
 
 
@@ -71,7 +70,7 @@ def _load(folder: WorkFolder, record: Record) -> tuple[Autoformer, Progress]:
     if (checkpoint := folder.checkpoints.newest()) is None:
         raise UserError(f"{folder.path} has no checkpoint yet. Run its training command again.")
     model, start = start_of(record.config, record.shapes)
-    last = start.restored(checkpoint.arrays, Progress(**checkpoint.facts))
+    last = start.resumed(checkpoint)
     return _chosen(model, last), last.progress
 
 

@@ -54,15 +54,15 @@ def train(
     """
     mesh, folder = DeviceMesh.of(devices), WorkFolder(workdir)
     hosts = Hosts(mesh)
-    dataset = hosts.each(dataset_of, config)
-    hosts.require_same(settings(config) | {"the data's fingerprint": dataset.fingerprint()})
+    dataset = hosts.each(dataset_of, config.data, config.model.embedding)
+    hosts.require_same(settings(config), dataset.fingerprint())
     per_epoch = batches_per_epoch(len(dataset.splits.train), config.train.batch_size)
     model, last = start_of(config, dataset.shapes)
 
     writer = Writer(folder, hosts, tensorboard=tensorboard, profile=profile, on_metrics=on_metrics)
     with writer:
         if checkpoint := writer.claim(lambda: folder.check_fit_for(config, dataset)):
-            last = last.restored(checkpoint.arrays, Progress(**checkpoint.facts))
+            last = last.resumed(checkpoint)
         step = last.progress.step
         if not last.progress.stop_reason(config.train, per_epoch):
             weights = sum(leaf.size for leaf in jax.tree.leaves(last.best))
@@ -76,18 +76,11 @@ def train(
             loop = Loop(model, dataset, config.train, mesh, last)
             _run_to_the_end(loop, folder, writer)
             last = loop.snapshot
-        elif (results := hosts.from_leader(hosts.leader(folder.read_results))).get("steps") == step:
+        elif (results := hosts.ask_leader(folder.read_results)).get("steps") == step:
             _log.info("%s is finished, at step %d. Nothing to train.", folder.path, step)
             return dict(results)
         return conclude(
-            config,
-            model,
-            dataset,
-            last,
-            folder,
-            writer,
-            devices=mesh.devices,
-            resumed_from=step or None,
+            config, model, dataset, last, writer, devices=mesh.devices, resumed_from=step or None
         )
 
 

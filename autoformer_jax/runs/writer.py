@@ -37,7 +37,7 @@ class Writer(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self.hosts = hosts
-        self._folder, self._on_metrics = folder, on_metrics or (lambda row: None)
+        self.folder, self._on_metrics = folder, on_metrics or (lambda row: None)
         self._tensorboard, self._profile = tensorboard, profile
 
     def claim(self, check_fit: Callable[[], None]) -> Checkpoint | None:
@@ -47,9 +47,9 @@ class Writer(contextlib.ExitStack):
             if self._tensorboard:
                 require_tensorboard()
             check_fit()  # Before the lock, so that a mistake creates nothing.
-            self._check_held = self.enter_context(sole_writer(self._folder.path))
+            self._check_held = self.enter_context(sole_writer(self.folder.path))
             check_fit()
-            return self._folder.newest_checkpoint()
+            return self.folder.newest_checkpoint()
 
         found = self.hosts.leader(claim)
         if (head := self.hosts.from_leader(found and [found.number, found.facts])) is None:
@@ -62,13 +62,8 @@ class Writer(contextlib.ExitStack):
 
         def write() -> None:
             self._check_held()
-            try:
+            with self._disk_errors():
                 action(*arguments)
-            except OSError as error:
-                raise UserError(
-                    f"Writing in {self._folder.path} failed ({error}). Check the free space and"
-                    " the permissions, and run the same command again."
-                ) from error
 
         self.hosts.leader(write)
 
@@ -76,8 +71,8 @@ class Writer(contextlib.ExitStack):
         """Opens metrics.jsonl, cut back to the rows that ``keep`` picks."""
 
         def start() -> None:
-            events = self._folder.tensorboard if self._tensorboard else None
-            self._metrics = MetricsLog(self._folder.metrics, keep, events)
+            events = self.folder.tensorboard if self._tensorboard else None
+            self._metrics = MetricsLog(self.folder.metrics, keep, events)
             self.callback(self._metrics.close)
 
         self.write(start)
@@ -86,11 +81,12 @@ class Writer(contextlib.ExitStack):
         """Adds rows of metrics, then calls ``save``: no checkpoint is ever ahead of the rows."""
 
         def log() -> None:
-            self._metrics.add(rows)
-            if save:
-                self._check_held()
-                self._metrics.flush()
-                save()
+            with self._disk_errors():
+                self._metrics.add(rows)
+                if save:
+                    self._check_held()
+                    self._metrics.flush()
+                    save()
             for row in rows:
                 self._on_metrics(row)
 
@@ -101,4 +97,14 @@ class Writer(contextlib.ExitStack):
         if not (self._profile and self.hosts.leads):
             return dispatches
         self._profile = False
-        return self.enter_context(contextlib.closing(profiled(dispatches, self._folder.profile)))
+        return self.enter_context(contextlib.closing(profiled(dispatches, self.folder.profile)))
+
+    @contextlib.contextmanager
+    def _disk_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UserError(
+                f"Writing in {self.folder.path} failed ({error}). Check the free space and the"
+                " permissions, and run the same command again."
+            ) from error

@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from autoformer_jax import runs
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.loader import batches_per_epoch
 from autoformer_jax.errors import DivergenceError
 from autoformer_jax.runs.config import Config, settings
 from autoformer_jax.runs.files import PathLike
 from autoformer_jax.runs.parts import dataset_of, describe, start_of
+from autoformer_jax.runs.results import conclude
 from autoformer_jax.runs.writer import Writer
 from autoformer_jax.sweeps.folder import SweepFolder, sweep_identity
 from autoformer_jax.sweeps.group import train_group
@@ -51,10 +51,14 @@ def run(
     groups: dict[int, list[Member]] = {}
     for member in members:
         groups.setdefault(member.group, []).append(member)
-    for group in groups.values():  # All before any, so that no mistake waits for hours.
-        dataset = hosts.each(_checked_dataset, group[0].config)
-    facts = {"the data's fingerprint": dataset.fingerprint()}
-    hosts.require_same(settings(config) | sweep_identity(config) | facts)
+    load = functools.lru_cache(maxsize=1)(dataset_of)
+
+    def dataset_for(member: Member) -> Dataset:
+        return hosts.each(load, member.config.data, member.config.model.embedding)
+
+    for first, *_ in groups.values():  # All before any, so that no mistake waits for hours.
+        _check_fit(first.config, dataset := dataset_for(first))
+    hosts.require_same(settings(config) | sweep_identity(config), dataset.fingerprint())
 
     writer = Writer(folder, hosts, tensorboard=tensorboard, profile=profile, on_metrics=on_metrics)
     with writer:
@@ -69,7 +73,7 @@ def run(
             writer.start_metrics(standings.covers)
         for group in groups.values():
             if not all(standings[member.number].stopped_by for member in group):
-                dataset = hosts.each(dataset_of, group[0].config)
+                dataset = dataset_for(group[0])
                 _log.info(describe(config.data.name, dataset))
                 train_group(
                     group, dataset, standings, folder, writer, mesh, config.sweep.chunk_size
@@ -81,31 +85,38 @@ def run(
                 " or set train.clip_norm, in a new work folder."
             )
         winner = members[standings.ranked()[0]]
-        _hand_over(winner, standings, folder, hosts)
-        runs.train(winner.config, folder.best.path, devices=mesh.devices)  # Only scores.
+        _hand_over(winner, dataset_for(winner), standings, folder, hosts, mesh)
         table = standings.table()
-        if not hosts.from_leader(hosts.leader(folder.has_results)):
+        if not hosts.ask_leader(folder.has_results):
             writer.write(folder.write_results, table, config)
         return table
 
 
-def _checked_dataset(config: Config) -> Dataset:
-    dataset = dataset_of(config)
+def _check_fit(config: Config, dataset: Dataset) -> None:
     config.model.overlap_for(dataset.shapes)
     batches_per_epoch(len(dataset.splits.train), config.train.batch_size)
-    return dataset
 
 
-def _hand_over(winner: Member, standings: Standings, folder: SweepFolder, hosts: Hosts) -> None:
-    """Makes ``best`` the folder of the winner's own run, just after its last step."""
+def _hand_over(
+    winner: Member,
+    dataset: Dataset,
+    standings: Standings,
+    folder: SweepFolder,
+    hosts: Hosts,
+    mesh: DeviceMesh,
+) -> None:
+    """Makes ``best`` the folder that the winner's own run would have left, and scores it."""
     best, config = folder.best, winner.config
-    dataset = hosts.each(dataset_of, config)
     with Writer(best, hosts) as writer:
-        if writer.claim(functools.partial(best.check_fit_for, config, dataset)):
+        checkpoint = writer.claim(functools.partial(best.check_fit_for, config, dataset))
+        if hosts.ask_leader(best.read_results):
             return
-        last = standings.snapshot(winner.number, start_of(config, dataset.shapes)[1])
-        rows = hosts.leader(folder.read_metrics) or []
-        own = [row for row in rows if row.pop("member") == winner.number]
-        writer.write(best.write_record, config, dataset)
-        writer.start_metrics(lambda row: False)
-        writer.log(own, functools.partial(best.save, last))
+        model, start = start_of(config, dataset.shapes)
+        last = start.resumed(checkpoint) if checkpoint else standings.snapshot(winner.number, start)
+        if not checkpoint:
+            rows = hosts.leader(folder.read_metrics) or []
+            own = [row for row in rows if row.pop("member") == winner.number]
+            writer.write(best.write_record, config, dataset)
+            writer.start_metrics(lambda row: False)
+            writer.log(own, functools.partial(best.save, last))
+        conclude(config, model, dataset, last, writer, devices=mesh.devices)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.experimental.compilation_cache import compilation_cache
 
 from autoformer_jax.errors import UserError, name_differences, require_integer
 from autoformer_jax.training.sharding import DeviceMesh
@@ -67,6 +68,10 @@ class Hosts:
     def __init__(self, mesh: DeviceMesh) -> None:
         self._alone = mesh.processes == 1
         self.leads = self._alone or jax.process_index() == 0
+        if not self._alone and mesh.devices[0].platform == "cpu" and jax.__version_info__ > (0, 11):
+            # There, a step over several processes hangs if it comes from the persistent cache.
+            jax.config.update("jax_enable_compilation_cache", False)
+            compilation_cache.reset_cache()
 
     def each(self, action: Callable[..., T], *arguments: Any) -> T:
         """Calls ``action`` here. If it fails in any process all raise, so that none waits."""
@@ -83,6 +88,11 @@ class Hosts:
     def leader(self, action: Callable[..., T], *arguments: Any) -> T | None:
         """Like `each`, but only the leader calls it. The others get None."""
         return self.each(lambda: action(*arguments) if self.leads else None)
+
+    def ask_leader(self, question: Callable[[], T]) -> T:
+        """Has the leader call it, and gives all the answer, which JSON must be able to hold."""
+        answer: T = self.from_leader(self.leader(question))
+        return answer
 
     def from_leader(self, value: Any) -> Any:
         """The leader's value, which JSON must be able to hold."""
@@ -102,9 +112,9 @@ class Hosts:
             return number
         return int(multihost_utils.process_allgather(np.int32(number)).max())
 
-    def require_same(self, settings: Mapping[str, Any]) -> None:
+    def require_same(self, settings: Mapping[str, Any], fingerprint: str) -> None:
         """Refuses processes that were given different work, whose gradients would mix silently."""
-        first, *others = self._gather(settings)
+        first, *others = self._gather({**settings, "the data's fingerprint": fingerprint})
         for process, other in enumerate(others, start=1):
             if changes := name_differences(first, other, "in process 0", f"in process {process}"):
                 raise UserError(

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from autoformer_jax.errors import UserError
+from autoformer_jax.training.checkpoint import Checkpoint
 from autoformer_jax.training.progress import Progress
 from autoformer_jax.training.state import Params, TrainState
 
@@ -45,6 +46,15 @@ class Snapshot:
     def arrays(self) -> dict[str, np.ndarray]:
         """By flat names such as ``params.projection.bias``, which owe nothing to Flax's classes."""
         return _by_name(self.state) | _by_name({"best": self.best})
+
+    def checkpoint(self) -> Checkpoint:
+        """What a run stores."""
+        facts = dataclasses.asdict(self.progress)
+        return Checkpoint(number=self.progress.step, arrays=self.arrays(), facts=facts)
+
+    def resumed(self, checkpoint: Checkpoint) -> "Snapshot":
+        """A snapshot of the same model as this one, from what `checkpoint` gave."""
+        return self.restored(checkpoint.arrays, Progress(**checkpoint.facts))
 
     def restored(self, arrays: Mapping[str, np.ndarray], progress: Progress) -> "Snapshot":
         """A snapshot of the same model as this one, from what `arrays` gave."""
