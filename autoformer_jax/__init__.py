@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from autoformer_jax import data, interop, ops, runs, sweeps, training
     from autoformer_jax.data import DataConfig, Inputs, Shapes
     from autoformer_jax.errors import DivergenceError, Stopped, UserError
+    from autoformer_jax.forecaster import Backtest, Forecaster
     from autoformer_jax.models import Autoformer, AutoformerConfig, Outputs
     from autoformer_jax.runs import Config
     from autoformer_jax.runs.sweep_config import Range, SweepConfig
@@ -15,9 +16,11 @@ if TYPE_CHECKING:
 __all__ = [
     "Autoformer",
     "AutoformerConfig",
+    "Backtest",
     "Config",
     "DataConfig",
     "DivergenceError",
+    "Forecaster",
     "Inputs",
     "Outputs",
     "Range",
@@ -38,6 +41,7 @@ __all__ = [
 _CLASSES = {
     "data": ("DataConfig", "Inputs", "Shapes"),
     "errors": ("DivergenceError", "Stopped", "UserError"),
+    "forecaster": ("Backtest", "Forecaster"),
     "models": ("Autoformer", "AutoformerConfig", "Outputs"),
     "runs": ("Config",),
     "runs.sweep_config": ("Range", "SweepConfig"),

@@ -1,55 +1,43 @@
-"""Plots, drawn without pyplot, so that no window opens and no global setting changes."""
+"""Plots of a run and of a sweep."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from etils import epath
 
+from autoformer_jax.analysis.figures import new_figure, save_figure, time_axis
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.errors import require_choice
-from autoformer_jax.models import Autoformer
 
 _MOST_TARGETS = 8
-_FORMATS = (".png", ".svg", ".pdf")
 
 
 def plot_forecasts(
-    model: Autoformer, dataset: Dataset, origins: Sequence[int], path: epath.Path, *, title: str
+    dataset: Dataset, origins: np.ndarray, forecasts: np.ndarray, path: epath.Path, *, title: str
 ) -> None:
     """Draws history, truth and forecast in original units, with a row for each target.
 
-    The windows are the first, middle and last of ``origins``, so none is picked for its looks.
     Of more than eight targets, the last eight are drawn: benchmarks put their main one last.
     """
-    from matplotlib import dates  # Not at the top: importing matplotlib is slow.
-    from matplotlib.figure import Figure
-
-    shapes, times = dataset.shapes, dataset.table.index
-    shown = sorted({origins[0], origins[len(origins) // 2], origins[-1]})
-    scaled = jax.jit(Autoformer.__call__)(model, dataset.windows(shown).inputs).forecast
-    forecasts = dataset.target_scaler.unscale(scaled)
+    shapes, panel = dataset.shapes, dataset.panel
     targets = range(len(shapes.targets))[-_MOST_TARGETS:]
-
-    figure = Figure(figsize=(1 + 4.5 * len(shown), 1.6 + 1.7 * len(targets)), layout="constrained")
-    grid = figure.subplots(len(targets), len(shown), sharex="col", squeeze=False)
+    figure = new_figure(1 + 4.5 * len(origins), 1.6 + 1.7 * len(targets))
+    grid = figure.subplots(len(targets), len(origins), sharex="col", squeeze=False)
     for row, target in zip(grid, targets, strict=True):
-        values = dataset.table.iloc[:, shapes.targets[target]].to_numpy()
+        values = dataset.table.iloc[:, shapes.targets[target]]
         row[0].set_ylabel(dataset.target_names[target], parse_math=False)
-        for axes, origin, forecast in zip(row, shown, forecasts, strict=True):
-            past = np.s_[origin - shapes.context : origin]
-            future = np.s_[origin : origin + shapes.horizon]
-            marker = "." if shapes.horizon == 1 else None
-            axes.plot(times[past], values[past], color="0.55", lw=1, label="history")
-            axes.plot(times[future], values[future], c="k", lw=1, marker=marker, label="truth")
-            axes.plot(times[future], forecast[:, target], c="C1", marker=marker, label="forecast")
-            locator = dates.AutoDateLocator(minticks=3, maxticks=7)
-            axes.xaxis.set_major_locator(locator)
-            axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        for axes, origin, forecast in zip(row, origins, forecasts, strict=True):
+            past = values.iloc[origin - shapes.context : origin]
+            future = values.iloc[origin : origin + shapes.horizon]
+            times, marker = time_axis(axes, future.index), "." if shapes.horizon == 1 else None
+            axes.plot(time_axis(axes, past.index), past, color="0.55", lw=1, label="history")
+            axes.plot(times, future, c="k", lw=1, marker=marker, label="truth")
+            axes.plot(times, forecast[:, target], c="C1", marker=marker, label="forecast")
+    for axes, series in zip(grid[0], panel.series_of(origins), strict=True):
+        axes.set_title(panel.keys[series], parse_math=False)
     figure.legend(handles=grid[0, 0].lines, loc="outside lower center", ncols=3, frameon=False)
-    _save(figure, path, title)
+    save_figure(figure, path, title)
 
 
 def plot_sweep(
@@ -69,12 +57,10 @@ def plot_sweep(
         path: The picture's file.
         title: Its title.
     """
-    from matplotlib.figure import Figure
-
     ranked = table[table["rank"].notna()]
     columns = min(len(scales) + 1, 4)
     rows = -(-(len(scales) + 1) // columns)
-    figure = Figure(figsize=(0.6 + 3.4 * columns, 0.9 + 3 * rows), layout="constrained")
+    figure = new_figure(0.6 + 3.4 * columns, 0.9 + 3 * rows)
     curves, *panels = (figure.add_subplot(rows, columns, i + 1) for i in range(len(scales) + 1))
 
     winner = ranked["member"].iloc[0]
@@ -91,7 +77,7 @@ def plot_sweep(
             axes.set_yscale("log")
     figure.legend(handles=panels[0].lines[::-1], loc="outside lower center", ncols=2, frameon=False)
     diverged = len(table) - len(ranked)
-    _save(figure, path, title + (f", of which {diverged} diverged" if diverged else ""))
+    save_figure(figure, path, title + (f", of which {diverged} diverged" if diverged else ""))
 
 
 def _plot_setting(axes: Any, values: pd.Series, mse: np.ndarray, scale: str | None) -> None:
@@ -107,10 +93,3 @@ def _plot_setting(axes: Any, values: pd.Series, mse: np.ndarray, scale: str | No
         axes.margins(x=0.2)
     axes.plot(x[1:], mse[1:], "o", color="0.6", label="other members")
     axes.plot(x[:1], mse[:1], "o", color="C1", label="winner")
-
-
-def _save(figure: Any, path: epath.Path, title: str) -> None:
-    require_choice("The plot's file ending", path.suffix.lower(), _FORMATS)
-    figure.suptitle(title, parse_math=False)
-    with path.open("wb") as file:
-        figure.savefig(file, format=path.suffix[1:].lower(), dpi=110)

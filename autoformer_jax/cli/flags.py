@@ -29,6 +29,11 @@ def parse_flags(form: type[T], argv: Sequence[str], prog: str, *, default: T | N
     )
 
 
+def flag_names(argv: Sequence[str]) -> list[str]:
+    """Those that were given, such as ``data.path``."""
+    return [word[2:].partition("=")[0].replace("-", "_") for word in argv if word[:2] == "--"]
+
+
 def _optional_number(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
     """Tyro's own rule for a union answers a typo with a failure for each member."""
     kinds = [kind for union, kind in _OPTIONAL_NUMBERS.items() if info.type == union]

@@ -11,10 +11,15 @@ from typing import TypeVar
 import jax
 
 from autoformer_jax.cli.config_file import load_config
-from autoformer_jax.cli.flags import parse_flags
+from autoformer_jax.cli.flags import flag_names, parse_flags
+from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError
+from autoformer_jax.forecaster.prediction import key_columns
+from autoformer_jax.forecaster.recipe import MODEL, TRAINING
 from autoformer_jax.runs.config import Config
-from autoformer_jax.training.hosts import connect
+from autoformer_jax.runs.parts import dataset_of
+from autoformer_jax.training.hosts import Hosts, connect
+from autoformer_jax.training.sharding import DeviceMesh
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,6 +31,8 @@ class Launch(Config):
     workdir: str | None = None
     """Where the work is kept, on a disk or in a gs:// bucket. The same command resumes it. None:
     a folder under runs/ that is named after the settings."""
+    refit: bool = False
+    """For a table: at the end, train its forecaster further on all rows."""
     tensorboard: bool = False
     """Also write the metrics for TensorBoard, in WORKDIR/tensorboard."""
     profile: bool = False
@@ -48,9 +55,23 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
     first = argparse.ArgumentParser(prog=prog, add_help=False, allow_abbrev=False)
     first.add_argument("--config", type=Path)
     path = first.parse_known_args(argv)[0].config
-    base = Config() if path is None else load_config(path)
+    base = Config(model=MODEL, train=TRAINING) if "data.path" in flag_names(argv) else Config()
+    base = base if path is None else load_config(path)
     defaults = form(data=base.data, model=base.model, train=base.train, sweep=base.sweep)
-    return parse_flags(form, argv, prog, default=defaults)
+    launch = parse_flags(form, argv, prog, default=defaults)
+    if launch.refit and not launch.data.path:
+        raise UserError("--refit is for a table of your own. Give --data.path too.")
+    if launch.data.path and "data.name" in flag_names(argv):
+        raise UserError("--data.name and --data.path both say which data to use. Give one.")
+    return launch
+
+
+def load_for(config: Config) -> Dataset:
+    """Its data, in every process. A table must be one that forecasts can be written for."""
+    dataset = Hosts(DeviceMesh.of()).each(dataset_of, config.data, config.model.embedding)
+    if config.data.path:
+        key_columns(dataset.config)
+    return dataset
 
 
 def start(launch: Launch) -> bool:

@@ -12,15 +12,19 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from autoformer_jax.cli.terminal import messages_to_stderr, quiet_orbax
+from autoformer_jax.cli.terminal import quiet_orbax
 from autoformer_jax.errors import DivergenceError, Stopped, UserError
+from autoformer_jax.messages import messages_to_stderr
 
 Command = Callable[[Sequence[str], str], None]
 
 _COMMANDS = {
     "train": "Train a model and score it. With no flags, run the demo.",
+    "forecast": "Forecast past the end of a table.",
+    "backtest": "Score a forecaster on the rows that it was not trained on.",
     "evaluate": "Score the best weights of a run again.",
     "sweep": "Train many settings at once, and keep the best.",
+    "export": "Write a trained model as a program for jax.export.",
 }
 
 

@@ -46,7 +46,7 @@ def print_results(results: dict[str, Any]) -> None:
     console = _console()
     console.print(table)
     console.print(
-        f"\nThe weights of step {results['best_step']:,}, on all"
+        f"\nThe weights of step {results['best_step']:,}, on"
         f" {results['validation']['windows']:,} validation and {results['test']['windows']:,}"
         f" test windows. Season: {results['season']} steps."
     )

@@ -5,13 +5,15 @@ import logging
 from collections.abc import Sequence
 
 from autoformer_jax import sweeps
-from autoformer_jax.cli.launch import Launch, parse_launch, start
+from autoformer_jax.cli.flags import flag_names
+from autoformer_jax.cli.launch import Launch, load_for, parse_launch, start
 from autoformer_jax.cli.report import print_ranking, print_results
 from autoformer_jax.cli.terminal import progress_bar
 from autoformer_jax.errors import UserError
+from autoformer_jax.forecaster.fitting import finish_run
 from autoformer_jax.runs.config import folder_name, settings
 from autoformer_jax.sweeps.folder import SweepFolder, sweep_identity
-from autoformer_jax.sweeps.members import check_names
+from autoformer_jax.sweeps.members import check_names, members_of
 
 _log = logging.getLogger(__name__)
 
@@ -25,7 +27,7 @@ def command(argv: Sequence[str], prog: str) -> None:
     launch = parse_launch(Arguments, argv, prog)
     speaks = start(launch)
     launch = _pinned(launch, argv)
-    name = folder_name(f"{launch.data.name}-sweep", sweep_identity(launch))
+    name = folder_name(launch.data, sweep_identity(launch), "-sweep")
     folder = SweepFolder(launch.workdir or f"runs/{name}")
     with progress_bar(shown=speaks) as advance:
         table = sweeps.run(
@@ -35,6 +37,9 @@ def command(argv: Sequence[str], prog: str) -> None:
             profile=launch.profile,
             on_metrics=advance,
         )
+    if launch.data.path:
+        winner = members_of(launch)[table["member"].iloc[0]].config
+        finish_run(winner, folder.best.path, load_for(winner), refit=launch.refit)
     if speaks:
         print_ranking(table)
         print_results(folder.best.read_results())
@@ -45,7 +50,7 @@ def command(argv: Sequence[str], prog: str) -> None:
 
 def _pinned(launch: Arguments, argv: Sequence[str]) -> Arguments:
     """A flag overrides the config, so one for a swept setting leaves it that one value."""
-    flags = [word[2:].partition("=")[0].replace("-", "_") for word in argv if word[:2] == "--"]
+    flags = flag_names(argv)
     if flags.count("sweep.over") > 1:
         raise UserError("Give --sweep.over once, with all settings after it, parted by spaces.")
     check_names(launch)

@@ -1,4 +1,4 @@
-"""Messages and progress, on standard error."""
+"""Progress, on standard error."""
 
 import contextlib
 import logging
@@ -9,29 +9,7 @@ from typing import Any
 from rich import progress
 from rich.console import Console
 
-_log = logging.getLogger(__name__)
-
-
-class _StandardError(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time: the bar swaps the stream, so that messages appear above it.
-        print(record.getMessage(), file=sys.stderr)
-
-
-@contextlib.contextmanager
-def messages_to_stderr() -> Iterator[None]:
-    """Shows the package's log messages as plain lines."""
-    logger, handler = logging.getLogger("autoformer_jax"), _StandardError()
-    level, propagate = logger.level, logger.propagate
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False  # Orbax puts a handler on the root, which would repeat each line.
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-        logger.propagate = propagate
+from autoformer_jax.messages import describe_step, log_validation
 
 
 def quiet_orbax() -> None:
@@ -70,15 +48,9 @@ def progress_bar(*, shown: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
     task = bar.add_task("preparing", total=None)
 
     def advance(metrics: dict[str, Any]) -> None:
-        step, last_step = metrics["step"], metrics["last_step"]
-        text = (
-            f"epoch {metrics['epoch']}  step {step}/{last_step}  loss {metrics['train_loss']:.4f}"
-        )
-        if "member" in metrics:
-            text = f"member {metrics['member']}  {text}"
-        elif "validation_mse" in metrics:
-            _log.info("%s  validation MSE %.4f", text, metrics["validation_mse"])
-        bar.update(task, description=text, completed=step, total=last_step)
+        log_validation(metrics)
+        text = describe_step(metrics)
+        bar.update(task, description=text, completed=metrics["step"], total=metrics["last_step"])
 
     with bar:
         yield advance

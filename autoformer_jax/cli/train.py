@@ -2,14 +2,16 @@
 
 import dataclasses
 import logging
+import shlex
 from collections.abc import Sequence
 
 import tyro
 
 from autoformer_jax import runs
-from autoformer_jax.cli.launch import Launch, parse_launch, start
+from autoformer_jax.cli.launch import Launch, load_for, parse_launch, start
 from autoformer_jax.cli.report import print_results
 from autoformer_jax.cli.terminal import progress_bar
+from autoformer_jax.forecaster.fitting import finish_run
 from autoformer_jax.runs.config import folder_name, identity
 from autoformer_jax.runs.sweep_config import SweepConfig
 
@@ -28,11 +30,13 @@ def command(argv: Sequence[str], prog: str) -> None:
     speaks = start(launch)
     if launch.sweep.over:
         _log.info("This is one run: the config's sweep is for `autoformer sweep`.")
-    workdir = launch.workdir or f"runs/{folder_name(launch.data.name, identity(launch))}"
+    workdir = launch.workdir or f"runs/{folder_name(launch.data, identity(launch))}"
+    dataset = load_for(launch)
     with progress_bar(shown=speaks) as advance:
         results = runs.train(
             launch,
             workdir,
+            dataset=dataset,
             tensorboard=launch.tensorboard,
             profile=launch.profile,
             on_metrics=advance,
@@ -40,3 +44,6 @@ def command(argv: Sequence[str], prog: str) -> None:
     if speaks:
         print_results(results)
     _log.info("The results, the checkpoints and forecast.png are in %s.", workdir)
+    if launch.data.path:
+        finish_run(launch, workdir, dataset, refit=launch.refit)
+        _log.info("Next: autoformer forecast %s", shlex.join([workdir, launch.data.path]))

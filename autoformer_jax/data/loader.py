@@ -1,12 +1,12 @@
 """The order in which training meets its windows, as a grain data set."""
 
 import functools
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from autoformer_jax.data.splits import Origins
 from autoformer_jax.errors import UserError, require_integer
 
 if TYPE_CHECKING:
@@ -25,26 +25,29 @@ def batches_per_epoch(windows: int, batch_size: int) -> int:
 
 
 def shuffled_origins(
-    origins: Sequence[int], *, batch_size: int, epochs: int, seed: int
+    origins: Origins, *, batch_size: int, epochs: int, seed: int, steps_per_epoch: int | None = None
 ) -> "grain.MapDataset[NDArray[np.int32]]":
     """Returns a data set whose element ``n`` is the ``[batch_size]`` origins for step ``n``.
 
     An element depends on its step alone, so a resumed run needs no state of the loader. Only
-    origins pass through grain: `cut_windows` cuts the windows on the device.
+    origins pass through grain: `cut_windows` cuts the windows on the device. An epoch is one
+    shuffled pass. With ``steps_per_epoch``, such passes follow each other whatever the epoch.
     """
     import grain  # Not at the top: importing it adds a handler to the root logger.
 
-    per_epoch = batches_per_epoch(len(origins), batch_size)
     rows = np.asarray(origins, np.int32)
+    if steps_per_epoch and 0 < len(rows) < batch_size:
+        rows = np.tile(rows, -(-batch_size // len(rows)))
+    per_pass = batches_per_epoch(len(rows), batch_size)
 
     @functools.lru_cache(maxsize=1)
-    def order(epoch: int) -> NDArray[np.int32]:
-        # Grain's own shuffle gives seed s in epoch 1 the order of seed s + 1 in epoch 0.
-        hashed = np.random.SeedSequence([seed, epoch]).generate_state(4)
+    def order(number: int) -> NDArray[np.int32]:
+        # Grain's own shuffle gives seed s in pass 1 the order of seed s + 1 in pass 0.
+        hashed = np.random.SeedSequence([seed, number]).generate_state(4)
         return np.random.RandomState(hashed).permutation(rows)
 
     def batch(step: int) -> NDArray[np.int32]:
-        epoch, index = divmod(step, per_epoch)
-        return order(epoch)[index * batch_size : (index + 1) * batch_size]
+        number, index = divmod(step, per_pass)
+        return order(number)[index * batch_size : (index + 1) * batch_size]
 
-    return grain.MapDataset.range(epochs * per_epoch).map(batch)
+    return grain.MapDataset.range(epochs * (steps_per_epoch or per_pass)).map(batch)

@@ -1,12 +1,13 @@
 """Calendar marks: what a model knows of each step's time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from autoformer_jax.data.frequency import DAY, YEAR
 from autoformer_jax.errors import require_choice
 
 Resolution = Literal["second", "minute", "hour", "day", "week", "month"]
@@ -31,6 +32,27 @@ _CHOSEN = {
     "week": ("day", "week"),
     "month": ("month",),
 }
+
+# The length of each cycle that a table's marks can show.
+CYCLES = {"hour": DAY / 24, "day": DAY, "week": 7 * DAY, "year": YEAR}
+
+
+def cycle_marks(times: pd.Index, cycles: Sequence[str]) -> NDArray[np.float32]:
+    """``[rows, marks]``: the sine and cosine of each cycle on the wall clock, for a user's table.
+
+    The week also marks Saturday and Sunday.
+    """
+    marks = np.empty((len(times), sum(2 + (name == "week") for name in cycles)), np.float32)
+    columns = iter(marks.T)
+    for name in cycles:
+        # Counted from a Monday that is 1 January.
+        clock = pd.DatetimeIndex(times).tz_localize(None).to_numpy("M8[us]")
+        share = (clock - np.datetime64("2001-01-01")).view(np.int64) / CYCLES[name] % 1
+        next(columns)[:] = np.sin(2 * np.pi * share)
+        next(columns)[:] = np.cos(2 * np.pi * share)
+        if name == "week":
+            next(columns)[:] = share > 5 / 7 - 1e-9
+    return marks
 
 
 def time_features(times: pd.DatetimeIndex, resolution: Resolution) -> NDArray[np.float32]:

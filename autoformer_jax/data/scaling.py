@@ -1,37 +1,41 @@
-"""Standardises each channel."""
+"""Standardises each column of each series."""
 
 import dataclasses
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+import pandas as pd
+from numpy.typing import NDArray
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scaler:
-    """Each channel's mean and population deviation.
+    """Means and population deviations, each ``[series, columns]``.
 
-    It works in float64, before values are narrowed for the device: float32 cannot tell
-    1e9 from 1e9 + 1.
+    They are float64, and values are scaled before they are narrowed for the device: float32
+    cannot tell 1e9 from 1e9 + 1.
     """
 
     mean: NDArray[np.float64]
     deviation: NDArray[np.float64]
 
     @classmethod
-    def fit(cls, values: NDArray[np.float64]) -> "Scaler":
-        """Measures ``[rows, channels]`` values. A constant channel gets a deviation of 1."""
+    def fit(cls, values: NDArray[np.float64], series: NDArray[np.int64]) -> "Scaler":
+        """Measures ``[rows, columns]`` values, less the NaN, by the series of each row.
+
+        A constant column gets a deviation of 1. One with no values gets the other series' medians.
+        """
+        groups = pd.DataFrame(values, copy=False).groupby(series)
         # By range, not by deviation: rounding leaves a constant 0.1 a deviation just above 0.
-        constant = np.ptp(values, axis=0) == 0
-        return cls(values.mean(axis=0), np.where(constant, 1.0, values.std(axis=0)))
+        deviation = groups.std(ddof=0).mask(groups.min() == groups.max(), 1.0)
+        mean, deviation = (
+            each.fillna(each.median()).fillna(neutral)
+            for each, neutral in ((groups.mean(), 0.0), (deviation, 1.0))
+        )
+        return cls(mean.to_numpy(), deviation.to_numpy())
 
-    def select(self, channels: tuple[int, ...]) -> "Scaler":
-        """The scaler of those channels alone."""
-        return Scaler(self.mean[list(channels)], self.deviation[list(channels)])
-
-    def scale(self, values: ArrayLike) -> NDArray[np.float64]:
-        """From original units, for ``[..., channels]`` values."""
-        return (np.asarray(values, np.float64) - self.mean) / self.deviation
-
-    def unscale(self, values: ArrayLike) -> NDArray[np.float64]:
-        """Back to original units, for ``[..., channels]`` values."""
-        return np.asarray(values, np.float64) * self.deviation + self.mean
+    def overridden(self, other: "Scaler") -> "Scaler":
+        """With the figures of ``other``, where they are not NaN."""
+        own = np.isnan(other.mean)
+        return Scaler(
+            np.where(own, self.mean, other.mean), np.where(own, self.deviation, other.deviation)
+        )

@@ -2,30 +2,44 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
 
 from autoformer_jax.errors import UserError
 
 Borders = tuple[int, int, int]
+Origins = Sequence[int] | NDArray[np.int64]
 
-_VALIDATION_FRACTION = 0.1
-_TEST_FRACTION = 0.2
+VALIDATION_FRACTION = 0.1
+TEST_FRACTION = 0.2
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Splits:
     """The origin of every window of each split: the row at which its forecast starts.
 
     A window's horizon lies wholly within its split. Its context may reach into earlier rows.
+    ``ends`` is ``[series, 3]``: the row before which each split ends in each series.
     """
 
-    train: range
-    validation: range
-    test: range
+    train: Origins
+    validation: Origins
+    test: Origins
+    ends: NDArray[np.int64]
 
-    @property
-    def training_rows(self) -> int:
-        """The count of leading rows that training may see."""
-        return self.validation.start
+
+def training_share(validation: float | None, test: float | None) -> float:
+    """What the other two leave."""
+    validation, test = validation or VALIDATION_FRACTION, test or TEST_FRACTION
+    # Rounded, so that 1 - 0.1 - 0.2 is the protocol's 0.7 to the last bit.
+    if (train := round(1 - validation - test, 12)) <= 0:
+        raise UserError(
+            f"data.validation_fraction ({validation}) and data.test_fraction ({test}) leave no"
+            " rows for training. Keep their sum below 1."
+        )
+    return train
 
 
 def split_at(borders: Borders, rows: int, context: int, horizon: int) -> Splits:
@@ -42,15 +56,8 @@ def split_by_fractions(
     validation: float | None, test: float | None, rows: int, context: int, horizon: int
 ) -> Splits:
     """Gives training and test their shares rounded down, and validation the rows between."""
-    validation = validation or _VALIDATION_FRACTION
-    test = test or _TEST_FRACTION
-    # Rounded, so that 1 - 0.1 - 0.2 is the protocol's 0.7 to the last bit.
-    train = round(1 - validation - test, 12)
-    if train <= 0:
-        raise UserError(
-            f"data.validation_fraction ({validation}) and data.test_fraction ({test}) leave no"
-            " rows for training. Keep their sum below 1."
-        )
+    train = training_share(validation, test)
+    validation, test = validation or VALIDATION_FRACTION, test or TEST_FRACTION
     needed = max((context + horizon) / train, horizon / validation, horizon / test)
     remedy = (
         f"A window in each of the three splits takes {math.ceil(round(needed, 6)):,} rows in all,"
@@ -76,4 +83,5 @@ def _splits(borders: Borders, context: int, horizon: int, remedy: str) -> Splits
         train=range(context, train - horizon + 1),
         validation=range(train, validation - horizon + 1),
         test=range(validation, test - horizon + 1),
+        ends=np.array([borders]),
     )

@@ -18,7 +18,7 @@ class Shapes:
         context: Steps of history in a window.
         horizon: Steps to forecast.
         channels: Series in the history.
-        marks: Calendar marks at each step.
+        marks: What is known in advance for each step: calendar marks and future covariates.
         targets: Positions of the channels to forecast, in the forecast's order. Left empty,
             it becomes all of them.
     """
@@ -69,20 +69,29 @@ class Batch:
         inputs: What the model sees.
         target: ``[batch, horizon, targets]``, the values that followed.
         mask: ``[batch]``, false for a window that is only padding. None: there is none.
+        observed: Shaped like the target, false for a value that the loss skips. None: none is.
     """
 
     inputs: Inputs
     target: jax.Array
     mask: jax.Array | None = None
+    observed: jax.Array | None = None
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Series:
-    """A whole series on the device: ``[rows, channels]`` values and ``[rows, marks]`` marks."""
+    """All rows, on the device.
+
+    Attributes:
+        values: ``[rows, channels]``.
+        marks: ``[rows, marks]``.
+        observed: ``[rows, targets]``, false for a value that only fills a gap. None: none does.
+    """
 
     values: jax.Array
     marks: jax.Array
+    observed: jax.Array | None = None
 
 
 def cut_windows(series: Series, origins: jax.Array, shapes: Shapes) -> Batch:
@@ -107,4 +116,5 @@ def cut_windows(series: Series, origins: jax.Array, shapes: Shapes) -> Batch:
         future_marks=rows(series.marks, 0, shapes.horizon),
     )
     target = shapes.select_targets(rows(series.values, 0, shapes.horizon))
-    return Batch(inputs=inputs, target=target)
+    observed = None if series.observed is None else rows(series.observed, 0, shapes.horizon)
+    return Batch(inputs=inputs, target=target, observed=observed)

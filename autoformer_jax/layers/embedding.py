@@ -64,11 +64,12 @@ class Embedding(nnx.Module):
         self, channels: int, marks: int, width: int, kind: EmbeddingKind, *, rngs: nnx.Rngs
     ) -> None:
         self.values = CircularConvolution(channels, width, start="normal", rngs=rngs)
-        self.marks = (
-            Linear(marks, width, bias=False, rngs=rngs)
-            if kind == "timeF"
-            else CalendarTables(marks, width, learned=kind == "learned", rngs=rngs)
-        )
+        self.marks: Linear | CalendarTables | None
+        if kind != "timeF":
+            self.marks = CalendarTables(marks, width, learned=kind == "learned", rngs=rngs)
+        else:  # Orbax cannot store an empty kernel.
+            self.marks = Linear(marks, width, bias=False, rngs=rngs) if marks else None
 
     def __call__(self, values: jax.Array, marks: jax.Array) -> jax.Array:
-        return self.values(values) + self.marks(marks.astype(values.dtype))
+        embedded = self.values(values)
+        return embedded if self.marks is None else embedded + self.marks(marks.astype(values.dtype))

@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.config import READING, DataConfig
 from autoformer_jax.models import AutoformerConfig
 from autoformer_jax.runs.sweep_config import SweepConfig
 from autoformer_jax.training.config import TrainConfig
@@ -14,6 +14,8 @@ from autoformer_jax.training.config import TrainConfig
 _SECTIONS = ("data", "model", "train")
 # These change where a run pauses, and never the weights that it has at a given step.
 _PACING = ("train.max_steps", "train.steps_per_dispatch", "train.checkpoint_every")
+# These say where a table is and how it is written. The fingerprint of its rows stands for them.
+_SOURCE = tuple(f"data.{name}" for name in ("path", *READING))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,10 +63,13 @@ def with_settings(config: Config, changes: Mapping[str, Any]) -> Config:
 
 def identity(config: Config) -> dict[str, Any]:
     """The settings that make a run the run that it is."""
-    return {name: value for name, value in settings(config).items() if name not in _PACING}
+    return {
+        name: value for name, value in settings(config).items() if name not in _PACING + _SOURCE
+    }
 
 
-def folder_name(prefix: str, identity: Mapping[str, Any]) -> str:
-    """A name that the same settings always get, and other settings do not."""
-    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-    return f"{prefix}-{digest[:8]}"
+def folder_name(data: DataConfig, identity: Mapping[str, Any], kind: str = "") -> str:
+    """A name that the same settings and file always get, and others do not."""
+    named = [identity, [getattr(data, name) for name in ("path", *READING)]]
+    digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()
+    return f"{data.label.partition('.')[0]}{kind}-{digest[:8]}"

@@ -3,13 +3,15 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from etils import epath
 
 from autoformer_jax.errors import UserError
 
+T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 
 
@@ -37,21 +39,43 @@ def exists(path: epath.Path) -> bool:
         ) from error
 
 
-def write_text(path: epath.Path, text: str) -> None:
+def write_bytes(path: epath.Path, content: bytes) -> None:
     """Replaces a file at once, so that a kill leaves the old one or the new."""
     if is_remote(path):  # An object in a bucket appears whole or not at all.
-        path.write_bytes(text.encode())
+        path.write_bytes(content)
         return
     partial = path.with_name(f".{path.name}.partial")
     with Path(partial).open("wb") as file:
-        file.write(text.encode())
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())  # A preempted machine loses what is not yet on the disk.
     partial.replace(path)
 
 
+def write_text(path: epath.Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
 def write_json(path: epath.Path, content: dict[str, Any]) -> None:
     write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def read_versioned(path: epath.Path, version: int, parse: Callable[[dict[str, Any]], T]) -> T:
+    """Parses the JSON file that says what a folder is, if this release knows its format."""
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format_version"] == version:
+            return parse(stored)
+    except (ValueError, KeyError, TypeError) as error:
+        cause = error if isinstance(error, UserError) else repr(error)
+        raise UserError(
+            f"{path} is damaged, or is another program's ({cause}). Restore it, or use another"
+            " folder."
+        ) from error
+    raise UserError(
+        f"{path.parent} has format version {stored['format_version']}, and this release reads"
+        f" version {version}. Upgrade autoformer_jax."
+    )
 
 
 def json_objects(path: epath.Path, *, by_line: bool) -> list[dict[str, Any]]:

@@ -1,9 +1,8 @@
 """The files of a work folder. docs/formats.md describes them."""
 
 import dataclasses
-import json
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 from etils import epath
 
@@ -11,11 +10,16 @@ from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.windows import Shapes
 from autoformer_jax.errors import UserError, name_differences
 from autoformer_jax.runs.config import Config, from_json, identity, to_json
-from autoformer_jax.runs.files import PathLike, as_path, exists, json_objects, write_json
+from autoformer_jax.runs.files import (
+    PathLike,
+    as_path,
+    exists,
+    json_objects,
+    read_versioned,
+    write_json,
+)
 from autoformer_jax.training.checkpoint import Checkpoint, Checkpoints
 from autoformer_jax.training.snapshot import Snapshot
-
-T = TypeVar("T")
 
 FORMAT_VERSION = 1
 
@@ -79,21 +83,6 @@ class Folder:
     def _has_saved(self) -> bool:
         return self.results.exists() or bool(self.checkpoints.numbers())
 
-    def _read_record(self, version: int, parse: Callable[[dict[str, Any]], T]) -> T:
-        try:
-            stored = json.loads(self.record.read_bytes())
-            if stored["format_version"] == version:
-                return parse(stored)
-        except (ValueError, KeyError, TypeError) as error:
-            raise UserError(
-                f"{self.record} is damaged, or is another program's ({error!r}). Restore it, or"
-                " use another work folder."
-            ) from error
-        raise UserError(
-            f"{self.path} has format version {stored['format_version']}, and this release reads"
-            f" version {version}. Upgrade autoformer_jax."
-        )
-
     def _check_settings(self, there: Mapping[str, Any], here: Mapping[str, Any]) -> None:
         if changes := name_differences(there, here, "there", "here"):
             raise UserError(
@@ -101,12 +90,15 @@ class Folder:
                 " to resume it, or another --workdir."
             )
 
-    def check_data(self, fingerprint: str, name: str, dataset: Dataset) -> None:
+    def check_data(self, fingerprint: str, dataset: Dataset) -> None:
         """Refuses data other than that which the folder was started on."""
         if fingerprint != dataset.fingerprint():
+            remedy = (
+                "Give that table" if dataset.config.path else "Point AUTOFORMER_DATA to that file"
+            )
             raise UserError(
-                f"The rows of {name} are not those that {self.path} was trained on. Point"
-                " AUTOFORMER_DATA to that file, or train in another work folder."
+                f"The rows of {dataset.config.label} are not those that {self.path} was trained on."
+                f" {remedy}, or train in another work folder."
             )
 
 
@@ -123,7 +115,8 @@ class WorkFolder(Folder):
             best = self.path / "best"
             hint = f", such as {best}" if (best / self.record.name).exists() else ""
             raise UserError(f"{self.path} {state}. Give the work folder of a run{hint}.")
-        return self._read_record(
+        return read_versioned(
+            self.record,
             FORMAT_VERSION,
             lambda stored: Record(
                 config=from_json(stored),
@@ -138,8 +131,10 @@ class WorkFolder(Folder):
             return
         record = self.read_record()
         if self._has_saved():  # A run that never saved has nothing to lose.
+            if config.data.path and record.config.data.path:  # Its rows set what was chosen.
+                self.check_data(record.fingerprint, dataset)
             self._check_settings(identity(record.config), identity(config))
-            self.check_data(record.fingerprint, config.data.name, dataset)
+            self.check_data(record.fingerprint, dataset)
 
     def write_record(self, config: Config, dataset: Dataset) -> None:
         """Writes config.json."""

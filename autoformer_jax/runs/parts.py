@@ -3,12 +3,13 @@
 from flax import nnx
 
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.dataset import Dataset, load_dataset
+from autoformer_jax.data.dataset import Dataset
+from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.data.windows import Shapes
 from autoformer_jax.models import Autoformer
 from autoformer_jax.runs.config import Config
 from autoformer_jax.training.snapshot import Snapshot
-from autoformer_jax.training.state import initial_state
+from autoformer_jax.training.state import Params, initial_state, with_params
 
 
 def dataset_of(data: DataConfig, embedding: str) -> Dataset:
@@ -16,16 +17,19 @@ def dataset_of(data: DataConfig, embedding: str) -> Dataset:
     return load_dataset(data, marks="features" if embedding == "timeF" else "indices")
 
 
-def start_of(config: Config, shapes: Shapes) -> tuple[Autoformer, Snapshot]:
+def start_of(
+    config: Config, shapes: Shapes, weights: Params | None = None
+) -> tuple[Autoformer, Snapshot]:
     """The model, and the run before its first step."""
     model = Autoformer(config.model, shapes, rngs=nnx.Rngs(config.train.seed))
+    model = model if weights is None else with_params(model, weights)
     return model, Snapshot.first(initial_state(model, seed=config.train.seed))
 
 
-def describe(name: str, dataset: Dataset) -> str:
+def describe(dataset: Dataset) -> str:
     shapes, splits = dataset.shapes, dataset.splits
     return (
-        f"{name}: context {shapes.context}, horizon {shapes.horizon},"
+        f"{dataset.config.label}: context {shapes.context}, horizon {shapes.horizon},"
         f" channels {shapes.channels}, targets {len(shapes.targets)}. Windows:"
         f" {len(splits.train):,} training, {len(splits.validation):,} validation,"
         f" {len(splits.test):,} test."

@@ -1,15 +1,16 @@
 """Scores and loads the best weights of a run."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from etils import epath
 
 from autoformer_jax.analysis.plots import plot_forecasts
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.loader import batches_per_epoch
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import Autoformer
 from autoformer_jax.runs.config import Config
@@ -18,8 +19,9 @@ from autoformer_jax.runs.folder import Record, WorkFolder
 from autoformer_jax.runs.parts import dataset_of, start_of
 from autoformer_jax.runs.writer import Writer
 from autoformer_jax.training.evaluation import score
+from autoformer_jax.training.prediction import all_forecasts
 from autoformer_jax.training.progress import Progress
-from autoformer_jax.training.sharding import Device
+from autoformer_jax.training.sharding import Device, DeviceMesh
 from autoformer_jax.training.snapshot import Snapshot
 from autoformer_jax.training.state import with_params
 
@@ -31,10 +33,10 @@ def evaluate(
     folder = WorkFolder(workdir)
     record = folder.read_record()
     dataset = dataset_of(record.config.data, record.config.model.embedding)
-    folder.check_data(record.fingerprint, record.config.data.name, dataset)
+    folder.check_data(record.fingerprint, dataset)
     model, progress = _load(folder, record)
     if plot is not None:
-        _plot(record.config, model, dataset, epath.Path(plot))
+        _plotter(record.config, model, dataset, devices)(epath.Path(plot))
     return _score(record.config, model, dataset, progress, devices)
 
 
@@ -56,12 +58,12 @@ def conclude(
 ) -> dict[str, Any]:
     """Scores a run that has ended, and writes its plot and its results."""
     model = _chosen(model, last)
-    per_epoch = batches_per_epoch(len(dataset.splits.train), config.train.batch_size)
+    per_epoch = config.train.epoch_length(len(dataset.splits.train))
     results = _score(config, model, dataset, last.progress, devices) | {
         "stopped_by": last.progress.stop_reason(config.train, per_epoch),
         "resumed_from": resumed_from,
     }
-    writer.write(_plot, config, model, dataset, writer.folder.plot)
+    writer.write(_plotter(config, model, dataset, devices), writer.folder.plot)
     writer.write(write_json, writer.folder.results, results)
     return results
 
@@ -78,9 +80,16 @@ def _chosen(model: Autoformer, last: Snapshot) -> Autoformer:
     return with_params(model, jax.tree.map(jnp.asarray, last.chosen))
 
 
-def _plot(config: Config, model: Autoformer, dataset: Dataset, path: epath.Path) -> None:
-    title = f"{config.data.name}: the first, middle and last test windows"
-    plot_forecasts(model, dataset, dataset.splits.test, path, title=title)
+def _plotter(
+    config: Config, model: Autoformer, dataset: Dataset, devices: Sequence[Device] | None
+) -> Callable[[epath.Path], None]:
+    """The windows are fixed, so that none is picked for its looks."""
+    test = dataset.splits.test
+    origins = np.unique([test[0], test[len(test) // 2], test[-1]])
+    scaled = all_forecasts(model, dataset, origins, config.train.batch_size, DeviceMesh.of(devices))
+    title = f"{config.data.label}: the first, middle and last test windows"
+    forecasts = dataset.unscale(scaled.forecast, origins)
+    return functools.partial(plot_forecasts, dataset, origins, forecasts, title=title)
 
 
 def _score(

@@ -1,5 +1,6 @@
 """Wires the data, the model, the loop and the work folder together."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Sequence
@@ -7,7 +8,7 @@ from typing import Any
 
 import jax
 
-from autoformer_jax.data.loader import batches_per_epoch
+from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import DivergenceError
 from autoformer_jax.runs.config import Config, settings
 from autoformer_jax.runs.files import PathLike
@@ -20,6 +21,7 @@ from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.loop import Loop
 from autoformer_jax.training.progress import Progress
 from autoformer_jax.training.sharding import Device, DeviceMesh
+from autoformer_jax.training.state import Params
 
 _log = logging.getLogger(__name__)
 
@@ -28,6 +30,8 @@ def train(
     config: Config,
     workdir: PathLike,
     *,
+    dataset: Dataset | None = None,
+    weights: Params | None = None,
     devices: Sequence[Device] | None = None,
     tensorboard: bool = False,
     profile: bool = False,
@@ -42,6 +46,8 @@ def train(
     Args:
         config: The run's settings. Its ``sweep`` is ignored.
         workdir: The work folder, local or ``gs://``, which is created if need be.
+        dataset: The data, if it is loaded already. Its settings then stand for ``config.data``.
+        weights: Those to start from, as `params_of` gives them. None: drawn from the seed.
         devices: Those to split each batch over. None: all.
         tensorboard: Also write the metrics as TensorBoard events.
         profile: Record a JAX profile of the first two dispatches.
@@ -54,10 +60,11 @@ def train(
     """
     mesh, folder = DeviceMesh.of(devices), WorkFolder(workdir)
     hosts = Hosts(mesh)
-    dataset = hosts.each(dataset_of, config.data, config.model.embedding)
-    hosts.require_same(settings(config), dataset.fingerprint())
-    per_epoch = batches_per_epoch(len(dataset.splits.train), config.train.batch_size)
-    model, last = start_of(config, dataset.shapes)
+    dataset = dataset or hosts.each(dataset_of, config.data, config.model.embedding)
+    config = dataclasses.replace(config, data=dataset.config)
+    hosts.require_same(settings(config) | {"data.path": None}, dataset.fingerprint())
+    per_epoch = config.train.epoch_length(len(dataset.splits.train))
+    model, last = start_of(config, dataset.shapes, weights)
 
     writer = Writer(folder, hosts, tensorboard=tensorboard, profile=profile, on_metrics=on_metrics)
     with writer:
@@ -65,9 +72,9 @@ def train(
             last = last.resumed(checkpoint)
         step = last.progress.step
         if not last.progress.stop_reason(config.train, per_epoch):
-            weights = sum(leaf.size for leaf in jax.tree.leaves(last.best))
-            _log.info(describe(config.data.name, dataset))
-            _log.info(f"Training {weights:,} weights on {mesh}, in {folder.path}.")
+            count = sum(leaf.size for leaf in jax.tree.leaves(last.best))
+            _log.info(describe(dataset))
+            _log.info(f"Training {count:,} weights on {mesh}, in {folder.path}.")
             if step:
                 _log.info("Resuming from step %d.", step)
             writer.write(folder.write_record, config, dataset)

@@ -40,7 +40,7 @@ class Writer(contextlib.ExitStack):
         self.folder, self._on_metrics = folder, on_metrics or (lambda row: None)
         self._tensorboard, self._profile = tensorboard, profile
 
-    def claim(self, check_fit: Callable[[], None]) -> Checkpoint | None:
+    def claim(self, check_fit: Callable[[], object]) -> Checkpoint | None:
         """Locks the folder if ``check_fit`` passes, and gives all its newest good checkpoint."""
 
         def claim() -> Checkpoint | None:

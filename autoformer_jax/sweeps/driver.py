@@ -1,5 +1,6 @@
 """A whole sweep: its groups in turn, then its winner and its table."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Sequence
@@ -8,7 +9,6 @@ from typing import Any
 import pandas as pd
 
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.loader import batches_per_epoch
 from autoformer_jax.errors import DivergenceError
 from autoformer_jax.runs.config import Config, settings
 from autoformer_jax.runs.files import PathLike
@@ -74,7 +74,7 @@ def run(
         for group in groups.values():
             if not all(standings[member.number].stopped_by for member in group):
                 dataset = dataset_for(group[0])
-                _log.info(describe(config.data.name, dataset))
+                _log.info(describe(dataset))
                 train_group(
                     group, dataset, standings, folder, writer, mesh, config.sweep.chunk_size
                 )
@@ -94,7 +94,7 @@ def run(
 
 def _check_fit(config: Config, dataset: Dataset) -> None:
     config.model.overlap_for(dataset.shapes)
-    batches_per_epoch(len(dataset.splits.train), config.train.batch_size)
+    config.train.epoch_length(len(dataset.splits.train))
 
 
 def _hand_over(
@@ -106,7 +106,7 @@ def _hand_over(
     mesh: DeviceMesh,
 ) -> None:
     """Makes ``best`` the folder that the winner's own run would have left, and scores it."""
-    best, config = folder.best, winner.config
+    best, config = folder.best, dataclasses.replace(winner.config, data=dataset.config)
     with Writer(best, hosts) as writer:
         checkpoint = writer.claim(functools.partial(best.check_fit_for, config, dataset))
         if hosts.ask_leader(best.read_results):

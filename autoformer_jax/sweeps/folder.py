@@ -9,7 +9,7 @@ import pandas as pd
 from autoformer_jax.analysis.plots import plot_sweep
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.runs.config import Config, from_json, identity, to_json
-from autoformer_jax.runs.files import PathLike, json_objects, write_json, write_text
+from autoformer_jax.runs.files import PathLike, json_objects, read_versioned, write_json, write_text
 from autoformer_jax.runs.folder import Folder, WorkFolder
 from autoformer_jax.runs.sweep_config import Range, SweepConfig
 from autoformer_jax.sweeps.members import Member
@@ -42,10 +42,10 @@ class SweepFolder(Folder):
         """Refuses a folder in which this sweep would overwrite files or continue another."""
         if not self._is_claimed(self.best.path):
             return
-        stored, fingerprint = self._read_record(FORMAT_VERSION, _parse)
+        stored, fingerprint = read_versioned(self.record, FORMAT_VERSION, _parse)
         if self._has_saved():
             self._check_settings(sweep_identity(stored), sweep_identity(config))
-            self.check_data(fingerprint, config.data.name, dataset)
+            self.check_data(fingerprint, dataset)
 
     def write_record(self, config: Config, members: Sequence[Member], dataset: Dataset) -> None:
         """Writes sweep.json."""
@@ -66,7 +66,7 @@ class SweepFolder(Folder):
 
     def write_results(self, table: pd.DataFrame, config: Config) -> None:
         """Writes the plot, then results.csv."""
-        title = f"{config.data.name}: {len(table)} members"
+        title = f"{config.data.label}: {len(table)} members"
         metrics = pd.DataFrame(self.read_metrics())
         scales = {
             name: ("log" if values.log else "linear") if isinstance(values, Range) else None

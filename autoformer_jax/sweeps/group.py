@@ -9,7 +9,6 @@ import jax
 from flax import nnx
 
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.loader import batches_per_epoch
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import Autoformer
 from autoformer_jax.runs.parts import start_of
@@ -47,7 +46,7 @@ def train_group(
     model_config, hyperparams = shared_model(group, dataset.shapes)
     model = Autoformer(model_config, dataset.shapes, rngs=nnx.Rngs(0))
     batch_size = group[0].config.train.batch_size
-    per_epoch = batches_per_epoch(len(dataset.splits.train), batch_size)
+    per_epoch = group[0].config.train.epoch_length(len(dataset.splits.train))
     if chunk_size is None:
         room = memory // 2 if (memory := mesh.memory()) else _CPU_BYTES
         fit = len(mesh) * (room // bytes_per_member(model, dataset, batch_size))

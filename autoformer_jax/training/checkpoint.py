@@ -89,15 +89,8 @@ class Checkpoints:
 
     def save(self, checkpoint: Checkpoint, *, keep: Iterable[int | None] = ()) -> None:
         """Adds a checkpoint. Only then are all deleted but it, the one before, and ``keep``."""
-        path = self.folder / str(checkpoint.number)
-        try:
-            self._clear_the_way()
-            _write(path, checkpoint)
-        except Exception as error:  # Orbax reports a full disk in many ways.
-            raise UserError(
-                f"The checkpoint {path} could not be written ({_brief(error)}). Earlier ones are"
-                " kept. Check the free space and the permissions, and run the same command again."
-            ) from error
+        self._clear_the_way()
+        write_checkpoint(self.folder / str(checkpoint.number), checkpoint)
         kept = {checkpoint.number, self.last_good, *keep}
         self.last_good = checkpoint.number
         for number in set(self.numbers()) - kept:
@@ -116,6 +109,27 @@ class Checkpoints:
         for path in self._entries():
             if ".orbax-checkpoint-tmp" in path.name:
                 path.rmtree()
+
+
+def write_checkpoint(path: epath.Path, checkpoint: Checkpoint) -> None:
+    """Orbax takes no relative path."""
+    try:
+        _write(path, checkpoint)
+    except Exception as error:  # Orbax reports a full disk in many ways.
+        raise UserError(
+            f"The checkpoint {path} could not be written ({_brief(error)}). Earlier ones are"
+            " kept. Check the free space and the permissions, and try again."
+        ) from error
+
+
+def read_checkpoint(path: epath.Path) -> Checkpoint:
+    """One that stands alone, and has the number 0."""
+    try:
+        if checkpoint := _read(path if path.is_absolute() else path.resolve(), 0):
+            return checkpoint
+        raise _DamageError("it is empty or unfinished")
+    except _DamageError as error:
+        raise UserError(f"{path} is damaged: {error}. Restore it from a copy.") from error
 
 
 class _DamageError(Exception):

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Literal, get_args
 
+from autoformer_jax.data.loader import batches_per_epoch
 from autoformer_jax.errors import UserError, require_choice, require_integer, require_number
 
 Optimizer = Literal["adam", "adamw"]
@@ -30,7 +31,9 @@ class TrainConfig:
     batch_size: int = 32
     """Windows in a step."""
     epochs: int = 4
-    """Most passes over the training windows."""
+    """Most epochs. Each ends with a validation."""
+    steps_per_epoch: int | None = None
+    """The length of an epoch. None: one pass over the training windows."""
     patience: int = 3
     """Stop after this many epochs without a better validation MSE."""
     max_steps: int | None = None
@@ -62,4 +65,10 @@ class TrainConfig:
             require_integer(f"train.{field}", getattr(self, field), 1, 10_000)
         if self.max_steps is not None:
             require_integer("train.max_steps", self.max_steps, 1)
+        if self.steps_per_epoch is not None:
+            require_integer("train.steps_per_epoch", self.steps_per_epoch, 1, 200_000)
         require_integer("train.seed", self.seed, 0)
+
+    def epoch_length(self, windows: int) -> int:
+        """The steps in an epoch over so many training windows."""
+        return self.steps_per_epoch or batches_per_epoch(windows, self.batch_size)

@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from autoformer_jax.data.loader import batches_per_epoch, shuffled_origins
+from autoformer_jax.data.loader import shuffled_origins
+from autoformer_jax.data.splits import Origins
 from autoformer_jax.errors import DivergenceError
 from autoformer_jax.training.config import Schedule, TrainConfig
 from autoformer_jax.training.optimizer import make_schedule
@@ -43,13 +44,17 @@ class Course:
     def __init__(
         self,
         config: TrainConfig,
-        origins: Sequence[int],
+        origins: Origins,
         own_rows: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> None:
         self.config = config
-        self.per_epoch = batches_per_epoch(len(origins), config.batch_size)
+        self.per_epoch = config.epoch_length(len(origins))
         self._loader = shuffled_origins(
-            origins, batch_size=config.batch_size, epochs=config.epochs, seed=config.seed
+            origins,
+            batch_size=config.batch_size,
+            epochs=config.epochs,
+            seed=config.seed,
+            steps_per_epoch=config.steps_per_epoch,
         ).map(own_rows)
         self.last_step = min(len(self._loader), config.max_steps or len(self._loader))
 

@@ -11,7 +11,7 @@ from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.models import Autoformer
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.course import Course, Report
-from autoformer_jax.training.evaluation import model_errors
+from autoformer_jax.training.evaluation import scaled_mse
 from autoformer_jax.training.sharding import AXIS, DeviceMesh
 from autoformer_jax.training.snapshot import Snapshot
 from autoformer_jax.training.state import Hyperparams, with_params
@@ -75,5 +75,4 @@ class Loop:
     def _validate(self) -> float:
         model, dataset = with_params(self._model, self._state.params), self._dataset
         batch_size = self._course.config.batch_size
-        errors = model_errors(model, dataset, dataset.splits.validation, batch_size, self._mesh)
-        return float(errors.mean[0].mean())
+        return scaled_mse(model, dataset, dataset.splits.validation, batch_size, self._mesh)

@@ -42,6 +42,11 @@ class DeviceMesh:
             )
         return cls(tuple(sorted(chosen, key=lambda device: (device.process_index, device.id))))
 
+    @classmethod
+    def local(cls) -> "DeviceMesh":
+        """Of this process's devices, for work that needs no other process."""
+        return cls.of([each for each in all_devices() if each in jax.local_devices()])
+
     def __len__(self) -> int:
         return len(self.devices)
 

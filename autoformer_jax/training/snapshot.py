@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -11,6 +11,8 @@ from autoformer_jax.errors import UserError
 from autoformer_jax.training.checkpoint import Checkpoint
 from autoformer_jax.training.progress import Progress
 from autoformer_jax.training.state import Params, TrainState
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,7 +47,7 @@ class Snapshot:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """By flat names such as ``params.projection.bias``, which owe nothing to Flax's classes."""
-        return _by_name(self.state) | _by_name({"best": self.best})
+        return by_name(self.state) | by_name({"best": self.best})
 
     def checkpoint(self) -> Checkpoint:
         """What a run stores."""
@@ -58,19 +60,29 @@ class Snapshot:
 
     def restored(self, arrays: Mapping[str, np.ndarray], progress: Progress) -> "Snapshot":
         """A snapshot of the same model as this one, from what `arrays` gave."""
-        mine = self.arrays()
-        for name in sorted(mine.keys() | arrays.keys()):
-            if (stored := _form(arrays.get(name))) != (built := _form(mine.get(name))):
-                raise UserError(
-                    f"The checkpoint is of another model: {name} is {stored} there, and {built} by"
-                    " the folder's settings. Restore the folder from a copy, or use a new one."
-                )
-        structure = jax.tree.structure((self.state, self.best))
-        state, best = jax.tree.unflatten(structure, [arrays[name] for name in mine])
-        return Snapshot(state=state, best=best, progress=progress)
+        best = {name: array for name, array in arrays.items() if name.startswith("best.")}
+        state = {name: array for name, array in arrays.items() if name not in best}
+        return Snapshot(
+            state=from_names(self.state, state),
+            best=from_names({"best": self.best}, best)["best"],
+            progress=progress,
+        )
 
 
-def _by_name(tree: Any) -> dict[str, np.ndarray]:
+def from_names(like: T, arrays: Mapping[str, np.ndarray]) -> T:
+    """The inverse of `by_name`, for a tree of the same structure, shapes and dtypes as ``like``."""
+    mine = by_name(like)
+    for name in sorted(mine.keys() | arrays.keys()):
+        if (stored := _form(arrays.get(name))) != (built := _form(mine.get(name))):
+            raise UserError(
+                f"The checkpoint is of another model: {name} is {stored} there, and {built} by the"
+                " folder's settings. Restore the folder from a copy, or use a new one."
+            )
+    tree: T = jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in mine])
+    return tree
+
+
+def by_name(tree: Any) -> dict[str, np.ndarray]:
     return {
         jax.tree_util.keystr(path, simple=True, separator="."): np.asarray(leaf)
         for path, leaf in jax.tree.leaves_with_path(tree)

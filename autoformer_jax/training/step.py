@@ -26,11 +26,17 @@ Dispatch = Callable[
 PADDING = 0
 
 
-def window_losses(forecast: jax.Array, target: jax.Array, kind: Loss) -> jax.Array:
+def window_losses(
+    forecast: jax.Array, target: jax.Array, kind: Loss, observed: jax.Array | None = None
+) -> jax.Array:
     """``[batch]``: each window's mean squared or absolute error. It refuses to broadcast."""
     chex.assert_equal_shape([forecast, target])
     error = forecast - target.astype(forecast.dtype)
-    return jnp.mean(error**2 if kind == "mse" else jnp.abs(error), axis=(1, 2))
+    losses = error**2 if kind == "mse" else jnp.abs(error)
+    if observed is None:
+        return losses.mean(axis=(1, 2))
+    counts = jnp.maximum(observed.sum(axis=(1, 2)), 1).astype(losses.dtype)
+    return losses.sum(axis=(1, 2), where=observed) / counts
 
 
 def make_update(
@@ -63,7 +69,7 @@ def make_update(
                 lags=hyperparams.lags,
                 shard=shard,
             )
-            return window_losses(outputs.forecast, batch.target, config.loss)
+            return window_losses(outputs.forecast, batch.target, config.loss, batch.observed)
 
         loss, gradients = _mean_and_gradient(losses_at, state.params, shard)
         rate = schedule(state.step) * hyperparams.learning_rate

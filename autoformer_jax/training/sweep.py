@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.loader import batches_per_epoch
 from autoformer_jax.data.windows import Series, cut_windows
 from autoformer_jax.errors import DivergenceError
 from autoformer_jax.models import Autoformer
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.course import Course, Report
-from autoformer_jax.training.evaluation import Errors, ErrorSums, error_sums, sum_over_windows
+from autoformer_jax.training.prediction import padded_batches
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.snapshot import Snapshot
 from autoformer_jax.training.state import Hyperparams, Params, params_of, with_params
-from autoformer_jax.training.step import make_dispatch, make_update
+from autoformer_jax.training.step import PADDING, make_dispatch, make_update
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -58,7 +58,7 @@ class Chunk:
         self.width = width
         self._mesh, self._splits, self._config = mesh, dataset.splits, example.config
         self._series = mesh.replicate(dataset.series)
-        per_epoch = batches_per_epoch(len(dataset.splits.train), example.config.batch_size)
+        per_epoch = example.config.epoch_length(len(dataset.splits.train))
         update = make_update(model, example.config, steps_per_epoch=per_epoch)
         dispatch = self._over_members(
             make_dispatch(update, dataset.shapes), (True, False, True, True, True), donate=[0]
@@ -124,16 +124,12 @@ class Chunk:
         return self._mesh.split(jax.tree.map(lambda *xs: _narrowed(np.stack(xs)), *trees))
 
     def _validate(self, params: Params, hyperparams: Hyperparams) -> np.ndarray:
-        def batch(origins: np.ndarray) -> ErrorSums:
-            placed = self._mesh.replicate(origins)
-            sums: ErrorSums = self._errors(params, hyperparams, self._series, placed)
-            return sums
-
-        errors: Errors = sum_over_windows(
-            batch, self._splits.validation, self._config.batch_size, self._mesh
-        )
-        mse: np.ndarray = errors.mean[:, 0].mean(axis=-1)
-        return mse
+        sums = [
+            self._errors(params, hyperparams, self._series, self._mesh.replicate(origins))
+            for origins in padded_batches(self._splits.validation, self._config.batch_size)
+        ]
+        squares, counts = np.asarray(self._mesh.fetch(sums), np.float64).sum(axis=0)
+        return np.asarray(squares / counts)
 
 
 def bytes_per_member(model: Autoformer, dataset: Dataset, batch_size: int) -> int:
@@ -151,11 +147,15 @@ def bytes_per_member(model: Autoformer, dataset: Dataset, batch_size: int) -> in
 
 def _member_errors(
     model: Autoformer, params: Params, hyperparams: Hyperparams, series: Series, origins: jax.Array
-) -> ErrorSums:
+) -> tuple[jax.Array, jax.Array]:
+    """The sum of the squared errors, and their count."""
     batch = cut_windows(series, origins, model.shapes)
     member = with_params(model, params)
     outputs = member(batch.inputs, window=hyperparams.window, lags=hyperparams.lags)
-    return error_sums(outputs.forecast, batch.target, origins)
+    counted = jnp.broadcast_to((origins != PADDING)[:, None, None], batch.target.shape)
+    counted = counted if batch.observed is None else counted & batch.observed
+    error = outputs.forecast - batch.target.astype(outputs.forecast.dtype)
+    return (error**2).sum(where=counted), counted.sum()
 
 
 def _narrowed(x: np.ndarray) -> np.ndarray:

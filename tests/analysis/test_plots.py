@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 import autoformer_jax as af
 from autoformer_jax.analysis.plots import plot_forecasts, plot_sweep
-from tests.samples import forward, noise, tiny_model, write_benchmark
+from tests.samples import noise, write_benchmark
 
 VALUES = 1000 + np.float64(noise(200, 3)) * [1, 10, 100]
 NAMES = ["=SUM(A1)", "$x_1$", r"$\nonsense$"]
@@ -20,22 +20,21 @@ def dataset(data_folder):
 
 
 def test_draws_history_truth_and_forecast_in_original_units(dataset, tmp_path, monkeypatch):
-    figures, model = [], tiny_model(dataset.shapes)
+    figures, forecast = [], noise(1, 4, 3)
     monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
-    plot_forecasts(model, dataset, [170], tmp_path / "plot.png", title="")
+    plot_forecasts(dataset, np.array([170]), forecast, tmp_path / "plot.png", title="")
 
     axes, column = figures[0].axes[0], VALUES[:, 2]
     lines = {line.get_label(): line.get_ydata() for line in axes.lines}
-    scaled = np.float64(forward(model, dataset.windows([170]).inputs).forecast)[0, :, 0]
     assert axes.get_ylabel() == NAMES[2]
     np.testing.assert_allclose(lines["history"], column[160:170])
     np.testing.assert_allclose(lines["truth"], column[170:174])
-    np.testing.assert_allclose(lines["forecast"], scaled * column[:140].std() + column[:140].mean())
+    np.testing.assert_allclose(lines["forecast"], forecast[0, :, 0])
 
 
 def test_names_stay_text(dataset, tmp_path):
     with mpl.rc_context({"svg.fonttype": "none"}):
-        plot_forecasts(tiny_model(dataset.shapes), dataset, [170], tmp_path / "a.svg", title="")
+        plot_forecasts(dataset, np.array([170]), noise(1, 4, 3), tmp_path / "a.svg", title="")
     drawing = (tmp_path / "a.svg").read_text()
     assert all(f">{name}</text>" in drawing for name in NAMES)
 

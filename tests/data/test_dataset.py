@@ -41,7 +41,7 @@ def test_targets_are_found_by_name(data_folder, targets, names, columns):
     batch = dataset.windows([50])
     assert dataset.target_names == names
     assert batch.inputs.history.shape == (1, 6, 3)
-    truth = dataset.target_scaler.unscale(batch.target)[0]
+    truth = dataset.unscale(batch.target, [50])[0]
     np.testing.assert_allclose(truth, values[50:54, columns], rtol=1e-4)
 
 

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.training.evaluation import naive_errors
-from autoformer_jax.training.sharding import DeviceMesh
 from tests.samples import noise, write_benchmark
 
 # Rows; training, validation and test windows; marks; the MSE and MAE of repeat-last on the test.
@@ -39,5 +37,7 @@ def test_windows_and_repeat_last_on_the_published_file(name, published, caplog):
     dataset = af.data.load_dataset(af.DataConfig(name=name))
     assert counts(dataset) == windows
     assert not caplog.records
-    found = naive_errors(1, dataset, dataset.splits.test, 256, DeviceMesh.of()).mean.mean(axis=1)
+    origins = np.array(dataset.splits.test)
+    error = (dataset.naive(origins, 1) - dataset.truth(origins)) / dataset.scales(origins)[1]
+    found = np.mean(error**2), np.mean(np.abs(error))
     np.testing.assert_allclose(found, errors, rtol=0, atol=5e-5)

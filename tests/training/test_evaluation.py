@@ -59,8 +59,8 @@ def test_every_window_is_scored_at_any_batch_size(data_folder, split, first, win
 
 def test_refuses_origins_and_models_that_do_not_fit(data_folder):
     model, dataset = load(data_folder)
-    with pytest.raises(af.UserError, match=r"within 12\.\.986"):
-        af.training.score(model, dataset, [11])
+    with pytest.raises(af.UserError, match=r"Keep to 10\.\.986"):
+        af.training.score(model, dataset, [9])
     other = tiny_model(dataclasses.replace(dataset.shapes, targets=(0, 2)))
     with pytest.raises(af.UserError, match="The model is built for"):
         af.training.score(other, dataset, dataset.splits.test)

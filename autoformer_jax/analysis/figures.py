@@ -1,0 +1,39 @@
+"""Makes and saves figures without pyplot, so that no window opens and no setting changes."""
+
+from typing import Any
+
+import pandas as pd
+from etils import epath
+
+from autoformer_jax.errors import require_choice
+
+_FORMATS = (".png", ".svg", ".pdf")
+
+
+def new_figure(width: float, height: float) -> Any:
+    from matplotlib.figure import Figure  # Not at the top: importing matplotlib is slow.
+
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def time_axis(axes: Any, times: pd.Index) -> pd.Index:
+    """Labels the axis for such times, and returns them as their own clock shows them."""
+    from matplotlib import dates
+
+    if not isinstance(times, pd.DatetimeIndex):
+        return times
+    locator = dates.AutoDateLocator(minticks=3, maxticks=7)
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    return times.tz_localize(None)
+
+
+def require_picture(path: epath.PathLike) -> None:
+    require_choice("The plot's file ending", epath.Path(path).suffix.lower(), _FORMATS)
+
+
+def save_figure(figure: Any, path: epath.PathLike, title: str) -> None:
+    require_picture(path)
+    figure.suptitle(title, parse_math=False)
+    with epath.Path(path).open("wb") as file:
+        figure.savefig(file, format=epath.Path(path).suffix[1:].lower(), dpi=110)

@@ -1,0 +1,34 @@
+"""`autoformer backtest`."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from autoformer_jax.analysis.figures import require_picture
+from autoformer_jax.cli.flags import parse_flags
+from autoformer_jax.cli.tables import OnTable, write_table
+from autoformer_jax.forecaster import Forecaster
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Arguments(OnTable):
+    """Score rolling forecasts beside naive ones, on the rows that the model was not trained on."""
+
+    levels: tuple[float, ...] = (80,)
+    """Percentages of the intervals whose coverage to measure."""
+    stride: int = 1
+    """Steps from one forecast to the next."""
+
+
+def command(argv: Sequence[str], prog: str) -> None:
+    arguments = parse_flags(Arguments, argv, prog)
+    arguments.require_not_read()
+    if arguments.plot:
+        require_picture(arguments.plot)
+    result = Forecaster.load(arguments.forecaster).backtest(
+        arguments.table, levels=arguments.levels, stride=arguments.stride, **arguments.reading()
+    )
+    print(result)
+    if arguments.output:
+        write_table(result.scores, arguments.output)
+    if arguments.plot:
+        result.plot(arguments.plot)

@@ -1,0 +1,41 @@
+"""`autoformer export`."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from autoformer_jax import interop, runs
+from autoformer_jax.cli.flags import parse_flags
+from autoformer_jax.errors import UserError
+from autoformer_jax.forecaster import store
+from autoformer_jax.runs.files import as_path, write_bytes
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """Write a trained model as a file that jax.export.deserialize opens, for any batch size."""
+
+    source: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="FOLDER")]
+    """A run's work folder, or a saved forecaster."""
+    output: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="FILE")]
+    """The file to write."""
+    overwrite: bool = False
+    """Replace it, if it exists."""
+
+
+def command(argv: Sequence[str], prog: str) -> None:
+    arguments = parse_flags(Arguments, argv, prog)
+    source, output = arguments.source, arguments.output
+    if output.exists() and not (arguments.overwrite and output.is_file()):
+        raise UserError(f"{output} exists. Give another file, or --overwrite.")
+    model = store.load(source).model if store.locate(source) else runs.load_model(source)
+    exported = interop.export(model)
+    write_bytes(as_path(output), bytes(exported.serialize()))
+    shapes = ", ".join(f"[{', '.join(map(str, array.shape))}]" for array in exported.in_avals)
+    _log.info("%s takes history, history_marks and future_marks: %s.", output, shapes)

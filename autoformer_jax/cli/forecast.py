@@ -1,0 +1,41 @@
+"""`autoformer forecast`."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from autoformer_jax.cli.flags import parse_flags
+from autoformer_jax.cli.tables import OnTable, write_table
+from autoformer_jax.forecaster import Forecaster
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Arguments(OnTable):
+    """Forecast past the end of each series in a table, as CSV on standard output."""
+
+    future: Path | None = None
+    """A file of the future covariates. None: they are in last rows whose targets are empty."""
+    levels: tuple[float, ...] = ()
+    """Percentages, for prediction intervals."""
+    parts: bool = False
+    """Add the trend and the seasonal part."""
+    origin: str | None = None
+    """Forecast from this time on, as if the table's targets ended before it."""
+    context: int | None = None
+    """Use a shorter history than the model was trained with."""
+
+
+def command(argv: Sequence[str], prog: str) -> None:
+    arguments = parse_flags(Arguments, argv, prog)
+    arguments.require_not_read(arguments.future)
+    forecast = Forecaster.load(arguments.forecaster).predict(
+        arguments.table,
+        future=arguments.future,
+        levels=arguments.levels,
+        parts=arguments.parts,
+        origin=arguments.origin,
+        context=arguments.context,
+        plot=arguments.plot,
+        **arguments.reading(),
+    )
+    write_table(forecast, arguments.output)

@@ -1,0 +1,135 @@
+"""The step between rows: by the clock, by the calendar, or by count."""
+
+import dataclasses
+import re
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from autoformer_jax.errors import UserError
+
+DAY = 86_400_000_000  # In microseconds, as all lengths here.
+YEAR = 365.25 * DAY
+
+_FIXED = {
+    "W": 7 * DAY,
+    "D": DAY,
+    "h": DAY // 24,
+    "min": 60_000_000,
+    "s": 10**6,
+    "ms": 1000,
+    "us": 1,
+}
+# The same day of each month, its last day, its first business day, and its last.
+_MONTHLY = ("MS", "ME", "BMS", "BME")
+_MONTHS = {"m": 1, "q": 3, "y": 12}
+
+
+@dataclasses.dataclass(frozen=True)
+class Frequency:
+    """``count`` microseconds (``us``), business days (``B``), months, or with no unit, steps.
+
+    Attributes:
+        wall: Whether it follows the wall clock through a change to summer time.
+    """
+
+    count: int
+    unit: str
+    wall: bool = True
+
+    @classmethod
+    def parse(cls, text: str) -> "Frequency":
+        """From pandas' spelling, such as ``15min``, or from a number of steps."""
+        found = re.fullmatch(r"([1-9]\d{0,8})?([a-zA-Z]*)", text.strip())
+        count, unit = (int(found[1] or 1), found[2]) if found and found[0] else (1, "?")
+        fixed = {name.lower(): length for name, length in _FIXED.items()}
+        if unit != "MS" and count * fixed.get(unit.lower(), 10**18) < 10**17:
+            return cls(count * fixed[unit.lower()], "us")
+        if monthly := re.fullmatch("(b?)([mqy])([se])", unit.lower()):
+            return cls(count * _MONTHS[monthly[2]], f"{monthly[1]}m{monthly[3]}".upper())
+        if unit.upper() in ("", "B"):
+            return cls(count, unit.upper())
+        raise UserError(
+            f"data.frequency is {text!r}. Give one like 30s, 15min, h, D, B (business days), W, MS"
+            " or ME (a month's start or end), QS or YS, or a number for times that are counted."
+        )
+
+    def __str__(self) -> str:
+        if self.unit != "us":
+            return f"{self.count}{self.unit}"
+        name = next(name for name, length in _FIXED.items() if self.count % length == 0)
+        return f"{self.count // _FIXED[name]}{name}"
+
+    @property
+    def length(self) -> float | None:
+        """Of a mean step. A counted step has none."""
+        units = {"us": 1, "B": 1.4 * DAY, **dict.fromkeys(_MONTHLY, YEAR / 12)}
+        return self.count * units[self.unit] if self.unit else None
+
+    @property
+    def season(self) -> int:
+        """Steps in a day, if they are shorter; in a week, if they are days; else in a year."""
+        if self.length is None:
+            return 1
+        cycle = DAY if self.length < DAY else 7 * DAY if self.length < 2 * DAY else YEAR
+        return max(round(cycle / self.length), 1)
+
+    def on_each_clock(self) -> list["Frequency"]:
+        """The likelier first: hours pass evenly, and days begin at midnight."""
+        both = [dataclasses.replace(self, wall=wall) for wall in (True, False)]
+        return both[:1] if self.unit != "us" else both[::-1] if self.count < DAY else both
+
+    def ticks(self, times: pd.Index) -> NDArray[np.int64]:
+        """The times, as a count of its units."""
+        if not self.unit:
+            return times.to_numpy(np.int64)
+        clock = self._clock(times)
+        if self.unit == "B":
+            return np.asarray(np.busday_count(np.datetime64(0, "D"), clock.astype("M8[D]")))
+        return (clock if self.unit == "us" else clock.astype("M8[M]")).view(np.int64)
+
+    def shifted(self, times: pd.Index, steps: NDArray[np.int64]) -> pd.Index:
+        """Each time, so many steps later."""
+        ticks = self.ticks(times) + steps * self.count
+        if not isinstance(times, pd.DatetimeIndex):
+            counted: pd.Index = pd.Index(ticks)
+            return counted
+        clock = ticks.view("M8[us]")
+        if self.unit != "us":
+            days = self._clock(times).astype("M8[D]")
+            clock = self._days(ticks, days) + (self._clock(times) - days)
+        if times.tz is not None and not self.wall:
+            return pd.DatetimeIndex(clock, tz="UTC").tz_convert(times.tz)
+        summer = np.ones(len(clock), bool)
+        return pd.DatetimeIndex(clock).tz_localize(times.tz, summer, nonexistent="shift_forward")
+
+    def _clock(self, times: pd.Index) -> np.ndarray:
+        assert isinstance(times, pd.DatetimeIndex)
+        return (times.tz_localize(None) if self.wall else times).to_numpy("M8[us]")
+
+    def _days(self, ticks: NDArray[np.int64], like: np.ndarray) -> np.ndarray:
+        if self.unit == "B":
+            return np.asarray(np.busday_offset(np.datetime64(0, "D"), ticks))
+        first, last = ticks.view("M8[M]").astype("M8[D]"), (ticks + 1).view("M8[M]").astype("M8[D]")
+        last -= np.timedelta64(1, "D")
+        days: dict[str, np.ndarray] = {
+            "MS": np.minimum(first + (like - like.astype("M8[M]")), last),
+            "ME": last,
+            "BMS": np.busday_offset(first, 0, roll="forward"),
+            "BME": np.busday_offset(last, 0, roll="backward"),
+        }
+        return days[self.unit]
+
+
+def likely_frequencies(times: pd.Index, usual_gap: int) -> list[Frequency]:
+    """Those that rows mostly ``usual_gap`` apart may have, the likeliest first."""
+    if not isinstance(times, pd.DatetimeIndex):
+        return [Frequency(usual_gap, "")]
+    found = [Frequency(usual_gap, "us")]
+    months = round(usual_gap / (YEAR / 12))
+    if months and abs(usual_gap - months * YEAR / 12) < 4 * DAY:
+        found[:0] = [Frequency(months, unit) for unit in ("ME", "MS", "BME", "BMS")]
+    if usual_gap == DAY and times.max() - times.min() > pd.Timedelta(days=7):
+        found[:0] = [Frequency(1, "B")]
+    return found

@@ -1,0 +1,63 @@
+"""From a config to its data set."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from autoformer_jax.data.benchmark_file import read_benchmark
+from autoformer_jax.data.catalog import SOURCES, Benchmark
+from autoformer_jax.data.config import IN_MEMORY, DataConfig
+from autoformer_jax.data.dataset import Dataset, assemble
+from autoformer_jax.data.download import locate
+from autoformer_jax.data.marks import time_features, time_indices
+from autoformer_jax.data.panel import Panel
+from autoformer_jax.data.splits import split_at, split_by_fractions
+from autoformer_jax.data.tables.cells import find_columns
+from autoformer_jax.data.tables.training import table_dataset
+from autoformer_jax.errors import UserError, require_choice
+
+
+def load_dataset(
+    config: DataConfig, *, marks: Literal["features", "indices"] = "features"
+) -> Dataset:
+    """Reads, downloads or generates the data, and splits, scales and marks it.
+
+    Args:
+        config: The data and its sizes.
+        marks: ``features`` for the ``timeF`` embedding, ``indices`` for the other two.
+    """
+    require_choice("marks", marks, ("features", "indices"))
+    if config.path == IN_MEMORY:
+        raise UserError(
+            "This run was trained on a DataFrame, which it does not keep. Score it with a backtest."
+        )
+    if config.path:
+        return table_dataset(config.path, config, indices=marks == "indices")
+
+    config, source = config.with_standards(), SOURCES[config.name]
+    if isinstance(source, Benchmark):
+        table = read_benchmark(locate(source), source)
+    else:
+        table = source.generate(config.rows or source.rows, config.seed)
+    sizes = len(table), config.context or source.context, config.horizon or source.horizon
+    fractions = config.validation_fraction, config.test_fraction
+    if source.borders and fractions == (None, None):
+        splits = split_at(source.borders, *sizes)
+    else:
+        splits = split_by_fractions(*fractions, *sizes)
+    if config.season > splits.ends[0, 0]:
+        raise UserError(
+            f"data.season is {config.season:,}, and only {splits.ends[0, 0]:,} rows come before the"
+            " first forecast that is scored. Give a shorter data.season."
+        )
+    columns = list(table.columns)
+    targets = find_columns("data.targets", config.targets, columns) or columns
+    calendar = time_features if marks == "features" else time_indices
+    return assemble(
+        Panel(frame=table, borders=np.array([0, len(table)])),
+        config,
+        targets=tuple(map(columns.index, targets)),
+        calendar=calendar(pd.DatetimeIndex(table.index), source.resolution),
+        splits=splits,
+    )

@@ -1,0 +1,73 @@
+"""One series or many, laid end to end."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+Rows = NDArray[np.int64]
+
+
+def instants_of(times: pd.Index) -> Rows:
+    """Microseconds since 1970, in UTC if the times have a zone. Steps stay as they are."""
+    dated = isinstance(times, pd.DatetimeIndex)
+    return times.to_numpy("M8[us]").view(np.int64) if dated else times.to_numpy(np.int64)
+
+
+def keys_of(ids: pd.Index | None) -> list[str]:
+    """The ids as text, so that 7 in one file is "7" in another."""
+    if ids is None:
+        return [""]
+    return [str(name).removesuffix(".0") if ids.dtype.kind == "f" else str(name) for name in ids]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Panel:
+    """Each series has a row for every step from its first to its last.
+
+    Attributes:
+        frame: The values in original units, indexed by time. NaN: not observed.
+        borders: ``[series + 1]``, the row at which each starts, and the count of rows.
+        ids: The name of each. None: there is one, with no name.
+    """
+
+    frame: pd.DataFrame
+    borders: Rows
+    ids: pd.Index | None = None
+
+    @property
+    def starts(self) -> Rows:
+        return self.borders[:-1]
+
+    @property
+    def ends(self) -> Rows:
+        return self.borders[1:]
+
+    @functools.cached_property
+    def keys(self) -> list[str]:
+        return keys_of(self.ids)
+
+    def count_by_series(self, marked: np.ndarray) -> Rows:
+        """``[rows, ...] -> [series, ...]``."""
+        return np.add.reduceat(marked.astype(np.int64), self.starts)
+
+    def series_of(self, rows: ArrayLike) -> Rows:
+        return np.searchsorted(self.borders, np.asarray(rows), side="right") - 1
+
+    def by_row(self, by_series: ArrayLike) -> np.ndarray:
+        """``[series, ...] -> [rows, ...]``."""
+        return np.repeat(by_series, np.diff(self.borders), axis=0)
+
+    def describe(self, series: int) -> str:
+        """For a message."""
+        return "the series" if self.ids is None else f"series {self.keys[series]!r}"
+
+    @functools.cached_property
+    def filled(self) -> NDArray[np.float64]:
+        """The values, with each gap holding the last one before it. NaN before the first."""
+        if not self.frame.isna().any(axis=None):
+            return self.frame.to_numpy(float)
+        series = self.by_row(np.arange(len(self.starts)))
+        return self.frame.groupby(series).ffill().to_numpy(float)

@@ -1,0 +1,1 @@
+"""From a user's table, as it was saved, to regular series."""

@@ -1,0 +1,108 @@
+"""Reads columns of numbers, whichever marks they were written with."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from autoformer_jax.data.config import Reading
+from autoformer_jax.data.tables.cells import Cells, matches
+
+_log = logging.getLogger(__name__)
+
+NUMBER = r"[-+]?[\d.,]*\d(e[-+]?\d+)?"
+_NOTHING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")
+_BOOLEANS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_SPACES = "[ '\u2019\u00a0\u202f]"  # Those that group thousands.
+_OTHER = {".": ",", ",": "."}
+_USUAL_MARKERS = (-99, -200, -999, -9999, -99999)
+_LARGEST = 1e100  # Its square is finite.
+
+
+def kind_of(cells: Cells, column: str, reading: Reading) -> str:
+    """``number``, ``boolean``, ``empty`` or ``text``, by most of its cells.
+
+    A number with a unit or a currency counts, so that reading it fails, and it is not left out.
+    """
+    sample = _without_markers(cells.sample(column), reading).dropna()
+    if sample.empty:
+        return "empty"
+    if sample.str.lower().isin(list(_BOOLEANS)).mean() >= 0.5:
+        return "boolean"
+    numeric = matches(sample, rf"\W{{0,3}}\d([\d.,]|{_SPACES})*(e[-+]?\d+)?\D{{0,4}}")
+    return "number" if numeric.mean() >= 0.5 else "text"
+
+
+def read_numbers(cells: Cells, columns: Sequence[str], reading: Reading) -> NDArray[np.float64]:
+    """``[rows, columns]``, with NaN for what is missing and 1 and 0 for booleans."""
+    texts = {
+        column: _without_markers(cells.text(column), reading)
+        for column in columns
+        if cells.frame[column].dtype.kind not in "biuf"
+    }
+    decimal = reading.decimal or _decimal_mark(cells, texts)
+    markers = pd.to_numeric(pd.Series(reading.missing, dtype=object), errors="coerce").dropna()
+    values = np.empty((len(cells.frame), len(columns)), order="F")
+    for numbers, column in zip(values.T, columns, strict=True):
+        if column in texts:
+            numbers[:] = _parse(cells, column, texts.pop(column), decimal)
+        else:
+            numbers[:] = cells.frame[column].to_numpy(float, na_value=np.nan)
+        numbers[np.isin(numbers, markers.to_numpy(float))] = np.nan
+        too_large = np.abs(numbers) > _LARGEST
+        cells.refuse(column, too_large, ". If it marks a missing value, name it in data.missing.")
+        lowest = np.nanmin(numbers, initial=0)
+        if lowest in _USUAL_MARKERS and not (numbers[numbers > lowest] < lowest / 2).any():
+            _log.warning(
+                f"{column!r} has the value {lowest:g}, far below its others. If that marks a"
+                f" missing value, set data.missing to {lowest:g}."
+            )
+    return values
+
+
+def _without_markers(text: pd.Series, reading: Reading) -> pd.Series:
+    markers = [*_NOTHING, *(marker.lower() for marker in reading.missing)]
+    return text.mask(text.str.lower().isin(markers))
+
+
+def _decimal_mark(cells: Cells, texts: dict[str, pd.Series]) -> str:
+    """The mark of which more cells leave no doubt. ``1,234`` alone does not tell."""
+    votes = {".": 0, ",": 0}
+    for text in texts.values():
+        for mark, other in _OTHER.items():
+            # Not three digits after it, or no group of thousands before it.
+            sure = rf"\d*[{mark}](\d\d?|\d{{4,}})(e.*)?|(0?|\d{{4,}})[{mark}]\d+"
+            grouped = rf"\d+([{other}]|{_SPACES})\d{{3}}([{other}{mark}]\d+)+"
+            votes[mark] += matches(text, rf"[-+]?({sure}|{grouped})").sum()
+    if not any(votes.values()):
+        # Where semicolons part the columns, a point is as likely to group thousands.
+        marks = ",." if cells.separator == ";" else ","
+        for column, text in texts.items():
+            cells.refuse(
+                column,
+                matches(text, rf"[-+]?\d+[{marks}]\d{{3}}"),
+                ", whose mark may stand before decimals or group thousands. Set data.decimal to"
+                " the decimal mark, '.' or ','.",
+            )
+    return max(votes, key=lambda mark: votes[mark])
+
+
+def _parse(cells: Cells, column: str, text: pd.Series, decimal: str) -> NDArray[np.float64]:
+    plain = rf"[-+]?(\d+[{decimal}]?\d*|[{decimal}]\d+)(e[-+]?\d+)?"
+    if (odd := text.notna().to_numpy() & ~matches(text, plain)).any():
+        group = f"([{_OTHER[decimal]}]|{_SPACES})"
+        others = text[odd].str.lower().str.replace("\u2212", "-").replace(_BOOLEANS)
+        grouped = matches(others, rf"[-+]?[1-9]\d?\d?({group}\d{{3}})+([{decimal}]\d*)?")
+        text = text.copy()
+        text[odd] = others.mask(grouped, others.str.replace(group, "", regex=True))
+        cells.refuse(
+            column,
+            text.notna().to_numpy() & ~matches(text, plain),
+            f", where a number like 12{decimal}5 belongs. Mend the cell, or name it in data.missing"
+            " if it marks a missing value. data.decimal sets the decimal mark, data.skip_rows the"
+            " lines above the header, and data.targets the columns to forecast.",
+        )
+    numbers = text.str.replace(decimal, ".", regex=False).astype("float64[pyarrow]")
+    return np.asarray(numbers.to_numpy(float, na_value=np.nan), np.float64)

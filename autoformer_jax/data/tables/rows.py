@@ -1,0 +1,120 @@
+"""Understands a table's rows: the time, the series and the values of each."""
+
+import dataclasses
+import logging
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.tables.cells import Cells
+from autoformer_jax.data.tables.columns import series_column, time_columns, with_value_columns
+from autoformer_jax.data.tables.dates import read_times
+from autoformer_jax.data.tables.numbers import read_numbers
+from autoformer_jax.data.transforms import Transform
+from autoformer_jax.errors import UserError
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class TableRows:
+    """The rows in the table's own order.
+
+    Attributes:
+        cells: The table, less its empty rows.
+        config: The settings, with the columns as this table spells them.
+        times: Dates, or steps as integers.
+        series: The position in ``ids`` of each row's series.
+        ids: None if no column names them.
+        values: ``[rows, columns]``: the targets, the past covariates, the future ones.
+    """
+
+    cells: Cells
+    config: DataConfig
+    times: pd.Index
+    series: NDArray[np.int64]
+    ids: pd.Index | None
+    values: NDArray[np.float64]
+
+
+def discover_rows(cells: Cells, config: DataConfig) -> TableRows:
+    """Finds the columns that ``config`` leaves open, and reads them."""
+    config = dataclasses.replace(config, time=time_columns(cells, config))
+    cells, times = _timed(cells, config)
+    config = dataclasses.replace(config, series_id=series_column(cells, config, times))
+    config = with_value_columns(cells, config)
+    if zone := getattr(times, "tz", None):
+        config = dataclasses.replace(config, timezone=config.timezone or pa.timestamp("s", zone).tz)
+    elif config.timezone:
+        _log.info("The times have no zone, so they are taken to be %s's.", config.timezone)
+    return _read(cells, config, times)
+
+
+def read_rows(cells: Cells, config: DataConfig) -> TableRows:
+    """Reads the columns that ``config`` names, and looks for no others.
+
+    A table of future covariates alone need not name the series: it then holds for all.
+    """
+    if not (config.targets or cells.has(config.series_id or "")):
+        config = dataclasses.replace(config, series_id=None)
+    config = dataclasses.replace(
+        config,
+        time=time_columns(cells, config),
+        series_id=config.series_id and cells.find("data.series_id", [config.series_id])[0],
+        targets=cells.find("data.targets", config.targets),
+        past=cells.find("data.past", config.past),
+        future=cells.find("data.future", config.future),
+    )
+    cells, times = _timed(cells, config)
+    return _read(cells, config, times)
+
+
+def _timed(cells: Cells, config: DataConfig) -> tuple[Cells, pd.Index | None]:
+    """The table without its empty rows, and their times if it has any."""
+    frame = cells.frame
+    empty = np.ones(len(frame), bool)
+    for column in cells.names:
+        text = frame[column].dtype.kind == "O"
+        empty &= (cells.text(column) if text else frame[column]).isna().to_numpy()
+        if not empty.any():
+            break
+    if empty.all():
+        raise UserError(f"{cells.source} has no rows.")
+    if not config.time and not cells.separator:
+        return cells, None  # NaN in a frame is a missing value.
+    if not config.time:
+        within = np.maximum.accumulate(~empty) & np.maximum.accumulate(~empty[::-1])[::-1]
+        cells.refuse(
+            frame.columns[0],
+            empty & within,
+            ". With no time column, an empty row may be a missing step or nothing. Write NA there,"
+            " remove the row, or name a time column in data.time.",
+        )
+    if empty.any():
+        cells = dataclasses.replace(cells, frame=frame[~empty])
+    return cells, read_times(cells, config) if config.time else None
+
+
+def _read(cells: Cells, config: DataConfig, times: pd.Index | None) -> TableRows:
+    series, ids = np.zeros(len(cells.frame), np.int64), None
+    if name := config.series_id:
+        column = cells.frame[name]
+        names = column if column.dtype.kind in "biuf" else cells.text(name)
+        cells.refuse(name, names.isna(), ", where the name of its series belongs.")
+        series, ids = pd.factorize(names, sort=True)
+    if times is None:
+        times = pd.Index(pd.Series(series).groupby(series).cumcount())
+
+    values = read_numbers(cells, [*config.targets, *config.past, *config.future], config)
+    floor = Transform(config.transforms).floor
+    for name, numbers in zip(config.targets, values.T, strict=False):
+        cells.refuse(
+            name,
+            numbers <= floor,
+            f", and the logarithm needs values above {floor}. Change data.transforms (log1p takes"
+            " zeros), or name the value in data.missing.",
+        )
+    return TableRows(cells=cells, config=config, times=times, series=series, ids=ids, values=values)

@@ -1,0 +1,197 @@
+"""Makes a table ready for training: chooses what its config leaves open, and splits it."""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from autoformer_jax.data.config import IN_MEMORY, DataConfig
+from autoformer_jax.data.dataset import Dataset, assemble
+from autoformer_jax.data.frequency import DAY, Frequency
+from autoformer_jax.data.marks import CYCLES, cycle_marks, time_indices
+from autoformer_jax.data.panel import Panel, Rows
+from autoformer_jax.data.scaling import Scaler
+from autoformer_jax.data.splits import TEST_FRACTION, VALIDATION_FRACTION, Splits, training_share
+from autoformer_jax.data.tables.files import TableLike, read_cells
+from autoformer_jax.data.tables.grid import to_grid
+from autoformer_jax.data.tables.rows import discover_rows
+from autoformer_jax.data.transforms import Transform
+from autoformer_jax.errors import UserError
+
+_log = logging.getLogger(__name__)
+
+# Beyond these, a seeded sample of the windows stands for all.
+MOST_VALIDATION_WINDOWS = 4096
+MOST_TEST_WINDOWS = 100_000
+_LONGEST_CONTEXT = 720
+
+
+def table_dataset(table: TableLike, config: DataConfig, *, indices: bool = False) -> Dataset:
+    """Reads ``table``, and says what it chose. ``indices`` is for embeddings that are tables."""
+    path = IN_MEMORY if isinstance(table, pd.DataFrame) else str(Path(table).expanduser().resolve())
+    rows = discover_rows(read_cells(table, config), dataclasses.replace(config, path=path))
+    config, grid = rows.config, to_grid(rows)
+    del rows
+    panel, frequency, horizon = grid.panel, grid.frequency, config.horizon or 1
+    for name in panel.frame.columns[panel.frame.isna().all()]:
+        raise UserError(f"In {config.label}, column {name!r} has no values. Leave it out.")
+
+    sizes = _split_sizes(panel.count_by_series(observed_rows(panel, config)), config)
+    typical = int(np.median(sizes[:, 0]))
+    season = frequency.season if frequency.season <= typical else 1
+    config = dataclasses.replace(
+        config,
+        frequency=str(frequency),
+        season=config.season or season,
+        context=config.context or _context(frequency, config.season or season, horizon, typical),
+        calendar=_cycles(frequency, typical) if config.calendar is None else config.calendar,
+    )
+    dataset = prepare(panel, config, _split(panel, config, sizes), indices=indices)
+    _say_choices(dataset)
+    return dataset
+
+
+def prepare(
+    panel: Panel, config: DataConfig, splits: Splits, *, indices: bool, scaler: Scaler | None = None
+) -> Dataset:
+    """`assemble`, for a table whose ``config`` leaves nothing open."""
+    times = panel.frame.index
+    if not isinstance(times, pd.DatetimeIndex) and (indices or config.calendar):
+        raise UserError(
+            "The table has no dates, which data.calendar and the learned and fixed embeddings need."
+        )
+    if indices and config.future:
+        raise UserError("data.future needs model.embedding=timeF: the others take only calendars.")
+    if indices:
+        length = Frequency.parse(config.frequency or "1").length or 0
+        calendar = time_indices(pd.DatetimeIndex(times), "minute" if length < DAY / 24 else "hour")
+    else:
+        calendar = cycle_marks(times, config.calendar or ())
+    targets = tuple(range(len(config.targets)))
+    return assemble(panel, config, targets=targets, calendar=calendar, splits=splits, scaler=scaler)
+
+
+def observed_rows(panel: Panel, config: DataConfig) -> Rows:
+    """1 for each row that has a target's value, else 0."""
+    return np.asarray(panel.frame.iloc[:, : len(config.targets)].notna().any(axis=1), np.int64)
+
+
+def rows_needed(config: DataConfig) -> int:
+    """Before an origin."""
+    return (config.context or 1) + Transform(config.transforms).differences
+
+
+def origins_between(panel: Panel, config: DataConfig, firsts: Rows, ends: Rows) -> Rows:
+    """Those whose horizon is within each series' ``first..end``, with a value on either side."""
+    horizon, needed = config.horizon or 1, rows_needed(config)
+    rows = np.arange(len(panel.frame))
+    rows = rows[
+        (rows >= panel.by_row(np.maximum(firsts, panel.starts + needed)))
+        & (rows <= panel.by_row(ends - horizon))
+    ]
+    counts = np.append(0, observed_rows(panel, config).cumsum())
+    return rows[(counts[rows] > counts[rows - needed]) & (counts[rows + horizon] > counts[rows])]
+
+
+def at_most(origins: Rows, count: int) -> Rows:
+    """A seeded sample: even steps could all fall at one time of day."""
+    if len(origins) <= count:
+        return origins
+    return np.sort(np.random.RandomState(0).choice(origins, count, replace=False))
+
+
+def _split_sizes(rows: Rows, config: DataConfig) -> Rows:
+    """``[series, 3]`` counts of observed rows. A standard share grows to hold one horizon."""
+    training_share(config.validation_fraction, config.test_fraction)
+    validation, test = (
+        (rows * (named or standard)).astype(int).clip(0 if named else config.horizon or 1)
+        for named, standard in (
+            (config.validation_fraction, VALIDATION_FRACTION),
+            (config.test_fraction, TEST_FRACTION),
+        )
+    )
+    return np.stack([rows - validation - test, validation, test], axis=1)
+
+
+def _split(panel: Panel, config: DataConfig, sizes: Rows) -> Splits:
+    """By observed rows, so that no gap swallows a split."""
+    horizon, totals = config.horizon or 1, sizes.sum(axis=1)
+    needed = np.array([rows_needed(config) + horizon, horizon, horizon])
+    short = sizes[:, 0] < needed[0]
+    # A short series is all training rows: a scaler from a few of them would be no use.
+    kept = np.where(short[:, None], totals[:, None] * np.array([1, 0, 0]), sizes)
+    counts = np.append(0, observed_rows(panel, config).cumsum())
+    ends = np.searchsorted(counts, counts[panel.starts][:, None] + kept.cumsum(axis=1))
+    ends = np.maximum(ends, panel.starts[:, None])
+    firsts = np.column_stack([panel.starts, ends[:, :2]])
+    train, validation, test = (
+        origins_between(panel, config, firsts[:, i], ends[:, i]) for i in range(3)
+    )
+    if not (len(train) and len(validation) and len(test)):
+        lengths = np.unique(np.geomspace(1, 1e9, 50_000).astype(int))
+        enough = lengths[(_split_sizes(lengths, config) >= needed).all(axis=1)]
+        raise UserError(
+            f"A window of context {config.context:,} and horizon {horizon:,} in each of the three"
+            f" splits takes {enough.min(initial=10**9):,} rows with values, and"
+            f" {panel.describe(int(totals.argmax()))} has {totals.max():,}. Shorten data.horizon or"
+            " data.context, or change data.validation_fraction or data.test_fraction."
+        )
+    if short.any():
+        _log.warning(
+            f"{short.sum():,} series, the first of them {panel.keys[short.argmax()]!r}, are too"
+            " short to be split, and are not scored."
+        )
+    return Splits(
+        train=train,
+        validation=at_most(validation, MOST_VALIDATION_WINDOWS),
+        test=at_most(test, MOST_TEST_WINDOWS),
+        ends=ends,
+    )
+
+
+def _context(frequency: Frequency, season: int, horizon: int, training_rows: int) -> int:
+    """Two horizons, and a week or else two seasons, as far as the rows allow."""
+    length = frequency.length or DAY
+    week = round(7 * DAY / length)
+    cycle = week if length < DAY and week <= _LONGEST_CONTEXT else 2 * season
+    wanted = min(max(2 * horizon, cycle, 56 if season > 1 else 96), _LONGEST_CONTEXT)
+    return max(min(wanted, (training_rows - horizon) // 2), 2)
+
+
+def _cycles(frequency: Frequency, training_rows: int) -> tuple[str, ...]:
+    """Those that a step resolves, and that the training rows pass through twice."""
+    if not (step := frequency.length):
+        return ()
+    fitting = [name for name, length in CYCLES.items() if 2 <= length / step <= training_rows / 2]
+    # A few steps to the hour show nothing of their own.
+    return tuple(name for name in fitting if name != "hour" or CYCLES[name] / step > 6)
+
+
+def _say_choices(dataset: Dataset) -> None:
+    config, panel, ends = dataset.config, dataset.panel, dataset.splits.ends
+
+    def listed(names: tuple[str, ...]) -> str:
+        more = f" and {len(names) - 20:,} more" * (len(names) > 20)
+        return (", ".join(map(repr, names[:20])) + more) or "none"
+
+    time = f"Time: {listed(config.time)}" if config.time else "No time column: rows are counted"
+    clock = f", on the clock of {config.timezone}" * bool(config.timezone)
+    series = f" Series: {len(ends):,}, by {config.series_id!r}." * bool(config.series_id)
+    _log.info(f"{time}, at a step of {config.frequency}{clock}.{series}")
+    _log.info(
+        f"Targets: {listed(config.targets)}. Past covariates: {listed(config.past)}. Future"
+        f" covariates: {listed(config.future)}."
+    )
+    _log.info(
+        f"Context: {config.context:,} steps. Season: {config.season:,}. Calendar marks:"
+        f" {', '.join(config.calendar or ['none'])}."
+    )
+    sizes = np.diff(ends, prepend=panel.starts[:, None]).sum(axis=0)
+    until = [f" (to {time})" * (len(ends) == 1) for time in panel.frame.index[ends[0] - 1]]
+    names = ("training", "validation", "the test")
+    parts = [
+        f"{size:,} for {name}{end}" for size, name, end in zip(sizes, names, until, strict=True)
+    ]
+    _log.info(f"Rows{', split within each series' * (len(ends) > 1)}: {', '.join(parts)}.")

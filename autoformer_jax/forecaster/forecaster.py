@@ -1,0 +1,217 @@
+"""The friendly object."""
+
+import contextlib
+import dataclasses
+import tempfile
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from autoformer_jax import runs
+from autoformer_jax.analysis.figures import require_picture
+from autoformer_jax.data.config import IN_MEMORY, READING, DataConfig
+from autoformer_jax.data.tables.files import TableLike
+from autoformer_jax.data.tables.training import table_dataset
+from autoformer_jax.data.windows import Inputs
+from autoformer_jax.errors import UserError, require_choice
+from autoformer_jax.forecaster import prediction, recipe, store
+from autoformer_jax.forecaster.backtest import Backtest, backtest
+from autoformer_jax.forecaster.fitted import Fitted
+from autoformer_jax.forecaster.fitting import INHERITED, finish_run, require_same_model
+from autoformer_jax.forecaster.intervals import checked_levels
+from autoformer_jax.messages import log_validation, messages_to_stderr
+from autoformer_jax.models import Autoformer, AutoformerConfig
+from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.files import PathLike
+from autoformer_jax.training.config import TrainConfig
+from autoformer_jax.training.state import params_of
+
+Names = str | Iterable[str] | None
+Levels = Iterable[float] | float | None
+
+_NOT_FOR_TABLES = ("name", "path", "rows", "seed")
+
+
+class Forecaster:
+    """Trains on a table, and forecasts past its end, with dates and in its own units.
+
+    A table is a DataFrame, or the path of a CSV or Parquet file. Columns are matched by name, in
+    any letter case. What messages call ``data.time`` is the argument ``time``, and so on.
+
+    Args:
+        horizon: Steps to forecast.
+        context: Steps of history that a forecast sees. None: it is chosen.
+        time: The time column, or the date's and the time of day's. None: it is found.
+        targets: Columns to forecast. None: all that hold numbers and have no other role.
+        series_id: The column that names each row's series.
+        past: Covariates that are known up to a forecast's origin.
+        future: Covariates that are also known over the horizon.
+        model: The network. None: the default for tables.
+        train: How to train it. None: the default for tables.
+        verbose: Print what is chosen and mended on standard error. Else it goes to `logging`.
+        **data: Any other setting of `DataConfig` for a table, such as ``missing`` or ``timezone``.
+    """
+
+    def __init__(
+        self,
+        horizon: int,
+        *,
+        context: int | None = None,
+        time: Names = None,
+        targets: Names = None,
+        series_id: str | None = None,
+        past: Names = None,
+        future: Names = None,
+        model: AutoformerConfig | None = None,
+        train: TrainConfig | None = None,
+        verbose: bool = True,
+        **data: Any,
+    ) -> None:
+        known = [f.name for f in dataclasses.fields(DataConfig) if f.name not in _NOT_FOR_TABLES]
+        for name in data:
+            require_choice("An argument of Forecaster", name, known)
+        data |= {"time": time, "targets": targets, "past": past, "future": future}
+        self.verbose = verbose
+        self._data = DataConfig(
+            path=IN_MEMORY, horizon=horizon, context=context, series_id=series_id, **data
+        )
+        self._model, self._train = model, train or recipe.TRAINING
+        self._fitted: Fitted | None = None
+
+    def fit(
+        self,
+        table: TableLike,
+        *,
+        refit: bool = False,
+        start_from: "Forecaster | PathLike | None" = None,
+        workdir: PathLike | None = None,
+    ) -> "Forecaster":
+        """Trains on the first 70% of each series, and calibrates on the next 10%. Returns itself.
+
+        Args:
+            table: The rows.
+            refit: Then train further on all rows, for deployment. None is left to backtest on.
+            start_from: A fitted or saved forecaster, whose weights and settings to start from.
+            workdir: Keep the run in this work folder, where the same call resumes it.
+        """
+        if not isinstance(start_from, Forecaster | None):
+            start_from = Forecaster.load(start_from)
+        earlier = start_from._trained if start_from else None
+        data, model = self._data, self._model or (earlier.config.model if earlier else recipe.MODEL)
+        if earlier:
+            unset = [name for name in INHERITED if getattr(data, name) == getattr(DataConfig, name)]
+            data = dataclasses.replace(data, **{n: getattr(earlier.config.data, n) for n in unset})
+        with messages_to_stderr(shown=self.verbose), contextlib.ExitStack() as stack:
+            dataset = table_dataset(table, data, indices=model.embedding != "timeF")
+            config = Config(data=dataset.config, model=model, train=self._train)
+            prediction.key_columns(config.data)
+            if earlier:
+                require_same_model(earlier, config, dataset)
+            workdir = workdir or stack.enter_context(tempfile.TemporaryDirectory())
+            runs.train(
+                config,
+                workdir,
+                dataset=dataset,
+                weights=params_of(earlier.model) if earlier else None,
+                on_metrics=log_validation,
+            )
+            self._fitted = finish_run(config, workdir, dataset, refit=refit, earlier=earlier)
+        return self
+
+    def predict(
+        self,
+        table: TableLike,
+        *,
+        future: TableLike | None = None,
+        levels: Levels = None,
+        parts: bool = False,
+        origin: Any = None,
+        context: int | None = None,
+        plot: PathLike | None = None,
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """Forecasts the horizon after the end of each series.
+
+        Args:
+            table: The history. For a series seen in training, its last ``context`` rows suffice.
+            future: The future covariates over the horizon. None: they are in the table's last rows,
+                whose targets are empty.
+            levels: Percentages, for intervals such as ``lo_80`` to ``hi_80``.
+            parts: Add ``trend`` and ``seasonal``, which sum to the forecast.
+            origin: Forecast from this time on, as if the table's targets ended before it.
+            context: Use this shorter history.
+            plot: Also draw it into this .png, .svg or .pdf file.
+            **reading: How these tables are written, such as ``separator`` or ``date_format``.
+
+        Returns:
+            A row for each series, target and time: the table's id and time columns, ``target`` and
+            ``forecast``.
+        """
+        fitted, percentages = self._trained, checked_levels(levels)
+        if plot is not None:
+            require_picture(plot)
+        with messages_to_stderr(shown=self.verbose):
+            ahead = prediction.look_ahead(
+                fitted, table, _checked(reading), future=future, origin=origin, context=context
+            )
+            forecast = prediction.predict(fitted, ahead, percentages, parts=parts)
+        if plot is not None:
+            prediction.plot(ahead, forecast, plot)
+        return forecast
+
+    def backtest(
+        self, table: TableLike, *, levels: Levels = (80,), stride: int = 1, **reading: Any
+    ) -> Backtest:
+        """Forecasts from every ``stride``-th row after those it was trained and calibrated on."""
+        fitted, percentages = self._trained, checked_levels(levels)
+        with messages_to_stderr(shown=self.verbose):
+            prediction.warn_of_thin_calibration(fitted, percentages)
+            grid = fitted.grid(fitted.read(table, _checked(reading)))
+            return backtest(fitted, grid, percentages, stride)
+
+    def inputs(self, table: TableLike, *, future: TableLike | None = None) -> Inputs:
+        """The scaled window of each series that `predict` gives the model, or its export."""
+        with messages_to_stderr(shown=self.verbose):
+            ahead = prediction.look_ahead(self._trained, table, {}, future=future)
+        return ahead.dataset.windows(ahead.origins).inputs
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Writes a new folder. ``overwrite`` replaces a saved forecaster, and nothing else."""
+        store.save(self._trained, path, overwrite=overwrite)
+
+    @classmethod
+    def load(cls, path: PathLike, *, verbose: bool = True) -> "Forecaster":
+        """Opens a saved forecaster, or that in the work folder of a run or a sweep on a table."""
+        fitted = store.load(path)
+        config = fitted.config
+        loaded = cls(fitted.model.shapes.horizon, model=config.model, train=config.train)
+        loaded.verbose, loaded._data, loaded._fitted = verbose, config.data, fitted
+        return loaded
+
+    @property
+    def config(self) -> Config:
+        """Its settings, with all that `fit` chose."""
+        return self._trained.config
+
+    @property
+    def model(self) -> Autoformer:
+        """The trained network, which takes and gives scaled values."""
+        return self._trained.model
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """The validation and test scores from before any refit, as in a run's results.json."""
+        return self._trained.results
+
+    @property
+    def _trained(self) -> Fitted:
+        if self._fitted is None:
+            raise UserError("The forecaster is not trained. Call fit, or use Forecaster.load.")
+        return self._fitted
+
+
+def _checked(reading: Mapping[str, Any]) -> Mapping[str, Any]:
+    for name in reading:
+        require_choice("An argument that says how a table is written", name, READING)
+    return reading

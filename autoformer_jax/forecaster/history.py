@@ -1,0 +1,134 @@
+"""The rows that a forecast is made from: each series up to its origin, then its horizon."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.panel import Panel, Rows, instants_of, keys_of
+from autoformer_jax.data.tables.grid import Grid
+from autoformer_jax.data.tables.rows import TableRows
+from autoformer_jax.data.tables.training import observed_rows, rows_needed
+from autoformer_jax.errors import UserError
+
+_log = logging.getLogger(__name__)
+
+
+def history_lengths(grid: Grid, config: DataConfig, origin: Any, *, template: bool) -> Rows:
+    """The rows of each series that come before its forecast.
+
+    Args:
+        grid: The table.
+        config: The forecaster's.
+        origin: The first time to forecast. None: the step after the table's end.
+        template: Whether rows at the end with no target hold the future covariates.
+    """
+    panel, sizes = grid.panel, np.diff(grid.panel.borders)
+    if origin is not None:
+        times, instant = panel.frame.index, _instant(origin, panel.frame.index)
+        after = grid.frequency.shifted(times[panel.starts], sizes)
+        for series in np.flatnonzero(instants_of(after) < instant)[:1]:
+            raise UserError(
+                f"origin is {origin}, and {panel.describe(series)} ends at"
+                f" {times[panel.ends[series] - 1]}. Give at most the step after that."
+            )
+        return panel.count_by_series(instants_of(times) < instant)
+    if not template:
+        return sizes
+    counted = (np.arange(len(panel.frame)) + 1) * observed_rows(panel, config)
+    return np.maximum(np.maximum.reduceat(counted, panel.starts) - panel.starts, 0)
+
+
+def with_horizon(grid: Grid, config: DataConfig, lengths: Rows) -> tuple[Panel, Rows]:
+    """The histories, each followed by a horizon with only future covariates, and the origins."""
+    panel, needed, horizon = grid.panel, rows_needed(config), config.horizon or 1
+    for series in np.flatnonzero(lengths < needed)[:1]:
+        raise UserError(
+            f"A forecast needs {needed:,} rows of history, and {lengths[series]:,} were given for"
+            f" {panel.describe(series)}. Give more rows, or ask for a shorter context."
+        )
+    borders = np.append(0, (lengths + horizon).cumsum())
+    owners = np.repeat(np.arange(len(lengths)), lengths + horizon)
+    steps = np.arange(borders[-1]) - borders[owners]
+    sources = panel.starts[owners] + steps
+    values = panel.frame.to_numpy()[np.minimum(sources, len(panel.frame) - 1)]
+    values[sources >= panel.ends[owners]] = np.nan
+    values[steps >= lengths[owners], : values.shape[1] - len(config.future)] = np.nan
+    times = grid.frequency.shifted(panel.frame.index[panel.starts][owners], steps)
+    frame = pd.DataFrame(values, times, [*config.targets, *config.past, *config.future], copy=False)
+    longer, origins = Panel(frame=frame, borders=borders, ids=panel.ids), borders[1:] - horizon
+    _check_history(longer, config, origins)
+    return longer, origins
+
+
+def with_future(panel: Panel, config: DataConfig, origins: Rows, future: TableRows | None) -> Panel:
+    """Takes the horizon's covariates from ``future`` where it has them, and refuses any gap."""
+    rows = (origins[:, None] + np.arange(config.horizon or 1)).ravel()
+    values, names = panel.frame.to_numpy(copy=True), list(config.future)
+    ahead, times = values[rows, -len(names) :], panel.frame.index[rows]
+    if future is not None:
+        keys = np.array(panel.keys)[panel.series_of(rows)] if future.ids is not None else ""
+        # With no time column, its rows are the horizon's steps in order.
+        when = instants_of(times) if config.time else rows - origins[panel.series_of(rows)]
+        wanted = pd.MultiIndex.from_arrays([np.broadcast_to(keys, rows.shape), when])
+        owners = np.array(keys_of(future.ids))[future.series]
+        given = pd.DataFrame(future.values).groupby([owners, instants_of(future.times)])
+        differ = (given.transform("min") < given.transform("max")).any(axis=1)
+        if differ.sum() > 4:  # A clock change repeats a few.
+            future.cells.refuse(
+                future.config.time[0],
+                differ,
+                ", as other rows do with other values. Give one row for each series and time.",
+            )
+        found = given.mean().reindex(wanted).to_numpy()
+        ahead = np.where(np.isnan(found), ahead, found)
+    for column in np.flatnonzero(np.isnan(ahead).any(axis=0))[:1]:
+        gaps = np.flatnonzero(np.isnan(ahead[:, column]))
+        series = panel.series_of(rows[gaps])
+        own = [str(time) for time in times[gaps[series == series[0]]]]
+        raise UserError(
+            f"{names[column]!r} is a future covariate, and {panel.describe(series[0])} has no value"
+            f" of it for {len(own):,} of the times to forecast:"
+            f" {', '.join(own if len(own) < 6 else [*own[:3], '...', own[-1]])}. Give them in"
+            " future, or in rows with empty targets at the end of the table."
+        )
+    values[rows, -len(names) :] = ahead
+    frame = pd.DataFrame(values, panel.frame.index, panel.frame.columns, copy=False)
+    return dataclasses.replace(panel, frame=frame)
+
+
+def _instant(origin: Any, times: pd.Index) -> int:
+    """Only the year-first spelling: 03/04/2024 has two readings."""
+    try:
+        if not isinstance(times, pd.DatetimeIndex):
+            return int(origin)
+        time = pd.to_datetime(str(origin), format="ISO8601")
+        time = time.tz_convert(times.tz or "") if time.tz else time.tz_localize(times.tz)
+        return int(instants_of(pd.DatetimeIndex([time]))[0])
+    except (ValueError, TypeError, LookupError) as error:
+        raise UserError(
+            f"origin is {origin!r}. Give a time like {times[-1]}, year first."
+        ) from error
+
+
+def _check_history(panel: Panel, config: DataConfig, origins: Rows) -> None:
+    context, names = config.context or 1, panel.frame.columns
+    for series, column in np.argwhere(np.isnan(panel.filled[origins - 1]))[:1]:
+        raise UserError(
+            f"{names[column]!r} has no value in the history of {panel.describe(series)}."
+        )
+    seen = observed_rows(panel, config)[origins[:, None] + np.arange(-context, 0)]
+    stale = seen[:, ::-1].cumsum(axis=1) == 0
+    for series in np.flatnonzero(stale[:, 0])[:1]:
+        _log.warning(
+            f"The last {stale[series].sum():,} steps of {panel.describe(series)} have no target."
+            " Its forecast starts after them all the same."
+        )
+    for series in np.flatnonzero(2 * seen.sum(axis=1) < context)[:1]:
+        _log.warning(
+            f"Only {seen[series].sum():,} of the last {context:,} steps of"
+            f" {panel.describe(series)} have a value, so its forecast has little to go on."
+        )

@@ -1,0 +1,8 @@
+"""The model and the training that a user's table gets by default."""
+
+from autoformer_jax.models import AutoformerConfig
+from autoformer_jax.training.config import TrainConfig
+
+MODEL = AutoformerConfig(factor=20, dropout=0.0)
+# A fixed number of steps, so that a small table is trained enough and a large one in minutes.
+TRAINING = TrainConfig(epochs=8, steps_per_epoch=250)

@@ -1,0 +1,76 @@
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import autoformer_jax as af
+from autoformer_jax.training.state import params_of
+from autoformer_jax.training.step import window_losses
+from tests.samples import noise
+from tests.tables import hourly, trained
+
+TABLE = hourly()
+
+
+@pytest.fixture(scope="module")
+def forecaster():
+    return trained(TABLE)
+
+
+def weights(forecaster):
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(params_of(forecaster.model))])
+
+
+def test_a_day_of_february_is_forecast_near_a_thousand(capsys):
+    table = TABLE.assign(load=1000 + 50 * np.sin(np.arange(400)))
+    rows = trained(table, horizon=24, verbose=True).predict(table)
+    assert rows["time"].tolist() == list(pd.date_range("2024-02-01", periods=24, freq="h"))
+    assert rows["forecast"].between(900, 1100).all()
+    assert "280 for training (to 2024-01-26 23:00:00), 40 for" in capsys.readouterr().err
+
+
+def test_a_temperature_forecast_is_used():
+    temperature = 15 + 5 * np.float64(noise(400))
+    table = TABLE.assign(load=2 * temperature, temperature=temperature)
+    forecaster = trained(table, future="temperature", calendar=(), train={"steps_per_epoch": 300})
+    weather = table[["time", "temperature"]][-8:]
+    rows = forecaster.predict(table[:-8], future=weather)
+    assert np.abs(rows["forecast"] - 2 * temperature[-8:]).mean() < 3  # The mean is off by 8.
+    assert "the model beats every naive forecast" in forecaster.backtest(table).verdict
+
+
+def test_the_test_rows_change_neither_the_weights_nor_the_intervals(forecaster):
+    other = trained(TABLE.assign(load=TABLE["load"].mask(TABLE.index >= 320, 5e4)))
+    rows = [each.predict(TABLE, levels=80) for each in (forecaster, other)]
+    pd.testing.assert_frame_equal(*rows, check_exact=True)
+
+
+def test_the_loss_skips_what_was_not_observed():
+    target, observed = np.float32([[[1], [9], [3]]]), np.array([[[True], [False], [True]]])
+    assert window_losses(np.zeros_like(target), target, "mse", observed) == 5
+
+
+def test_a_refit_trains_further_and_leaves_nothing_to_backtest(forecaster):
+    refitted = trained(TABLE, fit={"refit": True})
+    assert refitted.results == forecaster.results
+    assert np.abs(weights(refitted) - weights(forecaster)).max() > 0.01
+    with pytest.raises(af.UserError, match="refitted on all its rows"):
+        refitted.backtest(TABLE)
+    assert refitted.backtest(hourly(410, end="2024-02-01 09:00")).windows == 3
+
+
+def test_a_fit_starts_from_saved_weights_and_remembers_what_they_saw(forecaster, tmp_path):
+    forecaster.save(tmp_path / "first")
+    earlier = hourly(end="2024-01-29 23:00")
+    again = trained(earlier, train={"learning_rate": 1e-9}, fit={"start_from": tmp_path / "first"})
+    np.testing.assert_allclose(weights(again), weights(forecaster), atol=1e-6)
+    assert again.backtest(earlier).windows == 73 - 48
+    with pytest.raises(af.UserError, match=r"data\.horizon is '8' there and '9' here"):
+        trained(TABLE, horizon=9, fit={"start_from": forecaster})
+
+
+def test_mistakes_in_the_call_are_named():
+    with pytest.raises(af.UserError, match="Did you mean 'timezone'"):
+        af.Forecaster(8, time_zone="UTC")
+    with pytest.raises(af.UserError, match="not trained"):
+        af.Forecaster(8).predict(TABLE)

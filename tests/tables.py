@@ -1,0 +1,70 @@
+"""Tables such as users bring, and forecasters for them that cost little."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+
+import autoformer_jax as af
+from autoformer_jax.data.config import IN_MEMORY
+from autoformer_jax.data.tables.training import table_dataset
+from autoformer_jax.forecaster.fitting import calibrated
+from autoformer_jax.training.sharding import DeviceMesh
+from tests.samples import TINY_MODEL, noise, tiny_model
+
+SIZES = {"context": 28, "horizon": 8}
+SHORT_TRAINING = af.TrainConfig(epochs=2, steps_per_epoch=16, learning_rate=0.01)
+
+
+def hourly(rows=400, *, end="2024-01-31 23:00", freq="h", tz=None, seed=0):
+    """A daily wave about 1,000, to two decimals."""
+    load = 1000 + 50 * np.sin(2 * np.pi * np.arange(rows) / 24) + 5 * noise(rows, seed=seed)
+    times = pd.date_range(end=end, periods=rows, freq=freq, tz=tz, unit="us")
+    return pd.DataFrame({"time": times, "load": load.round(2)})
+
+
+def meters():
+    """Two of unequal length and size, with a past and two future covariates."""
+    parts = []
+    for seed, (name, rows, size) in enumerate([("north", 500, 1), ("south", 800, 100)]):
+        part = hourly(rows, seed=seed)
+        parts.append(
+            part.assign(
+                meter=name,
+                load=size * part["load"],
+                price=np.float64(noise(rows, seed=seed + 2)),
+                temperature=15 + 5 * np.float64(noise(rows, seed=seed + 4)),
+                holiday=part["time"].dt.day == 1,
+            )
+        )
+    return pd.concat(parts, ignore_index=True)
+
+
+METERS = {"series_id": "meter", "past": ["price"], "future": ["temperature", "holiday"]}
+
+
+def load(table, **settings):
+    return table_dataset(table, af.DataConfig(path=IN_MEMORY, **SIZES | settings))
+
+
+def saved(text, folder, encoding="utf-8"):
+    (folder / "table.csv").write_bytes(text.encode(encoding))
+    return folder / "table.csv"
+
+
+def untrained(table, **settings):
+    """A forecaster with its starting weights, for tests of all that is round the model."""
+    dataset = load(table, **settings)
+    config = af.Config(data=dataset.config, model=TINY_MODEL)
+    forecaster = af.Forecaster(dataset.shapes.horizon, verbose=False)
+    model, mesh = tiny_model(dataset.shapes), DeviceMesh.of()
+    forecaster._fitted = calibrated(config, model, dataset, {}, mesh, refit=False)
+    return forecaster
+
+
+def trained(table, *, fit=None, train=None, **settings):
+    train = dataclasses.replace(SHORT_TRAINING, **train or {})
+    forecaster = af.Forecaster(
+        model=TINY_MODEL, train=train, **SIZES | {"verbose": False} | settings
+    )
+    return forecaster.fit(table, **fit or {})
