@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,11 @@ def keys_of(ids: pd.Index | None) -> list[str]:
     if ids is None:
         return [""]
     return [str(name).removesuffix(".0") if ids.dtype.kind == "f" else str(name) for name in ids]
+
+
+def folded(keys: list[str]) -> list[str]:
+    """Without what differs between two typings of one name."""
+    return [unicodedata.normalize("NFKC", key).casefold().rstrip(".\0") for key in keys]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

@@ -1,5 +1,6 @@
 """All that training leaves a forecaster with, and how it meets a new table."""
 
+import collections
 import dataclasses
 import logging
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ import pandas as pd
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.panel import Panel, Rows
+from autoformer_jax.data.panel import Panel, Rows, folded
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.splits import Splits
 from autoformer_jax.data.tables.files import TableLike, read_cells
@@ -92,8 +93,14 @@ class Fitted:
         return grid
 
     def positions(self, panel: Panel) -> Rows:
-        """Of each series among its own. -1: it is new."""
-        return np.asarray(pd.Index(self.keys).get_indexer(pd.Index(panel.keys)), np.int64)
+        """Of each series among its own, in any letter case that leaves no doubt. -1: it is new."""
+        given, own = folded(panel.keys), folded(self.keys)
+        here, there = collections.Counter(given), collections.Counter(own)
+        alike = {key: i for i, key in enumerate(own) if here[key] == there[key] == 1}
+        exact = {key: i for i, key in enumerate(self.keys)}
+        return np.array(
+            [exact.get(a, alike.get(b, -1)) for a, b in zip(panel.keys, given, strict=True)]
+        )
 
     def dataset(self, panel: Panel, known_until: Rows, *, context: int | None = None) -> Dataset:
         """Scales as in training. A new series is scaled by its rows before ``known_until``."""

@@ -130,6 +130,11 @@ def test_columns_are_matched_by_name_in_any_order_case_and_spelling(forecaster, 
     pd.testing.assert_frame_equal(rows, expected, check_dtype=False)
 
 
+def test_a_series_is_known_in_another_letter_case(forecaster, expected):
+    history, weather = (t.assign(meter=t["meter"].str.upper()) for t in (HISTORY, WEATHER))
+    assert forecaster.predict(history, future=weather)["forecast"].equals(expected["forecast"])
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.tables.cells import TEXT, Cells, matches, mostly
@@ -23,7 +24,7 @@ DATE = (
 CLOCK = r"\d\d?(:\d\d.*|\.\d\d\.\d\d| ?[ap]m)"
 PARTS = ("year", "month", "day", "hour", "minute", "second")
 
-_CLOCK_START = r"(?i)[\sT_,]+(\d\d?([:.]\d\d|\s*[ap]m).*)$"
+_CLOCK_START = r"(?i)[\sT_,]+\d\d?([:.]\d\d|\s*[ap]m)"
 _CLOCK_PARTS = (
     r"^(?P<hour>\d\d?)(?:[:.](?P<minute>[0-5]\d)(?:[:.](?P<second>[0-5]\d(?:\.\d+)?))?)?"
     r"\s*(?P<half>[ap]m)?\s*(?P<zone>z|utc|gmt)?(?:(?P<hours>[-+]\d\d):?(?P<minutes>\d\d)?)?$"
@@ -63,14 +64,14 @@ def read_times(cells: Cells, config: DataConfig) -> pd.Index:
             pd.to_datetime(text, format=date_format, errors="coerce", utc=zoned)
         )
     elif len(columns) == 1 and not date_format and mostly(cells.sample(first), r"-?\d+(\.0)?"):
-        return _from_integers(cells, first)
+        return _from_integers(cells, first, config.frequency)
     else:
         times = _from_text(cells, config)
     cells.refuse(first, times.isna(), f", where a date belongs.{_REMEDY}")
     return times.as_unit("us")
 
 
-def _from_integers(cells: Cells, column: str) -> pd.Index:
+def _from_integers(cells: Cells, column: str, frequency: str | None) -> pd.Index:
     """Dates such as 20240131, Unix times, or else steps."""
     text, sample = cells.text(column).str.removesuffix(".0"), cells.sample(column)
     problem = f", where a whole number like the others belongs.{_REMEDY}"
@@ -88,18 +89,26 @@ def _from_integers(cells: Cells, column: str) -> pd.Index:
         if numbers.min() > 3e8 * scale and numbers.max() < 4e9 * scale:
             _log.info("%r is read as Unix time, in UTC.", column)
             return pd.DatetimeIndex(numbers.view(f"M8[{unit}]"), tz="UTC").as_unit("us")
-    return pd.Index(numbers)
+    if numbers.min() > 30_000 and numbers.max() < 60_000 and not (frequency or "").isdecimal():
+        cells.fail(
+            column,
+            0,
+            ", which may be a spreadsheet's number for a date. Format the column as dates. If it"
+            " counts steps, name it in data.time and set data.frequency to 1.",
+        )
+    counted: pd.Index = pd.Index(numbers)
+    return counted
 
 
 def _from_text(cells: Cells, config: DataConfig) -> pd.DatetimeIndex:
     columns = config.time
     text = cells.text(columns[0])
     cells.refuse(columns[0], text.isna(), f", where a date belongs.{_REMEDY}")
-    days = text.str.replace(_CLOCK_START, "", regex=True)
+    days, clocks = _split_at_clock(text)
     if len(columns) > 1:
         clocks = cells.text(columns[1]).fillna("").str.removesuffix(".0")
     else:
-        clocks = _after(text, days).str.lstrip(" \tTt_,").replace("", "0")
+        clocks = clocks.str.lstrip(" \tTt_,").replace("", "0")
     since_midnight, offsets = _read_clocks(cells, columns[-1], clocks)
     times = _read_days(cells, columns[0], days, since_midnight, config.date_format)
 
@@ -121,12 +130,14 @@ def _from_text(cells: Cells, config: DataConfig) -> pd.DatetimeIndex:
     return times.tz_convert(f"{'-' if offsets[0] < 0 else '+'}{hours:02}:{minutes:02}")
 
 
-def _after(text: pd.Series, starts: pd.Series) -> pd.Series:
-    """Each text without its start. Cutting by length is ten times as fast as a second pattern."""
-    lengths, rest = starts.str.len(), text
-    for length in lengths.unique():
-        rest = rest.mask(lengths == length, text.str.slice(length))
-    return rest
+def _split_at_clock(text: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Cutting by position is many times as fast as taking a pattern's groups."""
+    starts = np.asarray(pyarrow.compute.find_substring_regex(pyarrow.array(text), _CLOCK_START))
+    days, clocks = text, text.str.slice(0, 0)
+    for start in pd.unique(starts[(starts >= 0) & (starts < 100)]):
+        days = days.mask(starts == start, text.str.slice(0, start))
+        clocks = clocks.mask(starts == start, text.str.slice(start))
+    return days, clocks
 
 
 def _read_clocks(cells: Cells, column: str, clocks: pd.Series) -> tuple[np.ndarray, np.ndarray]:

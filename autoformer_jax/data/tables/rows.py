@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.panel import Rows, folded, keys_of
 from autoformer_jax.data.tables.cells import Cells
 from autoformer_jax.data.tables.columns import series_column, time_columns, with_value_columns
 from autoformer_jax.data.tables.dates import read_times
@@ -107,6 +108,8 @@ def _read(cells: Cells, config: DataConfig, times: pd.Index | None) -> TableRows
         series, ids = pd.factorize(names, sort=True)
     if times is None:
         times = pd.Index(pd.Series(series).groupby(series).cumcount())
+    elif ids is not None:
+        _refuse_misspelt(cells, str(name), series, keys_of(ids), times)
 
     values = read_numbers(cells, [*config.targets, *config.past, *config.future], config)
     floor = Transform(config.transforms).floor
@@ -118,3 +121,16 @@ def _read(cells: Cells, config: DataConfig, times: pd.Index | None) -> TableRows
             " zeros), or name the value in data.missing.",
         )
     return TableRows(cells=cells, config=config, times=times, series=series, ids=ids, values=values)
+
+
+def _refuse_misspelt(
+    cells: Cells, column: str, series: Rows, keys: list[str], times: pd.Index
+) -> None:
+    """Two names that are nearly one, and never meet at a time, would cut a series in two."""
+    seen: dict[str, int] = {}
+    for number, key in enumerate(folded(keys)):
+        other = seen.setdefault(key, number)
+        if other != number and not times[series == number].isin(times[series == other]).any():
+            rare, usual = sorted((number, other), key=lambda each: np.sum(series == each))
+            problem = f", and other rows have {keys[usual]!r}. Spell them alike, or further apart."
+            cells.refuse(column, series == rare, problem)

@@ -88,6 +88,14 @@ REFUSED = {
     "one zone": (with_line(9, "2024-01-15 15:00Z,1"), "line 9.*zone"),
     "a total": (spelt() + "Total,400000\n", "line 402, column 'time' has 'Total'"),
     "a cell too many": (with_line(300, "2024-01-27 18:00,1,000.5"), "line 300.*quotes"),
+    "serial dates": (
+        CLEAN.assign(time=range(45000, 45400)).to_csv(index=False),
+        "line 2.*spreadsheet's number",
+    ),
+    "a misspelt series": (
+        CLEAN.assign(unique_id=["North"] * 399 + ["NORTH"]).to_csv(index=False),
+        "line 401.*'NORTH', and other rows have 'North'",
+    ),
     "no header": (spelt(header=False), "line 1.*header"),
     "one name twice": (spelt().replace("load", "time"), "two columns named 'time'"),
     "no numbers": (CLEAN.assign(load="high").to_csv(index=False), "no column of numbers"),
