@@ -15,6 +15,7 @@ def configure(name, value):
 
 
 jax.config.update("jax_num_cpu_devices", 6)
+os.environ["JAX_NUM_CPU_DEVICES"] = "1"  # A command that a test starts rounds as the test does.
 configure("jax_numpy_rank_promotion", "raise")
 configure("jax_numpy_dtype_promotion", "strict")
 # Accelerators multiply float32 matrices at a lower precision unless told otherwise.

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
+from autoformer_jax.cli.process import prepare_jax
 from autoformer_jax.cli.terminal import quiet_orbax
 from autoformer_jax.errors import DivergenceError, Stopped, UserError
 from autoformer_jax.messages import messages_to_stderr
@@ -53,6 +54,7 @@ def run(command: Command, argv: Sequence[str], prog: str) -> int:
     """
     handler = signal.signal(signal.SIGINT, _leave)
     quiet_orbax()
+    prepare_jax()
     try:
         with messages_to_stderr():
             command(argv, prog)

@@ -1,4 +1,4 @@
-"""Small layers, with the starting weights that PyTorch gives the original."""
+"""Small layers on ``[channels, batch, time]``, with the starting weights that PyTorch gives."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from autoformer_jax import ops
+from autoformer_jax.ops.convolution import circular_convolution
+from autoformer_jax.ops.layout import map_channels, per_channel
+from autoformer_jax.ops.normalization import seasonal_norm
 
 Activation = Literal["gelu", "relu"]
 Dropout = Callable[[jax.Array], jax.Array]
@@ -20,17 +22,15 @@ def _uniform(key: jax.Array, shape: tuple[int, ...], fan_in: int) -> nnx.Param[j
 
 
 class Linear(nnx.Module):
-    """A map over the last axis, ``inputs -> outputs``."""
+    """A map over channels, ``inputs -> outputs``."""
 
     def __init__(self, inputs: int, outputs: int, *, bias: bool, rngs: nnx.Rngs) -> None:
         self.kernel = _uniform(rngs.params(), (inputs, outputs), inputs)
         self.bias = _uniform(rngs.params(), (outputs,), inputs) if bias else None
 
-    def __call__(self, x: jax.Array) -> jax.Array:
-        y = x @ self.kernel[...].astype(x.dtype)
-        if self.bias is None:
-            return y
-        return y + jnp.broadcast_to(self.bias[...].astype(x.dtype), y.shape)
+    def __call__(self, x: jax.Array, *, bfloat16: bool = False) -> jax.Array:
+        y = map_channels(self.kernel[...], x, bfloat16=bfloat16)
+        return y if self.bias is None else y + per_channel(self.bias[...], y)
 
     def matrix(self) -> jax.Array:
         """``[inputs + 1, outputs]``: the kernel, with the bias as its last row."""
@@ -52,18 +52,18 @@ class CircularConvolution(nnx.Module):
             self.kernel = nnx.Param(noise * math.sqrt(2 / fan_in))
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return ops.circular_convolution(x, self.kernel[...].astype(x.dtype))
+        return circular_convolution(x, self.kernel[...].astype(x.dtype))
 
 
 class SeasonalNorm(nnx.Module):
-    """The weights of `ops.seasonal_norm`."""
+    """The weights of `seasonal_norm`."""
 
     def __init__(self, width: int) -> None:
         self.scale = nnx.Param(jnp.ones(width, jnp.float32))
         self.bias = nnx.Param(jnp.zeros(width, jnp.float32))
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return ops.seasonal_norm(x, self.scale[...], self.bias[...])
+        return seasonal_norm(x, self.scale[...], self.bias[...])
 
 
 class FeedForward(nnx.Module):
@@ -74,10 +74,10 @@ class FeedForward(nnx.Module):
         self.contract = Linear(hidden, width, bias=False, rngs=rngs)
         self.activation = activation
 
-    def __call__(self, x: jax.Array, drop: Dropout) -> jax.Array:
-        x = self.expand(x)
+    def __call__(self, x: jax.Array, drop: Dropout, *, bfloat16: bool) -> jax.Array:
+        x = self.expand(x, bfloat16=bfloat16)
         x = _gelu(x) if self.activation == "gelu" else jax.nn.relu(x)
-        return drop(self.contract(drop(x)))
+        return drop(self.contract(drop(x), bfloat16=bfloat16))
 
 
 def _gelu(x: jax.Array) -> jax.Array:

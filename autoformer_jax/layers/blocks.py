@@ -13,6 +13,7 @@ from autoformer_jax.layers.basic import (
     FeedForward,
     Linear,
 )
+from autoformer_jax.ops.folded import Projections, folded_auto_correlation
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,9 +25,10 @@ class Pass:
     keep: jax.Array | None
     share_lags: bool | ops.Shard
     drop: Dropout
+    bfloat16: bool
 
     def decompose(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return ops.decompose(x, window=self.window)
+        return ops.decompose(x, window=self.window, axis=-1)
 
 
 class AutoCorrelationLayer(nnx.Module):
@@ -39,14 +41,20 @@ class AutoCorrelationLayer(nnx.Module):
         self.out = Linear(width, width, bias=True, rngs=rngs)
 
     def __call__(self, x: jax.Array, source: jax.Array, run: Pass) -> ops.AutoCorrelation:
-        projections = ops.Projections(
+        projections = Projections(
             query=self.query.matrix().astype(x.dtype),
             key=self.key.matrix().astype(x.dtype),
             value=self.value.matrix().astype(x.dtype),
             out=self.out.matrix().astype(x.dtype),
         )
-        return ops.folded_auto_correlation(
-            x, source, projections, lags=run.lags, keep=run.keep, share_lags=run.share_lags
+        return folded_auto_correlation(
+            x,
+            source,
+            projections,
+            lags=run.lags,
+            keep=run.keep,
+            share_lags=run.share_lags,
+            bfloat16=run.bfloat16,
         )
 
 
@@ -60,7 +68,7 @@ class EncoderLayer(nnx.Module):
     def __call__(self, h: jax.Array, run: Pass) -> tuple[jax.Array, ops.AutoCorrelation]:
         found = self.correlation(h, h, run)
         h, _ = run.decompose(h + run.drop(found.values))
-        h, _ = run.decompose(h + self.feed_forward(h, run.drop))
+        h, _ = run.decompose(h + self.feed_forward(h, run.drop, bfloat16=run.bfloat16))
         return h, found
 
 
@@ -82,5 +90,5 @@ class DecoderLayer(nnx.Module):
         h, trend1 = run.decompose(h + run.drop(own.values))
         cross = self.cross_correlation(h, memory, run)
         h, trend2 = run.decompose(h + run.drop(cross.values))
-        h, trend3 = run.decompose(h + self.feed_forward(h, run.drop))
+        h, trend3 = run.decompose(h + self.feed_forward(h, run.drop, bfloat16=run.bfloat16))
         return h, self.trend_projection(trend1 + trend2 + trend3), (own, cross)

@@ -9,6 +9,7 @@ from flax import nnx
 
 from autoformer_jax.errors import UserError
 from autoformer_jax.layers.basic import CircularConvolution, Linear
+from autoformer_jax.ops.layout import channels_first
 
 EmbeddingKind = Literal["timeF", "learned", "fixed"]
 
@@ -44,11 +45,11 @@ class CalendarTables(nnx.Module):
     def __call__(self, marks: jax.Array) -> jax.Array:
         rows = []
         for column, name in enumerate(self.names):
-            mark = marks[..., column]
+            mark = marks[column]
             index = jnp.where((mark >= 0) & (mark % 1 == 0), mark, TABLE_ROWS[name])
             table = getattr(self, name)[...].astype(marks.dtype)
             rows.append(jnp.take(table, index.astype(jnp.int32), axis=0, mode="fill"))
-        return sum(rows[1:], rows[0])
+        return channels_first(sum(rows[1:], rows[0]))
 
 
 def _sinusoids(rows: int, width: int) -> jax.Array:

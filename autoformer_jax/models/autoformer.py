@@ -1,12 +1,14 @@
 """Autoformer (Wu, Xu, Wang and Long, NeurIPS 2021)."""
 
 import dataclasses
+import functools
 import itertools
-from typing import get_args
+from typing import Literal, get_args
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import ArrayLike
 
@@ -18,6 +20,9 @@ from autoformer_jax.layers.blocks import DecoderLayer, EncoderLayer, Pass
 from autoformer_jax.layers.embedding import Embedding, EmbeddingKind
 from autoformer_jax.models.outputs import Outputs
 from autoformer_jax.ops.autocorrelation import lag_count
+from autoformer_jax.ops.layout import channels_first, channels_last
+
+Precision = Literal["float32", "bfloat16"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,6 +51,8 @@ class AutoformerConfig:
     """The feed-forward blocks' activation."""
     embedding: EmbeddingKind = "timeF"
     """How calendar marks enter: a linear map, learned tables or sinusoidal tables."""
+    precision: Precision = "float32"
+    """With bfloat16, the large matrix products round their factors to it. All else is float32."""
 
     def __post_init__(self) -> None:
         require_integer("model.d_model", self.d_model, 1, 8192)
@@ -60,6 +67,7 @@ class AutoformerConfig:
             require_integer("model.overlap", self.overlap, 0)
         require_number("model.dropout", self.dropout, allow_zero=True, below=1)
         require_choice("model.activation", self.activation, get_args(Activation))
+        require_choice("model.precision", self.precision, get_args(Precision))
         require_choice("model.embedding", self.embedding, get_args(EmbeddingKind))
 
     def overlap_for(self, shapes: Shapes) -> int:
@@ -120,6 +128,7 @@ class Autoformer(nnx.Module):
         window: ArrayLike | None = None,
         lags: ArrayLike | None = None,
         shard: ops.Shard | None = None,
+        remat: bool = False,
     ) -> Outputs:
         """Forecasts the horizon of each window.
 
@@ -134,8 +143,9 @@ class Autoformer(nnx.Module):
                 traced. The model is compiled for the config's number, and more gives NaN.
             shard: For training on a batch that is padded or split over devices. The lags and
                 the dropout masks are then those that the whole batch gets on one device.
+            remat: Have the gradient compute each layer again, in place of keeping its activations.
         """
-        inputs = self._checked(inputs)
+        inputs = jax.tree.map(channels_first, self._checked(inputs))
         rate = self.config.dropout if dropout is None else dropout
         shard = shard or ops.Shard()
         drop = _dropout_stream(key, rate if training else 0.0, shard)
@@ -147,24 +157,26 @@ class Autoformer(nnx.Module):
                 keep=keep[stack],
                 share_lags=training and shard,
                 drop=drop,
+                bfloat16=self.config.precision == "bfloat16",
             )
             for stack, count in enumerate(self.config.lags_for(self.shapes))
         )
-        blocks = []
+        blocks, wrap = [], jax.checkpoint if remat else lambda layer: layer
 
         h = drop(self.encoder_embedding(inputs.history, inputs.history_marks))
         for encoder_layer in self.encoder:
-            h, block = encoder_layer(h, encoding)
+            h, block = wrap(functools.partial(encoder_layer, run=encoding))(h)
             blocks.append(block)
         memory = self.encoder_norm(h)
 
         seasonal, trend, marks = self._decoder_start(inputs, decoding)
         h = drop(self.decoder_embedding(seasonal, marks))
         for decoder_layer in self.decoder:
-            h, shed, pair = decoder_layer(h, memory, decoding)
-            trend += shed[:, self.overlap :]
+            h, shed, pair = wrap(functools.partial(decoder_layer, run=decoding))(h, memory)
+            trend += shed[..., self.overlap :]
             blocks.extend(pair)
-        seasonal = self.projection(self.decoder_norm(h)[:, self.overlap :])
+        seasonal = self.projection(self.decoder_norm(h)[..., self.overlap :])
+        trend, seasonal = channels_last(trend), channels_last(seasonal)
 
         return Outputs(
             forecast=trend + seasonal,
@@ -194,10 +206,10 @@ class Autoformer(nnx.Module):
         """
         horizon, first = self.shapes.horizon, self.shapes.context - self.overlap
         seasonal, _ = run.decompose(inputs.history)
-        seasonal = jnp.pad(seasonal[:, first:], [(0, 0), (0, horizon), (0, 0)])
-        level = self.shapes.select_targets(inputs.history).mean(axis=1, keepdims=True)
-        marks = jnp.concatenate([inputs.history_marks[:, first:], inputs.future_marks], axis=1)
-        return seasonal, jnp.repeat(level, horizon, axis=1), marks
+        seasonal = jnp.pad(seasonal[..., first:], [(0, 0), (0, 0), (0, horizon)])
+        level = inputs.history.mean(axis=-1, keepdims=True)[np.array(self.shapes.targets)]
+        marks = jnp.concatenate([inputs.history_marks[..., first:], inputs.future_marks], axis=-1)
+        return seasonal, jnp.repeat(level, horizon, axis=-1), marks
 
 
 def _dropout_stream(key: jax.Array | None, rate: ArrayLike, shard: ops.Shard) -> Dropout:
@@ -209,4 +221,6 @@ def _dropout_stream(key: jax.Array | None, rate: ArrayLike, shard: ops.Shard) ->
     if key is None:
         raise UserError("Training with dropout needs a key: pass key=jax.random.key(0).")
     sites, part = itertools.count(), shard.index()
-    return lambda x: ops.dropout(x, jax.random.fold_in(key, next(sites)), rate=rate, part=part)
+    return lambda x: ops.dropout(
+        x, jax.random.fold_in(key, next(sites)), rate=rate, part=part, axis=1
+    )

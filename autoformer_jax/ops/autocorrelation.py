@@ -74,10 +74,10 @@ def auto_correlation(
     )
 
 
-def fit_length(x: jax.Array, length: int) -> jax.Array:
-    """Keeps the first ``length`` steps of ``[batch, time, ...]``, or appends zeros."""
-    missing = max(length - x.shape[1], 0)
-    return jnp.pad(x[:, :length], [(0, 0), (0, missing)] + [(0, 0)] * (x.ndim - 2))
+def fit_length(x: jax.Array, length: int, axis: int = 1) -> jax.Array:
+    """Keeps the first ``length`` steps, or appends zeros."""
+    changes = [(0, (length - x.shape[i]) * (i == axis), 0) for i in range(x.ndim)]
+    return lax.pad(x, jnp.zeros((), x.dtype), changes)
 
 
 def correlate(q: jax.Array, k: jax.Array) -> jax.Array:

@@ -4,23 +4,25 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from autoformer_jax.ops.layout import map_channels
+
 
 def circular_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """``y[t] = x[t - 1] W0 + x[t] W1 + x[t + 1] W2``, with time wrapping round.
 
     Args:
-        x: ``[batch, time, inputs]``.
+        x: ``[inputs, batch, time]``.
         kernel: ``[3, inputs, outputs]``.
 
     Returns:
-        ``[batch, time, outputs]``.
+        ``[outputs, batch, time]``.
     """
     chex.assert_rank(x, 3)
-    chex.assert_shape(kernel, (3, x.shape[-1], None))
+    chex.assert_shape(kernel, (3, len(x), None))
     _, inputs, outputs = kernel.shape
     # One matrix product either way, with the rolls on whichever side is narrower.
     if inputs <= outputs:
-        taps = [jnp.roll(x, 1, axis=1), x, jnp.roll(x, -1, axis=1)]
-        return jnp.concatenate(taps, axis=-1) @ kernel.reshape(3 * inputs, outputs)
-    before, now, after = jnp.split(x @ jnp.concatenate(kernel, axis=-1), 3, axis=-1)
-    return jnp.roll(before, 1, axis=1) + now + jnp.roll(after, -1, axis=1)
+        taps = [jnp.roll(x, 1, axis=-1), x, jnp.roll(x, -1, axis=-1)]
+        return map_channels(kernel.reshape(3 * inputs, outputs), jnp.concatenate(taps))
+    before, now, after = jnp.split(map_channels(jnp.concatenate(kernel, axis=-1), x), 3)
+    return jnp.roll(before, 1, axis=-1) + now + jnp.roll(after, -1, axis=-1)

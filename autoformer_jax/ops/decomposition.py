@@ -1,5 +1,7 @@
 """Series decomposition: equation 1 of the paper."""
 
+import math
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -9,8 +11,13 @@ from jax.typing import ArrayLike
 from autoformer_jax.errors import require_integer
 from autoformer_jax.ops.precision import as_floating, at_least_float32
 
+# Past this, XLA sums a window by a method that is 25 to 100 times as slow on a CPU.
+_MOST_TERMS = 32
 
-def decompose(x: ArrayLike, *, window: int | jax.Array = 25) -> tuple[jax.Array, jax.Array]:
+
+def decompose(
+    x: ArrayLike, *, window: int | jax.Array = 25, axis: int = -2
+) -> tuple[jax.Array, jax.Array]:
     """Splits a series: ``trend = AvgPool(Padding(x))`` and ``seasonal = x - trend``.
 
     Args:
@@ -19,34 +26,50 @@ def decompose(x: ArrayLike, *, window: int | jax.Array = 25) -> tuple[jax.Array,
             passes an end. It may be longer than the series. An even window takes its extra
             step from the past. It may be traced, so that vmap can sweep it. The cost then grows
             with the square of the length, and a window below 1 gives NaN.
+        axis: That of time, for arrays in another layout.
 
     Returns:
         ``(seasonal, trend)``, each shaped like ``x``.
     """
     x = as_floating(x)
     chex.assert_rank(x, {2, 3})
-    wide = at_least_float32(x)
-    trend = _masked(wide, window) if isinstance(window, jax.Array) else _sliding(wide, window)
+    wide, axis = at_least_float32(x), range(x.ndim)[axis]
+    if isinstance(window, jax.Array):
+        trend = jnp.moveaxis(_masked(jnp.moveaxis(wide, axis, -1), window), -1, axis)
+    else:
+        trend = _sliding(wide, window, axis)
     return x - trend.astype(x.dtype), trend.astype(x.dtype)
 
 
-def _sliding(x: jax.Array, window: int) -> jax.Array:
+def _sliding(x: jax.Array, window: int, axis: int) -> jax.Array:
     require_integer("window", window, 1)
-    batch = x.ndim - 2
-    padding = [(0, 0)] * batch + [(window // 2, (window - 1) // 2), (0, 0)]
-    padded = jnp.pad(x, padding, mode="edge")
-    # Each window is summed afresh: a running sum loses float32 precision under a large offset.
-    sums: jax.Array = lax.reduce_window(
-        padded, 0.0, lax.add, (1,) * batch + (window, 1), (1,) * x.ndim, "VALID"
-    )
-    return sums / window
+    padding = [(window // 2, (window - 1) // 2) if i == axis else (0, 0) for i in range(x.ndim)]
+    return _window_sums(jnp.pad(x, padding, mode="edge"), window, axis) / window
+
+
+def _window_sums(x: jax.Array, window: int, axis: int) -> jax.Array:
+    """Adds short sums that neighbouring windows share, so the cost grows as the window's root.
+
+    A running sum would cost less, and lose float32 precision under a large offset.
+    """
+    length = x.shape[axis] - window + 1
+    if window > _MOST_TERMS**2:
+        short, sums = window // 2, _window_sums(x, window // 2, axis)
+    else:
+        short = math.isqrt(window)
+        sizes = [short if i == axis else 1 for i in range(x.ndim)]
+        sums = lax.reduce_window(x, 0.0, lax.add, sizes, (1,) * x.ndim, "VALID")
+    terms = [(sums, start) for start in range(0, window - short + 1, short)]
+    terms += [(x, start) for start in range(window - window % short, window)]
+    parts = [lax.slice_in_dim(array, start, start + length, axis=axis) for array, start in terms]
+    return sum(parts[1:], parts[0])
 
 
 def _masked(x: jax.Array, window: jax.Array) -> jax.Array:
     """The same average by a ``[time, time]`` matrix, whose shape is the same for any window."""
     chex.assert_rank(window, 0)
     chex.assert_type(window, int)
-    window, end = jnp.maximum(window.astype(jnp.int32), 0), x.shape[-2] - 1
+    window, end = jnp.maximum(window.astype(jnp.int32), 0), x.shape[-1] - 1
     steps = jnp.arange(end + 1, dtype=jnp.int32)
     first, last, step = (
         steps[:, None] - window // 2,
@@ -56,5 +79,5 @@ def _masked(x: jax.Array, window: jax.Array) -> jax.Array:
     # How often each step is in each window. The end steps also stand for all beyond them.
     low, high = jnp.where(step == 0, first, step), jnp.where(step == end, last, step)
     counts = jnp.maximum(jnp.minimum(high, last) - jnp.maximum(low, first) + 1, 0)
-    sums = jnp.einsum("ts,...sc->...tc", counts.astype(x.dtype), x, precision="highest")
+    sums = jnp.einsum("...s,ts->...t", x, counts.astype(x.dtype), precision="highest")
     return sums / window.astype(x.dtype)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from autoformer_jax.ops.autocorrelation import AutoCorrelation, fit_length, select_lags
+from autoformer_jax.ops.layout import map_channels, per_channel
 from autoformer_jax.ops.precision import at_least_float32
 from autoformer_jax.ops.shard import Shard
 
@@ -32,6 +33,7 @@ def folded_auto_correlation(
     lags: int | None = None,
     keep: ArrayLike | None = None,
     share_lags: bool | Shard = False,
+    bfloat16: bool = False,
 ) -> AutoCorrelation:
     """Equals ``out(auto_correlation(query(x), key(source), value(source)))``.
 
@@ -41,32 +43,35 @@ def folded_auto_correlation(
     which is a circular filter with a tap at each kept lag.
 
     Args:
-        x: ``[batch, L, width]``, the input of the queries.
-        source: ``[batch, S, width]``, the input of the keys and values.
+        x: ``[width, batch, L]``, the input of the queries. The values come back so too.
+        source: ``[width, batch, S]``, the input of the keys and values.
         projections: The four maps, in the dtype of ``x``.
         factor: As in `auto_correlation`.
         lags: As in `auto_correlation`.
         keep: As in `auto_correlation`.
         share_lags: As in `auto_correlation`.
+        bfloat16: Round the factors of the two large matrix products to it.
     """
     chex.assert_rank(x, 3)
-    batch, length, width = x.shape
-    chex.assert_shape(source, (batch, None, width))
+    width, batch, length = x.shape
+    chex.assert_shape(source, (width, batch, None))
     chex.assert_shape(jax.tree.leaves(projections), (width + 1, width))
 
     # A channel of ones carries the key and value biases. It joins before the padding,
     # because the original pads after its projections and so has no bias there.
-    source = jnp.concatenate([source, jnp.ones_like(source[..., :1])], axis=-1)
-    spectrum = jnp.fft.rfft(at_least_float32(fit_length(source, length)), axis=1)
+    source = jnp.concatenate([source, jnp.ones_like(source[:1])])
+    spectrum = jnp.fft.rfft(at_least_float32(fit_length(source, length, axis=2)))
 
     query_key = projections.query @ projections.key.T
-    queries = x @ query_key[:-1] + query_key[None, -1:]
-    product = jnp.fft.rfft(at_least_float32(queries), axis=1) * jnp.conj(spectrum)
-    scores = jnp.fft.irfft(product.sum(axis=-1), n=length, axis=1) / width
+    queries = map_channels(query_key[:-1], x, bfloat16=bfloat16) + per_channel(query_key[-1], x)
+    cross = jnp.fft.rfft(at_least_float32(queries)) * jnp.conj(spectrum)
+    scores = jnp.fft.irfft(cross.sum(axis=0), n=length) / width
     best, weights = select_lags(scores, factor=factor, lags=lags, keep=keep, share_lags=share_lags)
 
     taps = (weights[..., None] * jax.nn.one_hot(best, length, dtype=weights.dtype)).sum(axis=1)
-    response = jnp.conj(jnp.fft.rfft(taps, axis=1))
-    rolled = jnp.fft.irfft(spectrum * response[..., None], n=length, axis=1).astype(x.dtype)
-    values = rolled @ (projections.value @ projections.out[:-1]) + projections.out[None, -1:]
+    rolled = jnp.fft.irfft(spectrum * jnp.conj(jnp.fft.rfft(taps))[None], n=length).astype(x.dtype)
+    value_out = projections.value @ projections.out[:-1]
+    values = map_channels(value_out, rolled, bfloat16=bfloat16) + per_channel(
+        projections.out[-1], x
+    )
     return AutoCorrelation(values=values, lags=best, weights=weights, scores=scores)

@@ -7,7 +7,9 @@ from jax import lax
 from jax.typing import ArrayLike
 
 
-def dropout(x: jax.Array, key: jax.Array, *, rate: ArrayLike, part: ArrayLike = 0) -> jax.Array:
+def dropout(
+    x: jax.Array, key: jax.Array, *, rate: ArrayLike, part: ArrayLike = 0, axis: int = 0
+) -> jax.Array:
     """Zeroes each element of ``x`` with probability ``rate``, and scales the rest up to match.
 
     The mask is a hash of each element's position, seeded by ``key``. Drawing it from JAX's
@@ -17,13 +19,18 @@ def dropout(x: jax.Array, key: jax.Array, *, rate: ArrayLike, part: ArrayLike = 
         x: Any shape.
         key: A JAX random key.
         rate: A scalar in ``[0, 1)``. It may be traced, so that vmap can sweep it.
-        part: The place of ``x`` among equal parts of an array that is split along its first
-            axis. The parts together get the mask that the whole would.
+        part: The place of ``x`` among equal parts of an array that is split along ``axis``. The
+            parts together get the mask that the whole would.
+        axis: That of the batch.
     """
     rate = jnp.asarray(rate, jnp.float32)
     first, second = jax.random.bits(key, (2,), jnp.uint32)
     start = first + jnp.asarray(part, jnp.uint32) * np.uint32(x.size)
-    bits = _mix(_mix(lax.iota(jnp.uint32, x.size) + start) ^ second).reshape(x.shape)
+    positions, stride = jnp.broadcast_to(start, x.shape), 1
+    for i in sorted(range(x.ndim), key=lambda i: (i == axis, -i)):  # The batch counts slowest.
+        positions += lax.broadcasted_iota(jnp.uint32, x.shape, i) * np.uint32(stride)
+        stride *= x.shape[i]
+    bits = _mix(_mix(positions) ^ second)
     # 24 bits, since float32 holds no more exactly.
     keep = (bits >> 8) >= (rate * 2**24).astype(jnp.uint32)
     return jnp.where(keep, x * (1 / (1 - rate)).astype(x.dtype), 0)

@@ -1,4 +1,4 @@
-"""The precision of sums, FFTs, softmax and norms, which 16 bits do not serve."""
+"""16 bits serve the factors of matrix products, and not sums, FFTs, softmax or norms."""
 
 import jax
 import jax.numpy as jnp
@@ -14,3 +14,27 @@ def as_floating(x: ArrayLike) -> jax.Array:
 def at_least_float32(x: jax.Array) -> jax.Array:
     """Widens bfloat16 and float16, and leaves float32 and float64 alone."""
     return x.astype(jnp.float32) if x.dtype.itemsize < 4 else x
+
+
+@jax.custom_vjp
+def rounded_product(a: jax.Array, b: jax.Array) -> jax.Array:
+    """The matrix product of the factors in bfloat16, summed in the dtype of ``b``.
+
+    Its gradients round their factors too. JAX's own would widen them to the cotangent's dtype.
+    """
+    # Rounding apart keeps XLA from folding a transpose into the product, which a CPU then widens.
+    a = jax.lax.reduce_precision(a, exponent_bits=8, mantissa_bits=7).astype(jnp.bfloat16)
+    return jnp.dot(a, b.astype(jnp.bfloat16), preferred_element_type=b.dtype)
+
+
+def _forward(a: jax.Array, b: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    return rounded_product(a, b), (a, b.astype(jnp.bfloat16))
+
+
+def _backward(kept: tuple[jax.Array, jax.Array], g: jax.Array) -> tuple[jax.Array, jax.Array]:
+    a, b = kept
+    of_a = jnp.tensordot(g.astype(b.dtype), b, axes=(1, 1), preferred_element_type=g.dtype)
+    return of_a, rounded_product(a.T, g)
+
+
+rounded_product.defvjp(_forward, _backward)

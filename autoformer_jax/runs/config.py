@@ -12,8 +12,8 @@ from autoformer_jax.runs.sweep_config import SweepConfig
 from autoformer_jax.training.config import TrainConfig
 
 _SECTIONS = ("data", "model", "train")
-# These change where a run pauses, and never the weights that it has at a given step.
-_PACING = ("train.max_steps", "train.steps_per_dispatch", "train.checkpoint_every")
+# These change where a run pauses or what memory it takes, and never its weights at a given step.
+_PACING = ("train.max_steps", "train.steps_per_dispatch", "train.checkpoint_every", "train.remat")
 # These say where a table is and how it is written. The fingerprint of its rows stands for them.
 _SOURCE = tuple(f"data.{name}" for name in ("path", *READING))
 

@@ -30,6 +30,10 @@ class TrainConfig:
     """The loss to train on. The best weights are chosen by validation MSE either way."""
     batch_size: int = 32
     """Windows in a step."""
+    microbatches: int = 1
+    """Take each batch in so many parts, and add their gradients. It saves memory."""
+    remat: bool = False
+    """Compute each layer again for its gradient. It saves memory, and changes no result."""
     epochs: int = 4
     """Most epochs. Each ends with a validation."""
     steps_per_epoch: int | None = None
@@ -61,6 +65,7 @@ class TrainConfig:
             require_number("train.clip_norm", self.clip_norm)
         for field in ("batch_size", "patience", "checkpoint_every"):
             require_integer(f"train.{field}", getattr(self, field), 1)
+        require_integer("train.microbatches", self.microbatches, 1, self.batch_size)
         for field in ("epochs", "steps_per_dispatch"):
             require_integer(f"train.{field}", getattr(self, field), 1, 10_000)
         if self.max_steps is not None:

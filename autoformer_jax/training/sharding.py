@@ -143,13 +143,18 @@ class DeviceMesh:
 def split_batch(batch: Batch, parts: int) -> Batch:
     """``[batch, ...] -> [parts, batch / parts, ...]`` for `jax.pmap`, padded and masked to fit."""
     require_integer("parts", parts, 1)
+    stacked: Batch = jax.tree.map(
+        lambda x: x.reshape(parts, len(x) // parts, *x.shape[1:]), padded(batch, parts)
+    )
+    return stacked
+
+
+def padded(batch: Batch, parts: int) -> Batch:
+    """With a mask, and as many more windows as make ``parts`` divide it."""
     size = len(batch.target)
     if batch.mask is None:
         batch = dataclasses.replace(batch, mask=jnp.ones(size, bool))
-
-    def split(x: jax.Array) -> jax.Array:
-        padded = jnp.pad(x, [(0, -size % parts)] + [(0, 0)] * (x.ndim - 1))
-        return padded.reshape(parts, len(padded) // parts, *x.shape[1:])
-
-    stacked: Batch = jax.tree.map(split, batch)
-    return stacked
+    longer: Batch = jax.tree.map(
+        lambda x: jnp.pad(x, [(0, -size % parts)] + [(0, 0)] * (x.ndim - 1)), batch
+    )
+    return longer

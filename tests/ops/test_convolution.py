@@ -3,7 +3,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-import autoformer_jax as af
+from autoformer_jax.ops.convolution import circular_convolution
+from autoformer_jax.ops.layout import channels_first, channels_last
 from tests.samples import noise
 
 
@@ -13,5 +14,5 @@ def test_three_taps_wrap_round(length, inputs, outputs):
     expected = [
         sum(x[:, (t + tap - 1) % length] @ kernel[tap] for tap in range(3)) for t in range(length)
     ]
-    actual = jax.jit(af.ops.circular_convolution)(x, kernel)
+    actual = channels_last(jax.jit(circular_convolution)(channels_first(x), kernel))
     np.testing.assert_allclose(actual, np.stack(expected, axis=1), atol=1e-5)

@@ -26,6 +26,7 @@ def test_even_window_takes_its_extra_step_from_the_past():
 @given(length=st.integers(1, 40), window=st.integers(1, 60))
 @example(length=96, window=24)
 @example(length=97, window=25)
+@example(length=30, window=2101)
 def test_equals_the_clamped_mean(length, window):
     x = noise(2, length, 3)
     seasonal, trend = decompose(x, window=window)

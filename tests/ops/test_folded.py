@@ -6,6 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import autoformer_jax as af
+from autoformer_jax.ops.folded import Projections, folded_auto_correlation
+from autoformer_jax.ops.layout import channels_first, channels_last
 from tests.samples import noise
 
 
@@ -19,8 +21,8 @@ def plain(x, source, maps, **options):
 
 
 def folded(x, source, maps, **options):
-    result = af.ops.folded_auto_correlation(x, source, maps, **options)
-    return result.values, result.lags, result.weights, result.scores
+    result = folded_auto_correlation(channels_first(x), channels_first(source), maps, **options)
+    return channels_last(result.values), result.lags, result.weights, result.scores
 
 
 @settings(max_examples=6)
@@ -29,7 +31,7 @@ def folded(x, source, maps, **options):
 @example(length=10, source=21, share_lags=False)
 def test_values_and_gradients_equal_the_plain_form(length, source, share_lags):
     names = ("query", "key", "value", "out")
-    maps = af.ops.Projections(**{name: noise(5, 4, seed=i) / 3 for i, name in enumerate(names)})
+    maps = Projections(**{name: noise(5, 4, seed=i) / 3 for i, name in enumerate(names)})
     arrays = jax.tree.map(np.float64, (noise(2, length, 4, seed=5), noise(2, source, 4), maps))
 
     @functools.partial(jax.jit, static_argnums=0)

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -41,7 +43,9 @@ def test_vmap_sweeps_the_rate():
     assert (half == 0).mean() == pytest.approx(0.5, abs=0.03)
 
 
-def test_the_parts_of_an_array_get_the_mask_of_the_whole():
-    x, key = jnp.asarray(noise(6, 50)), jax.random.key(0)
-    parts = [af.ops.dropout(part, key, rate=0.5, part=i) for i, part in enumerate(jnp.split(x, 3))]
-    np.testing.assert_array_equal(np.concatenate(parts), af.ops.dropout(x, key, rate=0.5))
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_parts_of_an_array_get_the_mask_of_the_whole(axis):
+    x = jnp.asarray(noise(6, 6, 10))
+    drop = functools.partial(af.ops.dropout, key=jax.random.key(0), rate=0.5, axis=axis)
+    parts = [drop(part, part=i) for i, part in enumerate(jnp.split(x, 3, axis))]
+    np.testing.assert_array_equal(np.concatenate(parts, axis), drop(x))

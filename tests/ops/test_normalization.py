@@ -2,7 +2,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import autoformer_jax as af
+from autoformer_jax.ops.layout import channels_first, channels_last
+from autoformer_jax.ops.normalization import seasonal_norm
 from tests.samples import noise
 
 
@@ -15,7 +16,7 @@ def test_is_a_layer_norm_less_its_mean_over_time(dtype, offset, spread, toleranc
     x = jnp.asarray(offset + spread * noise(2, 7, 6), dtype)
     scale, bias, exact = noise(6, seed=1), noise(6, seed=2), np.float64(x)
     unit = (exact - exact.mean(-1, keepdims=True)) / np.sqrt(exact.var(-1, keepdims=True) + 1e-5)
-    actual = af.ops.seasonal_norm(x, scale, bias)
+    actual = channels_last(seasonal_norm(channels_first(x), scale, bias))
     assert actual.dtype == dtype
     expected = scale * (unit - unit.mean(axis=1, keepdims=True))
     np.testing.assert_allclose(np.float64(actual), expected, atol=tolerance)

@@ -1,12 +1,15 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 
 import autoformer_jax as af
 from autoformer_jax.training import Hyperparams, initial_state, make_update
 from autoformer_jax.training.step import make_dispatch, window_losses
-from tests.samples import TINY_RUN, tiny_model
+from tests.samples import TINY_RUN, forward, tiny_model
 
 
 def test_losses():
@@ -43,3 +46,51 @@ def test_a_dispatch_equals_single_steps():
 def test_only_adamw_decays(settings, decay):
     config = af.TrainConfig(**settings)
     assert Hyperparams.from_configs(af.AutoformerConfig(), config).weight_decay == decay
+
+
+def first_step(model, batch, **settings):
+    """Its loss, and its gradient as Adam's first moment has it."""
+    update = make_update(model, af.TrainConfig(**settings), steps_per_epoch=1)
+    hyperparams = Hyperparams.from_configs(model.config, af.TrainConfig())
+    state, loss = jax.jit(update)(initial_state(model), batch, hyperparams)
+    return np.append(loss, 10 * ravel_pytree(state.optimizer_state["adam"].mu)[0])
+
+
+@pytest.fixture(scope="module")
+def dataset():
+    return af.data.load_dataset(TINY_RUN.data)
+
+
+def test_remat_changes_no_gradient(dataset):
+    model, batch = tiny_model(dataset.shapes), dataset.windows([30, 50, 70, 90])
+    np.testing.assert_allclose(
+        first_step(model, batch, remat=True), first_step(model, batch), atol=1e-6
+    )
+
+
+def test_microbatches_give_the_mean_of_their_windows_gradients(dataset):
+    model, origins = tiny_model(dataset.shapes, dropout=0), np.arange(30, 100, 10)
+    # Of seven windows, the second part gets three and a padded one.
+    parts = [dataset.windows(origins[::2]), dataset.windows([*origins[1::2], 30])]
+    masks = [np.arange(4) < 4, np.arange(4) < 3]
+    first, second = (
+        first_step(model, dataclasses.replace(part, mask=mask))
+        for part, mask in zip(parts, masks, strict=True)
+    )
+    found = first_step(model, dataset.windows(origins), microbatches=2)
+    np.testing.assert_allclose(found, (4 * first + 3 * second) / 7, atol=1e-5)
+
+
+def test_bfloat16_moves_the_gradient_by_its_rounding_alone_and_under_vmap_too(dataset):
+    batch = dataset.windows([30, 50, 70, 90])
+    exact, model = (
+        tiny_model(dataset.shapes, d_model=16, d_ff=32, factor=100, precision=precision)
+        for precision in ("float32", "bfloat16")
+    )
+    expected = first_step(exact, batch)
+    error = np.linalg.norm(first_step(model, batch) - expected) / np.linalg.norm(expected)
+    assert 1e-5 < error < 0.02
+
+    loss = jax.value_and_grad(lambda model: (model(batch.inputs).forecast ** 2).mean())
+    losses, _ = jax.jit(jax.vmap(loss))(jax.tree.map(lambda x: jnp.stack([x, x]), model))
+    np.testing.assert_allclose(losses, (forward(exact, batch.inputs).forecast ** 2).mean(), 0.02)

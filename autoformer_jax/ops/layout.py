@@ -1,0 +1,34 @@
+"""Inside a network, arrays are ``[channels, batch, time]``.
+
+A map over channels is then one matrix product, as are both of its gradients, and FFTs and moving
+averages run along the last axis. Nothing is transposed between them. With channels last, a CPU
+spends a third of a training step on transposes.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from autoformer_jax.ops.precision import rounded_product
+
+
+def channels_first(x: jax.Array) -> jax.Array:
+    """``[batch, time, channels] -> [channels, batch, time]``."""
+    return jnp.moveaxis(x, -1, 0)
+
+
+def channels_last(x: jax.Array) -> jax.Array:
+    """The inverse of `channels_first`."""
+    return jnp.moveaxis(x, 0, -1)
+
+
+def per_channel(vector: jax.Array, like: jax.Array) -> jax.Array:
+    """A bias or a scale, ready to meet ``like``."""
+    return vector.astype(like.dtype)[:, None, None]
+
+
+def map_channels(kernel: jax.Array, x: jax.Array, *, bfloat16: bool = False) -> jax.Array:
+    """Applies an ``[inputs, outputs]`` kernel. With ``bfloat16``, the factors are rounded to it."""
+    matrix, flat = kernel.astype(x.dtype).T, lax.collapse(x, 1)
+    mapped = rounded_product(matrix, flat) if bfloat16 else matrix @ flat
+    return mapped.reshape(len(matrix), *x.shape[1:])
