@@ -1,3 +1,4 @@
+import dataclasses
 import re
 
 import numpy as np
@@ -5,8 +6,10 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.cli.config_file import load_config
+from autoformer_jax.cli.main import main
 from autoformer_jax.sweeps.members import members_of
 from tests.samples import ROOT
+from tests.tables import hourly
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -22,6 +25,32 @@ def test_the_library_page_runs_as_one_program(tmp_path, monkeypatch):
     exec(python_of("docs/library.md"), names)
     assert 24 in names["found"].lags.ravel().tolist()
     assert names["forecast"].shape == (1, 12, 1)
+
+
+@pytest.fixture
+def short_recipe(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    short = dataclasses.replace(af.Forecaster.TRAINING, epochs=1, steps_per_epoch=100)
+    monkeypatch.setattr(af.Forecaster, "TRAINING", short)
+
+
+def test_the_tables_page_runs_as_one_program(short_recipe, capsys):
+    names = {}
+    exec(python_of("docs/tables.md"), names)
+    assert "the model beats every naive forecast" in capsys.readouterr().out
+    assert names["forecast"]["time"].tolist() == names["weather"]["time"].tolist()
+    assert (
+        np.corrcoef(names["out"]["forecast"].ravel(), names["forecast"]["forecast"])[0, 1] > 0.999
+    )
+
+
+def test_the_readmes_commands_go_from_a_csv_to_a_plot(short_recipe, tmp_path, capsys):
+    hourly().to_csv("load.csv")
+    text = (ROOT / "README.md").read_text(encoding="utf-8")
+    for command in re.findall(r"^autoformer (.*load\.csv[^>\n]*)", text, re.MULTILINE):
+        assert main(command.split()) == 0
+    assert "2024-02-01 23:00:00,load," in capsys.readouterr().out
+    assert (tmp_path / "forecast.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_own_loop_page_trains_three_windows_at_once_and_under_pmap():

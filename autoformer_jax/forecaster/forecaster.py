@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import tempfile
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 
@@ -47,11 +47,14 @@ class Forecaster:
         series_id: The column that names each row's series.
         past: Covariates that are known up to a forecast's origin.
         future: Covariates that are also known over the horizon.
-        model: The network. None: the default for tables.
-        train: How to train it. None: the default for tables.
+        model: The network. None: `MODEL`.
+        train: How to train it. None: `TRAINING`.
         verbose: Print what is chosen and mended on standard error. Else it goes to `logging`.
         **data: Any other setting of `DataConfig` for a table, such as ``missing`` or ``timezone``.
     """
+
+    MODEL: ClassVar[AutoformerConfig] = recipe.MODEL
+    TRAINING: ClassVar[TrainConfig] = recipe.TRAINING
 
     def __init__(
         self,
@@ -76,7 +79,7 @@ class Forecaster:
         self._data = DataConfig(
             path=IN_MEMORY, horizon=horizon, context=context, series_id=series_id, **data
         )
-        self._model, self._train = model, train or recipe.TRAINING
+        self._model, self._train = model, train or self.TRAINING
         self._fitted: Fitted | None = None
 
     def fit(
@@ -98,7 +101,7 @@ class Forecaster:
         if not isinstance(start_from, Forecaster | None):
             start_from = Forecaster.load(start_from)
         earlier = start_from._trained if start_from else None
-        data, model = self._data, self._model or (earlier.config.model if earlier else recipe.MODEL)
+        data, model = self._data, self._model or (earlier.config.model if earlier else self.MODEL)
         if earlier:
             unset = [name for name in INHERITED if getattr(data, name) == getattr(DataConfig, name)]
             data = dataclasses.replace(data, **{n: getattr(earlier.config.data, n) for n in unset})

@@ -1,6 +1,7 @@
 """The encoder and decoder layers: equations 3 and 4 of the paper."""
 
 import dataclasses
+from typing import Literal
 
 import jax
 from flax import nnx
@@ -14,6 +15,8 @@ from autoformer_jax.layers.basic import (
     Linear,
 )
 from autoformer_jax.ops.folded import Projections, folded_auto_correlation
+
+TrendMap = Literal["circular", "stepwise"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -76,12 +79,23 @@ class DecoderLayer(nnx.Module):
     """Refines the seasonal part, and projects the three trends that it sheds to the targets."""
 
     def __init__(
-        self, width: int, hidden: int, targets: int, activation: Activation, *, rngs: nnx.Rngs
+        self,
+        width: int,
+        hidden: int,
+        targets: int,
+        activation: Activation,
+        trend_map: TrendMap,
+        *,
+        rngs: nnx.Rngs,
     ) -> None:
         self.correlation = AutoCorrelationLayer(width, rngs=rngs)
         self.cross_correlation = AutoCorrelationLayer(width, rngs=rngs)
         self.feed_forward = FeedForward(width, hidden, activation, rngs=rngs)
-        self.trend_projection = CircularConvolution(width, targets, start="uniform", rngs=rngs)
+        self.trend_projection = (
+            CircularConvolution(width, targets, start="uniform", rngs=rngs)
+            if trend_map == "circular"
+            else Linear(width, targets, bias=False, rngs=rngs)
+        )
 
     def __call__(
         self, h: jax.Array, memory: jax.Array, run: Pass

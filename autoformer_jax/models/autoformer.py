@@ -16,7 +16,7 @@ from autoformer_jax import ops
 from autoformer_jax.data.windows import Inputs, Shapes
 from autoformer_jax.errors import UserError, require_choice, require_integer, require_number
 from autoformer_jax.layers.basic import Activation, Dropout, Linear, SeasonalNorm
-from autoformer_jax.layers.blocks import DecoderLayer, EncoderLayer, Pass
+from autoformer_jax.layers.blocks import DecoderLayer, EncoderLayer, Pass, TrendMap
 from autoformer_jax.layers.embedding import Embedding, EmbeddingKind
 from autoformer_jax.models.outputs import Outputs
 from autoformer_jax.ops.autocorrelation import lag_count
@@ -51,6 +51,9 @@ class AutoformerConfig:
     """The feed-forward blocks' activation."""
     embedding: EmbeddingKind = "timeF"
     """How calendar marks enter: a linear map, learned tables or sinusoidal tables."""
+    trend_map: TrendMap = "circular"
+    """From the decoder's trends to the targets: three taps that wrap round, which mix the first
+    step into the last; or each step by itself."""
     precision: Precision = "float32"
     """With bfloat16, the large matrix products round their factors to it. All else is float32."""
 
@@ -67,6 +70,7 @@ class AutoformerConfig:
             require_integer("model.overlap", self.overlap, 0)
         require_number("model.dropout", self.dropout, allow_zero=True, below=1)
         require_choice("model.activation", self.activation, get_args(Activation))
+        require_choice("model.trend_map", self.trend_map, get_args(TrendMap))
         require_choice("model.precision", self.precision, get_args(Precision))
         require_choice("model.embedding", self.embedding, get_args(EmbeddingKind))
 
@@ -112,7 +116,7 @@ class Autoformer(nnx.Module):
         self.encoder_norm = SeasonalNorm(width)
         self.decoder_embedding = embedding()
         self.decoder = nnx.List(
-            DecoderLayer(width, hidden, targets, config.activation, rngs=rngs)
+            DecoderLayer(width, hidden, targets, config.activation, config.trend_map, rngs=rngs)
             for _ in range(config.decoder_layers)
         )
         self.decoder_norm = SeasonalNorm(width)

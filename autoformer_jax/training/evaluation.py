@@ -92,11 +92,12 @@ def scaled_mse(
     model: Autoformer, dataset: Dataset, origins: Origins, batch_size: int, mesh: DeviceMesh
 ) -> float:
     """The figure that weights are chosen by."""
-    errors = Errors()
+    squares, count = 0.0, 0
     with np.errstate(over="ignore", invalid="ignore"):  # The caller reports a model that diverged.
         for part in forecasts(model, dataset, origins, batch_size, mesh):
-            errors.add(part.forecast, part.truth)
-    return float(errors.squared.over(None))
+            error = (part.forecast - part.truth)[~np.isnan(part.truth)]
+            squares, count = squares + np.square(error).sum(), count + error.size
+    return float(squares / count)
 
 
 def _figures(errors: Errors, target: int | None) -> dict[str, float | None]:

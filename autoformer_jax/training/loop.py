@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -58,7 +59,7 @@ class Loop:
         course, progress, stopping = self._course, self.snapshot.progress, False
         while not (stopping or progress.stop_reason(course.config, course.per_epoch)):
             arguments, count = self._arguments(progress.step)
-            self._state, *outcome = self.compiled(*arguments)
+            self._state, *outcome = self.dispatch(*arguments)
             losses, finite = self._mesh.fetch(outcome)
             report = course.report(progress, losses[:count], finite, self._validate)
             progress, stopping = report.progress, stop()
@@ -66,6 +67,10 @@ class Loop:
                 self.snapshot = self.snapshot.advanced(self._mesh.fetch(self._state), progress)
                 report = dataclasses.replace(report, checkpoint_due=True)
             yield report
+
+    def dispatch(self, *arguments: object) -> Any:
+        """Takes several steps on the devices."""
+        return self.compiled(*arguments)
 
     def _arguments(self, step: int) -> tuple[tuple[object, ...], int]:
         origins, count = self._course.next_origins(step)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from autoformer_jax.data.dataset import Dataset
@@ -19,8 +20,9 @@ from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.step import PADDING
 
-# The values that the devices work out before the host waits for them.
-_VALUES_IN_FLIGHT = 200_000
+# In one call to the devices.
+_VALUES_IN_FLIGHT = 500_000
+_MOST_BATCHES = 16
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -58,17 +60,17 @@ def forecasts(
     model, series = mesh.replicate((model, dataset.series))
     leaves, structure = jax.tree.flatten(model)  # Flax is slow to do it at every call.
     cut, forward = _cut(mesh, dataset.shapes), _forward(mesh, structure)
-    values = batches.shape[1] * dataset.shapes.horizon * len(dataset.shapes.targets)
-    together = max(_VALUES_IN_FLIGHT // values, 1)
+    values = batches.shape[1] * dataset.shapes.horizon * dataset.shapes.channels
+    together = min(max(_VALUES_IN_FLIGHT // values, 1), _MOST_BATCHES)
     for first in range(0, len(batches), together):
-        group, results = batches[first : first + together], []
-        for rows in group:
-            batch = cut(series, mesh.join(mesh.own_rows(rows, fill=PADDING)))
-            results.append((*forward(leaves, batch.inputs), batch.target, batch.observed))
+        group = batches[first : first + together]
+        rows = np.pad(group, [(0, together - len(group)), (0, 0)], constant_values=PADDING).T
+        batch = cut(series, mesh.join(mesh.own_rows(rows, fill=PADDING)))
+        outputs = forward(leaves, batch.inputs, mesh.replicate(np.int32(len(group))))
         real = group != PADDING
         forecast, trend, target, observed = jax.tree.map(
-            lambda *parts, real=real: np.stack(parts)[:, : real.shape[1]][real],
-            *mesh.fetch(results),
+            lambda x, real=real: x.swapaxes(0, 1)[: len(real), : real.shape[1]][real],
+            mesh.fetch((*outputs, batch.target, batch.observed)),
         )
         truth = target if observed is None else np.where(observed, target, np.nan)
         yield Forecasts(
@@ -92,15 +94,26 @@ def _cut(mesh: DeviceMesh, shapes: Shapes) -> Any:
     """Apart from the model, which therefore compiles once for tables of any length."""
 
     def cut(series: Series, origins: jax.Array) -> Batch:
-        return cut_windows(series, origins, shapes)
+        return jax.vmap(lambda rows: cut_windows(series, rows, shapes))(origins)
 
     return mesh.jit(cut, split=(False, True), split_result=True)
 
 
 @functools.cache
 def _forward(mesh: DeviceMesh, structure: Any) -> Any:
-    def forward(leaves: list[jax.Array], inputs: Inputs) -> tuple[jax.Array, jax.Array]:
-        outputs = jax.tree.unflatten(structure, leaves)(inputs)
-        return outputs.forecast, outputs.trend
+    """Over the first ``count`` of ``[batch, batches, ...]``, which share one call's buffers."""
 
-    return mesh.jit(forward, split=(False, True), split_result=True)
+    def forward(leaves: list[jax.Array], inputs: Inputs, count: jax.Array) -> Any:
+        model = jax.tree.unflatten(structure, leaves)
+
+        def one_batch(i: jax.Array, parts: Any) -> Any:
+            outputs = model(jax.tree.map(lambda x: x[:, i], inputs))
+            new = outputs.forecast, outputs.trend
+            return [
+                part.at[:, i].set(x.astype(part.dtype)) for part, x in zip(parts, new, strict=True)
+            ]
+
+        sizes = (*inputs.history.shape[:2], model.shapes.horizon, len(model.shapes.targets))
+        return jax.lax.fori_loop(0, count, one_batch, [jnp.zeros(sizes)] * 2)
+
+    return mesh.jit(forward, split=(False, True, False), split_result=True)

@@ -56,6 +56,15 @@ def test_with_no_weights_each_target_gets_its_own_mean(targets):
     np.testing.assert_allclose(forward(model, inputs).forecast, means.repeat(7, 1), atol=1e-6)
 
 
+def test_a_stepwise_trend_map_is_the_circular_ones_middle_tap():
+    stepwise, circular = tiny_model(SHAPES, trend_map="stepwise"), tiny_model(SHAPES)
+    params = params_of(stepwise)
+    projection = params["decoder"][0]["trend_projection"]
+    projection["kernel"] = np.pad(projection["kernel"][None], [(1, 1), (0, 0), (0, 0)])
+    expected = forward(with_params(circular, params), random_inputs(SHAPES)).trend
+    np.testing.assert_allclose(forward(stepwise, random_inputs(SHAPES)).trend, expected, atol=1e-6)
+
+
 def test_a_forecast_does_not_depend_on_its_batch():
     model, inputs = tiny_model(SHAPES), random_inputs(SHAPES)
     alone = forward(model, jax.tree.map(lambda x: x[1:2], inputs))

@@ -81,9 +81,10 @@ def to_grid(rows: TableRows) -> Grid:
     index = frequency.shifted(anchors[owners], np.arange(len(grid)) - borders[owners])
     absent, blank = len(grid) - len(places), np.isnan(values).sum()
     if absent or blank:
+        counts = {"Steps that have no row": absent, "Cells that have no value": blank}
         _log.warning(
-            f"{absent:,} steps have no row, and {blank:,} cells no value. As inputs they hold the"
-            " last value before them. Training and scores skip them."
+            "".join(f"{what}: {count:,}. " for what, count in counts.items() if count)
+            + "As inputs they hold the last value before them. Training and scores skip them."
         )
     config = rows.config
     frame = pd.DataFrame(grid, index, [*config.targets, *config.past, *config.future], copy=False)
