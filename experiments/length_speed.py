@@ -27,7 +27,7 @@ _WIDTH, _HEADS, _STEP_BATCH = 64, 4, 8
 
 
 def _noise(*shape: int) -> jax.Array:
-    return jax.device_put(np.random.default_rng(0).normal(0, 0.1, shape).astype(np.float32))
+    return jax.numpy.asarray(np.random.default_rng(0).normal(0, 0.1, shape), np.float32)
 
 
 def _correlation(x: jax.Array, maps: Projections) -> jax.Array:

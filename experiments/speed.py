@@ -45,7 +45,7 @@ class Arguments:
     output: Path | None = None
     """Also write the figures to this JSON file."""
     sizes: tuple[Size, ...] = ("small", "paper", "long")
-    rounds: int = 5
+    rounds: int = 3
     """Times that each side takes its turn."""
     bfloat16: bool = False
     """Add both sides in bfloat16."""

@@ -1,5 +1,6 @@
 """What the command sets in its own process. The library leaves all this to its user."""
 
+import importlib.metadata
 import os
 import sys
 
@@ -28,6 +29,11 @@ def prepare_jax() -> None:
         defaults["JAX_NUM_CPU_DEVICES"] = min(usable_cores(), _MOST_CPU_DEVICES)
     for name, value in defaults.items():
         os.environ.setdefault(name, str(value))
+    if importlib.metadata.version("jaxlib").startswith("0.10."):
+        # Its new emitters make no faster a step, and take 300 MiB more to compile one.
+        flags = os.environ.get("XLA_FLAGS", "")
+        if "fusion_emitters" not in flags and flags[:2] in ("", "--"):  # It may name a file.
+            os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {flags}"
 
 
 def usable_cores() -> int:
