@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from autoformer_jax import data, interop, ops, runs, sweeps, training
+    from autoformer_jax import data, interop, models, ops, runs, sweeps, training
     from autoformer_jax.data import DataConfig, Inputs, Shapes
     from autoformer_jax.errors import DivergenceError, Stopped, UserError
     from autoformer_jax.forecaster import Backtest, Forecaster
@@ -31,6 +31,7 @@ __all__ = [
     "UserError",
     "data",
     "interop",
+    "models",
     "ops",
     "runs",
     "sweeps",

@@ -73,18 +73,26 @@ def block_costs(length: int) -> list[dict[str, Any]]:
     ]
 
 
+def update_cost(config: af.Config) -> dict[str, float]:
+    """Of one training step, on one device."""
+    dataset = af.data.load_dataset(config.data)
+    model = config.model.build(dataset.shapes, rngs=nnx.Rngs(0))
+    return _cost(
+        af.training.make_update(model, config.train, steps_per_epoch=1),
+        af.training.initial_state(model),
+        dataset.windows(dataset.splits.train[: config.train.batch_size]),
+        af.training.Hyperparams.from_configs(config.model, config.train),
+    )
+
+
 def step_cost(length: int) -> dict[str, float]:
     """With that context and that horizon."""
-    data = af.DataConfig(rows=12 * length, context=length, horizon=length)
-    dataset, train = af.data.load_dataset(data), af.TrainConfig()
-    config = af.AutoformerConfig(d_model=_WIDTH, d_ff=4 * _WIDTH)
-    model = af.Autoformer(config, dataset.shapes, rngs=nnx.Rngs(0))
-    return {"length": length} | _cost(
-        af.training.make_update(model, train, steps_per_epoch=1),
-        af.training.initial_state(model),
-        dataset.windows(dataset.splits.train[:_STEP_BATCH]),
-        af.training.Hyperparams.from_configs(config, train),
+    config = af.Config(
+        data=af.DataConfig(rows=12 * length, context=length, horizon=length),
+        model=af.AutoformerConfig(d_model=_WIDTH, d_ff=4 * _WIDTH),
+        train=af.TrainConfig(batch_size=_STEP_BATCH),
     )
+    return {"length": length} | update_cost(config)
 
 
 def plot(blocks: pd.DataFrame, path: str) -> None:

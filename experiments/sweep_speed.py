@@ -87,9 +87,9 @@ def _whole_commands(config: af.Config, steps: int) -> dict[str, Any]:
 def _steps_alone(config: af.Config) -> dict[str, Any]:
     """The loops that the commands run, without start-up, compiling, validation and saving."""
     mesh, members = DeviceMesh.of(), members_of(config)
-    dataset = dataset_of(config.data, config.model.embedding)
+    dataset = dataset_of(config.data, config.model.takes_indices)
     model_config, hyperparams = shared_model(members, dataset.shapes)
-    model = af.Autoformer(model_config, dataset.shapes, rngs=nnx.Rngs(0))
+    model = model_config.build(dataset.shapes, rngs=nnx.Rngs(0))
     steps = config.train.steps_per_dispatch
 
     def rate(dispatches: Iterator[object], width: int) -> float:

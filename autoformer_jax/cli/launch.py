@@ -14,8 +14,9 @@ from autoformer_jax.cli.config_file import load_config
 from autoformer_jax.cli.flags import flag_names, parse_flags
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError
+from autoformer_jax.forecaster import Forecaster
 from autoformer_jax.forecaster.prediction import key_columns
-from autoformer_jax.forecaster.recipe import MODEL, TRAINING
+from autoformer_jax.models.catalog import as_model
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.parts import dataset_of
 from autoformer_jax.training.hosts import Hosts, connect
@@ -51,13 +52,16 @@ L = TypeVar("L", bound=Launch)
 
 
 def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
-    """Reads the config file first, because it gives the other flags their defaults."""
+    """Reads the config file and the model's name first, since they set the other flags."""
     first = argparse.ArgumentParser(prog=prog, add_help=False, allow_abbrev=False)
     first.add_argument("--config", type=Path)
-    path = first.parse_known_args(argv)[0].config
-    base = Config(model=MODEL, train=TRAINING) if "data.path" in flag_names(argv) else Config()
-    base = base if path is None else load_config(path)
-    defaults = form(data=base.data, model=base.model, train=base.train, sweep=base.sweep)
+    first.add_argument("--model.name", dest="model")
+    known = first.parse_known_args(argv)[0]
+    for_tables = Config(model=Forecaster.MODEL, train=Forecaster.TRAINING)
+    base = for_tables if "data.path" in flag_names(argv) else Config()
+    base = base if known.config is None else load_config(known.config)
+    model = as_model(known.model or base.model.name, base.model)
+    defaults = form(data=base.data, model=model, train=base.train, sweep=base.sweep)
     launch = parse_flags(form, argv, prog, default=defaults)
     if launch.refit and not launch.data.path:
         raise UserError("--refit is for a table of your own. Give --data.path too.")
@@ -68,7 +72,7 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
 
 def load_for(config: Config) -> Dataset:
     """Its data, in every process. A table must be one that forecasts can be written for."""
-    dataset = Hosts(DeviceMesh.of()).each(dataset_of, config.data, config.model.embedding)
+    dataset = Hosts(DeviceMesh.of()).each(dataset_of, config.data, config.model.takes_indices)
     if config.data.path:
         key_columns(dataset.config)
     return dataset

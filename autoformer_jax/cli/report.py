@@ -39,8 +39,8 @@ def print_results(results: dict[str, Any]) -> None:
             table.add_column(f"{units}\n{metric}", justify="right")
     for split in ("validation", "test"):
         scores = results[split]
-        table.add_row(split, "Autoformer", *_cells(scores), style="bold")
-        for name, label in _BASELINES.items():
+        table.add_row(split, results["model"], *_cells(scores), style="bold")
+        for name, label in (_BASELINES | {"line": "least-squares line"}).items():
             table.add_row("", label, *_cells(scores["baselines"][name]))
 
     console = _console()
@@ -50,7 +50,10 @@ def print_results(results: dict[str, Any]) -> None:
         f" {results['validation']['windows']:,} validation and {results['test']['windows']:,}"
         f" test windows. Season: {results['season']} steps."
     )
-    console.print(_verdict(results["test"]))
+    test = results["test"]
+    if results["model"] != "line" and test["baselines"]["line"]["mse"] <= test["mse"]:
+        console.print("The least-squares line (--model.name=line) has the lower test MSE.")
+    console.print(_verdict(test))
 
 
 def _console() -> Console:

@@ -67,8 +67,15 @@ def _ett(name: str, rows_per_hour: int, sha256: str) -> Benchmark:
 
 
 SOURCES: dict[str, Synthetic | Benchmark] = {
-    "sines": Synthetic(generate=synthetic.sines, rows=6000, context=192, horizon=48),
-    "random_walk": Synthetic(generate=synthetic.random_walk, rows=6000, context=192, horizon=48),
+    **{
+        series.__name__: Synthetic(generate=series, rows=6000, context=192, horizon=48)
+        for series in (
+            synthetic.sines,
+            synthetic.jump,
+            synthetic.slope_change,
+            synthetic.random_walk,
+        )
+    },
     "ETTh1": _ett("ETTh1", 1, "f18de3ad269cef59bb07b5438d79bb3042d3be49bdeecf01c1cd6d29695ee066"),
     "ETTh2": _ett("ETTh2", 1, "a3dc2c597b9218c7ce1cd55eb77b283fd459a1d09d753063f944967dd6b9218b"),
     "ETTm1": _ett("ETTm1", 4, "6ce1759b1a18e3328421d5d75fadcb316c449fcd7cec32820c8dafda71986c9e"),

@@ -63,7 +63,7 @@ class DataConfig(Reading):
 
     name: str = "sines"
     """ETTh1, ETTh2, ETTm1, ETTm2, weather, national_illness, exchange_rate, electricity or
-    traffic; or sines or random_walk, which are synthetic."""
+    traffic; or sines, jump, slope_change or random_walk, which are synthetic."""
     path: str | None = None
     """A CSV or Parquet file of your own, in place of the named data set."""
     context: int | None = None

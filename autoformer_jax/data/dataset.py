@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.line import solve_line
 from autoformer_jax.data.panel import Panel, Rows
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.splits import Splits
@@ -103,6 +104,11 @@ class Dataset:
     def filled_targets(self) -> Values:
         """``[rows, targets]`` in original units, each gap holding the last value before it."""
         return np.ascontiguousarray(self.panel.filled[:, self.shapes.targets])
+
+    @functools.cached_property
+    def line(self) -> Values:
+        """The least-squares line of the training windows."""
+        return solve_line(self.series, self.shapes, self.splits.train)
 
     def fingerprint(self) -> str:
         """A hash of the times and values, at a precision that no parser's last bit disturbs."""

@@ -42,6 +42,13 @@ def training_share(validation: float | None, test: float | None) -> float:
     return train
 
 
+def at_most(origins: NDArray[np.int64], count: int) -> NDArray[np.int64]:
+    """A seeded sample: even steps could all fall at one time of day."""
+    if len(origins) <= count:
+        return origins
+    return np.sort(np.random.RandomState(0).choice(origins, count, replace=False))
+
+
 def split_at(borders: Borders, rows: int, context: int, horizon: int) -> Splits:
     """Splits where a protocol fixes the rows at which the three parts end."""
     if rows < borders[-1]:

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 # NumPy freezes the streams of RandomState, but not those of its newer generators. A stored run
 # must meet the same series again under any later NumPy.
 
+JUMP = 3
+
 
 def sines(rows: int, seed: int) -> pd.DataFrame:
     """Sines of period 24, 48 and 168 and amplitude 1, 0.6 and 0.8, plus noise of deviation 0.2."""
@@ -22,6 +24,23 @@ def sines(rows: int, seed: int) -> pd.DataFrame:
 def random_walk(rows: int, seed: int) -> pd.DataFrame:
     """A sum of standard normal steps, on which no forecast can beat the last value for long."""
     return _hourly(np.random.RandomState(seed).normal(size=rows).cumsum())
+
+
+def jump(rows: int, seed: int) -> pd.DataFrame:
+    """The sines, on a trend that rises by 2 in all, with a jump of 3 midway."""
+    share = np.arange(rows) / rows
+    return _hourly(sines(rows, seed)["value"].to_numpy() + 2 * share + JUMP * (share >= 0.5))
+
+
+def slope_change(rows: int, seed: int) -> pd.DataFrame:
+    """The sines, on a slope of 0.01 a step that doubles in the middle of the test rows."""
+    steps = np.arange(rows)
+    trend = 0.01 * (steps + np.maximum(steps - slope_doubles_at(rows), 0))
+    return _hourly(sines(rows, seed)["value"].to_numpy() + trend)
+
+
+def slope_doubles_at(rows: int) -> int:
+    return int(0.9 * rows)
 
 
 def _hourly(values: NDArray[np.float64]) -> pd.DataFrame:

@@ -20,7 +20,7 @@ from autoformer_jax.data.tables.rows import TableRows, read_rows
 from autoformer_jax.data.tables.training import prepare
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.intervals import Calibration
-from autoformer_jax.models import Autoformer
+from autoformer_jax.models import Model
 from autoformer_jax.runs.config import Config
 
 _log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Fitted:
     """
 
     config: Config
-    model: Autoformer
+    model: Model
     keys: list[str]
     scaler: Scaler
     trained_until: Rows
@@ -116,7 +116,7 @@ class Fitted:
             panel,
             dataclasses.replace(data, context=context or data.context),
             Splits(train=(), validation=(), test=(), ends=np.stack([known_until] * 3, axis=1)),
-            indices=self.config.model.embedding != "timeF",
+            indices=self.config.model.takes_indices,
             scaler=Scaler(mean, self.scaler.deviation[positions]),
         )
 

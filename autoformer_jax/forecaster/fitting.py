@@ -11,16 +11,17 @@ import pandas as pd
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.panel import instants_of
 from autoformer_jax.data.scaling import Scaler
-from autoformer_jax.data.tables.training import at_most, origins_between
+from autoformer_jax.data.splits import at_most
+from autoformer_jax.data.tables.training import origins_between
 from autoformer_jax.errors import UserError, name_differences
 from autoformer_jax.forecaster import store
 from autoformer_jax.forecaster.fitted import Fitted, is_zoned
 from autoformer_jax.forecaster.intervals import Calibration
-from autoformer_jax.models import Autoformer
+from autoformer_jax.models import Model
 from autoformer_jax.runs.config import Config, settings
 from autoformer_jax.runs.files import PathLike
 from autoformer_jax.runs.folder import WorkFolder
-from autoformer_jax.runs.parts import start_of
+from autoformer_jax.runs.parts import solved, start_of
 from autoformer_jax.runs.writer import Writer
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.loop import Loop
@@ -77,7 +78,7 @@ def finish_run(
 
 def calibrated(
     config: Config,
-    model: Autoformer,
+    model: Model,
     dataset: Dataset,
     results: dict[str, Any],
     mesh: DeviceMesh,
@@ -121,11 +122,13 @@ def require_same_model(earlier: Fitted, config: Config, dataset: Dataset) -> Non
 
 
 def _refitted(
-    config: Config, model: Autoformer, dataset: Dataset, steps: int, mesh: DeviceMesh
-) -> Autoformer:
+    config: Config, model: Model, dataset: Dataset, steps: int, mesh: DeviceMesh
+) -> Model:
     """Goes on from the best weights, for as many steps again, over the windows of all rows."""
     panel, train = dataset.panel, config.train
     origins = origins_between(panel, dataset.config, panel.starts, panel.ends)
+    if solution := solved(config, dataset, origins):
+        return with_params(model, solution)
     epochs = -(-steps // train.epoch_length(len(dataset.splits.train)))
     train = dataclasses.replace(train, epochs=epochs, patience=epochs, max_steps=steps)
     # Nothing is held out any more, so validation only shows that the weights are sound.

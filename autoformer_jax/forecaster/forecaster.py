@@ -21,7 +21,7 @@ from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.fitting import INHERITED, finish_run, require_same_model
 from autoformer_jax.forecaster.intervals import checked_levels
 from autoformer_jax.messages import log_validation, messages_to_stderr
-from autoformer_jax.models import Autoformer, AutoformerConfig
+from autoformer_jax.models import Model, ModelConfig
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.files import PathLike
 from autoformer_jax.training.config import TrainConfig
@@ -53,7 +53,7 @@ class Forecaster:
         **data: Any other setting of `DataConfig` for a table, such as ``missing`` or ``timezone``.
     """
 
-    MODEL: ClassVar[AutoformerConfig] = recipe.MODEL
+    MODEL: ClassVar[ModelConfig] = recipe.MODEL
     TRAINING: ClassVar[TrainConfig] = recipe.TRAINING
 
     def __init__(
@@ -66,7 +66,7 @@ class Forecaster:
         series_id: str | None = None,
         past: Names = None,
         future: Names = None,
-        model: AutoformerConfig | None = None,
+        model: ModelConfig | None = None,
         train: TrainConfig | None = None,
         verbose: bool = True,
         **data: Any,
@@ -106,7 +106,7 @@ class Forecaster:
             unset = [name for name in INHERITED if getattr(data, name) == getattr(DataConfig, name)]
             data = dataclasses.replace(data, **{n: getattr(earlier.config.data, n) for n in unset})
         with messages_to_stderr(shown=self.verbose), contextlib.ExitStack() as stack:
-            dataset = table_dataset(table, data, indices=model.embedding != "timeF")
+            dataset = table_dataset(table, data, indices=model.takes_indices)
             config = Config(data=dataset.config, model=model, train=self._train)
             prediction.key_columns(config.data)
             if earlier:
@@ -198,7 +198,7 @@ class Forecaster:
         return self._trained.config
 
     @property
-    def model(self) -> Autoformer:
+    def model(self) -> Model:
         """The trained network, which takes and gives scaled values."""
         return self._trained.model
 

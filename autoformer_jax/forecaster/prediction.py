@@ -5,6 +5,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from etils import epath
@@ -19,7 +20,6 @@ from autoformer_jax.data.tables.files import TableLike
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.history import history_lengths, with_future, with_horizon
-from autoformer_jax.models import Autoformer
 from autoformer_jax.training.prediction import all_forecasts
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.state import params_of, with_params
@@ -86,7 +86,11 @@ def predict(fitted: Fitted, ahead: Ahead, levels: list[float], *, parts: bool) -
     """A row for each series, target and time, in that order."""
     dataset, origins, model = ahead.dataset, ahead.origins, fitted.model
     if model.shapes != dataset.shapes:
-        other = Autoformer(model.config, dataset.shapes, rngs=nnx.Rngs(0))
+        other = model.config.build(dataset.shapes, rngs=nnx.Rngs(0))
+        if jax.tree.map(np.shape, params_of(other)) != jax.tree.map(np.shape, params_of(model)):
+            raise UserError(
+                f"The {model.config.name} model takes only its own context. Leave it out."
+            )
         model = with_params(other, params_of(model))
         _log.warning("The model and its intervals were made for a longer context than this.")
     scaled = all_forecasts(

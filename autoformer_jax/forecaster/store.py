@@ -13,7 +13,6 @@ from autoformer_jax.data.windows import Shapes
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.intervals import Calibration
-from autoformer_jax.models import Autoformer
 from autoformer_jax.runs.config import from_json, to_json
 from autoformer_jax.runs.files import PathLike, as_path, exists, read_versioned, write_json
 from autoformer_jax.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
@@ -100,7 +99,7 @@ def load(path: PathLike) -> Fitted:
 
 def _parse(arrays: dict[str, Any], stored: dict[str, Any]) -> Fitted:
     config = from_json(stored)
-    model = Autoformer(config.model, Shapes(**stored["shapes"]), rngs=nnx.Rngs(0))
+    model = config.model.build(Shapes(**stored["shapes"]), rngs=nnx.Rngs(0))
     weights = {name: array for name, array in arrays.items() if name.startswith("params.")}
     if len(stored["series"]) != len(arrays["trained_until"]):
         raise ValueError("its series are not those of the arrays")

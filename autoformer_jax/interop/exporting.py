@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 
 from autoformer_jax.data.windows import Inputs
-from autoformer_jax.models import Autoformer
+from autoformer_jax.models import Model
 
 
-def export(model: Autoformer) -> jax.export.Exported:
+def export(model: Model) -> jax.export.Exported:
     """The model in evaluation mode, with its weights, for any batch size on a CPU, GPU or TPU.
 
     Its ``call(history, history_marks, future_marks)`` takes the float32 arrays of `Inputs`, and

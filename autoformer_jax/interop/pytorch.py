@@ -10,19 +10,21 @@ from numpy.typing import ArrayLike, NDArray
 
 from autoformer_jax.data.windows import Shapes
 from autoformer_jax.errors import UserError
-from autoformer_jax.models import Autoformer, AutoformerConfig
+from autoformer_jax.models import AutoformerConfig, Model, TransformerConfig
+from autoformer_jax.models.network import NetworkConfig
 
 _SETTINGS = {
     "d_model": "d_model",
     "d_ff": "d_ff",
     "e_layers": "encoder_layers",
     "d_layers": "decoder_layers",
-    "moving_avg": "window",
-    "factor": "factor",
     "label_len": "overlap",
     "activation": "activation",
     "embed": "embedding",
 }
+
+_AUTOFORMER = {"moving_avg": "window", "factor": "factor"}
+_TRANSFORMER = {"n_heads": "heads"}
 
 # Each step of one of our paths, in the original's words. Other steps read the same in both.
 _NAMES = {
@@ -50,7 +52,7 @@ _NAMES = {
 _MISMATCH = "Pass the arguments that these weights were trained with."
 
 
-def from_torch(state_dict: Mapping[str, ArrayLike], args: Mapping[str, Any]) -> Autoformer:
+def from_torch(state_dict: Mapping[str, ArrayLike], args: Mapping[str, Any]) -> Model:
     """Builds the model that computes what the original does with these weights.
 
     Args:
@@ -60,24 +62,27 @@ def from_torch(state_dict: Mapping[str, ArrayLike], args: Mapping[str, Any]) -> 
             ``label_len``, ``pred_len``, ``d_model``, ``d_ff``, ``e_layers``, ``d_layers``,
             ``moving_avg``, ``factor``, ``activation`` and ``embed``, and reads ``dropout`` if
             it is there. With ``features="MS"``, or weights for one output, the model forecasts
-            the last channel alone.
+            the last channel alone. Weights of the original's Transformer give that model, and
+            need ``n_heads`` in place of ``moving_avg`` and ``factor``.
     """
-    if absent := [name for name in ("seq_len", "pred_len", *_SETTINGS) if name not in args]:
+    transformer = any(".norm1." in name for name in state_dict)
+    settings = _SETTINGS | (_TRANSFORMER if transformer else _AUTOFORMER)
+    if absent := [name for name in ("seq_len", "pred_len", *settings) if name not in args]:
         raise UserError(f"args lacks {', '.join(absent)}. {_MISMATCH}")
     weights = {
         name.removeprefix("module."): np.asarray(array)
         for name, array in state_dict.items()
         if not name.endswith("position_embedding.pe")
     }
-    config = AutoformerConfig(
-        **{ours: args[theirs] for theirs, ours in _SETTINGS.items()},
+    config = (TransformerConfig if transformer else AutoformerConfig)(
+        **{ours: args[theirs] for theirs, ours in settings.items()},
         dropout=args.get("dropout", AutoformerConfig.dropout),
     )
     if args.get("features") == "MS":
         weights = {name: w[-1:] if _is_output_map(name) else w for name, w in weights.items()}
     shapes = _shapes(weights, args)
 
-    graph, state = nnx.split(nnx.eval_shape(lambda: Autoformer(config, shapes, rngs=nnx.Rngs(0))))
+    graph, state = nnx.split(nnx.eval_shape(lambda: config.build(shapes, rngs=nnx.Rngs(0))))
     for path, variable in nnx.to_flat_state(state):
         name = _original_name(path, config)
         variable.set_value(jnp.asarray(_convert(name, _get(weights, name), path, variable.shape)))
@@ -117,8 +122,11 @@ def _shapes(weights: Mapping[str, NDArray[Any]], args: Mapping[str, Any]) -> Sha
     )
 
 
-def _original_name(path: tuple[Any, ...], config: AutoformerConfig) -> str:
-    names = _NAMES | {"correlation": "attention" if path[0] == "encoder" else "self_attention"}
+def _original_name(path: tuple[Any, ...], config: NetworkConfig) -> str:
+    own = "attention" if path[0] == "encoder" else "self_attention"
+    names = _NAMES | {"correlation": own, "attention": own}
+    if isinstance(config, TransformerConfig):
+        names |= {"encoder_norm": "encoder.norm", "decoder_norm": "decoder.norm"}
     if path[1] == "marks":
         names[path[2]] = {
             "timeF": "embed.weight",
@@ -134,7 +142,7 @@ def _convert(
     """Kernels there are ``[out, in]`` or ``[out, in, taps]``: ours with the axes reversed."""
     is_kernel = path[-1] == "kernel"
     expected = shape[::-1] if is_kernel else shape
-    if "feed_forward" in path:
+    if is_kernel and "feed_forward" in path:
         expected += (1,)  # A convolution with one tap.
     if array.shape != expected:
         raise UserError(

@@ -10,7 +10,7 @@ from flax import nnx
 
 from autoformer_jax.ops.convolution import circular_convolution
 from autoformer_jax.ops.layout import map_channels, per_channel
-from autoformer_jax.ops.normalization import seasonal_norm
+from autoformer_jax.ops.normalization import layer_norm, seasonal_norm
 
 Activation = Literal["gelu", "relu"]
 Dropout = Callable[[jax.Array], jax.Array]
@@ -55,23 +55,32 @@ class CircularConvolution(nnx.Module):
         return circular_convolution(x, self.kernel[...].astype(x.dtype))
 
 
-class SeasonalNorm(nnx.Module):
-    """The weights of `seasonal_norm`."""
+class LayerNorm(nnx.Module):
+    """The weights of `layer_norm`."""
 
     def __init__(self, width: int) -> None:
         self.scale = nnx.Param(jnp.ones(width, jnp.float32))
         self.bias = nnx.Param(jnp.zeros(width, jnp.float32))
 
     def __call__(self, x: jax.Array) -> jax.Array:
+        return layer_norm(x, self.scale[...], self.bias[...])
+
+
+class SeasonalNorm(LayerNorm):
+    """The same weights, for `seasonal_norm`."""
+
+    def __call__(self, x: jax.Array) -> jax.Array:
         return seasonal_norm(x, self.scale[...], self.bias[...])
 
 
 class FeedForward(nnx.Module):
-    """``width -> hidden -> width`` at each step, with no bias."""
+    """``width -> hidden -> width`` at each step."""
 
-    def __init__(self, width: int, hidden: int, activation: Activation, *, rngs: nnx.Rngs) -> None:
-        self.expand = Linear(width, hidden, bias=False, rngs=rngs)
-        self.contract = Linear(hidden, width, bias=False, rngs=rngs)
+    def __init__(
+        self, width: int, hidden: int, activation: Activation, *, bias: bool = False, rngs: nnx.Rngs
+    ) -> None:
+        self.expand = Linear(width, hidden, bias=bias, rngs=rngs)
+        self.contract = Linear(hidden, width, bias=bias, rngs=rngs)
         self.activation = activation
 
     def __call__(self, x: jax.Array, drop: Dropout, *, bfloat16: bool) -> jax.Array:

@@ -40,7 +40,7 @@ class CalendarTables(nnx.Module):
             if learned:
                 setattr(self, name, nnx.Param(jax.random.normal(rngs.params(), shape, jnp.float32)))
             else:
-                setattr(self, name, FixedTable(_sinusoids(*shape)))
+                setattr(self, name, FixedTable(sinusoids(*shape)))
 
     def __call__(self, marks: jax.Array) -> jax.Array:
         rows = []
@@ -52,9 +52,11 @@ class CalendarTables(nnx.Module):
         return channels_first(sum(rows[1:], rows[0]))
 
 
-def _sinusoids(rows: int, width: int) -> jax.Array:
+def sinusoids(rows: int, width: int, dtype: type = np.float64) -> jax.Array:
+    """A table of positions, whose angles are rounded to ``dtype``."""
     columns = np.arange(width)
-    angles = np.outer(np.arange(rows), 10000.0 ** (-(columns - columns % 2) / width))
+    rates = 10000.0 ** (-(columns - columns % 2) / width)
+    angles = np.outer(np.arange(rows, dtype=dtype), rates.astype(dtype))
     return jnp.asarray(np.where(columns % 2 == 0, np.sin(angles), np.cos(angles)), jnp.float32)
 
 

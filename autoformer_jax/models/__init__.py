@@ -1,6 +1,19 @@
-"""Models. Each takes `Inputs` and returns `Outputs`."""
+"""Models. Each takes `Inputs` and returns `Outputs`, and its config's ``build`` makes it."""
 
 from autoformer_jax.models.autoformer import Autoformer, AutoformerConfig
+from autoformer_jax.models.base import Model, ModelConfig
+from autoformer_jax.models.linear import DLinearConfig, LineConfig
 from autoformer_jax.models.outputs import Outputs
+from autoformer_jax.models.transformer import InformerConfig, TransformerConfig
 
-__all__ = ["Autoformer", "AutoformerConfig", "Outputs"]
+__all__ = [
+    "Autoformer",
+    "AutoformerConfig",
+    "DLinearConfig",
+    "InformerConfig",
+    "LineConfig",
+    "Model",
+    "ModelConfig",
+    "Outputs",
+    "TransformerConfig",
+]

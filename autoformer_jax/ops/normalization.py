@@ -9,6 +9,16 @@ from autoformer_jax.ops.precision import at_least_float32
 _EPSILON = 1e-5  # PyTorch's default. Flax's is 1e-6.
 
 
+def layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array) -> jax.Array:
+    """Over the channels of each step. Shapes are as in `seasonal_norm`."""
+    chex.assert_rank(x, 3)
+    chex.assert_shape([scale, bias], x.shape[:1])
+    wide = at_least_float32(x)
+    centred = wide - wide.mean(axis=0, keepdims=True)
+    unit = centred * jax.lax.rsqrt((centred**2).mean(axis=0, keepdims=True) + _EPSILON)
+    return (unit * per_channel(scale, wide) + per_channel(bias, wide)).astype(x.dtype)
+
+
 def seasonal_norm(x: jax.Array, scale: jax.Array, bias: jax.Array) -> jax.Array:
     """Layer norm, less its mean over time, so that what remains has no level.
 
@@ -17,10 +27,5 @@ def seasonal_norm(x: jax.Array, scale: jax.Array, bias: jax.Array) -> jax.Array:
         scale: ``[width]``.
         bias: ``[width]``. The mean over time cancels it; the original has it all the same.
     """
-    chex.assert_rank(x, 3)
-    chex.assert_shape([scale, bias], x.shape[:1])
-    wide = at_least_float32(x)
-    centred = wide - wide.mean(axis=0, keepdims=True)
-    unit = centred * jax.lax.rsqrt((centred**2).mean(axis=0, keepdims=True) + _EPSILON)
-    normed = unit * per_channel(scale, wide) + per_channel(bias, wide)
+    normed = layer_norm(at_least_float32(x), scale, bias)
     return (normed - normed.mean(axis=-1, keepdims=True)).astype(x.dtype)

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from autoformer_jax.data.config import READING, DataConfig
-from autoformer_jax.models import AutoformerConfig
+from autoformer_jax.models import AutoformerConfig, ModelConfig
+from autoformer_jax.models.catalog import config_from
 from autoformer_jax.runs.sweep_config import SweepConfig
 from autoformer_jax.training.config import TrainConfig
 
@@ -23,9 +24,40 @@ class Config:
     """The data, the model, the training, and what a sweep varies. The defaults are the demo."""
 
     data: DataConfig = dataclasses.field(default_factory=DataConfig)
-    model: AutoformerConfig = dataclasses.field(default_factory=AutoformerConfig)
+    model: ModelConfig = dataclasses.field(default_factory=AutoformerConfig)
     train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
     sweep: SweepConfig = dataclasses.field(default_factory=SweepConfig)
+
+    @classmethod
+    def paper(cls, name: str) -> "Config":
+        """The paper's sizes and training for a benchmark, at its shortest horizon."""
+        data = DataConfig(name=name)
+        # Every setting of the paper is spelt out, so that no change of a default can move it.
+        return cls(
+            data=data,
+            model=AutoformerConfig(
+                d_model=512,
+                d_ff=2048,
+                encoder_layers=2,
+                decoder_layers=1,
+                window=25,
+                factor=1.0 if data.name == "ETTm2" else 3.0,
+                dropout=0.05,
+                activation="gelu",
+                embedding="timeF",
+                trend_map="circular",
+            ),
+            train=TrainConfig(
+                optimizer="adam",
+                learning_rate=1e-4,
+                schedule="halving",
+                loss="mse",
+                batch_size=32,
+                epochs=10,
+                patience=3,
+                steps_per_dispatch=4,  # A step takes seconds on a CPU, and Ctrl-C waits for all.
+            ),
+        )
 
 
 def to_json(config: Config) -> dict[str, Any]:
@@ -38,7 +70,7 @@ def from_json(stored: dict[str, Any]) -> Config:
     """The inverse of `to_json`."""
     return Config(
         data=DataConfig(**stored["data"]),
-        model=AutoformerConfig(**stored["model"]),
+        model=config_from(stored["model"]),
         train=TrainConfig(**stored["train"]),
     )
 

@@ -4,26 +4,35 @@ from flax import nnx
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
+from autoformer_jax.data.line import solve_line
 from autoformer_jax.data.loading import load_dataset
+from autoformer_jax.data.splits import Origins
 from autoformer_jax.data.windows import Shapes
-from autoformer_jax.models import Autoformer
+from autoformer_jax.models import LineConfig, Model
 from autoformer_jax.runs.config import Config
 from autoformer_jax.training.snapshot import Snapshot
 from autoformer_jax.training.state import Params, initial_state, with_params
 
 
-def dataset_of(data: DataConfig, embedding: str) -> Dataset:
+def dataset_of(data: DataConfig, indices: bool) -> Dataset:
     """The data, with the marks that the model's embedding takes."""
-    return load_dataset(data, marks="features" if embedding == "timeF" else "indices")
+    return load_dataset(data, marks="indices" if indices else "features")
 
 
 def start_of(
     config: Config, shapes: Shapes, weights: Params | None = None
-) -> tuple[Autoformer, Snapshot]:
+) -> tuple[Model, Snapshot]:
     """The model, and the run before its first step."""
-    model = Autoformer(config.model, shapes, rngs=nnx.Rngs(config.train.seed))
+    model = config.model.build(shapes, rngs=nnx.Rngs(config.train.seed))
     model = model if weights is None else with_params(model, weights)
     return model, Snapshot.first(initial_state(model, seed=config.train.seed))
+
+
+def solved(config: Config, dataset: Dataset, origins: Origins) -> Params | None:
+    """The weights of the line, which needs no steps. None for any other model."""
+    if not isinstance(config.model, LineConfig):
+        return None
+    return {"kernel": solve_line(dataset.series, dataset.shapes, origins).astype("float32")}
 
 
 def describe(dataset: Dataset) -> str:

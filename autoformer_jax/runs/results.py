@@ -12,7 +12,7 @@ from etils import epath
 from autoformer_jax.analysis.plots import plot_forecasts
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError
-from autoformer_jax.models import Autoformer
+from autoformer_jax.models import Model
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.files import PathLike, write_json
 from autoformer_jax.runs.folder import Record, WorkFolder
@@ -32,7 +32,7 @@ def evaluate(
     """Scores the best weights of a run again, finished or not. It writes nothing but ``plot``."""
     folder = WorkFolder(workdir)
     record = folder.read_record()
-    dataset = dataset_of(record.config.data, record.config.model.embedding)
+    dataset = dataset_of(record.config.data, record.config.model.takes_indices)
     folder.check_data(record.fingerprint, dataset)
     model, progress = _load(folder, record)
     if plot is not None:
@@ -40,7 +40,7 @@ def evaluate(
     return _score(record.config, model, dataset, progress, devices)
 
 
-def load_model(workdir: PathLike) -> Autoformer:
+def load_model(workdir: PathLike) -> Model:
     """The model with the best weights of a run. It takes and gives scaled values."""
     folder = WorkFolder(workdir)
     return _load(folder, folder.read_record())[0]
@@ -48,7 +48,7 @@ def load_model(workdir: PathLike) -> Autoformer:
 
 def conclude(
     config: Config,
-    model: Autoformer,
+    model: Model,
     dataset: Dataset,
     last: Snapshot,
     writer: Writer,
@@ -60,7 +60,7 @@ def conclude(
     model = _chosen(model, last)
     per_epoch = config.train.epoch_length(len(dataset.splits.train))
     results = _score(config, model, dataset, last.progress, devices) | {
-        "stopped_by": last.progress.stop_reason(config.train, per_epoch),
+        "stopped_by": last.progress.stop_reason(config.train, per_epoch) or "solved",
         "resumed_from": resumed_from,
     }
     writer.write(_plotter(config, model, dataset, devices), writer.folder.plot)
@@ -68,7 +68,7 @@ def conclude(
     return results
 
 
-def _load(folder: WorkFolder, record: Record) -> tuple[Autoformer, Progress]:
+def _load(folder: WorkFolder, record: Record) -> tuple[Model, Progress]:
     if (checkpoint := folder.checkpoints.newest()) is None:
         raise UserError(f"{folder.path} has no checkpoint yet. Run its training command again.")
     model, start = start_of(record.config, record.shapes)
@@ -76,12 +76,12 @@ def _load(folder: WorkFolder, record: Record) -> tuple[Autoformer, Progress]:
     return _chosen(model, last), last.progress
 
 
-def _chosen(model: Autoformer, last: Snapshot) -> Autoformer:
+def _chosen(model: Model, last: Snapshot) -> Model:
     return with_params(model, jax.tree.map(jnp.asarray, last.chosen))
 
 
 def _plotter(
-    config: Config, model: Autoformer, dataset: Dataset, devices: Sequence[Device] | None
+    config: Config, model: Model, dataset: Dataset, devices: Sequence[Device] | None
 ) -> Callable[[epath.Path], None]:
     """The windows are fixed, so that none is picked for its looks."""
     test = dataset.splits.test
@@ -94,7 +94,7 @@ def _plotter(
 
 def _score(
     config: Config,
-    model: Autoformer,
+    model: Model,
     dataset: Dataset,
     progress: Progress,
     devices: Sequence[Device] | None,
@@ -103,4 +103,9 @@ def _score(
     return {
         name: score(model, dataset, origins, batch_size=config.train.batch_size, devices=devices)
         for name, origins in splits.items()
-    } | {"season": dataset.season, "steps": progress.step, "best_step": progress.chosen_step}
+    } | {
+        "model": config.model.name,
+        "season": dataset.season,
+        "steps": progress.step,
+        "best_step": progress.chosen_step,
+    }

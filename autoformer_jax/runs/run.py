@@ -13,7 +13,7 @@ from autoformer_jax.errors import DivergenceError
 from autoformer_jax.runs.config import Config, settings
 from autoformer_jax.runs.files import PathLike
 from autoformer_jax.runs.folder import WorkFolder
-from autoformer_jax.runs.parts import dataset_of, describe, start_of
+from autoformer_jax.runs.parts import dataset_of, describe, solved, start_of
 from autoformer_jax.runs.results import conclude
 from autoformer_jax.runs.signals import StopRequests
 from autoformer_jax.runs.writer import Writer
@@ -60,18 +60,23 @@ def train(
     """
     mesh, folder = DeviceMesh.of(devices), WorkFolder(workdir)
     hosts = Hosts(mesh)
-    dataset = dataset or hosts.each(dataset_of, config.data, config.model.embedding)
+    dataset = dataset or hosts.each(dataset_of, config.data, config.model.takes_indices)
     config = dataclasses.replace(config, data=dataset.config)
     hosts.require_same(settings(config) | {"data.path": None}, dataset.fingerprint())
     per_epoch = config.train.epoch_length(len(dataset.splits.train))
-    model, last = start_of(config, dataset.shapes, weights)
+    solution = solved(config, dataset, dataset.splits.train)
+    model, last = start_of(config, dataset.shapes, solution or weights)
 
     writer = Writer(folder, hosts, tensorboard=tensorboard, profile=profile, on_metrics=on_metrics)
     with writer:
         if checkpoint := writer.claim(lambda: folder.check_fit_for(config, dataset)):
             last = last.resumed(checkpoint)
         step = last.progress.step
-        if not last.progress.stop_reason(config.train, per_epoch):
+        if solution and not checkpoint:
+            writer.write(folder.write_record, config, dataset)
+            writer.start_metrics(lambda row: False)
+            writer.write(folder.save, last)
+        elif not (solution or last.progress.stop_reason(config.train, per_epoch)):
             count = sum(leaf.size for leaf in jax.tree.leaves(last.best))
             _log.info(describe(dataset))
             _log.info(f"Training {count:,} weights on {mesh}, in {folder.path}.")

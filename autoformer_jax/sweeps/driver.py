@@ -10,6 +10,7 @@ import pandas as pd
 
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import DivergenceError
+from autoformer_jax.models.network import NetworkConfig
 from autoformer_jax.runs.config import Config, settings
 from autoformer_jax.runs.files import PathLike
 from autoformer_jax.runs.parts import dataset_of, describe, start_of
@@ -54,7 +55,7 @@ def run(
     load = functools.lru_cache(maxsize=1)(dataset_of)
 
     def dataset_for(member: Member) -> Dataset:
-        return hosts.each(load, member.config.data, member.config.model.embedding)
+        return hosts.each(load, member.config.data, member.config.model.takes_indices)
 
     for first, *_ in groups.values():  # All before any, so that no mistake waits for hours.
         _check_fit(first.config, dataset := dataset_for(first))
@@ -93,7 +94,8 @@ def run(
 
 
 def _check_fit(config: Config, dataset: Dataset) -> None:
-    config.model.overlap_for(dataset.shapes)
+    if isinstance(config.model, NetworkConfig):
+        config.model.overlap_for(dataset.shapes)
     config.train.epoch_length(len(dataset.splits.train))
 
 

@@ -10,7 +10,6 @@ from flax import nnx
 
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError
-from autoformer_jax.models import Autoformer
 from autoformer_jax.runs.parts import start_of
 from autoformer_jax.runs.signals import StopRequests
 from autoformer_jax.runs.writer import Writer
@@ -44,7 +43,7 @@ def train_group(
 ) -> None:
     """Trains each member that has not ended to its end, with a checkpoint after each round."""
     model_config, hyperparams = shared_model(group, dataset.shapes)
-    model = Autoformer(model_config, dataset.shapes, rngs=nnx.Rngs(0))
+    model = model_config.build(dataset.shapes, rngs=nnx.Rngs(0))
     batch_size = group[0].config.train.batch_size
     per_epoch = group[0].config.train.epoch_length(len(dataset.splits.train))
     if chunk_size is None:

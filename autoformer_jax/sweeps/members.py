@@ -14,7 +14,8 @@ import numpy as np
 
 from autoformer_jax.data.windows import Shapes
 from autoformer_jax.errors import UserError, require_choice
-from autoformer_jax.models import AutoformerConfig
+from autoformer_jax.models import AutoformerConfig, LineConfig, ModelConfig
+from autoformer_jax.models.catalog import CONFIGS
 from autoformer_jax.runs.config import Config, identity, settings, with_settings
 from autoformer_jax.runs.sweep_config import MOST_MEMBERS, Range
 from autoformer_jax.training.state import Hyperparams
@@ -55,7 +56,7 @@ def members_of(config: Config) -> list[Member]:
     members = []
     for number, values in enumerate(picks):
         alone = with_settings(config, values)
-        if "model.factor" in values and alone.model.lags is not None:
+        if "model.factor" in values and getattr(alone.model, "lags", None) is not None:
             raise UserError(
                 "model.lags overrides model.factor. Sweep one, and leave the other out."
             )
@@ -67,24 +68,25 @@ def members_of(config: Config) -> list[Member]:
 
 def shared_model(
     group: Sequence[Member], shapes: Shapes
-) -> tuple[AutoformerConfig, dict[int, Hyperparams]]:
+) -> tuple[ModelConfig, dict[int, Hyperparams]]:
     """The model to compile for a group, and by number what makes it each member's own.
 
     The window and the lags are traced only where they differ, as they then cost more.
     """
     models = [member.config.model for member in group]
-    windows = {model.window for model in models}
-    lags = {model.lags_for(shapes) for model in models}
+    windows = [getattr(model, "window", None) for model in models]
+    lags = [m.lags_for(shapes) if isinstance(m, AutoformerConfig) else (0, 0) for m in models]
     hyperparams = {
         member.number: dataclasses.replace(
-            Hyperparams.from_configs(model, member.config.train),
-            window=model.window if len(windows) > 1 else None,
-            lags=np.array(model.lags_for(shapes)) if len(lags) > 1 else None,
+            Hyperparams.from_configs(member.config.model, member.config.train),
+            window=window if len(set(windows)) > 1 else None,
+            lags=np.array(counts) if len(set(lags)) > 1 else None,
         )
-        for member, model in zip(group, models, strict=True)
+        for member, window, counts in zip(group, windows, lags, strict=True)
     }
-    largest = dataclasses.replace(models[0], lags=max(map(max, lags)))
-    return largest if len(lags) > 1 else models[0], hyperparams
+    if isinstance(models[0], AutoformerConfig) and len(set(lags)) > 1:
+        return dataclasses.replace(models[0], lags=max(map(max, lags))), hyperparams
+    return models[0], hyperparams
 
 
 def check_names(config: Config) -> None:
@@ -94,6 +96,10 @@ def check_names(config: Config) -> None:
             "There is nothing to sweep. Give a config with a sweep, or flags such as"
             " --sweep.over model.window=13,25,49 train.learning_rate=0.001,0.003."
         )
+    if isinstance(config.model, LineConfig):
+        raise UserError("The line is solved, and has nothing to sweep. Use train.")
+    if "model.name" in config.sweep.over:
+        raise UserError("sweep.over has model.name. Make a sweep for each model.")
     for name in config.sweep.over:
         if name.startswith("data.") and name in settings(config) and name != "data.context":
             raise UserError(
@@ -153,5 +159,5 @@ def _pick(name: str, axis: Iterable[Any] | Range, share: float) -> Any:
 @functools.cache
 def _takes_whole_numbers(name: str) -> bool:
     section, field = name.split(".")
-    kind = typing.get_type_hints(typing.get_type_hints(Config)[section])[field]
-    return kind in (int, int | None)
+    forms = CONFIGS.values() if section == "model" else [typing.get_type_hints(Config)[section]]
+    return any(typing.get_type_hints(form).get(field) in (int, int | None) for form in forms)

@@ -1,4 +1,4 @@
-"""Scores every window of a split, beside the naive forecasts."""
+"""Scores every window of a split, beside the naive forecasts and the line."""
 
 import collections
 from collections.abc import Sequence
@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from autoformer_jax.data.dataset import Dataset
+from autoformer_jax.data.line import line_forecast
 from autoformer_jax.data.splits import Origins
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
-from autoformer_jax.models import Autoformer
+from autoformer_jax.models import Model
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.prediction import forecasts
 from autoformer_jax.training.sharding import Device, DeviceMesh
@@ -46,7 +47,7 @@ class Errors:
 
 
 def score(
-    model: Autoformer,
+    model: Model,
     dataset: Dataset,
     origins: Origins,
     *,
@@ -70,8 +71,10 @@ def score(
         rows, windows = part.origins, windows + len(part.origins)
         truth = dataset.truth(rows)
         scaled_truth = np.where(np.isnan(truth), np.nan, part.truth)
-        scaled["model"].add(part.forecast, scaled_truth)
-        original["model"].add(dataset.unscale(part.forecast, rows), truth)
+        line = line_forecast(dataset.line, dataset.series, dataset.shapes, rows)
+        for name, forecast in (("model", part.forecast), ("line", line)):
+            scaled[name].add(forecast, scaled_truth)
+            original[name].add(dataset.unscale(forecast, rows), truth)
         for name, season in seasons.items():
             naive = dataset.naive(rows, season)
             scaled[name].add(dataset.scale(naive, rows), scaled_truth)
@@ -83,21 +86,20 @@ def score(
     return {
         "windows": windows,
         **figures("model"),
-        "baselines": {name: figures(name) for name in seasons},
+        "baselines": {name: figures(name) for name in (*seasons, "line")},
         "by_target": {name: figures("model", i) for i, name in enumerate(dataset.target_names)},
     }
 
 
 def scaled_mse(
-    model: Autoformer, dataset: Dataset, origins: Origins, batch_size: int, mesh: DeviceMesh
+    model: Model, dataset: Dataset, origins: Origins, batch_size: int, mesh: DeviceMesh
 ) -> float:
     """The figure that weights are chosen by."""
-    squares, count = 0.0, 0
+    squared = Mean()
     with np.errstate(over="ignore", invalid="ignore"):  # The caller reports a model that diverged.
         for part in forecasts(model, dataset, origins, batch_size, mesh):
-            error = (part.forecast - part.truth)[~np.isnan(part.truth)]
-            squares, count = squares + np.square(error).sum(), count + error.size
-    return float(squares / count)
+            squared.add((part.forecast - part.truth) ** 2, ~np.isnan(part.truth))
+    return float(squared.over(None))
 
 
 def _figures(errors: Errors, target: int | None) -> dict[str, float | None]:

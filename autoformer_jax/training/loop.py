@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.models import Autoformer
+from autoformer_jax.models import Model
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.course import Course, Report
 from autoformer_jax.training.evaluation import scaled_mse
@@ -24,7 +24,7 @@ class Loop:
 
     def __init__(
         self,
-        model: Autoformer,
+        model: Model,
         dataset: Dataset,
         config: TrainConfig,
         mesh: DeviceMesh,

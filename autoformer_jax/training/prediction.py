@@ -15,7 +15,7 @@ from autoformer_jax.data.splits import Origins
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.data.windows import Batch, Inputs, Series, Shapes, cut_windows
 from autoformer_jax.errors import UserError, require_integer
-from autoformer_jax.models import Autoformer
+from autoformer_jax.models import Model
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.step import PADDING
@@ -51,7 +51,7 @@ def padded_batches(origins: Origins, batch_size: int) -> np.ndarray:
 
 
 def forecasts(
-    model: Autoformer, dataset: Dataset, origins: Origins, batch_size: int, mesh: DeviceMesh
+    model: Model, dataset: Dataset, origins: Origins, batch_size: int, mesh: DeviceMesh
 ) -> Iterator[Forecasts]:
     """Yields every window once, in order. Each process of the mesh must take them all."""
     if model.shapes != dataset.shapes:
@@ -82,7 +82,7 @@ def forecasts(
 
 
 def all_forecasts(
-    model: Autoformer, dataset: Dataset, origins: Origins, batch_size: int, mesh: DeviceMesh
+    model: Model, dataset: Dataset, origins: Origins, batch_size: int, mesh: DeviceMesh
 ) -> Forecasts:
     """`forecasts` in one piece, for windows that are few enough to hold."""
     parts = [vars(part) for part in forecasts(model, dataset, origins, batch_size, mesh)]

@@ -10,7 +10,7 @@ import optax
 from flax import nnx
 from jax.typing import ArrayLike
 
-from autoformer_jax.models import Autoformer, AutoformerConfig
+from autoformer_jax.models import Model, ModelConfig
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.optimizer import make_optimizer
 
@@ -35,13 +35,13 @@ class Hyperparams:
     lags: ArrayLike | None = None
 
     @classmethod
-    def from_configs(cls, model: AutoformerConfig, train: TrainConfig) -> "Hyperparams":
+    def from_configs(cls, model: ModelConfig, train: TrainConfig) -> "Hyperparams":
         """The values that these configs set."""
         decay = _ADAMW_DECAY if train.weight_decay is None else train.weight_decay
         return cls(
             learning_rate=float(train.learning_rate),
             weight_decay=float(decay) if train.optimizer == "adamw" else 0.0,
-            dropout=float(model.dropout),
+            dropout=model.dropout_rate,
         )
 
 
@@ -63,7 +63,7 @@ class TrainState:
     key: jax.Array
 
 
-def initial_state(model: Autoformer, *, seed: ArrayLike = 0) -> TrainState:
+def initial_state(model: Model, *, seed: ArrayLike = 0) -> TrainState:
     """The state before the first step. It has its own copy of the weights, fit to donate."""
     params = jax.tree.map(jnp.copy, params_of(model))
     # Folded, so that dropout shares no stream with weights drawn from the same seed.
@@ -76,15 +76,15 @@ def initial_state(model: Autoformer, *, seed: ArrayLike = 0) -> TrainState:
     )
 
 
-def params_of(model: Autoformer) -> Params:
+def params_of(model: Model) -> Params:
     """The weights that training changes."""
     return nnx.to_pure_dict(nnx.state(model, nnx.Param))
 
 
-def with_params(model: Autoformer, params: Params) -> Autoformer:
+def with_params(model: Model, params: Params) -> Model:
     """A model like this one, with those weights. It is pure, and works under jit and grad."""
     weights, fixed = nnx.state(model, nnx.Param), nnx.state(model, nnx.Not(nnx.Param))
     chex.assert_trees_all_equal_shapes(nnx.to_pure_dict(weights), params)
     weights = jax.tree.unflatten(jax.tree.structure(weights), jax.tree.leaves(params))
-    merged: Autoformer = nnx.merge(nnx.graphdef(model), weights, fixed)
+    merged: Model = nnx.merge(nnx.graphdef(model), weights, fixed)
     return merged

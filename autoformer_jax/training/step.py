@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 
 from autoformer_jax import ops
 from autoformer_jax.data.windows import Batch, Series, Shapes, cut_windows
-from autoformer_jax.models import Autoformer
+from autoformer_jax.models import Model
 from autoformer_jax.training.config import Loss, TrainConfig
 from autoformer_jax.training.optimizer import make_optimizer, make_schedule
 from autoformer_jax.training.sharding import padded
@@ -44,7 +44,7 @@ def window_losses(
 
 
 def make_update(
-    model: Autoformer, config: TrainConfig, *, steps_per_epoch: int, axis_name: str | None = None
+    model: Model, config: TrainConfig, *, steps_per_epoch: int, axis_name: str | None = None
 ) -> Update:
     """Returns the pure function ``(state, batch, hyperparams) -> (next state, loss)``.
 

@@ -12,7 +12,7 @@ import numpy as np
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.windows import Series, cut_windows
 from autoformer_jax.errors import DivergenceError
-from autoformer_jax.models import Autoformer
+from autoformer_jax.models import Model
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.course import Course, Report
 from autoformer_jax.training.prediction import padded_batches
@@ -53,7 +53,7 @@ class Chunk:
     """
 
     def __init__(
-        self, model: Autoformer, dataset: Dataset, example: Seat, mesh: DeviceMesh, *, width: int
+        self, model: Model, dataset: Dataset, example: Seat, mesh: DeviceMesh, *, width: int
     ) -> None:
         self.width = width
         self._mesh, self._splits, self._config = mesh, dataset.splits, example.config
@@ -132,7 +132,7 @@ class Chunk:
         return np.asarray(squares / counts)
 
 
-def bytes_per_member(model: Autoformer, dataset: Dataset, batch_size: int) -> int:
+def bytes_per_member(model: Model, dataset: Dataset, batch_size: int) -> int:
     """An estimate, from the shapes of all that the backward pass keeps. It compiles nothing."""
 
     def kept(params: Params, origins: jax.Array) -> Any:
@@ -146,7 +146,7 @@ def bytes_per_member(model: Autoformer, dataset: Dataset, batch_size: int) -> in
 
 
 def _member_errors(
-    model: Autoformer, params: Params, hyperparams: Hyperparams, series: Series, origins: jax.Array
+    model: Model, params: Params, hyperparams: Hyperparams, series: Series, origins: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The sum of the squared errors, and their count."""
     batch = cut_windows(series, origins, model.shapes)

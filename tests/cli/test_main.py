@@ -42,7 +42,7 @@ def test_train_then_again_then_evaluate(run, tiny, tmp_path):
     stored = json.loads((folder / "config.json").read_text())
     assert (stored["train"]["seed"], stored["model"]["d_model"]) == (1, 4)
     mse = json.loads((folder / "results.json").read_text())["test"]["mse"]
-    assert re.search(rf"test +Autoformer +{mse:.4f}", table)
+    assert re.search(rf"test +autoformer +{mse:.4f}", table)
     assert re.search("Scaled +Scaled +Original units +Original units", table)
     assert "step 24/24" in messages
 
@@ -85,6 +85,13 @@ def test_on_a_random_walk_repeat_last_does_as_well(run, tiny):
     assert re.search("repeat-last.* as well as the model", table.splitlines()[-1])
 
 
+def test_a_baseline_is_picked_by_name_and_swept(run, tiny):
+    command = "sweep --config=tiny.py --model.name=dlinear --sweep.over model.window=3,9"
+    status, table, _ = run(command)
+    assert status == 0
+    assert re.search("test +dlinear .*least-squares line", table, re.DOTALL)
+
+
 def test_divergence_exits_with_status_1(run, tiny):
     status, table, messages = run("train --config=tiny.py --train.learning_rate=1e30")
     assert (status, table) == (1, "")
@@ -107,6 +114,8 @@ def test_divergence_exits_with_status_1(run, tiny):
         ("train --config=tinny.py", ["no such file", "tiny.py"]),
         ("train --workdir=tiny.py", ["is a file", "another --workdir"]),
         ("train --workdir=s3://bucket/run", ["s3://bucket/run", "gs://"]),
+        ("train --model.name=dlinaer", ["Did you mean 'dlinear'"]),
+        ("train --model.name=line --model.d_ff=8", ["--model.d_ff"]),
         ("train --process_id=0", ["need --distributed"]),
         ("train --sweep.draws=3", ["--sweep.draws"]),
         ("sweep", ["nothing to sweep", "--sweep.over"]),

@@ -15,3 +15,11 @@ def test_sines_have_their_three_periods():
 def test_the_seed_decides_the_series(generate):
     assert generate(50, 1).equals(generate(50, 1))
     assert not generate(50, 1).equals(generate(50, 2))
+
+
+def test_the_jump_and_the_slope_are_added_to_the_sines():
+    def rises(generate):
+        return np.diff(generate(100, 3)["value"] - synthetic.sines(100, 3)["value"])
+
+    np.testing.assert_allclose(rises(synthetic.jump), [0.02] * 49 + [3.02] + [0.02] * 49)
+    np.testing.assert_allclose(rises(synthetic.slope_change), [0.01] * 90 + [0.02] * 9)

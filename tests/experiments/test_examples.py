@@ -8,6 +8,7 @@ from flax import nnx
 
 import autoformer_jax as af
 from autoformer_jax.cli.config_file import load_config
+from autoformer_jax.data.catalog import SOURCES, Benchmark
 from autoformer_jax.runs.config import to_json
 from autoformer_jax.sweeps.members import members_of
 from tests.samples import ROOT, noise, write_benchmark
@@ -21,9 +22,8 @@ def test_the_demo_is_what_runs_without_a_config():
 
 def test_the_papers_config_has_the_papers_size():
     config = load_config(CONFIGS / "etth1_paper.py")
-    shapes = af.Shapes(
-        context=config.data.context, horizon=config.data.horizon, channels=7, marks=4
-    )
+    data = config.data.with_standards()
+    shapes = af.Shapes(context=data.context, horizon=data.horizon, channels=7, marks=4)
     model = nnx.eval_shape(lambda: af.Autoformer(config.model, shapes, rngs=nnx.Rngs(0)))
     d = 512
     correlation, feed_forward, norm = 4 * (d * d + d), 2 * d * 2048, 2 * d
@@ -37,6 +37,12 @@ def test_the_etth1_configs_follow_the_standard_protocol(name, data_folder):
     write_benchmark(data_folder / "ETTh1.csv", noise(17420, 7))
     dataset = af.data.load_dataset(load_config(CONFIGS / name).data)
     assert (len(dataset.splits.train), len(dataset.splits.test)) == (8449, 2785)
+
+
+def test_each_benchmark_file_has_a_paper_config_and_every_config_loads():
+    configs = {path.stem: load_config(path) for path in CONFIGS.glob("[a-z]*.py")}
+    papers = {config.data.name for name, config in configs.items() if name.endswith("_paper")}
+    assert papers == {name for name, source in SOURCES.items() if isinstance(source, Benchmark)}
 
 
 def test_the_sweep_example_compiles_one_step():

@@ -15,6 +15,7 @@ CASES = [
     "learned_embedding",
     "long_decoder",
     "short_decoder_odd",
+    "transformer",
 ]
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4}
 

@@ -13,7 +13,13 @@ from autoformer_jax.data.frequency import DAY, Frequency
 from autoformer_jax.data.marks import CYCLES, cycle_marks, time_indices
 from autoformer_jax.data.panel import Panel, Rows
 from autoformer_jax.data.scaling import Scaler
-from autoformer_jax.data.splits import TEST_FRACTION, VALIDATION_FRACTION, Splits, training_share
+from autoformer_jax.data.splits import (
+    TEST_FRACTION,
+    VALIDATION_FRACTION,
+    Splits,
+    at_most,
+    training_share,
+)
 from autoformer_jax.data.tables.files import TableLike, read_cells
 from autoformer_jax.data.tables.grid import to_grid
 from autoformer_jax.data.tables.rows import discover_rows
@@ -93,13 +99,6 @@ def origins_between(panel: Panel, config: DataConfig, firsts: Rows, ends: Rows) 
     ]
     counts = np.append(0, observed_rows(panel, config).cumsum())
     return rows[(counts[rows] > counts[rows - needed]) & (counts[rows + horizon] > counts[rows])]
-
-
-def at_most(origins: Rows, count: int) -> Rows:
-    """A seeded sample: even steps could all fall at one time of day."""
-    if len(origins) <= count:
-        return origins
-    return np.sort(np.random.RandomState(0).choice(origins, count, replace=False))
 
 
 def _split_sizes(rows: Rows, config: DataConfig) -> Rows:

@@ -1,0 +1,10 @@
+"""ETTm2, with the paper's sizes and training recipe.
+
+python -m experiments.train --config=experiments/configs/ettm2_paper.py
+"""
+
+import autoformer_jax as af
+
+
+def get_config() -> af.Config:
+    return af.Config.paper("ETTm2")

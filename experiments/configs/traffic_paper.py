@@ -1,0 +1,10 @@
+"""Traffic, with the paper's sizes and training recipe.
+
+python -m experiments.train --config=experiments/configs/traffic_paper.py
+"""
+
+import autoformer_jax as af
+
+
+def get_config() -> af.Config:
+    return af.Config.paper("traffic")

@@ -1,0 +1,105 @@
+"""Compares the models on four synthetic series, with the recipe of configs/small.py.
+
+python -m experiments.studies
+"""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autoformer_jax.cli import main
+from experiments import benchmark
+
+if TYPE_CHECKING:
+    from autoformer_jax import Config
+
+CONTEXTS = {"sines": 192, "jump": 96, "slope_change": 96, "random_walk": 96}
+DEEP = ("autoformer", "transformer", "informer")
+COSTS = "step_costs.json"
+_RECIPE = Path(__file__).parent / "configs" / "small.py"
+_ROWS = 2000
+_STEPS_SINCE_JUMP = (6, 24, 48, 96)
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """Run the synthetic studies. The same command resumes them."""
+
+    data: tuple[str, ...] = tuple(CONTEXTS)
+    models: tuple[str, ...] = (*DEEP, "dlinear")
+    seeds: tuple[int, ...] = (0, 1, 2)
+    costs: bool = False
+    """In place of the studies, time a step of each deep model. Use an idle machine."""
+    output: Path = benchmark.RESULTS
+    workdir: Path = benchmark.Arguments.workdir
+
+
+def study(name: str) -> "Config":
+    """The recipe, with no early stop, so that each learning curve is whole."""
+    from autoformer_jax.cli.config_file import load_config
+    from autoformer_jax.errors import require_choice
+    from autoformer_jax.runs.config import with_settings
+
+    require_choice("--data", name, CONTEXTS)
+    recipe = load_config(_RECIPE)
+    changes = {"data.name": name, "data.rows": _ROWS, "data.context": CONTEXTS[name]}
+    return with_settings(recipe, changes | {"train.patience": recipe.train.epochs})
+
+
+def probe(config: "Config", workdir: Path) -> dict[str, Any]:
+    """The MSE in original units, on the test windows that a study is about."""
+    import jax
+
+    import autoformer_jax as af
+    from autoformer_jax.data import synthetic
+
+    if config.data.name not in ("jump", "slope_change"):
+        return {}
+    dataset, model = af.data.load_dataset(config.data), af.runs.load_model(workdir)
+    origins, context = np.asarray(dataset.splits.test), dataset.shapes.context
+    inputs, forecast = dataset.windows(origins).inputs, jax.jit(lambda x: model(x).forecast)
+
+    def errors(steps_since_jump: int) -> np.ndarray:
+        """Of each window, had the level jumped so many steps before its origin."""
+        jump = synthetic.JUMP * (steps_since_jump > 0)
+        raised = jump * (np.arange(context) >= context - steps_since_jump)[:, None]
+        history = inputs.history + np.float32(raised / dataset.scales(origins)[1])
+        found = dataset.unscale(forecast(dataclasses.replace(inputs, history=history)), origins)
+        return np.asarray(np.square(found - dataset.truth(origins) - jump).mean(axis=(1, 2)))
+
+    plain = errors(0)
+    if config.data.name == "jump":
+        parts = {"No jump": plain} | {f"{n} steps after": errors(n) for n in _STEPS_SINCE_JUMP}
+    else:
+        change = synthetic.slope_doubles_at(len(dataset.table))
+        before = origins + dataset.shapes.horizon <= change
+        parts = {"Before it": plain[before], "After it": plain[origins >= change]}
+    return {"probe": {name: float(part.mean()) for name, part in parts.items()}}
+
+
+def command(argv: Sequence[str], prog: str) -> None:
+    from autoformer_jax.cli.flags import parse_flags
+    from autoformer_jax.models.catalog import as_model
+    from experiments.length_speed import update_cost
+
+    arguments = parse_flags(Arguments, argv, prog)
+    if arguments.costs:
+        sines = study("sines")
+        configs = {m: dataclasses.replace(sines, model=as_model(m, sines.model)) for m in DEEP}
+        text = json.dumps({name: update_cost(config) for name, config in configs.items()}, indent=1)
+        arguments.output.mkdir(parents=True, exist_ok=True)
+        (arguments.output / COSTS).write_text(text + "\n")
+        print(text)
+        return
+    shared = {name: getattr(arguments, name) for name in ("models", "seeds", "output", "workdir")}
+    for name, base in [(name, study(name)) for name in arguments.data]:
+        benchmark.run_grid(base, benchmark.Arguments(config=_RECIPE, **shared), probe)
+
+
+if __name__ == "__main__":
+    sys.exit(main.run(command, sys.argv[1:], "python -m experiments.studies"))

@@ -1,0 +1,50 @@
+import json
+
+import pytest
+
+from autoformer_jax.cli import main
+from experiments import benchmark, studies, tables
+from tests.samples import TINY_RUN, files
+
+
+def get_config():
+    return TINY_RUN
+
+
+def test_a_grid_keeps_each_result_with_its_config_and_resumes(tmp_path, capsys):
+    def run(*flags):
+        places = [f"--output={tmp_path / 'out'}", f"--workdir={tmp_path / 'work'}"]
+        return main.run(benchmark.command, [f"--config={__file__}", *places, *flags], "benchmark")
+
+    assert run("--models", "dlinear") == 0
+    first = files(tmp_path / "out")
+    assert run("--models", "dlinear", "line", "--data", "sines", "jump") == 0
+    kept = files(tmp_path / "out")
+    assert first.items() <= kept.items()
+    assert len(kept) == 4
+
+    path = tmp_path / "out" / "test_benchmark" / "jump-8-dlinear-0.json"
+    result = json.loads(path.read_text())
+    assert result["config"]["model"] == {"name": "dlinear", "window": TINY_RUN.model.window}
+    assert min(result["validation_by_epoch"]) == pytest.approx(result["validation"]["mse"])
+    path.write_text(path.read_text().replace('"window": 5', '"window": 7'))
+    assert run("--models", "dlinear", "--data", "jump") == 2
+    assert "has other settings" in capsys.readouterr().err
+
+
+def test_the_docs_tables_are_those_of_the_results():
+    page = tables.PAGE.read_text(encoding="utf-8")
+    assert tables.filled(page) == page
+
+
+def test_the_probes_agree_with_the_scores_and_with_the_line_by_hand(tmp_path):
+    flags = ["--models", "line", "--seeds", "0", "--data", "jump", "slope_change"]
+    places = [f"--output={tmp_path}", f"--workdir={tmp_path / 'work'}"]
+    assert main.run(studies.command, flags + places, "studies") == 0
+    jump, slope = (json.loads(path.read_text()) for path in sorted(tmp_path.glob("small/*")))
+    assert jump["probe"]["No jump"] == pytest.approx(jump["test"]["original_units"]["mse"], 1e-4)
+    # The line takes out the history's mean, so a jump that fills the context costs it nothing.
+    assert jump["probe"]["96 steps after"] == pytest.approx(jump["probe"]["No jump"], 1e-4)
+    assert jump["probe"]["6 steps after"] > 5 * jump["probe"]["No jump"]
+    before, after = slope["probe"].values()
+    assert before < slope["test"]["original_units"]["mse"] < after
