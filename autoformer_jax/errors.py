@@ -30,10 +30,12 @@ def name_differences(
     first: Mapping[str, Any], second: Mapping[str, Any], first_place: str, second_place: str
 ) -> str:
     """Says in which settings two mappings differ. It is empty if they agree."""
+    other_model = first.get("model.name") != second.get("model.name")
     return "; ".join(
         f"{name} is {first.get(name)!r} {first_place} and {second.get(name)!r} {second_place}"
         for name in {**first, **second}
         if first.get(name) != second.get(name)
+        and not (other_model and name.startswith("model.") and name != "model.name")
     )
 
 

@@ -22,7 +22,7 @@ CONTEXTS = {"sines": 192, "jump": 96, "slope_change": 96, "random_walk": 96}
 DEEP = ("autoformer", "transformer", "informer")
 COSTS = "step_costs.json"
 _RECIPE = Path(__file__).parent / "configs" / "small.py"
-_ROWS = 2000
+_ROWS, _HEADS = 2000, 4
 _STEPS_SINCE_JUMP = (6, 24, 48, 96)
 
 
@@ -39,16 +39,19 @@ class Arguments:
     workdir: Path = benchmark.Arguments.workdir
 
 
-def study(name: str) -> "Config":
-    """The recipe, with no early stop, so that each learning curve is whole."""
+def study(name: str, model: str) -> "Config":
+    """The recipe, for that series and that model."""
     from autoformer_jax.cli.config_file import load_config
     from autoformer_jax.errors import require_choice
+    from autoformer_jax.models.catalog import as_model
     from autoformer_jax.runs.config import with_settings
 
     require_choice("--data", name, CONTEXTS)
     recipe = load_config(_RECIPE)
+    recipe = dataclasses.replace(recipe, model=as_model(model, recipe.model))
     changes = {"data.name": name, "data.rows": _ROWS, "data.context": CONTEXTS[name]}
-    return with_settings(recipe, changes | {"train.patience": recipe.train.epochs})
+    heads = {"model.heads": _HEADS} if hasattr(recipe.model, "heads") else {}
+    return with_settings(recipe, changes | heads)
 
 
 def probe(config: "Config", workdir: Path) -> dict[str, Any]:
@@ -84,20 +87,17 @@ def probe(config: "Config", workdir: Path) -> dict[str, Any]:
 
 def command(argv: Sequence[str], prog: str) -> None:
     from autoformer_jax.cli.flags import parse_flags
-    from autoformer_jax.models.catalog import as_model
     from experiments.length_speed import update_cost
 
     arguments = parse_flags(Arguments, argv, prog)
     if arguments.costs:
-        sines = study("sines")
-        configs = {m: dataclasses.replace(sines, model=as_model(m, sines.model)) for m in DEEP}
-        text = json.dumps({name: update_cost(config) for name, config in configs.items()}, indent=1)
+        text = json.dumps({model: update_cost(study("sines", model)) for model in DEEP}, indent=1)
         arguments.output.mkdir(parents=True, exist_ok=True)
         (arguments.output / COSTS).write_text(text + "\n")
         print(text)
         return
-    shared = {name: getattr(arguments, name) for name in ("models", "seeds", "output", "workdir")}
-    for name, base in [(name, study(name)) for name in arguments.data]:
+    shared = {name: getattr(arguments, name) for name in ("seeds", "output", "workdir")}
+    for base in [study(name, model) for name in arguments.data for model in arguments.models]:
         benchmark.run_grid(base, benchmark.Arguments(config=_RECIPE, **shared), probe)
 
 

@@ -7,7 +7,6 @@ import json
 import re
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from autoformer_jax.analysis.figures import new_figure, save_figure
@@ -87,7 +86,7 @@ def filled(page: str) -> str:
     def table(found: re.Match[str]) -> str:
         name, *arguments = found[2].split()
         frame = makers[name](*arguments)
-        rows = [frame.columns, ["---"] * frame.shape[1], *frame.map(_cell).to_numpy()]
+        rows = [list(frame.columns), ["---"] * frame.shape[1], *frame.map(_cell).to_numpy()]
         return found[1] + "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
     return re.sub(r"(<!-- (.*?) -->\n)(?:\|.*\n)*", table, page)
@@ -96,14 +95,12 @@ def filled(page: str) -> str:
 def plot_curves(path: Path) -> None:
     figure, runs = new_figure(11, 3.2), read(_STUDIES)
     for axes, data in zip(figure.subplots(1, len(CONTEXTS)), CONTEXTS, strict=True):
-        for model, rows in runs[runs["Data"] == data].groupby("Model"):
-            curves = np.stack(list(rows["validation_by_epoch"]))
-            counts = np.arange(curves.shape[1]) + 1
-            axes.semilogy(counts, curves.mean(axis=0), label=model)
-            axes.fill_between(counts, curves.min(axis=0), curves.max(axis=0), alpha=0.2)
+        for i, (model, rows) in enumerate(runs[runs["Data"] == data].groupby("Model")):
+            curves = pd.DataFrame(list(rows["validation_by_epoch"])).T
+            axes.semilogy(curves.index + 1, curves, color=f"C{i}", lw=1)[0].set_label(model)
         axes.set(title=data, xlabel="epoch")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
-    save_figure(figure, path, "Validation MSE on scaled values: the mean and range of the seeds")
+    save_figure(figure, path, "Validation MSE on scaled values, with a line for each seed")
 
 
 def _cell(value: object) -> str:

@@ -13,7 +13,7 @@ import jax
 from autoformer_jax.cli.config_file import load_config
 from autoformer_jax.cli.flags import flag_names, parse_flags
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.errors import UserError
+from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster import Forecaster
 from autoformer_jax.forecaster.prediction import key_columns
 from autoformer_jax.models.catalog import as_model
@@ -61,6 +61,8 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
     base = for_tables if "data.path" in flag_names(argv) else Config()
     base = base if known.config is None else load_config(known.config)
     model = as_model(known.model or base.model.name, base.model)
+    for setting in (name[6:] for name in flag_names(argv) if name.startswith("model.")):
+        require_choice(f"A setting of the model {model.name!r}", setting, vars(model))
     defaults = form(data=base.data, model=model, train=base.train, sweep=base.sweep)
     launch = parse_flags(form, argv, prog, default=defaults)
     if launch.refit and not launch.data.path:

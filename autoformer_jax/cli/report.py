@@ -41,12 +41,14 @@ def print_results(results: dict[str, Any]) -> None:
         scores = results[split]
         table.add_row(split, results["model"], *_cells(scores), style="bold")
         for name, label in (_BASELINES | {"line": "least-squares line"}).items():
-            table.add_row("", label, *_cells(scores["baselines"][name]))
+            if name != results["model"]:
+                table.add_row("", label, *_cells(scores["baselines"][name]))
 
     console = _console()
     console.print(table)
+    weights = f"weights of step {results['best_step']:,}" if results["steps"] else "solved weights"
     console.print(
-        f"\nThe weights of step {results['best_step']:,}, on"
+        f"\nThe {weights}, on"
         f" {results['validation']['windows']:,} validation and {results['test']['windows']:,}"
         f" test windows. Season: {results['season']} steps."
     )

@@ -46,4 +46,5 @@ def command(argv: Sequence[str], prog: str) -> None:
     _log.info("The results, the checkpoints and forecast.png are in %s.", workdir)
     if launch.data.path:
         finish_run(launch, workdir, dataset, refit=launch.refit)
-        _log.info("Next: autoformer forecast %s", shlex.join([workdir, launch.data.path]))
+        words = [workdir, launch.data.path, *["--future=FILE"] * bool(launch.data.future)]
+        _log.info("Next: autoformer forecast %s", shlex.join(words))

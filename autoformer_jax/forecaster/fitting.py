@@ -65,6 +65,9 @@ def finish_run(
         checkpoint = writer.claim(lambda: store.require_room(place, overwrite=True))
         results = hosts.ask_leader(folder.read_results)
         kept = hosts.leader(lambda: store.load(place) if store.locate(place) else None)
+        if hosts.ask_leader(lambda: bool(kept and kept.refitted)) and not refit:
+            _log.info("This folder's forecaster was refitted on all rows, and stays so.")
+            refit = True
         if mesh.processes == 1 and kept and (kept.results, kept.refitted) == (results, refit):
             return kept
         assert checkpoint
@@ -128,6 +131,7 @@ def _refitted(
     panel, train = dataset.panel, config.train
     origins = origins_between(panel, dataset.config, panel.starts, panel.ends)
     if solution := solved(config, dataset, origins):
+        _log.info(f"Refitted on all rows: {len(origins):,} windows.")
         return with_params(model, solution)
     epochs = -(-steps // train.epoch_length(len(dataset.splits.train)))
     train = dataclasses.replace(train, epochs=epochs, patience=epochs, max_steps=steps)

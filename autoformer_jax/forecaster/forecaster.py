@@ -79,6 +79,7 @@ class Forecaster:
         self._data = DataConfig(
             path=IN_MEMORY, horizon=horizon, context=context, series_id=series_id, **data
         )
+        Config(model=model or self.MODEL)  # It refuses what is no model's config.
         self._model, self._train = model, train or self.TRAINING
         self._fitted: Fitted | None = None
 

@@ -92,8 +92,8 @@ def with_future(panel: Panel, config: DataConfig, origins: Rows, future: TableRo
         raise UserError(
             f"{names[column]!r} is a future covariate, and {panel.describe(series[0])} has no value"
             f" of it for {len(own):,} of the times to forecast:"
-            f" {', '.join(own if len(own) < 6 else [*own[:3], '...', own[-1]])}. Give them in"
-            " future, or in rows with empty targets at the end of the table."
+            f" {', '.join(own if len(own) < 6 else [*own[:3], '...', own[-1]])}. Give them as"
+            " future=TABLE (--future=FILE), or in rows with empty targets at the table's end."
         )
     values[rows, -len(names) :] = ahead
     frame = pd.DataFrame(values, panel.frame.index, panel.frame.columns, copy=False)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from autoformer_jax.data.config import READING, DataConfig
+from autoformer_jax.errors import UserError
 from autoformer_jax.models import AutoformerConfig, ModelConfig
 from autoformer_jax.models.catalog import config_from
 from autoformer_jax.runs.sweep_config import SweepConfig
@@ -27,6 +28,12 @@ class Config:
     model: ModelConfig = dataclasses.field(default_factory=AutoformerConfig)
     train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
     sweep: SweepConfig = dataclasses.field(default_factory=SweepConfig)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, ModelConfig):
+            raise UserError(
+                f"model is {self.model!r}. Give a config, such as af.models.DLinearConfig()."
+            )
 
     @classmethod
     def paper(cls, name: str) -> "Config":

@@ -10,6 +10,7 @@ import jax
 
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import DivergenceError
+from autoformer_jax.models.network import NetworkConfig
 from autoformer_jax.runs.config import Config, settings
 from autoformer_jax.runs.files import PathLike
 from autoformer_jax.runs.folder import WorkFolder
@@ -64,6 +65,8 @@ def train(
     config = dataclasses.replace(config, data=dataset.config)
     hosts.require_same(settings(config) | {"data.path": None}, dataset.fingerprint())
     per_epoch = config.train.epoch_length(len(dataset.splits.train))
+    if (config.data.past or config.data.future) and not isinstance(config.model, NetworkConfig):
+        _log.warning("The model %r ignores covariates: leave them out.", config.model.name)
     solution = solved(config, dataset, dataset.splits.train)
     model, last = start_of(config, dataset.shapes, solution or weights)
 

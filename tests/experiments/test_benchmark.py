@@ -1,7 +1,9 @@
 import json
 
+import numpy as np
 import pytest
 
+import autoformer_jax as af
 from autoformer_jax.cli import main
 from experiments import benchmark, studies, tables
 from tests.samples import TINY_RUN, files
@@ -45,6 +47,12 @@ def test_the_probes_agree_with_the_scores_and_with_the_line_by_hand(tmp_path):
     assert jump["probe"]["No jump"] == pytest.approx(jump["test"]["original_units"]["mse"], 1e-4)
     # The line takes out the history's mean, so a jump that fills the context costs it nothing.
     assert jump["probe"]["96 steps after"] == pytest.approx(jump["probe"]["No jump"], 1e-4)
-    assert jump["probe"]["6 steps after"] > 5 * jump["probe"]["No jump"]
+    dataset, errors = af.data.load_dataset(studies.study("jump", "line").data), []
+    for origin in dataset.splits.test:
+        window = dataset.table["value"].to_numpy()[origin - 96 : origin + 48].copy()
+        window[90:] += 3
+        window -= window[:96].mean()
+        errors.append(window[:96] @ dataset.line - window[96:])
+    assert jump["probe"]["6 steps after"] == pytest.approx(np.square(errors).mean(), 1e-3)
     before, after = slope["probe"].values()
     assert before < slope["test"]["original_units"]["mse"] < after

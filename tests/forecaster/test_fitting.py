@@ -7,7 +7,7 @@ import autoformer_jax as af
 from autoformer_jax.training.state import params_of
 from autoformer_jax.training.step import window_losses
 from tests.samples import noise
-from tests.tables import hourly, trained
+from tests.tables import hourly, meters, trained
 
 TABLE = hourly()
 
@@ -74,3 +74,23 @@ def test_mistakes_in_the_call_are_named():
         af.Forecaster(8, time_zone="UTC")
     with pytest.raises(af.UserError, match="not trained"):
         af.Forecaster(8).predict(TABLE)
+
+
+def test_a_refit_outlasts_the_same_call_without_it(tmp_path, caplog):
+    def forecast(**fit):
+        forecaster = af.Forecaster(8, past=["price"], model=af.models.LineConfig(), verbose=False)
+        return forecaster.fit(table, workdir=tmp_path, **fit).predict(table)["forecast"].tolist()
+
+    table = meters()[["meter", "time", "load", "price"]]
+    assert forecast() != forecast(refit=True) == forecast()
+    assert "'line' ignores covariates" in caplog.text
+    with pytest.raises(af.UserError, match=r"'line' there and 'dlinear' here\. "):
+        af.Forecaster(8, past=["price"], model=af.models.DLinearConfig()).fit(
+            table, workdir=tmp_path
+        )
+
+
+@pytest.mark.parametrize("model", ["dlinear", af.models.DLinearConfig])
+def test_a_model_that_is_no_config_is_refused(model):
+    with pytest.raises(af.UserError, match="Give a config"):
+        af.Forecaster(8, model=model)
