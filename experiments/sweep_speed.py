@@ -16,17 +16,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-from flax import nnx
-
-import autoformer_jax as af
+import autoformer_jax as af  # This loads no JAX, which the command must set up first.
 from autoformer_jax.cli import main
-from autoformer_jax.cli.flags import parse_flags
-from autoformer_jax.runs.parts import dataset_of, start_of
-from autoformer_jax.sweeps.members import members_of, shared_model
-from autoformer_jax.training.loop import Loop
-from autoformer_jax.training.sharding import DeviceMesh
-from autoformer_jax.training.sweep import Chunk, Seat
 
 _OVER: dict[str, list[Any]] = {
     "model.window": [13, 49],
@@ -48,6 +39,8 @@ class Arguments:
 
 
 def command(argv: Sequence[str], prog: str) -> None:
+    from autoformer_jax.cli.flags import parse_flags
+
     arguments = parse_flags(Arguments, argv, prog)
     config = af.Config(sweep=af.SweepConfig(over=_OVER))
     # The commands come first: once this process has opened an accelerator, they cannot.
@@ -59,7 +52,9 @@ def command(argv: Sequence[str], prog: str) -> None:
         arguments.output.write_text(text)
 
 
-def _whole_commands(config: af.Config, steps: int) -> dict[str, Any]:
+def _whole_commands(config: "af.Config", steps: int) -> dict[str, Any]:
+    from autoformer_jax.sweeps.members import members_of
+
     def seconds(module: str, *flags: str) -> float:
         with tempfile.TemporaryDirectory() as folder:
             line = [
@@ -84,8 +79,17 @@ def _whole_commands(config: af.Config, steps: int) -> dict[str, Any]:
     return {"steps": steps, "command_seconds": {"sweep": sweep, "separate": separate}}
 
 
-def _steps_alone(config: af.Config) -> dict[str, Any]:
+def _steps_alone(config: "af.Config") -> dict[str, Any]:
     """The loops that the commands run, without start-up, compiling, validation and saving."""
+    import jax
+    from flax import nnx
+
+    from autoformer_jax.runs.parts import dataset_of, start_of
+    from autoformer_jax.sweeps.members import members_of, shared_model
+    from autoformer_jax.training.loop import Loop
+    from autoformer_jax.training.sharding import DeviceMesh
+    from autoformer_jax.training.sweep import Chunk, Seat
+
     mesh, members = DeviceMesh.of(), members_of(config)
     dataset = dataset_of(config.data, config.model.takes_indices)
     model_config, hyperparams = shared_model(members, dataset.shapes)
