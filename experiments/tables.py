@@ -50,7 +50,8 @@ def studies() -> pd.DataFrame:
     runs = read(_STUDIES)
     table = runs.groupby(["Model", "Data"], sort=False)[_MSE].agg(_spread).unstack()
     for name in ("line", "seasonal_naive", "repeat_last"):
-        table.loc[name] = runs.groupby("Data")[f"test.baselines.{name}.original_units.mse"].mean()
+        errors = runs.groupby("Data")[f"test.baselines.{name}.original_units.mse"].mean()
+        table.loc[name] = errors.map(_cell)
     return table[list(CONTEXTS)].reset_index()
 
 
@@ -96,7 +97,7 @@ def plot_curves(path: Path) -> None:
     figure, runs = new_figure(11, 3.2), read(_STUDIES)
     for axes, data in zip(figure.subplots(1, len(CONTEXTS)), CONTEXTS, strict=True):
         for i, (model, rows) in enumerate(runs[runs["Data"] == data].groupby("Model")):
-            curves = pd.DataFrame(list(rows["validation_by_epoch"])).T
+            curves = rows["validation_by_epoch"].apply(pd.Series).T
             axes.semilogy(curves.index + 1, curves, color=f"C{i}", lw=1)[0].set_label(model)
         axes.set(title=data, xlabel="epoch")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
