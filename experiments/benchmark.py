@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from autoformer_jax.cli import main
-from autoformer_jax.errors import UserError
+from autoformer_jax.errors import UserError, name_differences
 from autoformer_jax.messages import log_validation
 
 if TYPE_CHECKING:  # JAX must not load before the command has set it up.
@@ -32,11 +32,15 @@ class Arguments:
     config: Path
     """A Python file with get_config(). The results go into a folder of its name."""
     data: tuple[str, ...] = ()
+    """Names of data sets. A context that the config sets holds for all of them."""
     horizons: tuple[int, ...] = ()
+    """Steps to forecast."""
     models: tuple[str, ...] = ()
     """Each takes over the settings that it shares with the config's model."""
     seeds: tuple[int, ...] = ()
+    """Values of train.seed."""
     output: Path = RESULTS
+    """Where the results are kept."""
     workdir: Path = Path("runs/benchmark")
     """Where the work folders are kept."""
 
@@ -96,10 +100,16 @@ def run_grid(
             path.parent.mkdir(parents=True, exist_ok=True)
             write_json(as_path(path), kept)
         kept = json.loads(path.read_text())
-        if identity(from_json(kept["config"])) != identity(config):
-            raise UserError(f"{path} has other settings. Remove it, or give another --output.")
+        there = identity(from_json(kept["config"]))
+        if changes := name_differences(there, identity(config), "there", "here"):
+            raise UserError(
+                f"{path} has other settings: {changes}. Give another --output and --workdir."
+            )
+        test = kept["test"]
         print(
-            f"{name}: test MSE {kept['test']['mse']:.4f}, MAE {kept['test']['mae']:.4f}", flush=True
+            f"{name}, context {config.data.context}: scaled test MSE {test['mse']:.4f} and MAE"
+            f" {test['mae']:.4f}; MSE {test['original_units']['mse']:.4g} in original units",
+            flush=True,
         )
 
 

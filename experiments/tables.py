@@ -3,6 +3,7 @@
 python -m experiments.tables
 """
 
+import argparse
 import json
 import re
 from pathlib import Path
@@ -117,5 +118,6 @@ def _spread(values: pd.Series) -> str:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser("python -m experiments.tables", description=__doc__).parse_args()
     PAGE.write_text(filled(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
     plot_curves(PAGE.with_name("curves.png"))

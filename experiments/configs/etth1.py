@@ -1,4 +1,4 @@
-"""ETTh1 at horizon 96, with a narrow model that trains on a CPU in minutes.
+"""ETTh1 at horizon 96, with a narrow model that trains on a CPU in about a minute.
 
 python -m experiments.train --config=experiments/configs/etth1.py
 """

@@ -31,7 +31,7 @@ def test_a_grid_keeps_each_result_with_its_config_and_resumes(tmp_path, capsys):
     assert min(result["validation_by_epoch"]) == pytest.approx(result["validation"]["mse"])
     path.write_text(path.read_text().replace('"window": 5', '"window": 7'))
     assert run("--models", "dlinear", "--data", "jump") == 2
-    assert "has other settings" in capsys.readouterr().err
+    assert "model.window is 7 there and 5 here" in capsys.readouterr().err
 
 
 def test_the_docs_tables_are_those_of_the_results():
