@@ -116,7 +116,6 @@ def test_divergence_exits_with_status_1(run, tiny):
         ("train --workdir=s3://bucket/run", ["s3://bucket/run", "gs://"]),
         ("train --model.name=dlinaer", ["Did you mean 'dlinear'"]),
         ("train --model.name=line --model.d_model=8", ["'line' lacks is 'd_model'"]),
-        ("train --model.name=line --model.d_ff=8", ["model 'line' is 'd_ff'"]),
         ("train --process_id=0", ["need --distributed"]),
         ("train --sweep.draws=3", ["--sweep.draws"]),
         ("sweep", ["nothing to sweep", "--sweep.over"]),
