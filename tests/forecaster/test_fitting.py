@@ -32,10 +32,14 @@ def test_a_day_of_february_is_forecast_near_a_thousand(capsys):
 def test_a_temperature_forecast_is_used():
     temperature = 15 + 5 * np.float64(noise(400))
     table = TABLE.assign(load=2 * temperature, temperature=temperature)
-    forecaster = trained(table, future="temperature", calendar=(), train={"steps_per_epoch": 300})
-    weather = table[["time", "temperature"]][-8:]
-    rows = forecaster.predict(table[:-8], future=weather)
-    assert np.abs(rows["forecast"] - 2 * temperature[-8:]).mean() < 3  # The mean is off by 8.
+    forecaster = trained(table, future="temperature", calendar=(), train={"steps_per_epoch": 1000})
+    weather = table[["time", "temperature"]]
+    forecasts = [  # One window's error is mostly chance, so take all the test rows.
+        forecaster.predict(table[:origin], future=weather[origin : origin + 8])["forecast"]
+        for origin in range(320, 400, 8)
+    ]
+    errors = np.concatenate(forecasts) - 2 * temperature[320:]
+    assert np.abs(errors).mean() < 3  # The mean is off by 8.
     assert "the model beats every naive forecast" in forecaster.backtest(table).verdict
 
 
