@@ -58,6 +58,12 @@ def require_number(
     raise UserError(f"{name} is {value!r}. Give a finite number {low}{high}.")
 
 
+def require_boolean(name: str, value: object) -> None:
+    """Refuses anything but True and False, since a word such as "false" would count as true."""
+    if not isinstance(value, bool):
+        raise UserError(f"{name} is {value!r}. Give True or False.")
+
+
 def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
     """Refuses anything but one of ``choices``, and suggests the nearest."""
     known = list(choices)

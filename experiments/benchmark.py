@@ -69,10 +69,12 @@ def run(config: "Config", workdir: Path) -> dict[str, Any]:
     from autoformer_jax.runs.config import to_json
 
     fresh, start = not workdir.exists(), time.perf_counter()
+    stored = to_json(config)
+    stored["data"]["path"] = config.data.path and config.data.label  # Its folder is private.
     results = runs.train(config, workdir, on_metrics=log_validation)
     rows = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
     return {
-        "config": to_json(config),
+        "config": stored,
         "seconds": round(time.perf_counter() - start, 1) if fresh else None,
         "validation_by_epoch": [row["validation_mse"] for row in rows if "validation_mse" in row],
         **{name: results[name] for name in ("steps", "best_step", "stopped_by")},
@@ -107,8 +109,8 @@ def run_grid(
             )
         test = kept["test"]
         print(
-            f"{name}, context {config.data.context}: scaled test MSE {test['mse']:.4f} and MAE"
-            f" {test['mae']:.4f}; MSE {test['original_units']['mse']:.4g} in original units",
+            f"{name}: scaled test MSE {test['mse']:.4f} and MAE {test['mae']:.4f};"
+            f" MSE {test['original_units']['mse']:.4g} in original units",
             flush=True,
         )
 

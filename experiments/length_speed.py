@@ -4,6 +4,7 @@ python -m experiments.length_speed --plot=docs/length.png
 """
 
 import argparse
+import dataclasses
 import functools
 import statistics
 import time
@@ -75,7 +76,7 @@ def block_costs(length: int) -> list[dict[str, Any]]:
 
 def update_cost(config: af.Config) -> dict[str, float]:
     """Of one training step, on one device."""
-    dataset = af.data.load_dataset(config.data)
+    dataset = af.data.load_dataset(config.data, marks=config.model.marks)
     model = config.model.build(dataset.shapes, rngs=nnx.Rngs(0))
     return _cost(
         af.training.make_update(model, config.train, steps_per_epoch=1),
@@ -89,8 +90,8 @@ def step_cost(length: int) -> dict[str, float]:
     """With that context and that horizon."""
     config = af.Config(
         data=af.DataConfig(rows=12 * length, context=length, horizon=length),
-        model=af.AutoformerConfig(d_model=_WIDTH, d_ff=4 * _WIDTH),
-        train=af.TrainConfig(batch_size=_STEP_BATCH),
+        model=af.AutoformerConfig.paper(d_model=_WIDTH, d_ff=4 * _WIDTH),
+        train=dataclasses.replace(af.Config.paper("sines").train, batch_size=_STEP_BATCH),
     )
     return {"length": length} | update_cost(config)
 

@@ -36,16 +36,23 @@ def ours(work: dict[str, Any]) -> tuple[Tasks, dict[str, Any]]:
     jax.config.update("jax_enable_compilation_cache", False)  # Compile times are cold ones.
     config = af.Config(
         data=af.DataConfig(rows=100_000, context=work["context"], horizon=work["horizon"]),
-        model=af.AutoformerConfig(
+        model=af.AutoformerConfig.paper(
             d_model=work["d_model"],
             d_ff=work["d_ff"],
             factor=FACTOR,
             dropout=DROPOUT,
             precision="bfloat16" if "bfloat16" in work["setting"] else "float32",
         ),
-        train=af.TrainConfig(batch_size=BATCH, learning_rate=LEARNING_RATE),
+        train=af.TrainConfig(
+            batch_size=BATCH,
+            learning_rate=LEARNING_RATE,
+            clip_norm=None,
+            loss="mse",
+            spectrum_weight=0.0,
+            steps_per_epoch=100_000,
+        ),
     )
-    dataset, mesh = af.data.load_dataset(config.data), DeviceMesh.of()
+    dataset, mesh = af.data.load_dataset(config.data, marks="features"), DeviceMesh.of()
     assert (dataset.shapes.channels, dataset.shapes.marks) == (1, MARKS)
     model, start = start_of(config, dataset.shapes)
     before = time.perf_counter()

@@ -63,7 +63,8 @@ def probe(config: "Config", workdir: Path) -> dict[str, Any]:
 
     if config.data.name not in ("jump", "slope_change"):
         return {}
-    dataset, model = af.data.load_dataset(config.data), af.runs.load_model(workdir)
+    model = af.runs.load_model(workdir)
+    dataset = af.data.load_dataset(config.data, marks=config.model.marks)
     origins, context = np.asarray(dataset.splits.test), dataset.shapes.context
     inputs, forecast = dataset.windows(origins).inputs, jax.jit(lambda x: model(x).forecast)
 

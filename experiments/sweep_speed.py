@@ -91,7 +91,7 @@ def _steps_alone(config: "af.Config") -> dict[str, Any]:
     from autoformer_jax.training.sweep import Chunk, Seat
 
     mesh, members = DeviceMesh.of(), members_of(config)
-    dataset = dataset_of(config.data, config.model.takes_indices)
+    dataset = dataset_of(config.data, config.model.marks)
     model_config, hyperparams = shared_model(members, dataset.shapes)
     model = model_config.build(dataset.shapes, rngs=nnx.Rngs(0))
     steps = config.train.steps_per_dispatch

@@ -16,12 +16,21 @@ from autoformer_jax.training.checkpoint import Checkpoints
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 
-TINY_MODEL = af.AutoformerConfig(d_model=4, d_ff=8, encoder_layers=1, window=5, factor=1)
+TINY_MODEL = af.AutoformerConfig.paper(d_model=4, d_ff=8, encoder_layers=1, window=5, factor=1)
+PLAIN_TRAINING = af.TrainConfig(
+    epochs=2,
+    patience=3,
+    steps_per_epoch=None,
+    learning_rate=0.01,
+    loss="mse",
+    spectrum_weight=0,
+    clip_norm=None,
+)
 # 385 training windows make 12 steps an epoch. There are 53 for validation and 113 for the test.
 TINY_RUN = af.Config(
     data=af.DataConfig(rows=600, context=28, horizon=8),
     model=TINY_MODEL,
-    train=af.TrainConfig(epochs=2, learning_rate=0.01),
+    train=PLAIN_TRAINING,
 )
 TINY_SWEEP = dataclasses.replace(
     TINY_RUN,

@@ -10,10 +10,10 @@ from autoformer_jax.data.config import IN_MEMORY
 from autoformer_jax.data.tables.training import table_dataset
 from autoformer_jax.forecaster.fitting import calibrated
 from autoformer_jax.training.sharding import DeviceMesh
-from tests.samples import TINY_MODEL, noise, tiny_model
+from tests.samples import PLAIN_TRAINING, TINY_MODEL, noise, tiny_model
 
 SIZES = {"context": 28, "horizon": 8}
-SHORT_TRAINING = af.TrainConfig(epochs=2, steps_per_epoch=16, learning_rate=0.01)
+SHORT_TRAINING = dataclasses.replace(PLAIN_TRAINING, steps_per_epoch=16)
 
 
 def hourly(rows=400, *, end="2024-01-31 23:00", freq="h", tz=None, seed=0):
@@ -44,7 +44,7 @@ METERS = {"series_id": "meter", "past": ["price"], "future": ["temperature", "ho
 
 
 def load(table, **settings):
-    return table_dataset(table, af.DataConfig(path=IN_MEMORY, **SIZES | settings))
+    return table_dataset(table, af.DataConfig(path=IN_MEMORY, **SIZES | settings), marks="features")
 
 
 def saved(text, folder, encoding="utf-8"):

@@ -1,4 +1,3 @@
-import dataclasses
 import re
 
 import numpy as np
@@ -30,8 +29,9 @@ def test_the_library_page_runs_as_one_program(tmp_path, monkeypatch):
 @pytest.fixture
 def short_recipe(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    short = dataclasses.replace(af.Forecaster.TRAINING, epochs=1, steps_per_epoch=100)
-    monkeypatch.setattr(af.Forecaster, "TRAINING", short)
+    defaults = af.TrainConfig.__init__.__kwdefaults__
+    monkeypatch.setitem(defaults, "epochs", 1)
+    monkeypatch.setitem(defaults, "steps_per_epoch", 100)
 
 
 def test_the_tables_page_runs_as_one_program(short_recipe, capsys):

@@ -14,7 +14,6 @@ from autoformer_jax.cli.config_file import load_config
 from autoformer_jax.cli.flags import flag_names, parse_flags
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError, require_choice
-from autoformer_jax.forecaster import Forecaster
 from autoformer_jax.forecaster.prediction import key_columns
 from autoformer_jax.models.catalog import as_model
 from autoformer_jax.runs.config import Config
@@ -57,9 +56,7 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
     first.add_argument("--config", type=Path)
     first.add_argument("--model.name", dest="model")
     known = first.parse_known_args(argv)[0]
-    for_tables = Config(model=Forecaster.MODEL, train=Forecaster.TRAINING)
-    base = for_tables if "data.path" in flag_names(argv) else Config()
-    base = base if known.config is None else load_config(known.config)
+    base = Config() if known.config is None else load_config(known.config)
     model = as_model(known.model or base.model.name, base.model)
     for setting in (name[6:] for name in flag_names(argv) if name.startswith("model.")):
         require_choice(f"A setting that the model {model.name!r} lacks", setting, vars(model))
@@ -74,7 +71,7 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
 
 def load_for(config: Config) -> Dataset:
     """Its data, in every process. A table must be one that forecasts can be written for."""
-    dataset = Hosts(DeviceMesh.of()).each(dataset_of, config.data, config.model.takes_indices)
+    dataset = Hosts(DeviceMesh.of()).each(dataset_of, config.data, config.model.marks)
     if config.data.path:
         key_columns(dataset.config)
     return dataset

@@ -22,8 +22,9 @@ class Source:
         horizon: Steps to forecast.
         season: The seasonal naive forecast's period: a day for data finer than daily, a week
             for daily data, and a year for coarser data.
-        resolution: Which calendar marks it gets. The paper's runs use the hourly ones for
-            all but ETTm, whatever the spacing of the rows.
+        calendar: The cycles that its marks show.
+        resolution: Which marks the original's embeddings get. The paper's runs use the hourly
+            ones for all but ETTm, whatever the spacing of the rows.
         borders: The rows at which training, validation and test end, where they are fixed.
     """
 
@@ -31,6 +32,7 @@ class Source:
     context: int = 96
     horizon: int = 96
     season: int = 24
+    calendar: tuple[str, ...] = ("day",)
     resolution: Resolution = "hour"
     borders: tuple[int, int, int] | None = None
 
@@ -95,6 +97,7 @@ SOURCES: dict[str, Synthetic | Benchmark] = {
         context=36,
         horizon=24,
         season=52,
+        calendar=("year",),
     ),
     "exchange_rate": Benchmark(
         path="exchange_rate/exchange_rate.csv",
@@ -102,17 +105,20 @@ SOURCES: dict[str, Synthetic | Benchmark] = {
         rows=7588,
         channels=8,
         season=7,
+        calendar=(),
     ),
     "electricity": Benchmark(
         path="electricity/electricity.csv",
         sha256="7e45845d54c5219bad0ae6bc1b5316cf8ff9cead5d33fa998a5a51c2e4a497ad",
         rows=26304,
         channels=321,
+        calendar=("day", "week"),
     ),
     "traffic": Benchmark(
         path="traffic/traffic.csv",
         sha256="cb06463d56fa17d87f47027cd9389ceae82a69eddee51cdb61480e120dab0b16",
         rows=17544,
         channels=862,
+        calendar=("day", "week"),
     ),
 }

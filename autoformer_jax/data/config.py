@@ -86,7 +86,7 @@ class DataConfig(Reading):
     timezone: str | None = None
     """The zone whose clock the calendar marks follow, such as Europe/Paris. None: the table's."""
     calendar: tuple[str, ...] | None = None
-    """The cycles that a table's marks show: hour, day, week, year. None: those that suit it."""
+    """The cycles that the marks show: hour, day, week, year. None: those that suit it."""
     transforms: tuple[str, ...] = ()
     """For a table's targets: log or log1p, and difference. They are undone in forecasts."""
     validation_fraction: float | None = None
@@ -119,9 +119,13 @@ class DataConfig(Reading):
                 f"data.rows and data.seed are for synthetic series, and {self.label} is a file."
                 " Leave them out. The seed of a run is train.seed."
             )
+        if self.calendar is not None:
+            _as_texts(self, "calendar")
+            for cycle in self.calendar:
+                require_choice("A cycle in data.calendar", cycle, CYCLES)
         if self.path is not None:
             self._check_table()
-        for field in (*_FOR_TABLES, "calendar", *READING):
+        for field in (*_FOR_TABLES, *READING):
             if self.path is None and getattr(self, field) != getattr(DataConfig, field):
                 raise UserError(f"data.{field} is for a table of your own. Give data.path too.")
 
@@ -134,10 +138,6 @@ class DataConfig(Reading):
             raise UserError("A table needs data.horizon, the number of steps to forecast.")
         if self.frequency is not None:
             Frequency.parse(self.frequency)
-        if self.calendar is not None:
-            _as_texts(self, "calendar")
-            for cycle in self.calendar:
-                require_choice("A cycle in data.calendar", cycle, CYCLES)
         Transform(self.transforms)
         try:
             pd.Timestamp(0, tz=self.timezone)
@@ -161,6 +161,7 @@ class DataConfig(Reading):
             context=self.context or source.context,
             horizon=self.horizon or source.horizon,
             season=self.season or source.season,
+            calendar=source.calendar if self.calendar is None else self.calendar,
             rows=None if isinstance(source, Benchmark) else self.rows or source.rows,
         )
 

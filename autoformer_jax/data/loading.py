@@ -1,6 +1,6 @@
 """From a config to its data set."""
 
-from typing import Literal
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -10,30 +10,29 @@ from autoformer_jax.data.catalog import SOURCES, Benchmark
 from autoformer_jax.data.config import IN_MEMORY, DataConfig
 from autoformer_jax.data.dataset import Dataset, assemble
 from autoformer_jax.data.download import locate
-from autoformer_jax.data.marks import time_features, time_indices
-from autoformer_jax.data.panel import Panel
+from autoformer_jax.data.marks import Marks, cycle_marks, harmonics_of, time_features, time_indices
+from autoformer_jax.data.panel import Panel, instants_of
 from autoformer_jax.data.splits import split_at, split_by_fractions
 from autoformer_jax.data.tables.cells import find_columns
 from autoformer_jax.data.tables.training import table_dataset
 from autoformer_jax.errors import UserError, require_choice
 
 
-def load_dataset(
-    config: DataConfig, *, marks: Literal["features", "indices"] = "features"
-) -> Dataset:
+def load_dataset(config: DataConfig, *, marks: Marks = "cycles") -> Dataset:
     """Reads, downloads or generates the data, and splits, scales and marks it.
 
     Args:
         config: The data and its sizes.
-        marks: ``features`` for the ``timeF`` embedding, ``indices`` for the other two.
+        marks: The ``marks`` of the model's config: ``cycles``, or ``features`` for the ``timeF``
+            embedding, or ``indices`` for the other two.
     """
-    require_choice("marks", marks, ("features", "indices"))
+    require_choice("marks", marks, get_args(Marks))
     if config.path == IN_MEMORY:
         raise UserError(
             "This run was trained on a DataFrame, which it does not keep. Score it with a backtest."
         )
     if config.path:
-        return table_dataset(config.path, config, indices=marks == "indices")
+        return table_dataset(config.path, config, marks=marks)
 
     config, source = config.with_standards(), SOURCES[config.name]
     if isinstance(source, Benchmark):
@@ -53,11 +52,18 @@ def load_dataset(
         )
     columns = list(table.columns)
     targets = find_columns("data.targets", config.targets, columns) or columns
-    calendar = time_features if marks == "features" else time_indices
+    times, cycles = pd.DatetimeIndex(table.index), config.calendar or ()
+    if marks == "cycles":
+        step = float(np.median(np.diff(instants_of(times))))
+        calendar = cycle_marks(times, cycles, harmonics_of(cycles, step))
+    else:
+        calendar = (time_features if marks == "features" else time_indices)(
+            times, source.resolution
+        )
     return assemble(
         Panel(frame=table, borders=np.array([0, len(table)])),
         config,
         targets=tuple(map(columns.index, targets)),
-        calendar=calendar(pd.DatetimeIndex(table.index), source.resolution),
+        calendar=calendar,
         splits=splits,
     )

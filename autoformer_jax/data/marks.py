@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from autoformer_jax.data.frequency import DAY, YEAR
 from autoformer_jax.errors import require_choice
 
+# For the `cycles` embedding, for `timeF`, and for the `learned` and `fixed` tables.
+Marks = Literal["cycles", "features", "indices"]
 Resolution = Literal["second", "minute", "hour", "day", "week", "month"]
 
 # Each feature counts from 0 and is divided by its maximum.
@@ -35,21 +37,38 @@ _CHOSEN = {
 
 # The length of each cycle that a table's marks can show.
 CYCLES = {"hour": DAY / 24, "day": DAY, "week": 7 * DAY, "year": YEAR}
+_MOST_HARMONICS = 12
 
 
-def cycle_marks(times: pd.Index, cycles: Sequence[str]) -> NDArray[np.float32]:
-    """``[rows, marks]``: the sine and cosine of each cycle on the wall clock, for a user's table.
+def harmonics_of(cycles: Sequence[str], step: float) -> list[int]:
+    """All that a step of this length resolves, up to 12, for the day and the shortest cycle.
+
+    The others get one: a longer cycle is seen fewer times, and more would learn its noise.
+    """
+    detailed = ("day", min(cycles, key=CYCLES.__getitem__, default=None))
+    return [
+        min(max(round(CYCLES[name] / step) // 2, 1), _MOST_HARMONICS) if name in detailed else 1
+        for name in cycles
+    ]
+
+
+def cycle_marks(
+    times: pd.Index, cycles: Sequence[str], harmonics: Sequence[int]
+) -> NDArray[np.float32]:
+    """``[rows, marks]``: a sine and a cosine for each harmonic of each cycle, on the wall clock.
 
     The week also marks Saturday and Sunday.
     """
-    marks = np.empty((len(times), sum(2 + (name == "week") for name in cycles)), np.float32)
+    marks = np.empty((len(times), 2 * sum(harmonics) + cycles.count("week")), np.float32)
     columns = iter(marks.T)
-    for name in cycles:
+    for name, count in zip(cycles, harmonics, strict=True):
         # Counted from a Monday that is 1 January.
         clock = pd.DatetimeIndex(times).tz_localize(None).to_numpy("M8[us]")
         share = (clock - np.datetime64("2001-01-01")).view(np.int64) / CYCLES[name] % 1
-        next(columns)[:] = np.sin(2 * np.pi * share)
-        next(columns)[:] = np.cos(2 * np.pi * share)
+        which, shares = pd.factorize(share)  # Most cycles have few steps, whatever the rows.
+        for harmonic in range(1, count + 1):
+            next(columns)[:] = np.sin(2 * np.pi * harmonic * shares)[which]
+            next(columns)[:] = np.cos(2 * np.pi * harmonic * shares)[which]
         if name == "week":
             next(columns)[:] = share > 5 / 7 - 1e-9
     return marks

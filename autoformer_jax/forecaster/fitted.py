@@ -116,7 +116,7 @@ class Fitted:
             panel,
             dataclasses.replace(data, context=context or data.context),
             Splits(train=(), validation=(), test=(), ends=np.stack([known_until] * 3, axis=1)),
-            indices=self.config.model.takes_indices,
+            marks=self.config.model.marks,
             scaler=Scaler(mean, self.scaler.deviation[positions]),
         )
 

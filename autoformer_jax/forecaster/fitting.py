@@ -134,7 +134,7 @@ def _refitted(
         _log.info(f"Refitted on all rows: {len(origins):,} windows.")
         return with_params(model, solution)
     epochs = -(-steps // train.epoch_length(len(dataset.splits.train)))
-    train = dataclasses.replace(train, epochs=epochs, patience=epochs, max_steps=steps)
+    train = dataclasses.replace(train, epochs=epochs, patience=None, max_steps=steps)
     # Nothing is held out any more, so validation only shows that the weights are sound.
     splits = dataclasses.replace(dataset.splits, train=origins, validation=origins[-1:])
     _log.info(f"Refitting on all rows: {steps:,} more steps over {len(origins):,} windows.")

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import tempfile
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import pandas as pd
 
@@ -15,13 +15,13 @@ from autoformer_jax.data.tables.files import TableLike
 from autoformer_jax.data.tables.training import table_dataset
 from autoformer_jax.data.windows import Inputs
 from autoformer_jax.errors import UserError, require_choice
-from autoformer_jax.forecaster import prediction, recipe, store
+from autoformer_jax.forecaster import prediction, store
 from autoformer_jax.forecaster.backtest import Backtest, backtest
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.fitting import INHERITED, finish_run, require_same_model
 from autoformer_jax.forecaster.intervals import checked_levels
 from autoformer_jax.messages import log_validation, messages_to_stderr
-from autoformer_jax.models import Model, ModelConfig
+from autoformer_jax.models import AutoformerConfig, Model, ModelConfig
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.files import PathLike
 from autoformer_jax.training.config import TrainConfig
@@ -47,14 +47,11 @@ class Forecaster:
         series_id: The column that names each row's series.
         past: Covariates that are known up to a forecast's origin.
         future: Covariates that are also known over the horizon.
-        model: The network. None: `MODEL`.
-        train: How to train it. None: `TRAINING`.
+        model: The network. None: ``AutoformerConfig()``.
+        train: How to train it. None: ``TrainConfig()``.
         verbose: Print what is chosen and mended on standard error. Else it goes to `logging`.
         **data: Any other setting of `DataConfig` for a table, such as ``missing`` or ``timezone``.
     """
-
-    MODEL: ClassVar[ModelConfig] = recipe.MODEL
-    TRAINING: ClassVar[TrainConfig] = recipe.TRAINING
 
     def __init__(
         self,
@@ -79,8 +76,8 @@ class Forecaster:
         self._data = DataConfig(
             path=IN_MEMORY, horizon=horizon, context=context, series_id=series_id, **data
         )
-        Config(model=model or self.MODEL)  # It refuses what is no model's config.
-        self._model, self._train = model, train or self.TRAINING
+        Config(model=model or AutoformerConfig())  # It refuses what is no model's config.
+        self._model, self._train = model, train or TrainConfig()
         self._fitted: Fitted | None = None
 
     def fit(
@@ -102,12 +99,15 @@ class Forecaster:
         if not isinstance(start_from, Forecaster | None):
             start_from = Forecaster.load(start_from)
         earlier = start_from._trained if start_from else None
-        data, model = self._data, self._model or (earlier.config.model if earlier else self.MODEL)
+        data, model = (
+            self._data,
+            self._model or (earlier.config.model if earlier else AutoformerConfig()),
+        )
         if earlier:
             unset = [name for name in INHERITED if getattr(data, name) == getattr(DataConfig, name)]
             data = dataclasses.replace(data, **{n: getattr(earlier.config.data, n) for n in unset})
         with messages_to_stderr(shown=self.verbose), contextlib.ExitStack() as stack:
-            dataset = table_dataset(table, data, indices=model.takes_indices)
+            dataset = table_dataset(table, data, marks=model.marks)
             config = Config(data=dataset.config, model=model, train=self._train)
             prediction.key_columns(config.data)
             if earlier:
@@ -144,7 +144,7 @@ class Forecaster:
             levels: Percentages, for intervals such as ``lo_80`` to ``hi_80``.
             parts: Add ``trend`` and ``seasonal``, which sum to the forecast.
             origin: Forecast from this time on, as if the table's targets ended before it.
-            context: Use this shorter history.
+            context: Use a history of this length, if the model's options allow it.
             plot: Also draw it into this .png, .svg or .pdf file.
             **reading: How these tables are written, such as ``separator`` or ``date_format``.
 

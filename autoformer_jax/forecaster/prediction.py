@@ -5,7 +5,6 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from etils import epath
@@ -62,7 +61,7 @@ def look_ahead(
     """Reads the tables, and lays out the windows."""
     config = fitted.config.data
     if context is not None:
-        require_integer("context", context, 1, config.context or 1)
+        require_integer("context", context, 1)
         config = dataclasses.replace(config, context=context)
     if future is not None and not config.future:
         raise UserError(
@@ -86,13 +85,14 @@ def predict(fitted: Fitted, ahead: Ahead, levels: list[float], *, parts: bool) -
     """A row for each series, target and time, in that order."""
     dataset, origins, model = ahead.dataset, ahead.origins, fitted.model
     if model.shapes != dataset.shapes:
-        other = model.config.build(dataset.shapes, rngs=nnx.Rngs(0))
-        if jax.tree.map(np.shape, params_of(other)) != jax.tree.map(np.shape, params_of(model)):
-            raise UserError(
-                f"The {model.config.name} model takes only its own context. Leave it out."
-            )
+        other = model.config.for_other_contexts(model.shapes).build(
+            dataset.shapes, rngs=nnx.Rngs(0)
+        )
         model = with_params(other, params_of(model))
-        _log.warning("The model and its intervals were made for a longer context than this.")
+        _log.warning(
+            "The model and its intervals were made for a context of %d.",
+            fitted.model.shapes.context,
+        )
     scaled = all_forecasts(
         model, dataset, origins, fitted.config.train.batch_size, DeviceMesh.local()
     )

@@ -74,9 +74,9 @@ def from_torch(state_dict: Mapping[str, ArrayLike], args: Mapping[str, Any]) -> 
         for name, array in state_dict.items()
         if not name.endswith("position_embedding.pe")
     }
-    config = (TransformerConfig if transformer else AutoformerConfig)(
+    config = (TransformerConfig if transformer else AutoformerConfig.paper)(
         **{ours: args[theirs] for theirs, ours in settings.items()},
-        dropout=args.get("dropout", AutoformerConfig.dropout),
+        dropout=args.get("dropout", AutoformerConfig.paper().dropout),
     )
     if args.get("features") == "MS":
         weights = {name: w[-1:] if _is_output_map(name) else w for name, w in weights.items()}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,18 @@ from autoformer_jax.ops.normalization import layer_norm, seasonal_norm
 
 Activation = Literal["gelu", "relu"]
 Dropout = Callable[[jax.Array], jax.Array]
+M = TypeVar("M", bound=nnx.Module)
 
 
 def _uniform(key: jax.Array, shape: tuple[int, ...], fan_in: int) -> nnx.Param[jax.Array]:
     bound = 1 / math.sqrt(max(fan_in, 1))
     return nnx.Param(jax.random.uniform(key, shape, jnp.float32, -bound, bound))
+
+
+def zeroed(module: M) -> M:
+    """A module like this one, with every weight zero."""
+    zeros: M = jax.tree.map(jnp.zeros_like, module)
+    return zeros
 
 
 class Linear(nnx.Module):
@@ -36,6 +43,17 @@ class Linear(nnx.Module):
         """``[inputs + 1, outputs]``: the kernel, with the bias as its last row."""
         assert self.bias is not None
         return jnp.concatenate([self.kernel[...], self.bias[...][None]])
+
+
+class TimeMap(nnx.Module):
+    """A map over time, ``steps -> outputs``, that all channels share."""
+
+    def __init__(self, steps: int, outputs: int, *, rngs: nnx.Rngs) -> None:
+        self.kernel = _uniform(rngs.params(), (steps, outputs), steps)
+        self.bias = _uniform(rngs.params(), (outputs,), steps)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return x @ self.kernel[...].astype(x.dtype) + self.bias[...].astype(x.dtype)[None, None]
 
 
 class CircularConvolution(nnx.Module):

@@ -1,7 +1,7 @@
 """The encoder and decoder layers: equations 3 and 4 of the paper."""
 
 import dataclasses
-from typing import Literal
+from collections.abc import Callable
 
 import jax
 from flax import nnx
@@ -16,7 +16,9 @@ from autoformer_jax.layers.basic import (
 )
 from autoformer_jax.ops.folded import Projections, folded_auto_correlation
 
-TrendMap = Literal["circular", "stepwise"]
+# The sum of the trends that a stack has shed, for its feed-forward blocks to see. The paper's see
+# only the seasonal part, and so cannot tell a hot day from a cold one: None.
+Level = jax.Array | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -62,17 +64,19 @@ class AutoCorrelationLayer(nnx.Module):
 
 
 class EncoderLayer(nnx.Module):
-    """Keeps the seasonal part after each of its two steps, and discards the trend."""
+    """Keeps the seasonal part after each of its two steps."""
 
     def __init__(self, width: int, hidden: int, activation: Activation, *, rngs: nnx.Rngs) -> None:
         self.correlation = AutoCorrelationLayer(width, rngs=rngs)
         self.feed_forward = FeedForward(width, hidden, activation, rngs=rngs)
 
-    def __call__(self, h: jax.Array, run: Pass) -> tuple[jax.Array, ops.AutoCorrelation]:
+    def __call__(
+        self, h: jax.Array, level: Level, run: Pass
+    ) -> tuple[jax.Array, Level, ops.AutoCorrelation]:
         found = self.correlation(h, h, run)
-        h, _ = run.decompose(h + run.drop(found.values))
-        h, _ = run.decompose(h + self.feed_forward(h, run.drop, bfloat16=run.bfloat16))
-        return h, found
+        h, trend = run.decompose(h + run.drop(found.values))
+        h, _, level = _feed(self.feed_forward, h, trend, level, run)
+        return h, level, found
 
 
 class DecoderLayer(nnx.Module):
@@ -82,27 +86,31 @@ class DecoderLayer(nnx.Module):
         self,
         width: int,
         hidden: int,
-        targets: int,
         activation: Activation,
-        trend_map: TrendMap,
+        make_projection: Callable[[], Linear | CircularConvolution],
         *,
         rngs: nnx.Rngs,
     ) -> None:
         self.correlation = AutoCorrelationLayer(width, rngs=rngs)
         self.cross_correlation = AutoCorrelationLayer(width, rngs=rngs)
         self.feed_forward = FeedForward(width, hidden, activation, rngs=rngs)
-        self.trend_projection = (
-            CircularConvolution(width, targets, start="uniform", rngs=rngs)
-            if trend_map == "circular"
-            else Linear(width, targets, bias=False, rngs=rngs)
-        )
+        self.trend_projection = make_projection()
 
     def __call__(
-        self, h: jax.Array, memory: jax.Array, run: Pass
-    ) -> tuple[jax.Array, jax.Array, tuple[ops.AutoCorrelation, ops.AutoCorrelation]]:
+        self, h: jax.Array, level: Level, memory: jax.Array, run: Pass
+    ) -> tuple[jax.Array, Level, jax.Array, list[ops.AutoCorrelation]]:
         own = self.correlation(h, h, run)
         h, trend1 = run.decompose(h + run.drop(own.values))
         cross = self.cross_correlation(h, memory, run)
         h, trend2 = run.decompose(h + run.drop(cross.values))
-        h, trend3 = run.decompose(h + self.feed_forward(h, run.drop, bfloat16=run.bfloat16))
-        return h, self.trend_projection(trend1 + trend2 + trend3), (own, cross)
+        h, shed, level = _feed(self.feed_forward, h, trend1 + trend2, level, run)
+        return h, level, self.trend_projection(shed), [own, cross]
+
+
+def _feed(
+    block: FeedForward, h: jax.Array, shed: jax.Array, level: Level, run: Pass
+) -> tuple[jax.Array, jax.Array, Level]:
+    """A layer's last step. Returns the seasonal part, all that the layer shed, and the level."""
+    seen = h if level is None else h + level + shed
+    h, trend = run.decompose(h + block(seen, run.drop, bfloat16=run.bfloat16))
+    return h, shed + trend, None if level is None else level + shed + trend

@@ -1,123 +1,165 @@
 """Autoformer (Wu, Xu, Wang and Long, NeurIPS 2021)."""
 
 import dataclasses
-from typing import get_args
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from autoformer_jax import ops
 from autoformer_jax.data.windows import Inputs, Shapes
-from autoformer_jax.errors import require_choice, require_integer, require_number
-from autoformer_jax.layers.basic import Linear, SeasonalNorm
-from autoformer_jax.layers.blocks import DecoderLayer, EncoderLayer, Pass, TrendMap
+from autoformer_jax.layers.basic import CircularConvolution, Linear, SeasonalNorm, TimeMap, zeroed
+from autoformer_jax.layers.blocks import DecoderLayer, EncoderLayer, Pass
 from autoformer_jax.layers.embedding import Embedding
+from autoformer_jax.layers.start import Start, Started, with_rows
+from autoformer_jax.models.autoformer_config import AutoformerConfig
 from autoformer_jax.models.base import Call, Model, Parts
-from autoformer_jax.models.network import NetworkConfig
-from autoformer_jax.ops.autocorrelation import lag_count
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class AutoformerConfig(NetworkConfig):
-    """The network. The defaults are the paper's, but for widths that suit a CPU."""
-
-    name: str = "autoformer"
-    """Or a baseline, which has flags of its own: transformer, informer, dlinear or line."""
-    window: int = 25
-    """Steps in the moving average that splits trend from season."""
-    factor: float = 3.0
-    """A block of length L keeps floor(factor * ln L) lags."""
-    lags: int | None = None
-    """A fixed number of lags for every block, in place of the factor's."""
-    trend_map: TrendMap = "circular"
-    """From the decoder's trends to the targets: three taps that wrap round, which mix the first
-    step into the last; or each step by itself."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_integer("model.window", self.window, 1, 100_000)
-        require_number("model.factor", self.factor)
-        if self.lags is not None:
-            require_integer("model.lags", self.lags, 1)
-        require_choice("model.trend_map", self.trend_map, get_args(TrendMap))
-
-    def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Autoformer":
-        return Autoformer(self, shapes, rngs=rngs)
-
-    def lags_for(self, shapes: Shapes) -> tuple[int, int]:
-        """The number of lags in the encoder's blocks, and in the decoder's."""
-        encoder, decoder = shapes.context, self.overlap_for(shapes) + shapes.horizon
-        return lag_count(encoder, self.factor, self.lags), lag_count(
-            decoder, self.factor, self.lags
-        )
 
 
 class Autoformer(Model):
-    """The encoder and decoder. `Model` says how it is called."""
+    """A start, which the encoder and decoder correct. `Model` says how it is called."""
 
     config: AutoformerConfig
 
     def __init__(self, config: AutoformerConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
-        self.config = config
-        self.shapes = shapes
-        self.overlap = config.overlap_for(shapes)
-        width, hidden, targets = config.d_model, config.d_ff, len(shapes.targets)
-
-        def embedding() -> Embedding:
-            return Embedding(shapes.channels, shapes.marks, width, config.embedding, rngs=rngs)
-
-        self.encoder_embedding = embedding()
-        self.encoder = nnx.List(
-            EncoderLayer(width, hidden, config.activation, rngs=rngs)
-            for _ in range(config.encoder_layers)
+        self.config, self.shapes, self.tokens = config, shapes, config.tokens_for(shapes)
+        # An effect that is linear in a table's row number would mean nothing.
+        effects = config.mark_effects and shapes.marks and config.marks != "indices"
+        self.start = Start(
+            shapes.targets,
+            shapes.horizon,
+            effects=zeroed(Linear(shapes.marks, len(shapes.targets), bias=False, rngs=rngs))
+            if effects
+            else None,
+            normalize=config.normalize,
+            line=zeroed(TimeMap(shapes.context, shapes.horizon, rngs=rngs))
+            if config.linear_start
+            else None,
         )
-        self.encoder_norm = SeasonalNorm(width)
-        self.decoder_embedding = embedding()
+        if config.network:
+            self._add_network(rngs)
+
+    def _add_network(self, rngs: nnx.Rngs) -> None:
+        config, tokens, width = self.config, self.tokens, self.config.d_model
+        layer = width, config.d_ff, config.activation
+
+        def embedding(length: int) -> Embedding:
+            return Embedding(
+                tokens.inputs,
+                self.shapes.marks,
+                width,
+                config.embedding,
+                patch=tokens.patch,
+                circular=config.circular,
+                places=(tokens.sequences, length) if config.positions else None,
+                rngs=rngs,
+            )
+
+        def output(*, trend: bool) -> Linear | CircularConvolution:
+            made = (
+                CircularConvolution(width, tokens.outputs, start="uniform", rngs=rngs)
+                if trend and config.circular
+                else Linear(width, tokens.outputs, bias=not trend, rngs=rngs)
+            )
+            return zeroed(made) if config.linear_start else made
+
+        self.encoder_embedding = embedding(tokens.context)
+        self.encoder = nnx.List(
+            EncoderLayer(*layer, rngs=rngs) for _ in range(config.encoder_layers)
+        )
+        self.decoder_embedding = embedding(tokens.overlap + tokens.horizon)
         self.decoder = nnx.List(
-            DecoderLayer(width, hidden, targets, config.activation, config.trend_map, rngs=rngs)
+            DecoderLayer(*layer, functools.partial(output, trend=True), rngs=rngs)
             for _ in range(config.decoder_layers)
         )
-        self.decoder_norm = SeasonalNorm(width)
-        self.projection = Linear(width, targets, bias=True, rngs=rngs)
+        self.encoder_norm = None if config.keep_levels else SeasonalNorm(width)
+        self.decoder_norm = None if config.keep_levels else SeasonalNorm(width)
+        self.projection = output(trend=False)
+        self.bridge = TimeMap(tokens.context, tokens.horizon, rngs=rngs) if config.bridge else None
 
     def _parts(self, inputs: Inputs, call: Call) -> Parts:
+        window = self.config.window if call.window is None else call.window
+        start = self.start(inputs.history, inputs.history_marks, inputs.future_marks)
+        trend, seasonal = start.forecast, jnp.zeros_like(start.forecast)
+        blocks: list[ops.AutoCorrelation] = []
+        if self.config.network:
+            shed, seasonal, blocks = self._network(start, inputs, window, call)
+            trend += shed
+        forecast = start.restored(trend + seasonal) + start.effects
+        if not self.config.linear_start:
+            return forecast, start.restored(trend), blocks
+        # A linear start holds the season too, so the running sum is no trend.
+        whole = jnp.concatenate([inputs.history[np.array(self.shapes.targets)], forecast], axis=-1)
+        _, trend = ops.decompose(whole, window=window, axis=-1)
+        return forecast, trend[..., self.shapes.context :], blocks
+
+    def _network(
+        self, start: Started, inputs: Inputs, window: int | jax.Array, call: Call
+    ) -> Parts:
+        """What the decoder adds to the trend and to the seasonal part, and the blocks."""
+        tokens, (encoding, decoding) = self.tokens, self._passes(window, call)
+        trend: jax.Array | float = 0.0
+        blocks = []
+
+        h = self.encoder_embedding(
+            tokens.of_values(start.history, ahead=False),
+            tokens.of_marks(inputs.history_marks, ahead=False),
+        )
+        h, level = call.drop(h), jnp.zeros_like(h) if self.config.keep_levels else None
+        for encoder_layer in self.encoder:
+            h, level, block = call.layer(encoder_layer, run=encoding)(h, level)
+            blocks.append(block)
+        memory = h if self.encoder_norm is None else self.encoder_norm(h)
+
+        h = self.decoder_embedding(*self._decoder_inputs(start, inputs, window))
+        if self.bridge is not None:
+            carried = self.bridge(memory if level is None else memory + level)
+            h += jnp.pad(carried, [(0, 0), (0, 0), (tokens.overlap, 0)])
+        h, level = call.drop(h), jnp.zeros_like(h) if self.config.keep_levels else None
+        for decoder_layer in self.decoder:
+            h, level, shed, pair = call.layer(decoder_layer, run=decoding)(h, level, memory)
+            trend += shed[..., tokens.overlap :]
+            blocks.extend(pair)
+        h = h if self.decoder_norm is None else self.decoder_norm(h)
+        seasonal = self.projection(h[..., tokens.overlap :])
+        in_steps = [dataclasses.replace(b, lags=b.lags * tokens.patch, values=None) for b in blocks]
+        return (
+            tokens.to_steps(jnp.asarray(trend)),
+            tokens.to_steps(seasonal),
+            jax.tree.map(tokens.by_window, in_steps),
+        )
+
+    def _passes(self, window: int | jax.Array, call: Call) -> list[Pass]:
+        """The encoder's and the decoder's."""
         keep = (None, None) if call.lags is None else jnp.broadcast_to(call.lags, (2,))
-        encoding, decoding = (
+        shard = call.shard if self.config.lag_sharing == "batch" else None
+        if shard and shard.mask is not None:
+            shard = dataclasses.replace(shard, mask=jnp.repeat(shard.mask, self.tokens.sequences))
+        return [
             Pass(
-                window=self.config.window if call.window is None else call.window,
+                window=self.tokens.window(window),
                 lags=count,
                 keep=keep[stack],
-                share_lags=call.shard or False,
+                share_lags=shard or False,
                 drop=call.drop,
                 bfloat16=self.config.precision == "bfloat16",
             )
             for stack, count in enumerate(self.config.lags_for(self.shapes))
-        )
-        blocks = []
+        ]
 
-        h = call.drop(self.encoder_embedding(inputs.history, inputs.history_marks))
-        for encoder_layer in self.encoder:
-            h, block = call.layer(encoder_layer, run=encoding)(h)
-            blocks.append(block)
-        memory = self.encoder_norm(h)
-
-        seasonal, trend, marks = self._decoder_start(inputs, decoding)
-        h = call.drop(self.decoder_embedding(seasonal, marks))
-        for decoder_layer in self.decoder:
-            h, shed, pair = call.layer(decoder_layer, run=decoding)(h, memory)
-            trend += shed[..., self.overlap :]
-            blocks.extend(pair)
-        return trend, self.projection(self.decoder_norm(h)[..., self.overlap :]), blocks
-
-    def _decoder_start(self, inputs: Inputs, run: Pass) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Equation 2: the seasonal input, the trend's start and the decoder's marks.
-
-        The trend is only ever added to, so it is kept for the horizon and the targets alone.
-        """
-        horizon, first = self.shapes.horizon, self.shapes.context - self.overlap
-        seasonal, _ = run.decompose(inputs.history)
-        seasonal = jnp.pad(seasonal[..., first:], [(0, 0), (0, 0), (0, horizon)])
-        level = inputs.history.mean(axis=-1, keepdims=True)[np.array(self.shapes.targets)]
+    def _decoder_inputs(
+        self, start: Started, inputs: Inputs, window: int | jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Its values and marks. Without a linear start, they are those of equation 2."""
+        tokens, history = self.tokens, start.history
+        first = self.shapes.context - tokens.overlap * tokens.patch
+        future = jnp.zeros((*history.shape[:2], self.shapes.horizon), history.dtype)
+        if self.config.linear_start:
+            future = with_rows(future, self.shapes.targets, start.forecast)
+        else:
+            history, _ = ops.decompose(history, window=window, axis=-1)
+        values = jnp.concatenate([history[..., first:], future], axis=-1)
         marks = jnp.concatenate([inputs.history_marks[..., first:], inputs.future_marks], axis=-1)
-        return seasonal, jnp.repeat(level, horizon, axis=-1), marks
+        return tokens.of_values(values, ahead=True), tokens.of_marks(marks, ahead=True)

@@ -13,6 +13,7 @@ from flax import nnx
 from jax.typing import ArrayLike
 
 from autoformer_jax import ops
+from autoformer_jax.data.marks import Marks
 from autoformer_jax.data.windows import Inputs, Shapes
 from autoformer_jax.errors import UserError, require_number
 from autoformer_jax.layers.basic import Dropout
@@ -37,9 +38,14 @@ class ModelConfig:
         raise NotImplementedError
 
     @property
-    def takes_indices(self) -> bool:
-        """Whether its marks are rows of calendar tables, in place of features."""
-        return bool(getattr(self, "embedding", "timeF") != "timeF")
+    def marks(self) -> Marks:
+        """The kind of calendar marks that it takes, for `load_dataset`."""
+        kinds: dict[str, Marks] = {"cycles": "cycles", "timeF": "features"}
+        return kinds.get(getattr(self, "embedding", "cycles"), "indices")
+
+    def for_other_contexts(self, shapes: Shapes) -> "ModelConfig":
+        """The config under which weights trained on ``shapes`` take a context of any length."""
+        raise UserError(f"The {self.name} model takes only the context that it was trained on.")
 
     @property
     def dropout_rate(self) -> float:
@@ -88,7 +94,7 @@ class Model(nnx.Module):
 
         Args:
             inputs: Windows of the model's `Shapes`.
-            training: Apply dropout, and let the batch share its lags, as the original does.
+            training: Apply dropout, and let the batch share its lags if the config says so.
                 Without it, a window's forecast does not depend on the rest of the batch.
             key: The random key for dropout. Training needs one unless the rate is 0.
             dropout: A rate in place of the config's. It may be traced.
@@ -109,18 +115,18 @@ class Model(nnx.Module):
             shard=shard if training else None,
             remat=remat,
         )
-        trend, seasonal, blocks = self._parts(self._checked(inputs), call)
-        trend, seasonal = channels_last(trend), channels_last(seasonal)
+        forecast, trend, blocks = self._parts(self._checked(inputs), call)
+        forecast, trend = channels_last(forecast), channels_last(trend)
         return Outputs(
-            forecast=trend + seasonal,
+            forecast=forecast,
             trend=trend,
-            seasonal=seasonal,
+            seasonal=forecast - trend,
             lags=tuple(block.lags for block in blocks),
             weights=tuple(block.weights for block in blocks),
         )
 
     def _parts(self, inputs: Inputs, call: Call) -> "Parts":
-        """The trend, the seasonal part and the blocks. Arrays have their channels first."""
+        """The forecast, its trend and the blocks. Arrays have their channels first."""
         raise NotImplementedError
 
     def _checked(self, inputs: Inputs) -> Inputs:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from autoformer_jax.errors import require_choice
-from autoformer_jax.models.autoformer import AutoformerConfig
+from autoformer_jax.models.autoformer_config import AutoformerConfig
 from autoformer_jax.models.base import ModelConfig
 from autoformer_jax.models.linear import DLinearConfig, LineConfig
 from autoformer_jax.models.transformer import InformerConfig, TransformerConfig

@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -11,7 +10,7 @@ from autoformer_jax import ops
 from autoformer_jax.data.line import steps_seen
 from autoformer_jax.data.windows import Inputs, Shapes
 from autoformer_jax.errors import require_integer
-from autoformer_jax.layers.basic import Linear
+from autoformer_jax.layers.basic import TimeMap
 from autoformer_jax.models.base import Call, Model, ModelConfig, Parts
 
 
@@ -52,7 +51,7 @@ class Line(Model):
         history = inputs.history[np.array(self.shapes.targets), :, -steps_seen(self.shapes) :]
         level = history.mean(axis=-1, keepdims=True)
         rest = (history - level) @ self.kernel[...].astype(history.dtype)
-        return jnp.broadcast_to(level, rest.shape), rest, []
+        return level + rest, jnp.broadcast_to(level, rest.shape), []
 
 
 class DLinear(Model):
@@ -62,14 +61,12 @@ class DLinear(Model):
 
     def __init__(self, config: DLinearConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
         self.config, self.shapes = config, shapes
-        self.seasonal = Linear(shapes.context, shapes.horizon, bias=True, rngs=rngs)
-        self.trend = Linear(shapes.context, shapes.horizon, bias=True, rngs=rngs)
+        self.seasonal = TimeMap(shapes.context, shapes.horizon, rngs=rngs)
+        self.trend = TimeMap(shapes.context, shapes.horizon, rngs=rngs)
 
     def _parts(self, inputs: Inputs, call: Call) -> Parts:
-        def over_time(linear: Linear, x: jax.Array) -> jax.Array:
-            return linear(x.T).T
-
         window = self.config.window if call.window is None else call.window
         history = inputs.history[np.array(self.shapes.targets)]
         seasonal, trend = ops.decompose(history, window=window, axis=-1)
-        return over_time(self.trend, trend), over_time(self.seasonal, seasonal), []
+        trend = self.trend(trend)
+        return trend + self.seasonal(seasonal), trend, []

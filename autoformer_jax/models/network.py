@@ -14,24 +14,25 @@ Precision = Literal["float32", "bfloat16"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NetworkConfig(ModelConfig):
-    """The defaults are the paper's, but for widths that suit a CPU."""
+    """The defaults suit a CPU."""
 
-    d_model: int = 16
+    d_model: int = 32
     """Width of the network. The paper's is 512."""
-    d_ff: int = 32
+    d_ff: int = 64
     """Width inside each feed-forward block. The paper's is 2048."""
-    encoder_layers: int = 2
-    """Layers in the encoder."""
+    encoder_layers: int = 1
+    """Layers in the encoder. The paper has 2."""
     decoder_layers: int = 1
     """Layers in the decoder."""
     overlap: int | None = None
     """Steps of history that the decoder starts from. None: half the context."""
-    dropout: float = 0.05
+    dropout: float = 0.1
     """Share of activations dropped in training."""
     activation: Activation = "gelu"
     """The feed-forward blocks' activation."""
-    embedding: EmbeddingKind = "timeF"
-    """How calendar marks enter: a linear map, learned tables or sinusoidal tables."""
+    embedding: EmbeddingKind = "cycles"
+    """How the calendar enters: a linear map of its cycles' harmonics or of the original's features
+    (timeF), or the original's learned or sinusoidal (fixed) tables."""
     precision: Precision = "float32"
     """With bfloat16, the large matrix products round their factors to it. All else is float32."""
 
@@ -47,6 +48,9 @@ class NetworkConfig(ModelConfig):
         require_choice("model.activation", self.activation, get_args(Activation))
         require_choice("model.embedding", self.embedding, get_args(EmbeddingKind))
         require_choice("model.precision", self.precision, get_args(Precision))
+
+    def for_other_contexts(self, shapes: Shapes) -> ModelConfig:
+        return self
 
     def overlap_for(self, shapes: Shapes) -> int:
         """The steps of history that the decoder starts from."""

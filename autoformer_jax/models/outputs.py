@@ -14,9 +14,10 @@ class Outputs:
         forecast: ``[batch, horizon, targets]``, equal to ``trend + seasonal``.
         trend: Its trend part.
         seasonal: Its seasonal part.
-        lags: A ``[batch, K]`` array for each auto-correlation block, by falling score. Blocks
-            come in the order that they run: each encoder layer, then each decoder layer's own
-            block and its block over the encoder's output.
+        lags: For each auto-correlation block, its lags in steps, by falling score: ``[batch, K]``,
+            or ``[batch, targets, K]`` if targets are separate. Blocks come in the order that they
+            run: each encoder layer, then each decoder layer's own block and its block over the
+            encoder's output.
         weights: The weight of each of those lags.
     """
 

@@ -106,4 +106,4 @@ class Transformer(Model):
         for layer in self.decoder:
             h = call.layer(layer, run=run)(h, memory)
         forecast = self.projection(self.decoder_norm(h[..., self.overlap :]))
-        return forecast, jnp.zeros_like(forecast), []
+        return forecast, forecast, []

@@ -42,25 +42,17 @@ class Config:
         # Every setting of the paper is spelt out, so that no change of a default can move it.
         return cls(
             data=data,
-            model=AutoformerConfig(
-                d_model=512,
-                d_ff=2048,
-                encoder_layers=2,
-                decoder_layers=1,
-                window=25,
-                factor=1.0 if data.name == "ETTm2" else 3.0,
-                dropout=0.05,
-                activation="gelu",
-                embedding="timeF",
-                trend_map="circular",
-            ),
+            model=AutoformerConfig.paper(factor=1.0 if data.name == "ETTm2" else 3.0),
             train=TrainConfig(
                 optimizer="adam",
                 learning_rate=1e-4,
                 schedule="halving",
                 loss="mse",
+                spectrum_weight=0.0,
+                clip_norm=None,
                 batch_size=32,
                 epochs=10,
+                steps_per_epoch=None,
                 patience=3,
                 steps_per_dispatch=4,  # A step takes seconds on a CPU, and Ctrl-C waits for all.
             ),

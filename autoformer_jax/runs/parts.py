@@ -6,6 +6,7 @@ from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.line import solve_line
 from autoformer_jax.data.loading import load_dataset
+from autoformer_jax.data.marks import Marks
 from autoformer_jax.data.splits import Origins
 from autoformer_jax.data.windows import Shapes
 from autoformer_jax.models import LineConfig, Model
@@ -14,9 +15,9 @@ from autoformer_jax.training.snapshot import Snapshot
 from autoformer_jax.training.state import Params, initial_state, with_params
 
 
-def dataset_of(data: DataConfig, indices: bool) -> Dataset:
-    """The data, with the marks that the model's embedding takes."""
-    return load_dataset(data, marks="indices" if indices else "features")
+def dataset_of(data: DataConfig, marks: Marks) -> Dataset:
+    """`load_dataset`, with arguments that can be passed by position."""
+    return load_dataset(data, marks=marks)
 
 
 def start_of(

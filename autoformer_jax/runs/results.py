@@ -32,7 +32,7 @@ def evaluate(
     """Scores the best weights of a run again, finished or not. It writes nothing but ``plot``."""
     folder = WorkFolder(workdir)
     record = folder.read_record()
-    dataset = dataset_of(record.config.data, record.config.model.takes_indices)
+    dataset = dataset_of(record.config.data, record.config.model.marks)
     folder.check_data(record.fingerprint, dataset)
     model, progress = _load(folder, record)
     if plot is not None:

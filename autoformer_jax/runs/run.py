@@ -61,7 +61,7 @@ def train(
     """
     mesh, folder = DeviceMesh.of(devices), WorkFolder(workdir)
     hosts = Hosts(mesh)
-    dataset = dataset or hosts.each(dataset_of, config.data, config.model.takes_indices)
+    dataset = dataset or hosts.each(dataset_of, config.data, config.model.marks)
     config = dataclasses.replace(config, data=dataset.config)
     hosts.require_same(settings(config) | {"data.path": None}, dataset.fingerprint())
     per_epoch = config.train.epoch_length(len(dataset.splits.train))

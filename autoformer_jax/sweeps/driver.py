@@ -55,7 +55,7 @@ def run(
     load = functools.lru_cache(maxsize=1)(dataset_of)
 
     def dataset_for(member: Member) -> Dataset:
-        return hosts.each(load, member.config.data, member.config.model.takes_indices)
+        return hosts.each(load, member.config.data, member.config.model.marks)
 
     for first, *_ in groups.values():  # All before any, so that no mistake waits for hours.
         _check_fit(first.config, dataset := dataset_for(first))

@@ -24,22 +24,25 @@ class TrainConfig:
     """AdamW adds decoupled weight decay."""
     weight_decay: float | None = None
     """For AdamW. None: 0.01."""
-    clip_norm: float | None = None
+    clip_norm: float | None = 1.0
     """Largest global norm of a gradient. None: no clipping."""
-    loss: Loss = "mse"
+    loss: Loss = "mae"
     """The loss to train on. The best weights are chosen by validation MSE either way."""
+    spectrum_weight: float = 1.0
+    """Add this times the mean magnitude of the error's spectrum to the loss."""
     batch_size: int = 32
     """Windows in a step."""
     microbatches: int = 1
     """Take each batch in so many parts, and add their gradients. It saves memory."""
     remat: bool = False
     """Compute each layer again for its gradient. It saves memory, and changes no result."""
-    epochs: int = 4
+    epochs: int = 8
     """Most epochs. Each ends with a validation."""
-    steps_per_epoch: int | None = None
+    steps_per_epoch: int | None = 500
     """The length of an epoch. None: one pass over the training windows."""
-    patience: int = 3
-    """Stop after this many epochs without a better validation MSE."""
+    patience: int | None = None
+    """Stop after this many epochs without a better validation MSE. None: run them all, as suits
+    the cosine schedule, whose gains come late."""
     max_steps: int | None = None
     """Stop at this step. It leaves the schedule alone, so raising it continues the same run."""
     seed: int = 0
@@ -54,6 +57,7 @@ class TrainConfig:
         require_choice("train.schedule", self.schedule, get_args(Schedule))
         require_choice("train.optimizer", self.optimizer, get_args(Optimizer))
         require_choice("train.loss", self.loss, get_args(Loss))
+        require_number("train.spectrum_weight", self.spectrum_weight, allow_zero=True)
         if self.weight_decay is not None:
             require_number("train.weight_decay", self.weight_decay, allow_zero=True)
         if self.weight_decay and self.optimizer == "adam":
@@ -63,13 +67,14 @@ class TrainConfig:
             )
         if self.clip_norm is not None:
             require_number("train.clip_norm", self.clip_norm)
-        for field in ("batch_size", "patience", "checkpoint_every"):
+        for field in ("batch_size", "checkpoint_every"):
             require_integer(f"train.{field}", getattr(self, field), 1)
         require_integer("train.microbatches", self.microbatches, 1, self.batch_size)
         for field in ("epochs", "steps_per_dispatch"):
             require_integer(f"train.{field}", getattr(self, field), 1, 10_000)
-        if self.max_steps is not None:
-            require_integer("train.max_steps", self.max_steps, 1)
+        for field in ("max_steps", "patience"):
+            if (value := getattr(self, field)) is not None:
+                require_integer(f"train.{field}", value, 1)
         if self.steps_per_epoch is not None:
             require_integer("train.steps_per_epoch", self.steps_per_epoch, 1, 200_000)
         require_integer("train.seed", self.seed, 0)

@@ -54,7 +54,7 @@ class Progress:
         """The setting that ends the run here, if one does."""
         if self.step >= config.epochs * steps_per_epoch:
             return "epochs"
-        if self.stale_epochs >= config.patience:
+        if config.patience is not None and self.stale_epochs >= config.patience:
             return "patience"
         if config.max_steps is not None and self.step >= config.max_steps:
             return "max_steps"

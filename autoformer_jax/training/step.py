@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from collections.abc import Callable
 
-import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -14,7 +13,8 @@ from jax.flatten_util import ravel_pytree
 from autoformer_jax import ops
 from autoformer_jax.data.windows import Batch, Series, Shapes, cut_windows
 from autoformer_jax.models import Model
-from autoformer_jax.training.config import Loss, TrainConfig
+from autoformer_jax.training.config import TrainConfig
+from autoformer_jax.training.losses import window_losses
 from autoformer_jax.training.optimizer import make_optimizer, make_schedule
 from autoformer_jax.training.sharding import padded
 from autoformer_jax.training.state import Hyperparams, Params, TrainState, with_params
@@ -28,19 +28,6 @@ Sums = tuple[tuple[jax.Array, jax.Array], Params]
 
 # The origin of a window that only fills a batch. No real one can be 0, for lack of history.
 PADDING = 0
-
-
-def window_losses(
-    forecast: jax.Array, target: jax.Array, kind: Loss, observed: jax.Array | None = None
-) -> jax.Array:
-    """``[batch]``: each window's mean squared or absolute error. It refuses to broadcast."""
-    chex.assert_equal_shape([forecast, target])
-    error = forecast - target.astype(forecast.dtype)
-    losses = error**2 if kind == "mse" else jnp.abs(error)
-    if observed is None:
-        return losses.mean(axis=(1, 2))
-    counts = jnp.maximum(observed.sum(axis=(1, 2)), 1).astype(losses.dtype)
-    return losses.sum(axis=(1, 2), where=observed) / counts
 
 
 def make_update(
@@ -74,7 +61,13 @@ def make_update(
                 shard=shard,
                 remat=config.remat,
             )
-            losses = window_losses(outputs.forecast, part.target, config.loss, part.observed)
+            losses = window_losses(
+                outputs.forecast,
+                part.target,
+                config.loss,
+                part.observed,
+                spectrum_weight=config.spectrum_weight,
+            )
             return shard.local_sum(losses), shard.local_sum(jnp.ones_like(losses))
 
         # Without this, shard_map adds up the gradient of weights that all devices share.

@@ -10,5 +10,12 @@ def get_config() -> af.Config:
     return af.Config(
         data=af.DataConfig(name="ETTh1", context=96, horizon=96),
         model=af.models.DLinearConfig(),
-        train=af.TrainConfig(learning_rate=3e-3, epochs=10),
+        train=af.TrainConfig(
+            clip_norm=None,
+            loss="mse",
+            spectrum_weight=0.0,
+            epochs=10,
+            patience=3,
+            steps_per_epoch=None,
+        ),
     )

@@ -8,4 +8,4 @@ from tests.devices.ten_steps import TEN_STEPS, Reference
 @pytest.fixture(scope="session")
 def reference():
     with jax.default_device(jax.devices("cpu")[0]):
-        return Reference(af.data.load_dataset(TEN_STEPS.data))
+        return Reference(af.data.load_dataset(TEN_STEPS.data, marks="features"))

@@ -47,7 +47,7 @@ def test_each_benchmark_file_has_a_paper_config_and_every_config_loads():
 
 def test_the_sweep_example_compiles_one_step():
     members = members_of(load_config(CONFIGS / "etth1_sweep.py"))
-    assert (len(members), {member.group for member in members}) == (12, {0})
+    assert (len(members), {member.group for member in members}) == (8, {0})
 
 
 def test_the_module_trains_a_config_with_flags_on_top(tmp_path):

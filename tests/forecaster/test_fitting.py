@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 import autoformer_jax as af
+from autoformer_jax.training.losses import window_losses
 from autoformer_jax.training.state import params_of
-from autoformer_jax.training.step import window_losses
 from tests.samples import noise
 from tests.tables import hourly, meters, trained
 

@@ -1,5 +1,6 @@
 """The model against numbers that the authors' PyTorch code computed."""
 
+import dataclasses
 import json
 
 import jax
@@ -84,7 +85,9 @@ def test_training_forecast_and_gradients(reference):
 
 def test_adam_losses(reference):
     model = reference.model
-    config = af.TrainConfig(learning_rate=1e-3, schedule="constant")
+    config = dataclasses.replace(
+        af.Config.paper("ETTh1").train, learning_rate=1e-3, schedule="constant"
+    )
     update = jax.jit(af.training.make_update(model, config, steps_per_epoch=1))
     hyperparams = af.training.Hyperparams.from_configs(model.config, config)
     state, losses = af.training.initial_state(model), []

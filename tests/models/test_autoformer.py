@@ -56,13 +56,14 @@ def test_with_no_weights_each_target_gets_its_own_mean(targets):
     np.testing.assert_allclose(forward(model, inputs).forecast, means.repeat(7, 1), atol=1e-6)
 
 
-def test_a_stepwise_trend_map_is_the_circular_ones_middle_tap():
-    stepwise, circular = tiny_model(SHAPES, trend_map="stepwise"), tiny_model(SHAPES)
-    params = params_of(stepwise)
-    projection = params["decoder"][0]["trend_projection"]
-    projection["kernel"] = np.pad(projection["kernel"][None], [(1, 1), (0, 0), (0, 0)])
-    expected = forward(with_params(circular, params), random_inputs(SHAPES)).trend
-    np.testing.assert_allclose(forward(stepwise, random_inputs(SHAPES)).trend, expected, atol=1e-6)
+def test_maps_by_token_are_the_circular_ones_middle_taps():
+    stepwise, circular = tiny_model(SHAPES, circular=False), tiny_model(SHAPES)
+    params, inputs = params_of(stepwise), random_inputs(SHAPES)
+    embeddings = [params[f"{stack}_embedding"]["values"] for stack in ("encoder", "decoder")]
+    for weights in (params["decoder"][0]["trend_projection"], *embeddings):
+        weights["kernel"] = np.pad(weights["kernel"][None], [(1, 1), (0, 0), (0, 0)])
+    expected = forward(with_params(circular, params), inputs).forecast
+    np.testing.assert_allclose(forward(stepwise, inputs).forecast, expected, atol=1e-5)
 
 
 def test_a_forecast_does_not_depend_on_its_batch():
@@ -120,7 +121,7 @@ def test_vmap_over_weights():
 
 
 def test_weights_start_as_pytorchs_do():
-    config = af.AutoformerConfig(d_model=256, d_ff=64, encoder_layers=1, embedding="learned")
+    config = af.AutoformerConfig.paper(d_model=256, d_ff=64, encoder_layers=1, embedding="learned")
     params = params_of(af.Autoformer(config, SHAPES, rngs=nnx.Rngs(0)))
     for array, fan_in in [
         (params["encoder"][0]["correlation"]["query"]["kernel"], 256),

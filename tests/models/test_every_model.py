@@ -13,7 +13,7 @@ from tests import oracle
 from tests.samples import TINY_RUN, changed, forward, random_inputs
 
 SHAPES = af.Shapes(context=21, horizon=7, channels=3, marks=4, targets=(2, 0))
-SMALL = af.models.TransformerConfig(d_model=8, d_ff=8, heads=2)
+SMALL = af.models.TransformerConfig(d_model=8, d_ff=8, encoder_layers=2, heads=2)
 
 
 @pytest.fixture(params=CONFIGS)

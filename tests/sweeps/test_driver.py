@@ -36,7 +36,7 @@ def test_sixteen_members_compile_one_step(unbroken):
 
 def test_each_member_matches_its_own_run(unbroken):
     folder, table, _ = unbroken
-    dataset = af.data.load_dataset(TINY_RUN.data)
+    dataset = af.data.load_dataset(TINY_RUN.data, marks="features")
     validation = dataset.windows(dataset.splits.validation)
     batches = functools.partial(af.data.shuffled_origins, dataset.splits.train, batch_size=32)
     lines = pd.DataFrame(metrics(folder)).set_index("member")
@@ -171,7 +171,7 @@ def test_the_chunk_follows_the_memory_and_running_out_names_the_remedy(tmp_path,
     def no_room(*_, **__):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
 
-    dataset = af.data.load_dataset(TINY_RUN.data)
+    dataset = af.data.load_dataset(TINY_RUN.data, marks="features")
     each = sweep.bytes_per_member(tiny_model(dataset.shapes, lags=6), dataset, 32)
     monkeypatch.setattr(sweep.DeviceMesh, "memory", lambda mesh: 9 * each)
     monkeypatch.setattr(sweep.Chunk, "__init__", no_room)

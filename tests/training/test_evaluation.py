@@ -21,7 +21,7 @@ CONFIG = af.DataConfig(
 
 def load(folder, values=VALUES):
     write_benchmark(folder / "weather.csv", values)
-    dataset = af.data.load_dataset(CONFIG)
+    dataset = af.data.load_dataset(CONFIG, marks="features")
     return tiny_model(dataset.shapes), dataset
 
 

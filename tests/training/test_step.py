@@ -8,8 +8,9 @@ from jax.flatten_util import ravel_pytree
 
 import autoformer_jax as af
 from autoformer_jax.training import Hyperparams, initial_state, make_update
-from autoformer_jax.training.step import make_dispatch, window_losses
-from tests.samples import TINY_RUN, forward, tiny_model
+from autoformer_jax.training.losses import window_losses
+from autoformer_jax.training.step import make_dispatch
+from tests.samples import TINY_RUN, forward, noise, tiny_model
 
 
 def test_losses():
@@ -20,8 +21,21 @@ def test_losses():
         window_losses(forecast, target[:, :1], "mse")
 
 
+def test_the_spectrum_term_is_the_mean_magnitude_of_a_direct_transform_without_the_gaps():
+    error, observed = noise(2, 9, 3), noise(2, 9, 3, seed=1) > -1
+    waves = np.exp(-2j * np.pi * np.outer(range(5), range(9)) / 9) / 3
+    spectrum = np.abs(waves @ (error * observed)).mean(axis=(1, 2))
+    expected = np.abs(error).mean(axis=(1, 2), where=observed) + 0.5 * spectrum
+
+    def losses(forecast):
+        return window_losses(forecast, 0 * error, "mae", observed, spectrum_weight=0.5)
+
+    np.testing.assert_allclose(losses(jnp.array(error)), expected, rtol=1e-5)
+    assert np.isfinite(jax.grad(lambda x: losses(x).sum())(0 * error)).all()
+
+
 def test_a_dispatch_equals_single_steps():
-    dataset = af.data.load_dataset(TINY_RUN.data)
+    dataset = af.data.load_dataset(TINY_RUN.data, marks="features")
     model = tiny_model(dataset.shapes)
     update = make_update(model, TINY_RUN.train, steps_per_epoch=2)
     hyperparams = Hyperparams(learning_rate=0.01, weight_decay=0.1, dropout=0.2)
@@ -50,7 +64,7 @@ def test_only_adamw_decays(settings, decay):
 
 def first_step(model, batch, **settings):
     """Its loss, and its gradient as Adam's first moment has it."""
-    update = make_update(model, af.TrainConfig(**settings), steps_per_epoch=1)
+    update = make_update(model, dataclasses.replace(TINY_RUN.train, **settings), steps_per_epoch=1)
     hyperparams = Hyperparams.from_configs(model.config, af.TrainConfig())
     state, loss = jax.jit(update)(initial_state(model), batch, hyperparams)
     return np.append(loss, 10 * ravel_pytree(state.optimizer_state["adam"].mu)[0])
@@ -58,7 +72,7 @@ def first_step(model, batch, **settings):
 
 @pytest.fixture(scope="module")
 def dataset():
-    return af.data.load_dataset(TINY_RUN.data)
+    return af.data.load_dataset(TINY_RUN.data, marks="features")
 
 
 def test_remat_changes_no_gradient(dataset):

@@ -10,7 +10,7 @@ import pandas as pd
 from autoformer_jax.data.config import IN_MEMORY, DataConfig
 from autoformer_jax.data.dataset import Dataset, assemble
 from autoformer_jax.data.frequency import DAY, Frequency
-from autoformer_jax.data.marks import CYCLES, cycle_marks, time_indices
+from autoformer_jax.data.marks import CYCLES, Marks, cycle_marks, harmonics_of, time_indices
 from autoformer_jax.data.panel import Panel, Rows
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.splits import (
@@ -34,8 +34,8 @@ MOST_TEST_WINDOWS = 100_000
 _LONGEST_CONTEXT = 720
 
 
-def table_dataset(table: TableLike, config: DataConfig, *, indices: bool = False) -> Dataset:
-    """Reads ``table``, and says what it chose. ``indices`` is for embeddings that are tables."""
+def table_dataset(table: TableLike, config: DataConfig, *, marks: Marks = "cycles") -> Dataset:
+    """Reads ``table``, and says what it chose."""
     path = IN_MEMORY if isinstance(table, pd.DataFrame) else str(Path(table).expanduser().resolve())
     rows = discover_rows(read_cells(table, config), dataclasses.replace(config, path=path))
     config, grid = rows.config, to_grid(rows)
@@ -54,27 +54,28 @@ def table_dataset(table: TableLike, config: DataConfig, *, indices: bool = False
         context=config.context or _context(frequency, config.season or season, horizon, typical),
         calendar=_cycles(frequency, typical) if config.calendar is None else config.calendar,
     )
-    dataset = prepare(panel, config, _split(panel, config, sizes), indices=indices)
+    dataset = prepare(panel, config, _split(panel, config, sizes), marks=marks)
     _say_choices(dataset)
     return dataset
 
 
 def prepare(
-    panel: Panel, config: DataConfig, splits: Splits, *, indices: bool, scaler: Scaler | None = None
+    panel: Panel, config: DataConfig, splits: Splits, *, marks: Marks, scaler: Scaler | None = None
 ) -> Dataset:
     """`assemble`, for a table whose ``config`` leaves nothing open."""
-    times = panel.frame.index
-    if not isinstance(times, pd.DatetimeIndex) and (indices or config.calendar):
+    times, cycles, indices = panel.frame.index, config.calendar or (), marks == "indices"
+    if not isinstance(times, pd.DatetimeIndex) and (indices or cycles):
         raise UserError(
             "The table has no dates, which data.calendar and the learned and fixed embeddings need."
         )
     if indices and config.future:
-        raise UserError("data.future needs model.embedding=timeF: the others take only calendars.")
+        raise UserError("data.future needs model.embedding=cycles: tables take only calendars.")
+    length = Frequency.parse(config.frequency or "1").length or DAY
     if indices:
-        length = Frequency.parse(config.frequency or "1").length or 0
         calendar = time_indices(pd.DatetimeIndex(times), "minute" if length < DAY / 24 else "hour")
     else:
-        calendar = cycle_marks(times, config.calendar or ())
+        harmonics = harmonics_of(cycles, length) if marks == "cycles" else [1] * len(cycles)
+        calendar = cycle_marks(times, cycles, harmonics)
     targets = tuple(range(len(config.targets)))
     return assemble(panel, config, targets=targets, calendar=calendar, splits=splits, scaler=scaler)
 

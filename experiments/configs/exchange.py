@@ -1,0 +1,12 @@
+"""Exchange, with the default recipe. What differs from it was chosen on validation.
+
+python -m experiments.train --config=experiments/configs/exchange.py
+"""
+
+import autoformer_jax as af
+
+
+def get_config() -> af.Config:
+    return af.Config(
+        data=af.DataConfig(name="exchange_rate"), train=af.TrainConfig(steps_per_epoch=50)
+    )

@@ -1,0 +1,12 @@
+"""ILI, with the default recipe. What differs from it was chosen on validation.
+
+python -m experiments.train --config=experiments/configs/illness.py
+"""
+
+import autoformer_jax as af
+
+
+def get_config() -> af.Config:
+    return af.Config(
+        data=af.DataConfig(name="national_illness"), train=af.TrainConfig(steps_per_epoch=50)
+    )
