@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from autoformer_jax import data, interop, models, ops, runs, sweeps, training
+    from autoformer_jax.analysis.changes import find_change
     from autoformer_jax.data import DataConfig, Inputs, Shapes
+    from autoformer_jax.data.periods import find_periods
     from autoformer_jax.errors import DivergenceError, Stopped, UserError
     from autoformer_jax.forecaster import Backtest, Forecaster
     from autoformer_jax.models import Autoformer, AutoformerConfig, Outputs
@@ -30,6 +32,8 @@ __all__ = [
     "TrainConfig",
     "UserError",
     "data",
+    "find_change",
+    "find_periods",
     "interop",
     "models",
     "ops",
@@ -39,7 +43,9 @@ __all__ = [
 ]
 
 # Names are imported on first use, so that the command can set up Ctrl-C before JAX loads.
-_CLASSES = {
+_HOMES = {
+    "analysis.changes": ("find_change",),
+    "data.periods": ("find_periods",),
     "data": ("DataConfig", "Inputs", "Shapes"),
     "errors": ("DivergenceError", "Stopped", "UserError"),
     "forecaster": ("Backtest", "Forecaster"),
@@ -52,8 +58,8 @@ _CLASSES = {
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
 
     def __getattr__(name: str) -> object:
-        for module, classes in _CLASSES.items():
-            if name in classes:
+        for module, names in _HOMES.items():
+            if name in names:
                 return getattr(importlib.import_module(f"{__name__}.{module}"), name)
         if name in __all__:
             return importlib.import_module(f"{__name__}.{name}")

@@ -20,6 +20,7 @@ import autoformer_jax as af
 from autoformer_jax.analysis.figures import new_figure, save_figure
 from autoformer_jax.ops.attention import attention
 from autoformer_jax.ops.folded import Projections, folded_auto_correlation
+from autoformer_jax.ops.lags import Selection
 from autoformer_jax.ops.layout import channels_first
 
 _BLOCK_LENGTHS = [12 * 2**doublings for doublings in range(11)]
@@ -32,7 +33,7 @@ def _noise(*shape: int) -> jax.Array:
 
 
 def _correlation(x: jax.Array, maps: Projections) -> jax.Array:
-    return folded_auto_correlation(x, x, maps, factor=3, share_lags=True).values
+    return folded_auto_correlation(x, x, maps, Selection(factor=3, share_lags=True)).values
 
 
 def _attention(x: jax.Array, maps: Projections) -> jax.Array:

@@ -50,7 +50,7 @@ def study(name: str, model: str) -> "Config":
     recipe = load_config(_RECIPE)
     recipe = dataclasses.replace(recipe, model=as_model(model, recipe.model))
     changes = {"data.name": name, "data.rows": _ROWS, "data.context": CONTEXTS[name]}
-    heads = {"model.heads": _HEADS} if hasattr(recipe.model, "heads") else {}
+    heads = {"model.heads": _HEADS} if model in ("transformer", "informer") else {}
     return with_settings(recipe, changes | heads)
 
 

@@ -7,6 +7,7 @@ import autoformer_jax as af
 from autoformer_jax.cli.config_file import load_config
 from autoformer_jax.cli.main import main
 from autoformer_jax.sweeps.members import members_of
+from tests import oracle
 from tests.samples import ROOT
 from tests.tables import hourly
 
@@ -61,6 +62,28 @@ def test_the_own_loop_page_trains_three_windows_at_once_and_under_pmap():
     assert (last < 0.8 * first).all()
     assert names["state"].step == len(names["loader"])
     assert names["scores"]["mse"] < 1
+
+
+def test_the_blocks_pages_models_agree_with_plain_loops():
+    names = {}
+    exec(python_of("docs/blocks.md"), names)
+    mlp, rnn, history = names["mlp"], names["rnn"], np.asarray(names["history"])
+
+    def linear(layer, x):
+        return x @ np.asarray(layer.kernel[...]) + np.asarray(layer.bias[...])
+
+    trend = oracle.moving_average(history, 13, "inside")
+    ahead = linear(mlp.out, linear(mlp.hidden, (history - trend).swapaxes(1, 2)).clip(0))
+    np.testing.assert_allclose(mlp(history), ahead.swapaxes(1, 2) + trend[:, -1:], atol=1e-5)
+
+    states, found = np.zeros((2, 16, 8)), np.asarray(rnn(history))
+    for t in range(36):
+        keys = linear(rnn.key, states)
+        recall = oracle.auto_correlation(states, keys, states, 1, lag_zero=False)[0][:, 0]
+        state = np.tanh(linear(rnn.update, np.hstack([history[:, t], states[:, -1], recall])))
+        if t > 15:  # While states are 0, scores tie and any lag may be kept.
+            np.testing.assert_allclose(found[:, t], state, atol=1e-4)
+        states = np.concatenate([states[:, 1:], found[:, t, None]], axis=1)
 
 
 def test_the_sweeps_pages_config_draws_its_members(monkeypatch):

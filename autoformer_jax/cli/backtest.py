@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from autoformer_jax.analysis.figures import require_picture
 from autoformer_jax.cli.flags import parse_flags
-from autoformer_jax.cli.tables import OnTable, write_table
+from autoformer_jax.cli.tables import OnTable, require_not_read, write_table
 from autoformer_jax.forecaster import Forecaster
 
 
@@ -21,7 +21,7 @@ class Arguments(OnTable):
 
 def command(argv: Sequence[str], prog: str) -> None:
     arguments = parse_flags(Arguments, argv, prog)
-    arguments.require_not_read()
+    require_not_read(arguments.output, arguments.table)
     if arguments.plot:
         require_picture(arguments.plot)
     result = Forecaster.load(arguments.forecaster).backtest(

@@ -20,10 +20,12 @@ from autoformer_jax.messages import messages_to_stderr
 Command = Callable[[Sequence[str], str], None]
 
 _COMMANDS = {
+    "periods": "Find the periods and breaks of a table, and suggest settings.",
     "train": "Train a model and score it. With no flags, run the demo.",
     "forecast": "Forecast past the end of a table.",
     "backtest": "Score a forecaster on the rows that it was not trained on.",
     "evaluate": "Score the best weights of a run again.",
+    "inspect": "Show the lags that a run found, and warn of faults.",
     "sweep": "Train many settings at once, and keep the best.",
     "export": "Write a trained model as a program for jax.export.",
 }

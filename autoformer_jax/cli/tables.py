@@ -1,5 +1,6 @@
-"""What `forecast` and `backtest` share: their first arguments, and the writing of a table."""
+"""The first arguments of `forecast` and `backtest`, and the writing of any command's table."""
 
+import contextlib
 import dataclasses
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Annotated, Any
 
 import pandas as pd
 import tyro
+from etils import epath
 
 from autoformer_jax.data.config import Reading
 from autoformer_jax.errors import UserError
@@ -34,22 +36,23 @@ class OnTable:
         """Those of ``data`` that were set."""
         return {k: v for k, v in vars(self.data).items() if v != getattr(Reading, k)}
 
-    def require_not_read(self, *others: Path | None) -> None:
-        """Refuses to write the result over a table that is read."""
-        read = [path.resolve() for path in (self.table, *others) if path]
-        if self.output and self.output.resolve() in read:
-            raise UserError(f"--output is {self.output}, which is read. Give another file.")
+
+def require_not_read(output: epath.PathLike | None, *read: epath.PathLike | None) -> None:
+    """Refuses to write a result over a table that is read."""
+    if output and Path(output).resolve() in [Path(path).resolve() for path in read if path]:
+        raise UserError(f"--output is {output}, which is read. Give another file.")
 
 
-def write_table(frame: pd.DataFrame, path: Path | None) -> None:
+def write_table(frame: pd.DataFrame, path: epath.PathLike | None) -> None:
     """As CSV on standard output if there is no path. In CSV, an apostrophe keeps text as text."""
-    if path and path.suffix.lower() == ".parquet":
-        frame.to_parquet(path, index=False)
+    if path and epath.Path(path).suffix.lower() == ".parquet":
+        frame.to_parquet(Path(path), index=False)
         return
     texts = [name for name in frame.columns if frame[name].dtype.kind == "O"]
     frame = frame.assign(**{name: _as_text(frame[name]) for name in texts})
     frame = frame.set_axis(_as_text(frame.columns.to_series()), axis="columns")
-    frame.to_csv(path or sys.stdout, index=False, lineterminator="\n")
+    with epath.Path(path).open("w") if path else contextlib.nullcontext(sys.stdout) as file:
+        frame.to_csv(file, index=False, lineterminator="\n")
 
 
 def _as_text(cells: pd.Series) -> pd.Series:

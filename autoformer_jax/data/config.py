@@ -18,7 +18,10 @@ from autoformer_jax.errors import UserError, require_choice, require_integer, re
 IN_MEMORY = "<DataFrame>"
 
 _MAX_ROWS = 1_000_000
-_FOR_TABLES = ("time", "series_id", "past", "future", "frequency", "timezone", "transforms")
+_FOR_TABLES = (
+    *("time", "series_id", "past", "future"),
+    *("frequency", "timezone", "transforms", "since"),
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -89,6 +92,8 @@ class DataConfig(Reading):
     """The cycles that the marks show: hour, day, week, year. None: those that suit it."""
     transforms: tuple[str, ...] = ()
     """For a table's targets: log or log1p, and difference. They are undone in forecasts."""
+    since: str | None = None
+    """Leave out a table's rows before this time, such as those before a break."""
     validation_fraction: float | None = None
     """Share of the rows for validation. None: the standard split."""
     test_fraction: float | None = None
@@ -131,7 +136,7 @@ class DataConfig(Reading):
 
     def _check_table(self) -> None:
         object.__setattr__(self, "path", os.fspath(self.path or "."))
-        for field in ("series_id", "frequency", "timezone"):
+        for field in ("series_id", "frequency", "timezone", "since"):
             if (value := getattr(self, field)) is not None:
                 object.__setattr__(self, field, str(value))
         if self.horizon is None:

@@ -3,10 +3,13 @@
 import dataclasses
 import functools
 import unicodedata
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+
+from autoformer_jax.errors import UserError
 
 Rows = NDArray[np.int64]
 
@@ -15,6 +18,18 @@ def instants_of(times: pd.Index) -> Rows:
     """Microseconds since 1970, in UTC if the times have a zone. Steps stay as they are."""
     dated = isinstance(times, pd.DatetimeIndex)
     return times.to_numpy("M8[us]").view(np.int64) if dated else times.to_numpy(np.int64)
+
+
+def instant_of(name: str, time: Any, times: pd.Index) -> int:
+    """A user's time, among ``times``. Only year first: 03/04/2024 has two readings."""
+    try:
+        if not isinstance(times, pd.DatetimeIndex):
+            return int(time)
+        read = pd.to_datetime(str(time), format="ISO8601")
+        read = read.tz_convert(times.tz or "") if read.tz else read.tz_localize(times.tz)
+        return int(instants_of(pd.DatetimeIndex([read]))[0])
+    except (ValueError, TypeError, LookupError) as error:
+        raise UserError(f"{name} is {time!r}. Give a time like {times[-1]}, year first.") from error
 
 
 def keys_of(ids: pd.Index | None) -> list[str]:
@@ -65,6 +80,17 @@ class Panel:
     def by_row(self, by_series: ArrayLike) -> np.ndarray:
         """``[series, ...] -> [rows, ...]``."""
         return np.repeat(by_series, np.diff(self.borders), axis=0)
+
+    def since(self, name: str, time: Any) -> "Panel":
+        """The rows from ``time`` on, of the series that have any."""
+        kept = instants_of(self.frame.index) >= instant_of(name, time, self.frame.index)
+        if not kept.any():
+            raise UserError(f"{name} is {time}, and the rows end at {self.frame.index.max()}.")
+        counts = self.count_by_series(kept)
+        ids = None if self.ids is None else self.ids[counts > 0]
+        return Panel(
+            frame=self.frame[kept], borders=np.append(0, counts[counts > 0].cumsum()), ids=ids
+        )
 
     def describe(self, series: int) -> str:
         """For a message."""

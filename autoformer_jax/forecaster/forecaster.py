@@ -131,6 +131,7 @@ class Forecaster:
         levels: Levels = None,
         parts: bool = False,
         origin: Any = None,
+        since: Any = None,
         context: int | None = None,
         plot: PathLike | None = None,
         **reading: Any,
@@ -144,6 +145,8 @@ class Forecaster:
             levels: Percentages, for intervals such as ``lo_80`` to ``hi_80``.
             parts: Add ``trend`` and ``seasonal``, which sum to the forecast.
             origin: Forecast from this time on, as if the table's targets ended before it.
+            since: Use no target's value from before this time, such as that of a break. The
+                context's earlier rows are filled by repeating the later seasons backwards.
             context: Use a history of this length, if the model's options allow it.
             plot: Also draw it into this .png, .svg or .pdf file.
             **reading: How these tables are written, such as ``separator`` or ``date_format``.
@@ -157,7 +160,13 @@ class Forecaster:
             require_picture(plot)
         with messages_to_stderr(shown=self.verbose):
             ahead = prediction.look_ahead(
-                fitted, table, _checked(reading), future=future, origin=origin, context=context
+                fitted,
+                table,
+                _checked(reading),
+                future=future,
+                origin=origin,
+                since=since,
+                context=context,
             )
             forecast = prediction.predict(fitted, ahead, percentages, parts=parts)
         if plot is not None:

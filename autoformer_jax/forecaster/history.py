@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.panel import Panel, Rows, instants_of, keys_of
+from autoformer_jax.data.panel import Panel, Rows, instant_of, instants_of, keys_of
 from autoformer_jax.data.tables.grid import Grid
 from autoformer_jax.data.tables.rows import TableRows
 from autoformer_jax.data.tables.training import observed_rows, rows_needed
@@ -28,7 +28,7 @@ def history_lengths(grid: Grid, config: DataConfig, origin: Any, *, template: bo
     """
     panel, sizes = grid.panel, np.diff(grid.panel.borders)
     if origin is not None:
-        times, instant = panel.frame.index, _instant(origin, panel.frame.index)
+        times, instant = panel.frame.index, instant_of("origin", origin, panel.frame.index)
         after = grid.frequency.shifted(times[panel.starts], sizes)
         for series in np.flatnonzero(instants_of(after) < instant)[:1]:
             raise UserError(
@@ -62,6 +62,25 @@ def with_horizon(grid: Grid, config: DataConfig, lengths: Rows) -> tuple[Panel, 
     longer, origins = Panel(frame=frame, borders=borders, ids=panel.ids), borders[1:] - horizon
     _check_history(longer, config, origins)
     return longer, origins
+
+
+def with_backcast(panel: Panel, config: DataConfig, origins: Rows, since: Any) -> Panel:
+    """Replaces each target's value before ``since`` by the first that is whole seasons later."""
+    times, season, count = panel.frame.index, config.season or 1, len(config.targets)
+    earlier = instants_of(times) < instant_of("since", since, times)
+    cuts = panel.starts + panel.count_by_series(earlier)
+    for series in np.flatnonzero((origins - cuts < season) & (cuts > panel.starts))[:1]:
+        raise UserError(
+            f"since is {since}, which leaves {max(origins[series] - cuts[series], 0):,} rows of"
+            f" {panel.describe(series)}. A forecast needs a season of {season:,} or more."
+        )
+    rows, cut = np.flatnonzero(earlier), panel.by_row(cuts)[earlier]
+    values = panel.frame.to_numpy(copy=True)
+    values[rows, :count] = values[cut + (rows - cut) % season, :count]
+    frame = pd.DataFrame(values, times, panel.frame.columns, copy=False)
+    cut_panel = dataclasses.replace(panel, frame=frame)
+    _check_history(cut_panel, config, origins)
+    return cut_panel
 
 
 def with_future(panel: Panel, config: DataConfig, origins: Rows, future: TableRows | None) -> Panel:
@@ -98,20 +117,6 @@ def with_future(panel: Panel, config: DataConfig, origins: Rows, future: TableRo
     values[rows, -len(names) :] = ahead
     frame = pd.DataFrame(values, panel.frame.index, panel.frame.columns, copy=False)
     return dataclasses.replace(panel, frame=frame)
-
-
-def _instant(origin: Any, times: pd.Index) -> int:
-    """Only the year-first spelling: 03/04/2024 has two readings."""
-    try:
-        if not isinstance(times, pd.DatetimeIndex):
-            return int(origin)
-        time = pd.to_datetime(str(origin), format="ISO8601")
-        time = time.tz_convert(times.tz or "") if time.tz else time.tz_localize(times.tz)
-        return int(instants_of(pd.DatetimeIndex([time]))[0])
-    except (ValueError, TypeError, LookupError) as error:
-        raise UserError(
-            f"origin is {origin!r}. Give a time like {times[-1]}, year first."
-        ) from error
 
 
 def _check_history(panel: Panel, config: DataConfig, origins: Rows) -> None:

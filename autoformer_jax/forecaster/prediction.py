@@ -18,7 +18,12 @@ from autoformer_jax.data.tables.cells import UNNAMED
 from autoformer_jax.data.tables.files import TableLike
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.forecaster.fitted import Fitted
-from autoformer_jax.forecaster.history import history_lengths, with_future, with_horizon
+from autoformer_jax.forecaster.history import (
+    history_lengths,
+    with_backcast,
+    with_future,
+    with_horizon,
+)
 from autoformer_jax.training.prediction import all_forecasts
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.state import params_of, with_params
@@ -56,12 +61,15 @@ def look_ahead(
     *,
     future: TableLike | None,
     origin: Any = None,
+    since: Any = None,
     context: int | None = None,
 ) -> Ahead:
     """Reads the tables, and lays out the windows."""
     config = fitted.config.data
     if context is not None:
         require_integer("context", context, 1)
+        if context != config.context:  # Before any complaint about the rows.
+            fitted.model.config.for_other_contexts(fitted.model.shapes)
         config = dataclasses.replace(config, context=context)
     if future is not None and not config.future:
         raise UserError(
@@ -72,6 +80,8 @@ def look_ahead(
     grid = fitted.grid(rows)
     lengths = history_lengths(grid, config, origin, template=bool(config.future) and future is None)
     panel, origins = with_horizon(grid, config, lengths)
+    if since is not None:
+        panel = with_backcast(panel, config, origins, since)
     if config.future:
         given = None
         if future is not None:

@@ -14,7 +14,11 @@ from autoformer_jax.layers.basic import (
     FeedForward,
     Linear,
 )
+from autoformer_jax.ops.autocorrelation import Memory, by_groups, fit_length
+from autoformer_jax.ops.decomposition import Edges
 from autoformer_jax.ops.folded import Projections, folded_auto_correlation
+from autoformer_jax.ops.lags import Selection
+from autoformer_jax.ops.layout import channels_first, channels_last
 
 # The sum of the trends that a stack has shed, for its feed-forward blocks to see. The paper's see
 # only the seasonal part, and so cannot tell a hot day from a cold one: None.
@@ -23,17 +27,21 @@ Level = jax.Array | None
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pass:
-    """What the layers of one stack share during one forward pass, apart from their weights."""
+    """What the layers of one stack share during one forward pass, apart from their weights.
+
+    ``groups`` counts the groups of channels that have lags of their own.
+    """
 
     window: int | jax.Array
-    lags: int
-    keep: jax.Array | None
-    share_lags: bool | ops.Shard
+    edges: Edges
+    selection: Selection
+    groups: int
+    memory: Memory
     drop: Dropout
     bfloat16: bool
 
     def decompose(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return ops.decompose(x, window=self.window, axis=-1)
+        return ops.decompose(x, window=self.window, edges=self.edges, axis=-1)
 
 
 class AutoCorrelationLayer(nnx.Module):
@@ -46,6 +54,8 @@ class AutoCorrelationLayer(nnx.Module):
         self.out = Linear(width, width, bias=True, rngs=rngs)
 
     def __call__(self, x: jax.Array, source: jax.Array, run: Pass) -> ops.AutoCorrelation:
+        if run.groups > 1:
+            return self._unfolded(x, source, run)
         projections = Projections(
             query=self.query.matrix().astype(x.dtype),
             key=self.key.matrix().astype(x.dtype),
@@ -53,14 +63,21 @@ class AutoCorrelationLayer(nnx.Module):
             out=self.out.matrix().astype(x.dtype),
         )
         return folded_auto_correlation(
-            x,
-            source,
-            projections,
-            lags=run.lags,
-            keep=run.keep,
-            share_lags=run.share_lags,
-            bfloat16=run.bfloat16,
+            x, source, projections, run.selection, memory=run.memory, bfloat16=run.bfloat16
         )
+
+    def _unfolded(self, x: jax.Array, source: jax.Array, run: Pass) -> ops.AutoCorrelation:
+        """Rolls that differ between channels do not commute with a map over them."""
+        width, batch, length = x.shape
+
+        def grouped(linear: Linear, x: jax.Array) -> jax.Array:
+            mapped = fit_length(channels_last(linear(x, bfloat16=run.bfloat16)), length, run.memory)
+            return mapped.reshape(batch, length, run.groups, width // run.groups)
+
+        q, k, v = grouped(self.query, x), grouped(self.key, source), grouped(self.value, source)
+        found = by_groups(q, k, v, run.selection, 1)
+        merged = channels_first(found.values.reshape(batch, length, width))
+        return dataclasses.replace(found, values=self.out(merged, bfloat16=run.bfloat16))
 
 
 class EncoderLayer(nnx.Module):

@@ -16,6 +16,7 @@ from autoformer_jax.layers.embedding import Embedding
 from autoformer_jax.layers.start import Start, Started, with_rows
 from autoformer_jax.models.autoformer_config import AutoformerConfig
 from autoformer_jax.models.base import Call, Model, Parts
+from autoformer_jax.ops.lags import Selection
 
 
 class Autoformer(Model):
@@ -92,7 +93,7 @@ class Autoformer(Model):
             return forecast, start.restored(trend), blocks
         # A linear start holds the season too, so the running sum is no trend.
         whole = jnp.concatenate([inputs.history[np.array(self.shapes.targets)], forecast], axis=-1)
-        _, trend = ops.decompose(whole, window=window, axis=-1)
+        _, trend = ops.decompose(whole, window=window, edges=self.config.edges, axis=-1)
         return forecast, trend[..., self.shapes.context :], blocks
 
     def _network(
@@ -134,19 +135,28 @@ class Autoformer(Model):
     def _passes(self, window: int | jax.Array, call: Call) -> list[Pass]:
         """The encoder's and the decoder's."""
         keep = (None, None) if call.lags is None else jnp.broadcast_to(call.lags, (2,))
-        shard = call.shard if self.config.lag_sharing == "batch" else None
+        config = self.config
+        shard = call.shard if config.lag_sharing == "batch" else None
         if shard and shard.mask is not None:
             shard = dataclasses.replace(shard, mask=jnp.repeat(shard.mask, self.tokens.sequences))
         return [
             Pass(
                 window=self.tokens.window(window),
-                lags=count,
-                keep=keep[stack],
-                share_lags=shard or False,
+                edges=config.edges,
+                selection=Selection(
+                    lags=count,
+                    keep=keep[stack],
+                    share_lags=shard or False,
+                    lag_zero=config.lag_zero,
+                    by_magnitude=config.by_magnitude,
+                    smoothing=config.smoothing,
+                ),
+                groups={"head": config.heads, "channel": config.d_model}.get(config.lag_sharing, 1),
+                memory=config.memory,
                 drop=call.drop,
-                bfloat16=self.config.precision == "bfloat16",
+                bfloat16=config.precision == "bfloat16",
             )
-            for stack, count in enumerate(self.config.lags_for(self.shapes))
+            for stack, count in enumerate(config.lags_for(self.shapes))
         ]
 
     def _decoder_inputs(
@@ -159,7 +169,7 @@ class Autoformer(Model):
         if self.config.linear_start:
             future = with_rows(future, self.shapes.targets, start.forecast)
         else:
-            history, _ = ops.decompose(history, window=window, axis=-1)
+            history, _ = ops.decompose(history, window=window, edges=self.config.edges, axis=-1)
         values = jnp.concatenate([history[..., first:], future], axis=-1)
         marks = jnp.concatenate([inputs.history_marks[..., first:], inputs.future_marks], axis=-1)
         return tokens.of_values(values, ahead=True), tokens.of_marks(marks, ahead=True)

@@ -13,15 +13,17 @@ from autoformer_jax.errors import (
     require_integer,
     require_number,
 )
-from autoformer_jax.models.network import NetworkConfig
+from autoformer_jax.models.network import NetworkConfig, require_heads
 from autoformer_jax.models.tokens import Tokens
-from autoformer_jax.ops.autocorrelation import lag_count
+from autoformer_jax.ops.autocorrelation import Memory
+from autoformer_jax.ops.decomposition import Edges
+from autoformer_jax.ops.lags import lag_count
 
 if TYPE_CHECKING:
     from autoformer_jax.models.autoformer import Autoformer
 
 Channels = Literal["auto", "separate", "mixed"]
-LagSharing = Literal["batch", "window"]
+LagSharing = Literal["batch", "window", "head", "channel"]
 
 # A step's cost grows with the number of separate targets.
 _MOST_SEPARATE = 16
@@ -32,6 +34,8 @@ _PAPER: dict[str, Any] = {
     **{"d_model": 512, "d_ff": 2048, "encoder_layers": 2, "decoder_layers": 1, "window": 25},
     **{"factor": 3.0, "dropout": 0.05, "activation": "gelu", "embedding": "timeF"},
     **{"lag_sharing": "batch", "channels": "mixed", "patch": 1, "circular": True},
+    **{"edges": "repeat", "lag_zero": True, "by_magnitude": False, "smoothing": 0},
+    **{"memory": "oldest", "heads": 8},
     **dict.fromkeys(("mark_effects", "normalize", "linear_start"), False),
     **dict.fromkeys(("positions", "keep_levels", "bridge"), False),
 }
@@ -45,12 +49,24 @@ class AutoformerConfig(NetworkConfig):
     """Or a baseline, which has flags of its own: transformer, informer, dlinear or line."""
     window: int = 25
     """Steps in the moving average that splits trend from season."""
+    edges: Edges = "repeat"
+    """Past an end, that average repeats the end value, takes only what is inside, or has zeros."""
     factor: float = 1.5
     """A block of L tokens keeps floor(factor * ln L) lags."""
     lags: int | None = None
     """A fixed number of lags for every block, in place of the factor's."""
     lag_sharing: LagSharing = "window"
-    """Who shares a set of lags: the whole batch in training, or each window always."""
+    """Who shares a set of lags: the whole batch in training, a window, a head or a channel."""
+    heads: int = 8
+    """For lags by head. They must divide d_model."""
+    lag_zero: bool = True
+    """Whether lag 0 may be kept."""
+    by_magnitude: bool = False
+    """Rank lags by their absolute scores, and subtract those whose score is negative."""
+    smoothing: int = 0
+    """Smooth the scores' spectrum over so many frequencies on either side."""
+    memory: Memory = "oldest"
+    """Which tokens of the encoder's output a shorter decoder correlates with."""
     mark_effects: bool = True
     """Take a linear map of the marks from the targets' history, and add it to their forecast."""
     normalize: bool = True
@@ -81,6 +97,10 @@ class AutoformerConfig(NetworkConfig):
             if (value := getattr(self, name)) is not None:
                 require_integer(f"model.{name}", value, 1)
         require_choice("model.lag_sharing", self.lag_sharing, get_args(LagSharing))
+        require_choice("model.edges", self.edges, get_args(Edges))
+        require_choice("model.memory", self.memory, get_args(Memory))
+        require_integer("model.smoothing", self.smoothing, 0, 10_000)
+        require_heads(self.heads, self.d_model if self.lag_sharing == "head" else self.heads)
         require_choice("model.channels", self.channels, get_args(Channels))
         for field in dataclasses.fields(self):
             if field.type is bool:

@@ -123,6 +123,7 @@ class Model(nnx.Module):
             seasonal=forecast - trend,
             lags=tuple(block.lags for block in blocks),
             weights=tuple(block.weights for block in blocks),
+            scores=tuple(block.scores for block in blocks),
         )
 
     def _parts(self, inputs: Inputs, call: Call) -> "Parts":

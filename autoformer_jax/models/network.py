@@ -62,3 +62,9 @@ class NetworkConfig(ModelConfig):
                 " data.context."
             )
         return overlap
+
+
+def require_heads(heads: int, width: int) -> None:
+    require_integer("model.heads", heads, 1)
+    if width % heads:
+        raise UserError(f"model.heads is {heads}. Give a divisor of model.d_model, {width}.")

@@ -79,5 +79,5 @@ class Tokens:
         return self.by_window(steps[0]).swapaxes(0, 1) if self.separate else steps
 
     def by_window(self, x: jax.Array) -> jax.Array:
-        """``[batch * sequences, n] -> [batch, targets, n]`` if they are separate."""
-        return x.reshape(-1, self.sequences, x.shape[-1]) if self.separate else x
+        """``[batch * sequences, ...] -> [batch, targets, ...]`` if they are separate."""
+        return x.reshape(-1, self.sequences, *x.shape[1:]) if self.separate else x

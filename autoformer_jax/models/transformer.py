@@ -9,12 +9,12 @@ import numpy as np
 from flax import nnx
 
 from autoformer_jax.data.windows import Inputs, Shapes
-from autoformer_jax.errors import UserError, require_integer
+from autoformer_jax.errors import require_integer
 from autoformer_jax.layers.attention import Attending, AttentionLayer, Distilling
 from autoformer_jax.layers.basic import LayerNorm, Linear
 from autoformer_jax.layers.embedding import Embedding, sinusoids
 from autoformer_jax.models.base import Call, Model, Parts
-from autoformer_jax.models.network import NetworkConfig
+from autoformer_jax.models.network import NetworkConfig, require_heads
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,11 +27,7 @@ class TransformerConfig(NetworkConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_integer("model.heads", self.heads, 1)
-        if self.d_model % self.heads:
-            raise UserError(
-                f"model.heads is {self.heads}. Give a divisor of model.d_model, {self.d_model}."
-            )
+        require_heads(self.heads, self.d_model)
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Transformer":
         return Transformer(self, shapes, rngs=rngs)

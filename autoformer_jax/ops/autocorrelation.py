@@ -1,7 +1,8 @@
 """Auto-correlation as the paper writes it: equations 5, 6 and 8."""
 
 import dataclasses
-import math
+import functools
+from typing import Literal, get_args
 
 import chex
 import jax
@@ -9,15 +10,21 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from autoformer_jax.errors import require_integer, require_number
+from autoformer_jax.errors import require_choice
+from autoformer_jax.ops.lags import Selection
 from autoformer_jax.ops.precision import as_floating, at_least_float32
 from autoformer_jax.ops.shard import Shard
+
+Per = Literal["sample", "head", "channel"]
+Memory = Literal["oldest", "newest"]
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AutoCorrelation:
     """What auto-correlation gives, for queries of length ``L`` and ``K`` kept lags.
+
+    With lags for each head or channel, the last three have those axes after the batch's.
 
     Attributes:
         values: ``[batch, L, ...]``, the weighted sum of the rolled values.
@@ -41,14 +48,17 @@ def auto_correlation(
     lags: int | None = None,
     keep: ArrayLike | None = None,
     share_lags: bool | Shard = False,
+    per: Per = "sample",
+    lag_zero: bool = True,
+    by_magnitude: bool = False,
+    smoothing: int = 0,
+    memory: Memory = "oldest",
 ) -> AutoCorrelation:
     """Finds the lags at which queries match keys, and sums the values rolled by those lags.
 
     Args:
-        queries: ``[batch, L, width]`` or ``[batch, L, heads, width]``. Scores are averaged
-            over all heads and channels, so the split into heads changes nothing.
-        keys: Shaped like the queries, of any length ``S``. Zeros are appended up to ``L``,
-            or the first ``L`` steps are kept.
+        queries: ``[batch, L, width]`` or ``[batch, L, heads, width]``.
+        keys: Shaped like the queries, of any length ``S``. Zeros are appended up to ``L``.
         values: Shaped like the keys, of any width.
         factor: The paper's ``c``: ``floor(c ln L)`` lags are kept, held within ``1..L``.
         lags: A fixed number of lags, in place of the factor's.
@@ -57,26 +67,54 @@ def auto_correlation(
         share_lags: Pick one set of lags from the batch's mean score, as the original does
             in training. The weights still come from each sample's own scores. For a batch
             that is padded or split over devices, give its `Shard` in place of True.
+        per: What has lags of its own: a ``sample``, whose scores are a mean over all heads and
+            channels; each ``head``; or each ``channel``, which needs values as wide as the keys.
+        lag_zero: Whether lag 0 may be kept. At length 1 it is, as there is no other.
+        by_magnitude: Rank and weigh the lags by their absolute scores. A weight then takes its
+            score's sign, so values that run against the queries are subtracted.
+        smoothing: Average the spectrum over so many frequencies on either side, with triangular
+            weights. It steadies near ties, in favour of lags near 0 and ``L``.
+        memory: The ``L`` steps to keep of longer keys and values: ``oldest`` or ``newest``.
     """
+    require_choice("per", per, get_args(Per))
+    require_choice("memory", memory, get_args(Memory))
     q, k, v = as_floating(queries), as_floating(keys), as_floating(values)
-    chex.assert_rank(q, {3, 4})
-    batch, length = q.shape[:2]
-    chex.assert_shape(k, (batch, None, *q.shape[2:]))
-    chex.assert_shape(v, (*k.shape[:-1], None))
+    chex.assert_rank(q, 4 if per == "head" else {3, 4})
+    chex.assert_shape(k, (len(q), None, *q.shape[2:]))
+    chex.assert_shape(v, k.shape if per == "channel" else (*k.shape[:-1], None))
+    selection = Selection(
+        factor=factor,
+        lags=lags,
+        keep=keep,
+        share_lags=share_lags,
+        lag_zero=lag_zero,
+        by_magnitude=by_magnitude,
+        smoothing=smoothing,
+    )
+    k, v = (fit_length(x, q.shape[1], memory) for x in (k, v))
+    return by_groups(q, k, v, selection, {"sample": 0, "head": 1, "channel": q.ndim - 2}[per])
 
-    scores = correlate(q, fit_length(k, length))
-    best, weights = select_lags(scores, factor=factor, lags=lags, keep=keep, share_lags=share_lags)
+
+def by_groups(
+    q: jax.Array, k: jax.Array, v: jax.Array, selection: Selection, axes: int
+) -> AutoCorrelation:
+    """For arrays of one length. Each place on the ``axes`` axes after time has its own lags."""
+    if axes:
+        within = functools.partial(by_groups, selection=selection, axes=axes - 1)
+        found = jax.vmap(within, in_axes=2, out_axes=1)(q, k, v)
+        return dataclasses.replace(found, values=found.values.swapaxes(1, 2))
+    scores = selection.smoothed(correlate(q, k))
+    best, weights = selection.select(scores)
     return AutoCorrelation(
-        values=aggregate(fit_length(v, length), best, weights),
-        lags=best,
-        weights=weights,
-        scores=scores,
+        values=aggregate(v, best, weights), lags=best, weights=weights, scores=scores
     )
 
 
-def fit_length(x: jax.Array, length: int, axis: int = 1) -> jax.Array:
-    """Keeps the first ``length`` steps, or appends zeros."""
-    changes = [(0, (length - x.shape[i]) * (i == axis), 0) for i in range(x.ndim)]
+def fit_length(x: jax.Array, length: int, memory: Memory, axis: int = 1) -> jax.Array:
+    """Keeps the oldest or the newest ``length`` steps, or appends zeros."""
+    change = length - x.shape[axis]
+    ends = (change, 0) if change < 0 and memory == "newest" else (0, change)
+    changes = [(*ends, 0) if i == axis else (0, 0, 0) for i in range(x.ndim)]
     return lax.pad(x, jnp.zeros((), x.dtype), changes)
 
 
@@ -89,41 +127,6 @@ def correlate(q: jax.Array, k: jax.Array) -> jax.Array:
     spectrum = spectrum.mean(axis=tuple(range(2, q.ndim)))
     # Without `n`, an odd length comes back one step short.
     return jnp.fft.irfft(spectrum, n=q.shape[1], axis=1)
-
-
-def lag_count(length: int, factor: float, lags: int | None = None) -> int:
-    """``lags``, or else ``floor(factor * ln length)``, held within ``1..length``."""
-    if lags is not None:
-        require_integer("lags", lags, 1)
-        return min(lags, length)
-    require_number("factor", factor)
-    return max(int(min(factor * math.log(length), length)), 1)
-
-
-def select_lags(
-    scores: jax.Array,
-    *,
-    factor: float,
-    lags: int | None,
-    keep: ArrayLike | None,
-    share_lags: bool | Shard,
-) -> tuple[jax.Array, jax.Array]:
-    """``lags = argTopk(R)`` and ``weights = SoftMax(R[lags])`` (eq. 6), each ``[batch, K]``."""
-    batch, length = scores.shape
-    count = lag_count(length, factor, lags)
-    ranked = lax.stop_gradient(scores)
-    if share_lags:
-        shard = share_lags if isinstance(share_lags, Shard) else Shard()
-        ranked = shard.across_devices(shard.local_sum(ranked))[None]  # Ranks as the mean does.
-    best = jnp.broadcast_to(lax.top_k(ranked, count)[1], (batch, count))
-    logits = jnp.take_along_axis(scores, best, axis=1)
-    if keep is not None:
-        chex.assert_rank(keep, 0)
-        keep = jnp.minimum(jnp.asarray(keep, jnp.int32), length)
-        # Compiled code cannot raise. With every lag masked the weights are NaN, which shows.
-        kept = (jnp.arange(count, dtype=jnp.int32) < keep) & (keep <= count)
-        logits = jnp.where(kept[None], logits, -jnp.inf)
-    return best, jax.nn.softmax(logits, axis=1)
 
 
 def aggregate(v: jax.Array, lags: jax.Array, weights: jax.Array) -> jax.Array:

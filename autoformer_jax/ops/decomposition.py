@@ -1,6 +1,7 @@
 """Series decomposition: equation 1 of the paper."""
 
 import math
+from typing import Literal, get_args
 
 import chex
 import jax
@@ -8,43 +9,52 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from autoformer_jax.errors import require_integer
+from autoformer_jax.errors import require_choice, require_integer
 from autoformer_jax.ops.precision import as_floating, at_least_float32
+
+Edges = Literal["repeat", "inside", "zeros"]
 
 # Past this, XLA sums a window by a method that is 25 to 100 times as slow on a CPU.
 _MOST_TERMS = 32
 
 
 def decompose(
-    x: ArrayLike, *, window: int | jax.Array = 25, axis: int = -2
+    x: ArrayLike, *, window: int | jax.Array = 25, edges: Edges = "repeat", axis: int = -2
 ) -> tuple[jax.Array, jax.Array]:
     """Splits a series: ``trend = AvgPool(Padding(x))`` and ``seasonal = x - trend``.
 
     Args:
         x: ``[batch, time, channels]``, or ``[time, channels]``.
-        window: Steps in the centred moving average, which repeats the end values where it
-            passes an end. It may be longer than the series. An even window takes its extra
-            step from the past. It may be traced, so that vmap can sweep it. The cost then grows
-            with the square of the length, and a window below 1 gives NaN.
+        window: Steps in the centred moving average. It may be longer than the series. An even
+            window takes its extra step from the past. It may be traced, so that vmap can sweep
+            it. The cost then grows with the square of the length, and a window below 1 gives NaN.
+        edges: Where the window passes an end: ``repeat`` the end value, as the paper does;
+            average only what lies ``inside``; or count ``zeros``.
         axis: That of time, for arrays in another layout.
 
     Returns:
         ``(seasonal, trend)``, each shaped like ``x``.
     """
+    require_choice("edges", edges, get_args(Edges))
     x = as_floating(x)
     chex.assert_rank(x, {2, 3})
     wide, axis = at_least_float32(x), range(x.ndim)[axis]
     if isinstance(window, jax.Array):
-        trend = jnp.moveaxis(_masked(jnp.moveaxis(wide, axis, -1), window), -1, axis)
+        trend = jnp.moveaxis(_masked(jnp.moveaxis(wide, axis, -1), window, edges), -1, axis)
     else:
-        trend = _sliding(wide, window, axis)
+        trend = _sliding(wide, window, edges, axis)
     return x - trend.astype(x.dtype), trend.astype(x.dtype)
 
 
-def _sliding(x: jax.Array, window: int, axis: int) -> jax.Array:
+def _sliding(x: jax.Array, window: int, edges: Edges, axis: int) -> jax.Array:
     require_integer("window", window, 1)
     padding = [(window // 2, (window - 1) // 2) if i == axis else (0, 0) for i in range(x.ndim)]
-    return _window_sums(jnp.pad(x, padding, mode="edge"), window, axis) / window
+    padded = jnp.pad(x, padding, mode="edge" if edges == "repeat" else "constant")
+    sums = _window_sums(padded, window, axis)
+    if edges != "inside":
+        return sums / window
+    ones = jnp.ones([size if i == axis else 1 for i, size in enumerate(x.shape)], x.dtype)
+    return sums / _window_sums(jnp.pad(ones, padding), window, axis)
 
 
 def _window_sums(x: jax.Array, window: int, axis: int) -> jax.Array:
@@ -65,7 +75,7 @@ def _window_sums(x: jax.Array, window: int, axis: int) -> jax.Array:
     return sum(parts[1:], parts[0])
 
 
-def _masked(x: jax.Array, window: jax.Array) -> jax.Array:
+def _masked(x: jax.Array, window: jax.Array, edges: Edges) -> jax.Array:
     """The same average by a ``[time, time]`` matrix, whose shape is the same for any window."""
     chex.assert_rank(window, 0)
     chex.assert_type(window, int)
@@ -76,8 +86,10 @@ def _masked(x: jax.Array, window: jax.Array) -> jax.Array:
         steps[:, None] + (window - 1) // 2,
         steps[None],
     )
-    # How often each step is in each window. The end steps also stand for all beyond them.
-    low, high = jnp.where(step == 0, first, step), jnp.where(step == end, last, step)
+    low = high = step
+    if edges == "repeat":  # The end steps also stand for all beyond them.
+        low, high = jnp.where(step == 0, first, step), jnp.where(step == end, last, step)
     counts = jnp.maximum(jnp.minimum(high, last) - jnp.maximum(low, first) + 1, 0)
     sums = jnp.einsum("...s,ts->...t", x, counts.astype(x.dtype), precision="highest")
-    return sums / window.astype(x.dtype)
+    terms = counts.sum(axis=1) if edges == "inside" else window
+    return sums / lax.broadcast_to_rank(terms.astype(x.dtype), x.ndim)

@@ -5,12 +5,11 @@ import dataclasses
 import chex
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
-from autoformer_jax.ops.autocorrelation import AutoCorrelation, fit_length, select_lags
+from autoformer_jax.ops.autocorrelation import AutoCorrelation, Memory, fit_length
+from autoformer_jax.ops.lags import Selection
 from autoformer_jax.ops.layout import map_channels, per_channel
 from autoformer_jax.ops.precision import at_least_float32
-from autoformer_jax.ops.shard import Shard
 
 
 @jax.tree_util.register_dataclass
@@ -28,11 +27,9 @@ def folded_auto_correlation(
     x: jax.Array,
     source: jax.Array,
     projections: Projections,
+    selection: Selection,
     *,
-    factor: float = 1,
-    lags: int | None = None,
-    keep: ArrayLike | None = None,
-    share_lags: bool | Shard = False,
+    memory: Memory = "oldest",
     bfloat16: bool = False,
 ) -> AutoCorrelation:
     """Equals ``out(auto_correlation(query(x), key(source), value(source)))``.
@@ -46,10 +43,8 @@ def folded_auto_correlation(
         x: ``[width, batch, L]``, the input of the queries. The values come back so too.
         source: ``[width, batch, S]``, the input of the keys and values.
         projections: The four maps, in the dtype of ``x``.
-        factor: As in `auto_correlation`.
-        lags: As in `auto_correlation`.
-        keep: As in `auto_correlation`.
-        share_lags: As in `auto_correlation`.
+        selection: How the lags are picked.
+        memory: As in `auto_correlation`.
         bfloat16: Round the factors of the two large matrix products to it.
     """
     chex.assert_rank(x, 3)
@@ -60,13 +55,13 @@ def folded_auto_correlation(
     # A channel of ones carries the key and value biases. It joins before the padding,
     # because the original pads after its projections and so has no bias there.
     source = jnp.concatenate([source, jnp.ones_like(source[:1])])
-    spectrum = jnp.fft.rfft(at_least_float32(fit_length(source, length, axis=2)))
+    spectrum = jnp.fft.rfft(at_least_float32(fit_length(source, length, memory, axis=2)))
 
     query_key = projections.query @ projections.key.T
     queries = map_channels(query_key[:-1], x, bfloat16=bfloat16) + per_channel(query_key[-1], x)
     cross = jnp.fft.rfft(at_least_float32(queries)) * jnp.conj(spectrum)
-    scores = jnp.fft.irfft(cross.sum(axis=0), n=length) / width
-    best, weights = select_lags(scores, factor=factor, lags=lags, keep=keep, share_lags=share_lags)
+    scores = selection.smoothed(jnp.fft.irfft(cross.sum(axis=0), n=length) / width)
+    best, weights = selection.select(scores)
 
     taps = (weights[..., None] * jax.nn.one_hot(best, length, dtype=weights.dtype)).sum(axis=1)
     rolled = jnp.fft.irfft(spectrum * jnp.conj(jnp.fft.rfft(taps))[None], n=length).astype(x.dtype)

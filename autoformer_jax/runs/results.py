@@ -1,4 +1,4 @@
-"""Scores and loads the best weights of a run."""
+"""Scores, inspects and loads the best weights of a run."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -9,11 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from etils import epath
 
+from autoformer_jax.analysis.inspection import Inspection, inspect_models
 from autoformer_jax.analysis.plots import plot_forecasts
+from autoformer_jax.data.config import IN_MEMORY
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.errors import UserError
+from autoformer_jax.data.tables.files import TableLike
+from autoformer_jax.data.tables.training import table_dataset
+from autoformer_jax.errors import UserError, name_differences
 from autoformer_jax.models import Model
-from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.config import Config, identity
 from autoformer_jax.runs.files import PathLike, write_json
 from autoformer_jax.runs.folder import Record, WorkFolder
 from autoformer_jax.runs.parts import dataset_of, start_of
@@ -38,6 +42,33 @@ def evaluate(
     if plot is not None:
         _plotter(record.config, model, dataset, devices)(epath.Path(plot))
     return _score(record.config, model, dataset, progress, devices)
+
+
+def inspect(workdir: PathLike, *others: PathLike, table: TableLike | None = None) -> Inspection:
+    """The lags that a run's best weights pick on validation windows, and its faults.
+
+    Args:
+        workdir: The run's work folder. It is only read.
+        *others: Those of runs that differ from it in ``train.seed`` alone, to compare their lags.
+        table: The table that it was trained on, if that has moved or was a DataFrame.
+    """
+    folders = [WorkFolder(path) for path in (workdir, *others)]
+    records = [folder.read_record() for folder in folders]
+    data, marks = records[0].config.data, records[0].config.model.marks
+    settings = [identity(record.config) | {"train.seed": None} for record in records]
+    for folder, other in zip(folders, settings, strict=True):
+        if changes := name_differences(other, settings[0], "there", f"in {folders[0].path}"):
+            raise UserError(f"{folder.path} differs in more than train.seed: {changes}.")
+    if table is not None and not data.path:
+        raise UserError(f"A table was given, and the run is on {data.label}. Leave it out.")
+    if table is None and data.path == IN_MEMORY:
+        raise UserError("The run was trained on a DataFrame. Give it as table= (--table=FILE).")
+    dataset = dataset_of(data, marks) if table is None else table_dataset(table, data, marks=marks)
+    models = []
+    for folder, record in zip(folders, records, strict=True):
+        folder.check_data(record.fingerprint, dataset)
+        models.append(_load(folder, record)[0])
+    return inspect_models(models, dataset)
 
 
 def load_model(workdir: PathLike) -> Model:

@@ -87,6 +87,20 @@ def test_too_few_rows_serve_if_a_shorter_context_is_asked_for():
     pd.testing.assert_frame_equal(short, forecaster.predict(table, context=28))
 
 
+@pytest.mark.parametrize("context", [28, 100])
+def test_another_context_gives_what_a_model_built_for_it_gives_with_those_weights(context):
+    table = hourly()
+    forecaster = untrained(table, calendar=(), context=60)
+    built = untrained(table, calendar=(), context=context)  # The same seed draws the same weights.
+    pd.testing.assert_frame_equal(forecaster.predict(table, context=context), built.predict(table))
+
+
+def test_the_options_that_forbid_another_context_are_named():
+    shapes = af.Shapes(context=28, horizon=8, channels=1, marks=0)
+    with pytest.raises(af.UserError, match=r"because of model\.linear_start, model\.bridge,"):
+        af.AutoformerConfig(positions=False).for_other_contexts(shapes)
+
+
 @pytest.mark.parametrize("new", [False, True])
 def test_no_target_or_past_covariate_after_the_origin_reaches_the_forecast(forecaster, new):
     table = TABLE.assign(meter=TABLE["meter"] + "2" * new)

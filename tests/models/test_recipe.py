@@ -35,22 +35,35 @@ def linear(p, x):
     return x @ p["kernel"] + p.get("bias", 0)
 
 
-def layer(p, h, *memory):
+def correlation(c, q, k, v):
+    """Values and lags, under the options of the config ``c``."""
+    options = {
+        name: getattr(c, name) for name in ("lag_zero", "by_magnitude", "smoothing", "memory")
+    }
+    groups = {"head": c.heads, "channel": c.d_model}.get(c.lag_sharing, 1)
+    found = [
+        oracle.auto_correlation(*(x[None, :, group] for x in (q, k, v)), 1.5, **options)
+        for group in np.arange(c.d_model).reshape(groups, -1)
+    ]
+    return np.hstack([each[0][0] for each in found]), np.hstack([each[1][0] for each in found])
+
+
+def layer(c, p, h, *memory):
     """``[tokens, width]`` to its seasonal part, the trend that it shed, and the first lags."""
     level, lags = 0, []
     for name, source in zip(("correlation", "cross_correlation"), (h, *memory), strict=False):
         inputs = zip(("query", "key", "value"), (h, source, source), strict=True)
-        found = oracle.auto_correlation(*(linear(p[name][k], x)[None] for k, x in inputs), 1.5)
-        h = h + linear(p[name]["out"], found[0][0])
-        trend = oracle.moving_average(h[None], 3)[0]
-        h, level, lags = h - trend, level + trend, [*lags, found[1][0]]
+        found = correlation(c, *(linear(p[name][k], x) for k, x in inputs))
+        h = h + linear(p[name]["out"], found[0])
+        trend = oracle.moving_average(h[None], 3, c.edges)[0]
+        h, level, lags = h - trend, level + trend, [*lags, found[1]]
     hidden = linear(p["feed_forward"]["expand"], h + level)
     h = h + linear(p["feed_forward"]["contract"], hidden * (1 + erf(hidden / np.sqrt(2))) / 2)
-    trend = oracle.moving_average(h[None], 3)[0]
+    trend = oracle.moving_average(h[None], 3, c.edges)[0]
     return h - trend, level + trend, lags[0]
 
 
-def by_hand(p, place, history, history_marks, future_marks):
+def by_hand(c, p, place, history, history_marks, future_marks):
     """The start, the forecast and the encoder's lags of one target in one window."""
 
     def embed(q, values, marks, padding):
@@ -68,30 +81,42 @@ def by_hand(p, place, history, history_marks, future_marks):
     start = linear(p["start"]["line"], values[:, 0])
 
     h = embed(p["encoder_embedding"], values, history_marks, (1, 0))
-    memory, level, lags = layer(p["encoder"][0], h)
+    memory, level, lags = layer(c, p["encoder"][0], h)
     # Half the context is 11 steps, which hold three whole tokens.
     values = np.concatenate([values[-9:], np.stack([start, np.zeros(7)], axis=1)])
     marks = np.concatenate([history_marks[-9:], future_marks])
     h = embed(p["decoder_embedding"], values, marks, (0, 2))
     h[3:] += linear(p["bridge"], (memory + level).T).T
-    h, level, _ = layer(p["decoder"][0], h, memory)
+    h, level, _ = layer(c, p["decoder"][0], h, memory)
     added = linear(p["projection"], h) + linear(p["decoder"][0]["trend_projection"], level)
     base = mean + future_marks @ effect
     return start * scale + base, (start + added[3:].ravel()[:7]) * scale + base, 3 * lags
 
 
-def test_the_forecast_its_trend_and_its_lags_are_those_of_a_direct_computation():
-    model, inputs = shaken(build()), random_inputs(SHAPES)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"edges": "inside", "lag_zero": False, "smoothing": 1, "memory": "newest"},
+        {"edges": "zeros", "lag_sharing": "head", "heads": 2, "by_magnitude": True},
+        {"lag_sharing": "channel", "memory": "newest"},
+    ],
+    ids=str,
+)
+def test_the_forecast_its_trend_and_its_lags_are_those_of_a_direct_computation(options):
+    model, inputs = shaken(build(**options)), random_inputs(SHAPES)
     params = jax.tree.map(np.float64, params_of(model))
     without = with_params(build(network=False), {"start": params_of(model)["start"]})
     out, started = forward(model, inputs), forward(without, inputs)
     for window, place in np.ndindex(3, 2):
-        start, forecast, lags = by_hand(params, place, *(x[window] for x in vars(inputs).values()))
+        own = (x[window] for x in vars(inputs).values())
+        start, forecast, lags = by_hand(model.config, params, place, *own)
         np.testing.assert_allclose(started.forecast[window, :, place], start, atol=1e-4)
         np.testing.assert_allclose(out.forecast[window, :, place], forecast, atol=1e-4)
-        assert out.lags[0][window, place].tolist() == lags.tolist()
+        assert out.lags[0][window, place].ravel().tolist() == lags.tolist()
     whole = np.concatenate([inputs.history[..., [2, 0]], out.forecast], axis=1)
-    np.testing.assert_allclose(out.trend, oracle.moving_average(whole, 7)[:, 23:], atol=1e-5)
+    trend = oracle.moving_average(whole, 7, model.config.edges)
+    np.testing.assert_allclose(out.trend, trend[:, 23:], atol=1e-5)
     assert started.lags == ()
 
 

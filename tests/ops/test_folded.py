@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import autoformer_jax as af
 from autoformer_jax.ops.folded import Projections, folded_auto_correlation
+from autoformer_jax.ops.lags import Selection
 from autoformer_jax.ops.layout import channels_first, channels_last
 from tests.samples import noise
 
@@ -20,8 +21,9 @@ def plain(x, source, maps, **options):
     return affine(result.values, maps.out), result.lags, result.weights, result.scores
 
 
-def folded(x, source, maps, **options):
-    result = folded_auto_correlation(channels_first(x), channels_first(source), maps, **options)
+def folded(x, source, maps, memory="oldest", **options):
+    arrays = channels_first(x), channels_first(source), maps
+    result = folded_auto_correlation(*arrays, Selection(**options), memory=memory)
     return channels_last(result.values), result.lags, result.weights, result.scores
 
 

@@ -2,16 +2,16 @@
 
 import dataclasses
 import logging
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from autoformer_jax.data.config import IN_MEMORY, DataConfig
+from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset, assemble
 from autoformer_jax.data.frequency import DAY, Frequency
-from autoformer_jax.data.marks import CYCLES, Marks, cycle_marks, harmonics_of, time_indices
+from autoformer_jax.data.marks import Marks, cycle_marks, harmonics_of, time_indices
 from autoformer_jax.data.panel import Panel, Rows
+from autoformer_jax.data.periods import sampled_columns, shared_periods
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.splits import (
     TEST_FRACTION,
@@ -20,9 +20,9 @@ from autoformer_jax.data.splits import (
     at_most,
     training_share,
 )
-from autoformer_jax.data.tables.files import TableLike, read_cells
-from autoformer_jax.data.tables.grid import to_grid
-from autoformer_jax.data.tables.rows import discover_rows
+from autoformer_jax.data.tables.files import TableLike
+from autoformer_jax.data.tables.series import read_series
+from autoformer_jax.data.tables.sizes import context_for, cycles_for, season_for
 from autoformer_jax.data.transforms import Transform
 from autoformer_jax.errors import UserError
 
@@ -31,28 +31,24 @@ _log = logging.getLogger(__name__)
 # Beyond these, a seeded sample of the windows stands for all.
 MOST_VALIDATION_WINDOWS = 4096
 MOST_TEST_WINDOWS = 100_000
-_LONGEST_CONTEXT = 720
+# Enough for any period that a context can hold.
+_ROWS_FOR_PERIODS = 50_000
 
 
 def table_dataset(table: TableLike, config: DataConfig, *, marks: Marks = "cycles") -> Dataset:
     """Reads ``table``, and says what it chose."""
-    path = IN_MEMORY if isinstance(table, pd.DataFrame) else str(Path(table).expanduser().resolve())
-    rows = discover_rows(read_cells(table, config), dataclasses.replace(config, path=path))
-    config, grid = rows.config, to_grid(rows)
-    del rows
+    config, grid = read_series(table, config)
     panel, frequency, horizon = grid.panel, grid.frequency, config.horizon or 1
-    for name in panel.frame.columns[panel.frame.isna().all()]:
-        raise UserError(f"In {config.label}, column {name!r} has no values. Leave it out.")
-
     sizes = _split_sizes(panel.count_by_series(observed_rows(panel, config)), config)
     typical = int(np.median(sizes[:, 0]))
-    season = frequency.season if frequency.season <= typical else 1
+    periods = [] if config.season and config.context else _periods(panel, config, sizes)
+    season = config.season or season_for(frequency, periods, typical)
     config = dataclasses.replace(
         config,
         frequency=str(frequency),
-        season=config.season or season,
-        context=config.context or _context(frequency, config.season or season, horizon, typical),
-        calendar=_cycles(frequency, typical) if config.calendar is None else config.calendar,
+        season=season,
+        context=config.context or context_for(frequency, periods, season, horizon, typical),
+        calendar=cycles_for(frequency, typical) if config.calendar is None else config.calendar,
     )
     dataset = prepare(panel, config, _split(panel, config, sizes), marks=marks)
     _say_choices(dataset)
@@ -115,6 +111,21 @@ def _split_sizes(rows: Rows, config: DataConfig) -> Rows:
     return np.stack([rows - validation - test, validation, test], axis=1)
 
 
+def _ends(panel: Panel, config: DataConfig, sizes: Rows) -> Rows:
+    """The rows before which each series' splits of those sizes end."""
+    counts = np.append(0, observed_rows(panel, config).cumsum())
+    ends = np.searchsorted(counts, counts[panel.starts][:, None] + sizes.cumsum(axis=1))
+    return np.asarray(np.maximum(ends, panel.starts[:, None]))
+
+
+def _periods(panel: Panel, config: DataConfig, sizes: Rows) -> list[float]:
+    """Of the training rows alone."""
+    targets = tuple(range(len(config.targets)))
+    columns = sampled_columns(panel, targets, _ends(panel, config, sizes)[:, 0])
+    recent = {name: series.iloc[-_ROWS_FOR_PERIODS:] for name, series in columns.items()}
+    return list(shared_periods(recent)["period"])
+
+
 def _split(panel: Panel, config: DataConfig, sizes: Rows) -> Splits:
     """By observed rows, so that no gap swallows a split."""
     horizon, totals = config.horizon or 1, sizes.sum(axis=1)
@@ -122,9 +133,7 @@ def _split(panel: Panel, config: DataConfig, sizes: Rows) -> Splits:
     short = sizes[:, 0] < needed[0]
     # A short series is all training rows: a scaler from a few of them would be no use.
     kept = np.where(short[:, None], totals[:, None] * np.array([1, 0, 0]), sizes)
-    counts = np.append(0, observed_rows(panel, config).cumsum())
-    ends = np.searchsorted(counts, counts[panel.starts][:, None] + kept.cumsum(axis=1))
-    ends = np.maximum(ends, panel.starts[:, None])
+    ends = _ends(panel, config, kept)
     firsts = np.column_stack([panel.starts, ends[:, :2]])
     train, validation, test = (
         origins_between(panel, config, firsts[:, i], ends[:, i]) for i in range(3)
@@ -149,24 +158,6 @@ def _split(panel: Panel, config: DataConfig, sizes: Rows) -> Splits:
         test=at_most(test, MOST_TEST_WINDOWS),
         ends=ends,
     )
-
-
-def _context(frequency: Frequency, season: int, horizon: int, training_rows: int) -> int:
-    """Two horizons, and a week or else two seasons, as far as the rows allow."""
-    length = frequency.length or DAY
-    week = round(7 * DAY / length)
-    cycle = week if length < DAY and week <= _LONGEST_CONTEXT else 2 * season
-    wanted = min(max(2 * horizon, cycle, 56 if season > 1 else 96), _LONGEST_CONTEXT)
-    return max(min(wanted, (training_rows - horizon) // 2), 2)
-
-
-def _cycles(frequency: Frequency, training_rows: int) -> tuple[str, ...]:
-    """Those that a step resolves, and that the training rows pass through twice."""
-    if not (step := frequency.length):
-        return ()
-    fitting = [name for name, length in CYCLES.items() if 2 <= length / step <= training_rows / 2]
-    # A few steps to the hour show nothing of their own.
-    return tuple(name for name in fitting if name != "hour" or CYCLES[name] / step > 6)
 
 
 def _say_choices(dataset: Dataset) -> None:

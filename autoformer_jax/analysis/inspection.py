@@ -1,0 +1,116 @@
+"""What a trained model found, beside what its data holds."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+import pandas as pd
+from etils import epath
+
+from autoformer_jax.analysis.blocks import Block, blocks_of, lag_table
+from autoformer_jax.analysis.faults import agreement, forecast_faults, lag_faults
+from autoformer_jax.analysis.lag_plots import plot_lags
+from autoformer_jax.data.dataset import Dataset
+from autoformer_jax.data.panel import Rows
+from autoformer_jax.data.periods import describe_periods, sampled_columns, shared_periods
+from autoformer_jax.data.splits import at_most
+from autoformer_jax.errors import UserError
+from autoformer_jax.models import Model, Outputs
+
+_MOST_WINDOWS, _TOGETHER = 128, 16
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Inspection:
+    """A model on a sample of its validation windows. It prints as a report.
+
+    Attributes:
+        lags: A row for each block, window and kept lag: ``block``, ``origin``, ``rank``, ``lag``
+            in steps and ``weight``, with ``series``, ``target`` and ``group`` where they differ.
+        blocks: A row for each block: its ``top_lags``, and the shares of its weight that are
+            ``at_zero`` and ``on_periods``, beside the share of all lags that is, ``by_chance``.
+        periods: Those of the training rows, as `find_periods` gives them.
+        warnings: A message with a remedy for each fault that was found: ``flat``, ``trend_only``,
+            ``stuck_lags`` or ``unstable_lags``.
+    """
+
+    lags: pd.DataFrame
+    blocks: pd.DataFrame
+    periods: pd.DataFrame
+    warnings: dict[str, str]
+    _runs: list[list[Block]] = dataclasses.field(repr=False)
+
+    def __str__(self) -> str:
+        parts = [describe_periods(self.periods)]
+        if self.blocks.empty:
+            parts.append("The model has no auto-correlation, and so no lags.")
+        else:
+            parts.append(self.blocks.to_string(index=False, float_format="{:.0%}".format))
+            parts.append(f"{self._match()}\n{self._seeds()}")
+        warnings = "\n".join(f"Warning: {text}" for text in self.warnings.values())
+        return "\n\n".join([*parts, warnings or "No warnings."])
+
+    def plot(self, path: epath.PathLike) -> None:
+        """Draws each block's scores by lag and window, and its lags beside the periods."""
+        if self.blocks.empty:
+            raise UserError("The model has no auto-correlation, and so no lags to draw.")
+        plot_lags(self._runs, self.periods["period"].tolist(), path)
+
+    def _match(self) -> str:
+        on, chance = self.blocks["on_periods"], self.blocks["by_chance"]
+        if not chance.any():
+            return "The lags have no period to match within the blocks' length."
+        # A quarter of the way from chance to all of the weight.
+        names = self.blocks["block"][on > chance + (1 - chance) / 4]
+        if names.empty:
+            return "In no block do the lags match the periods much more than chance would."
+        return f"The lags match the periods in: {', '.join(names)}."
+
+    def _seeds(self) -> str:
+        if (shared := agreement(self._runs, self.periods["period"].tolist())) is None:
+            return (
+                "To see whether they change with the seed, also give a run of another train.seed."
+            )
+        return f"Up to whole periods, the seeds have {shared:.0%} of the lags' weight in common."
+
+
+def inspect_models(models: Sequence[Model], dataset: Dataset) -> Inspection:
+    """Inspects the first. The others are of other seeds."""
+    origins = at_most(np.asarray(dataset.splits.validation), _MOST_WINDOWS)
+    outputs = [_outputs(model, dataset, origins) for model in models]
+    runs = [blocks_of(model, out) for model, out in zip(models, outputs, strict=True)]
+    columns = sampled_columns(dataset.panel, dataset.shapes.targets, dataset.splits.ends[:, 0])
+    periods = shared_periods(columns)
+    found = periods["period"].tolist()
+    truth = np.asarray(dataset.windows(origins).target)
+    return Inspection(
+        lags=lag_table(runs[0], dataset, origins),
+        blocks=pd.DataFrame([_summary(block, found) for block in runs[0]]),
+        periods=periods,
+        warnings=forecast_faults(np.asarray(outputs[0].forecast), truth, found)
+        | lag_faults(runs, found),
+        _runs=runs,
+    )
+
+
+_forward = jax.jit(lambda model, inputs: model(inputs))
+
+
+def _outputs(model: Model, dataset: Dataset, origins: Rows) -> Outputs:
+    padded = np.pad(origins, (0, -len(origins) % _TOGETHER), mode="edge").reshape(-1, _TOGETHER)
+    parts = [_forward(model, dataset.windows(rows).inputs) for rows in padded]
+    joined: Outputs = jax.tree.map(lambda *x: np.concatenate(x)[: len(origins)], *parts)
+    return joined
+
+
+def _summary(block: Block, periods: list[float]) -> dict[str, object]:
+    shares, on = block.shares, block.on_periods(periods)
+    top = [i for i in np.argsort(-shares, kind="stable")[:4] if shares[i] >= 0.005]
+    return {
+        "block": block.name,
+        "top_lags": ", ".join(map(str, block.every_lag[top])),
+        "at_zero": shares[0],
+        "on_periods": shares[on].sum(),
+        "by_chance": on.mean(),
+    }

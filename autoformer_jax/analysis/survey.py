@@ -1,0 +1,130 @@
+"""What a table shows before any training: its periods and breaks, and the settings they suggest."""
+
+import dataclasses
+import shlex
+
+import numpy as np
+import pandas as pd
+from etils import epath
+
+from autoformer_jax.analysis.changes import Change, find_change
+from autoformer_jax.analysis.period_plots import plot_periods
+from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.periods import (
+    FEWEST_VALUES,
+    describe_periods,
+    detrended,
+    sampled_columns,
+    shared_periods,
+    with_durations,
+)
+from autoformer_jax.data.splits import training_share
+from autoformer_jax.data.tables.files import TableLike
+from autoformer_jax.data.tables.series import read_series
+from autoformer_jax.data.tables.sizes import LONGEST_CONTEXT, context_for, season_for
+
+# The share of the variance that periods must hold for a model of them to have much to gain.
+_STRONG = 0.2
+_MOST_LAGS = 8
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Survey:
+    """The findings, which print as a report.
+
+    Attributes:
+        columns: The series and targets that were looked at, by name.
+        total: How many the table has.
+        periods: Those that half of them or more share.
+        changes: The latest break of each that has one.
+        context: The one that training would choose.
+    """
+
+    columns: dict[str, pd.Series]
+    total: int
+    periods: pd.DataFrame
+    changes: dict[str, Change]
+    context: int
+
+    def __str__(self) -> str:
+        found = describe_periods(self.periods)
+        if self.total > 1:
+            found = (
+                f"Of {self.total:,} series and targets, {len(self.columns)} were looked at. A"
+                f" period counts if half of them have it.\n{found}"
+            )
+        breaks = "\n".join(_describe(name, change) for name, change in self.changes.items())
+        parts = [found, self._verdict(), self._advice(), breaks or "No break in level or slope."]
+        return "\n\n".join(part for part in parts if part)
+
+    def plot(self, path: epath.PathLike) -> None:
+        """Draws the first of the columns."""
+        name, series = next(iter(self.columns.items()))
+        plot_periods(series, self.periods, self.changes.get(name), path, title=name)
+
+    @property
+    def _usable(self) -> pd.DataFrame:
+        return self.periods[self.periods["period"] <= LONGEST_CONTEXT]
+
+    def _verdict(self) -> str:
+        if (most := max(series.count() for series in self.columns.values())) < FEWEST_VALUES:
+            return f"Too short to tell: it has {most} values, and a period needs {FEWEST_VALUES}."
+        if all(detrended(series.to_numpy()) is None for series in self.columns.values()):
+            return "The values are constant or a straight line, which needs no model."
+        if self.periods.empty:
+            return (
+                "It does not suit Autoformer, unless covariates drive it. Expect the line"
+                " (--model.name=line) or the last value to do as well."
+            )
+        if self._usable.empty:
+            return (
+                f"Its periods are all longer than {LONGEST_CONTEXT} steps. It suits Autoformer"
+                " better if it is averaged to a coarser step."
+            )
+        share = min(self.periods["strength"].sum(), 1)
+        held = f"periods hold {share:.0%} of the variance about the trend"
+        if share < _STRONG:
+            return f"It suits Autoformer only in part: {held}. Compare it with the line."
+        return f"It suits Autoformer: {held}."
+
+    def _advice(self) -> str:
+        if self._usable.empty:
+            return ""
+        period = self._usable["period"].iloc[0]
+        lags = int(np.clip(self.context // period, 2, _MOST_LAGS))
+        windows = sorted({max(2 * round(share * period / 2) + 1, 3) for share in (0.5, 1, 2)})
+        return (
+            f"Suggested: a context of {self.context}, {lags} lags, and windows from half the"
+            " strongest period to twice it. For autoformer sweep:\n"
+            f"  --data.context={self.context} --model.lags={lags}"
+            f" --sweep.over model.window={','.join(map(str, windows))}"
+        )
+
+
+def survey(table: TableLike, config: DataConfig) -> Survey:
+    """Looks at all rows of up to 16 series and targets."""
+    config, grid = read_series(table, config)
+    panel, frequency, targets = grid.panel, grid.frequency, tuple(range(len(config.targets)))
+    columns = sampled_columns(panel, targets, panel.ends)
+    periods = shared_periods(columns)
+    rows = int(training_share(None, None) * np.median(np.diff(panel.borders)))
+    found = periods["period"].tolist()
+    season = season_for(frequency, found, rows)
+    changes = {name: find_change(series) for name, series in columns.items() if series.count()}
+    return Survey(
+        columns=columns,
+        total=len(panel.starts) * len(targets),
+        periods=with_durations(periods, frequency.length),
+        changes={name: change for name, change in changes.items() if change},
+        context=context_for(frequency, found, season, config.horizon or 1, rows),
+    )
+
+
+def _describe(name: str, change: Change) -> str:
+    time, (before, after) = shlex.quote(str(change.time)), change.slopes
+    return (
+        f"{name} breaks at {change.time}, {change.rows_after:,} steps before its end: the level"
+        f" moves by {change.jump:.3g}, and the slope from {before:.3g} to {after:.3g} a step.\n"
+        f"  To use only the rows from then on, give train --data.since={time}, or forecast"
+        f" --since={time}."
+    )

@@ -1,0 +1,49 @@
+"""`autoformer inspect`."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from autoformer_jax import runs
+from autoformer_jax.analysis.figures import require_picture
+from autoformer_jax.cli.flags import parse_flags
+from autoformer_jax.cli.tables import require_not_read, write_table
+from autoformer_jax.runs.files import as_path
+from autoformer_jax.runs.folder import WorkFolder
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Arguments:
+    """Show the lags of a run beside its data's periods, and warn of faults."""
+
+    workdir: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="WORKDIR")]
+    """The run's work folder."""
+    others: Annotated[tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="OTHERS")] = ()
+    """Those of runs that differ from it in train.seed alone, to compare their lags."""
+    table: Path | None = None
+    """The table that it was trained on, if that has moved or was a DataFrame."""
+    output: Path | None = None
+    """A .csv or .parquet file for the lags and their weights. None: WORKDIR/lags.csv."""
+    plot: Path | None = None
+    """A .png, .svg or .pdf file. None: WORKDIR/lags.png."""
+
+
+def command(argv: Sequence[str], prog: str) -> None:
+    arguments = parse_flags(Arguments, argv, prog)
+    output = arguments.output or as_path(arguments.workdir) / "lags.csv"
+    plot = arguments.plot or as_path(arguments.workdir) / "lags.png"
+    require_picture(plot)
+    trained_on = WorkFolder(arguments.workdir).read_record().config.data.path
+    require_not_read(output, arguments.table, trained_on)
+    found = runs.inspect(arguments.workdir, *arguments.others, table=arguments.table)
+    print(found, flush=True)
+    if len(found.lags):
+        write_table(found.lags, output)
+        found.plot(plot)
+        _log.info("The lags are in %s, and their plot in %s.", output, plot)

@@ -1,0 +1,39 @@
+"""The season, the context and the calendar that suit a table."""
+
+from collections.abc import Sequence
+
+from autoformer_jax.data.frequency import DAY, Frequency
+from autoformer_jax.data.marks import CYCLES
+from autoformer_jax.data.periods import TOLERANCE
+
+LONGEST_CONTEXT = 720
+
+
+def season_for(frequency: Frequency, periods: Sequence[float], training_rows: int) -> int:
+    """The calendar's, unless the data has other ``periods`` and not that one. Strongest first."""
+    usual = frequency.season if frequency.season <= training_rows else 1
+    short = [period for period in periods if 2 * period <= LONGEST_CONTEXT]
+    if not short or any(abs(period - usual) <= max(TOLERANCE * usual, 0.5) for period in periods):
+        return usual
+    return round(short[0])
+
+
+def context_for(
+    frequency: Frequency, periods: Sequence[float], season: int, horizon: int, training_rows: int
+) -> int:
+    """Two horizons, a week or else two seasons, and the longest period, as the rows allow."""
+    length = frequency.length or DAY
+    week = round(7 * DAY / length)
+    cycle = week if length < DAY and week <= LONGEST_CONTEXT else 2 * season
+    wanted = min(max(2 * horizon, cycle, 56 if season > 1 else 96), LONGEST_CONTEXT)
+    longer = [round(p) for p in periods if (1 + TOLERANCE) * wanted < p <= LONGEST_CONTEXT]
+    return max(min(max([wanted, *longer]), (training_rows - horizon) // 2), 2)
+
+
+def cycles_for(frequency: Frequency, training_rows: int) -> tuple[str, ...]:
+    """Those that a step resolves, and that the training rows pass through twice."""
+    if not (step := frequency.length):
+        return ()
+    fitting = [name for name, length in CYCLES.items() if 2 <= length / step <= training_rows / 2]
+    # A few steps to the hour show nothing of their own.
+    return tuple(name for name in fitting if name != "hour" or CYCLES[name] / step > 6)

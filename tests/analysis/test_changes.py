@@ -1,0 +1,57 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import autoformer_jax as af
+from autoformer_jax.data import synthetic
+from tests.tables import hourly, load, meters, untrained
+
+
+def test_a_jump_is_found_at_its_row():
+    table = synthetic.jump(6000, 1)
+    change = af.find_change(table["value"])
+    assert (change.time, change.rows_after) == (table.index[3000], 3000)
+    assert change.jump == pytest.approx(3, abs=0.1)
+
+
+def test_a_doubled_slope_is_found_within_two_days():
+    change = af.find_change(synthetic.slope_change(6000, 1)["value"].to_numpy())
+    assert abs(change.time - 5400) <= 48
+    assert change.slopes == pytest.approx((0.01, 0.02), rel=0.05)
+
+
+def test_of_two_breaks_the_later_is_given():
+    values = synthetic.jump(6000, 2)["value"].to_numpy() - 2 * (np.arange(6000) >= 5000)
+    assert af.find_change(values).time == 5000
+
+
+@pytest.mark.parametrize("series", [synthetic.sines, synthetic.random_walk])
+def test_waves_and_walks_have_none(series):
+    assert [af.find_change(series(3000, seed)) for seed in range(3)] == [None] * 3
+
+
+@pytest.mark.parametrize("values", [[1, 2], np.ones(500), np.arange(500)])
+def test_short_constant_and_straight_series_have_none(values):
+    assert af.find_change(values) is None
+
+
+def test_training_since_a_time_is_training_on_the_rows_from_then_on():
+    table, roles = meters(), {"series_id": "meter", "targets": "load"}
+    cut = load(table, since="2024-01-15 06:00", **roles)
+    assert (
+        cut.fingerprint() == load(table.query("time >= '2024-01-15 06:00'"), **roles).fingerprint()
+    )
+    for since, message in [("2025-01-01", "the rows end at"), ("03/01/2024", "year first")]:
+        with pytest.raises(af.UserError, match=message):
+            load(table, since=since, **roles)
+
+
+def test_a_forecast_since_a_time_repeats_the_later_season_in_place_of_the_earlier_rows():
+    table = hourly()
+    forecaster, by_hand = untrained(table, calendar=()), table.copy()
+    by_hand.loc[372:374, "load"] = table["load"][396:399].to_numpy()
+    table.loc[:374, "load"] = 1e6
+    cut = forecaster.predict(table, since=table["time"][375], levels=80)
+    pd.testing.assert_frame_equal(cut, forecaster.predict(by_hand, levels=80))
+    with pytest.raises(af.UserError, match=r"leaves 10 rows .* a season of 24"):
+        forecaster.predict(table, since=table["time"][390])
