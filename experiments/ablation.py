@@ -37,7 +37,7 @@ FOLDER = "ablation"
 class Arguments:
     """Train once for each change, at the shortest horizon. The same command resumes."""
 
-    data: tuple[str, ...] = ("victoria", "etth1", "weather")
+    data: tuple[str, ...] = ("victoria", "etth1", "etth2", "weather", "illness")
     victoria: Path = recipe.Arguments.victoria
     """The table of half-hourly demand in Victoria."""
     output: Path = benchmark.RESULTS

@@ -1,4 +1,4 @@
-"""Writes the tables and the learning curves of docs/benchmarks.md from experiments/results.
+"""Writes the tables and the learning curves of the docs from experiments/results.
 
 python -m experiments.tables
 """
@@ -12,24 +12,13 @@ import pandas as pd
 
 from autoformer_jax.analysis.figures import new_figure, save_figure
 from experiments.benchmark import RESULTS
+from experiments.recipe_tables import ablations, horizons, seeds
+from experiments.stored import cell, each, read, spread
 from experiments.studies import CONTEXTS, COSTS, DEEP
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+PAGES = [Path(__file__).parents[1] / "docs" / name for name in ("benchmarks.md", "recipe.md")]
 _STUDIES = "small"
-_NAMES = {
-    "config.data.name": "Data",
-    "config.data.horizon": "Horizon",
-    "config.model.name": "Model",
-    "config.train.seed": "seed",
-}
 _MSE = "test.original_units.mse"
-
-
-def read(suite: str) -> pd.DataFrame:
-    """A row for each run, in the order of the seeds."""
-    runs = [json.loads(path.read_text()) for path in sorted((RESULTS / suite).glob("*.json"))]
-    frame = pd.json_normalize(runs).rename(columns=_NAMES).sort_values("seed", kind="stable")
-    return frame.assign(Config=f"`{suite}`")
 
 
 def results(*suites: str) -> pd.DataFrame:
@@ -38,7 +27,7 @@ def results(*suites: str) -> pd.DataFrame:
         ["Config", "Data", "Horizon", "Model"], sort=False
     )
     columns = {
-        "Test MSE by seed": ("test.mse", _each),
+        "Test MSE by seed": ("test.mse", each),
         "Mean MSE": ("test.mse", "mean"),
         "Mean MAE": ("test.mae", "mean"),
         "The line's MSE": ("test.baselines.line.mse", "mean"),
@@ -49,17 +38,17 @@ def results(*suites: str) -> pd.DataFrame:
 def studies() -> pd.DataFrame:
     """Each model on each series, beside the baselines that need no steps."""
     runs = read(_STUDIES)
-    table = runs.groupby(["Model", "Data"], sort=False)[_MSE].agg(_spread).unstack()
+    table = runs.groupby(["Model", "Data"], sort=False)[_MSE].agg(spread).unstack()
     for name in ("line", "seasonal_naive", "repeat_last"):
         errors = runs.groupby("Data")[f"test.baselines.{name}.original_units.mse"].mean()
-        table.loc[name] = errors.map(_cell)
+        table.loc[name] = errors.map(cell)
     return table[list(CONTEXTS)].reset_index()
 
 
 def probes(data: str) -> pd.DataFrame:
     runs = read(_STUDIES).query("Data == @data").set_index("Model")
     figures = runs.filter(like="probe.").dropna(axis=1).rename(columns=lambda name: name[6:])
-    return figures.groupby("Model").agg(_spread).reset_index()
+    return figures.groupby("Model").agg(spread).reset_index()
 
 
 def epochs() -> pd.DataFrame:
@@ -68,13 +57,13 @@ def epochs() -> pd.DataFrame:
     for model, count in (("autoformer", 10), ("transformer", 10), ("transformer", 20)):
         own = runs[runs["Model"] == model]
         best = pd.Series([min(curve[:count]) for curve in own["validation_by_epoch"]], own["Data"])
-        rows[f"{model}, {count} epochs"] = best.groupby("Data").agg(_spread)
+        rows[f"{model}, {count} epochs"] = best.groupby("Data").agg(spread)
     return pd.DataFrame(rows).T[list(CONTEXTS)].rename_axis("Model").reset_index()
 
 
 def costs() -> pd.DataFrame:
     steps = json.loads((RESULTS / COSTS).read_text())
-    errors = read(_STUDIES).query("Data == 'sines'").groupby("Model")[_MSE].agg(_spread)
+    errors = read(_STUDIES).query("Data == 'sines'").groupby("Model")[_MSE].agg(spread)
     return pd.DataFrame(
         [[m, errors[m], round(steps[m]["ms"]), round(steps[m]["MiB"])] for m in DEEP],
         columns=["Model", "Test MSE", "A step, ms", "Its working memory, MiB"],
@@ -83,12 +72,13 @@ def costs() -> pd.DataFrame:
 
 def filled(page: str) -> str:
     """Each ``<!-- FUNCTION ARGUMENT ... -->`` line, followed by that function's table."""
-    makers = {make.__name__: make for make in (results, studies, probes, epochs, costs)}
+    every = results, studies, probes, epochs, costs, horizons, seeds, ablations
+    makers = {make.__name__: make for make in every}
 
     def table(found: re.Match[str]) -> str:
         name, *arguments = found[2].split()
         frame = makers[name](*arguments)
-        rows = [list(frame.columns), ["---"] * frame.shape[1], *frame.map(_cell).to_numpy()]
+        rows = [list(frame.columns), ["---"] * frame.shape[1], *frame.map(cell).to_numpy()]
         return found[1] + "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
     return re.sub(r"(<!-- (.*?) -->\n)(?:\|.*\n)*", table, page)
@@ -105,19 +95,8 @@ def plot_curves(path: Path) -> None:
     save_figure(figure, path, "Validation MSE on scaled values, with a line for each seed")
 
 
-def _cell(value: object) -> str:
-    return f"{value:.{1 if value >= 10 else 3}f}" if isinstance(value, float) else str(value)
-
-
-def _each(values: pd.Series) -> str:
-    return ", ".join(map(_cell, values))
-
-
-def _spread(values: pd.Series) -> str:
-    return f"{_cell(values.mean())} ({_cell(values.min())} to {_cell(values.max())})"
-
-
 if __name__ == "__main__":
     argparse.ArgumentParser("python -m experiments.tables", description=__doc__).parse_args()
-    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
-    plot_curves(PAGE.with_name("curves.png"))
+    for page in PAGES:
+        page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
+    plot_curves(PAGES[0].with_name("curves.png"))

@@ -126,5 +126,5 @@ def _describe(name: str, change: Change) -> str:
         f"{name} breaks at {change.time}, {change.rows_after:,} steps before its end: the level"
         f" moves by {change.jump:.3g}, and the slope from {before:.3g} to {after:.3g} a step.\n"
         f"  To use only the rows from then on, give train --data.since={time}, or forecast"
-        f" --since={time}."
+        f" --since={time}. It pays most in a forecast soon after a jump."
     )

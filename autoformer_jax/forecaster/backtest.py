@@ -80,7 +80,7 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
     if not len(origins):
         raise UserError(
             f"A backtest needs {config.horizon:,} rows that the model was not trained on, after"
-            f" {rows_needed(config):,} rows of history, and no series has them."
+            f" {rows_needed(config):,} rows of history, and no series has them with values."
             + (" It was refitted on all its rows." * fitted.refitted)
             + " Give a table that goes on further."
         )

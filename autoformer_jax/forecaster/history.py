@@ -48,7 +48,7 @@ def with_horizon(grid: Grid, config: DataConfig, lengths: Rows) -> tuple[Panel, 
     for series in np.flatnonzero(lengths < needed)[:1]:
         raise UserError(
             f"A forecast needs {needed:,} rows of history, and {lengths[series]:,} were given for"
-            f" {panel.describe(series)}. Give more rows, or ask for a shorter context."
+            f" {panel.describe(series)}. Give more rows, or a shorter context if the model allows."
         )
     borders = np.append(0, (lengths + horizon).cumsum())
     owners = np.repeat(np.arange(len(lengths)), lengths + horizon)

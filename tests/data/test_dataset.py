@@ -15,7 +15,7 @@ def test_windows_are_rows_scaled_by_the_training_rows_alone(data_folder):
     values = np.float64(noise(100, 3)) + np.arange(100)[:, None]
     dataset = load(data_folder, values)
     scaled = (values - values[:70].mean(axis=0)) / values[:70].std(axis=0)
-    hours = np.arange(100) % 24 / 23 - 0.5
+    hours = np.sin(2 * np.pi * np.arange(100) / 24)
 
     batch = dataset.windows([80, 6])
     np.testing.assert_allclose(batch.inputs.history, [scaled[74:80], scaled[:6]], atol=1e-6)

@@ -29,7 +29,7 @@ def test_a_forecaster_on_the_line_scores_what_the_report_gives_for_it():
     forecaster = af.Forecaster(8, context=28, model=line, verbose=False).fit(table, refit=True)
     test = forecaster.results["test"]
     assert test["mse"] == pytest.approx(test["baselines"]["line"]["mse"], rel=1e-4)
-    with pytest.raises(af.UserError, match="only its own context"):
+    with pytest.raises(af.UserError, match="only the context that it was trained on"):
         forecaster.predict(table, context=20)
 
 

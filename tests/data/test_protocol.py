@@ -25,7 +25,7 @@ def counts(dataset):
 def test_windows_of_a_file_of_the_published_length(name, data_folder):
     rows, windows, marks, _ = STANDARD[name]
     write_benchmark(data_folder / f"{name}.csv", noise(rows, 1))
-    dataset = af.data.load_dataset(af.DataConfig(name=name))
+    dataset = af.data.load_dataset(af.DataConfig(name=name), marks="features")
     assert counts(dataset) == windows
     assert dataset.shapes.marks == marks
 

@@ -5,7 +5,8 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.cli import main
-from experiments import benchmark, studies, tables
+from autoformer_jax.runs.config import from_json, identity
+from experiments import benchmark, recipe, studies, tables
 from tests.samples import TINY_RUN, files
 
 
@@ -35,8 +36,15 @@ def test_a_grid_keeps_each_result_with_its_config_and_resumes(tmp_path, capsys):
 
 
 def test_the_docs_tables_are_those_of_the_results():
-    page = tables.PAGE.read_text(encoding="utf-8")
-    assert tables.filled(page) == page
+    for page in (path.read_text(encoding="utf-8") for path in tables.PAGES):
+        assert tables.filled(page) == page
+
+
+@pytest.mark.parametrize("name", recipe.BENCHMARKS)
+def test_the_recipes_results_are_those_of_todays_configs(name):
+    config = recipe.recipe_for(name, None)
+    path = min(benchmark.RESULTS.glob(f"recipe/{config.data.name}-??-autoformer-0.json"))
+    assert identity(from_json(json.loads(path.read_text())["config"])) == identity(config)
 
 
 def test_the_probes_agree_with_the_scores_and_with_the_line_by_hand(tmp_path):

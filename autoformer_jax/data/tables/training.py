@@ -179,6 +179,9 @@ def _say_choices(dataset: Dataset) -> None:
         f"Context: {config.context:,} steps. Season: {config.season:,}. Calendar marks:"
         f" {', '.join(config.calendar or ['none'])}."
     )
+    targets = panel.frame[list(config.targets)]
+    for name in targets.columns[targets.min() == targets.max()]:
+        _log.warning(f"{name!r} is constant, so there is nothing to learn of it.")
     sizes = np.diff(ends, prepend=panel.starts[:, None]).sum(axis=0)
     until = [f" (to {time})" * (len(ends) == 1) for time in panel.frame.index[ends[0] - 1]]
     names = ("training", "validation", "the test")

@@ -44,6 +44,12 @@ def test_marks_follow_the_named_zones_clock():
     np.testing.assert_allclose(marks[:, 0], np.sin(2 * np.pi * hours / 24), atol=1e-6)
 
 
+def test_a_constant_target_is_pointed_out(caplog):
+    load(hourly().assign(level=5.0))
+    assert "'level' is constant" in caplog.text
+    assert "'load' is constant" not in caplog.text
+
+
 def test_too_few_rows_are_counted():
     with pytest.raises(af.UserError, match="takes 54 rows with values, and the series has 53"):
         load(hourly(53))
