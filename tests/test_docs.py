@@ -86,6 +86,12 @@ def test_the_blocks_pages_models_agree_with_plain_loops():
         states = np.concatenate([states[:, 1:], found[:, t, None]], axis=1)
 
 
+def test_the_analysis_page_finds_its_period_and_its_jump():
+    names = {}
+    exec(python_of("docs/analysis.md"), names)
+    assert (names["periods"]["period"].tolist(), names["change"].time) == ([24], 1500)
+
+
 def test_the_sweeps_pages_config_draws_its_members(monkeypatch):
     monkeypatch.setattr(af.sweeps, "run", lambda config, workdir: members_of(config))
     monkeypatch.setattr(af.runs, "load_model", str)
