@@ -67,4 +67,4 @@ def ablations() -> pd.DataFrame:
 def _shortest(suite: str, data: str) -> pd.DataFrame:
     runs = read(suite)
     runs = runs[runs["Data"] == data]
-    return runs[runs["Horizon"] == runs["Horizon"].min()]
+    return runs.query("Horizon == Horizon.min()")

@@ -61,8 +61,12 @@ class Inspection:
         on, chance = self.blocks["on_periods"], self.blocks["by_chance"]
         if not chance.any():
             return "The lags have no period to match within the blocks' length."
+        if (chance + 1 / np.array([len(b.every_lag) for b in self._runs[0]]) > 0.999).all():
+            return (
+                "Every lag spans whole periods, so a match says nothing. Try a smaller model.patch."
+            )
         # A quarter of the way from chance to all of the weight.
-        names = self.blocks["block"][on > chance + (1 - chance) / 4]
+        names = self.blocks["block"][(on > chance + (1 - chance) / 4) & (chance < 1)]
         if names.empty:
             return "In no block do the lags match the periods much more than chance would."
         return f"The lags match the periods in: {', '.join(names)}."

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from etils import epath
 
-from autoformer_jax.analysis.changes import Change, find_change
+from autoformer_jax.analysis.changes import Change, change_of
 from autoformer_jax.analysis.period_plots import plot_periods
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.periods import (
@@ -50,8 +50,9 @@ class Survey:
         found = describe_periods(self.periods)
         if self.total > 1:
             found = (
-                f"Of {self.total:,} series and targets, {len(self.columns)} were looked at. A"
-                f" period counts if half of them have it.\n{found}"
+                f"Of {self.total:,} series and targets, these were looked at:"
+                f" {', '.join(self.columns)}. --data.targets picks others. A period counts if half"
+                f" have it, of those that are not too short or constant.\n\n{found}"
             )
         breaks = "\n".join(_describe(name, change) for name, change in self.changes.items())
         parts = [found, self._verdict(), self._advice(), breaks or "No break in level or slope."]
@@ -110,7 +111,7 @@ def survey(table: TableLike, config: DataConfig) -> Survey:
     rows = int(training_share(None, None) * np.median(np.diff(panel.borders)))
     found = periods["period"].tolist()
     season = season_for(frequency, found, rows)
-    changes = {name: find_change(series) for name, series in columns.items() if series.count()}
+    changes = {name: change_of(series) for name, series in columns.items()}
     return Survey(
         columns=columns,
         total=len(panel.starts) * len(targets),

@@ -59,7 +59,8 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
     base = Config() if known.config is None else load_config(known.config)
     model = as_model(known.model or base.model.name, base.model)
     for setting in (name[6:] for name in flag_names(argv) if name.startswith("model.")):
-        require_choice(f"A setting that the model {model.name!r} lacks", setting, vars(model))
+        lacking = f"A setting that the model {model.name!r} lacks"
+        require_choice(lacking, setting.removeprefix("no_"), vars(model))
     defaults = form(data=base.data, model=model, train=base.train, sweep=base.sweep)
     launch = parse_flags(form, argv, prog, default=defaults)
     if launch.refit and not launch.data.path:

@@ -25,11 +25,14 @@ def instant_of(name: str, time: Any, times: pd.Index) -> int:
     try:
         if not isinstance(times, pd.DatetimeIndex):
             return int(time)
+        if len(str(time)) <= 4:
+            raise ValueError("A row's number would be read as a year.")
         read = pd.to_datetime(str(time), format="ISO8601")
         read = read.tz_convert(times.tz or "") if read.tz else read.tz_localize(times.tz)
         return int(instants_of(pd.DatetimeIndex([read]))[0])
     except (ValueError, TypeError, LookupError) as error:
-        raise UserError(f"{name} is {time!r}. Give a time like {times[-1]}, year first.") from error
+        form = ", year first" if isinstance(times, pd.DatetimeIndex) else ": the table has no dates"
+        raise UserError(f"{name} is {time!r}. Give a time like {times[-1]}{form}.") from error
 
 
 def keys_of(ids: pd.Index | None) -> list[str]:

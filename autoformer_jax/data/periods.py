@@ -16,7 +16,7 @@ FEWEST_VALUES = 24
 # Periods this close, as a share, are one.
 TOLERANCE = 0.02
 _WEAKEST = 0.005
-_MOST_PEAKS = 200
+_MOST_PEAKS, _MOST_WAVES = 200, 20
 _MOST_COLUMNS = 16
 _COLUMNS = ["period", "strength", "autocorrelation"]
 
@@ -55,7 +55,7 @@ def regular(values: ArrayLike) -> tuple[pd.Series, float | None]:
         raise UserError("The series has no values, or infinite ones. Write NaN for a gap.")
     index = values.index if isinstance(values, pd.Series) else None
     if not isinstance(index, pd.DatetimeIndex) or len(index) < 2:
-        return pd.Series(numbers.ravel()), None
+        return pd.Series(numbers.ravel(), index), None
     _, grid = read_series(pd.DataFrame({"time": index, "value": numbers}))
     return grid.panel.frame.iloc[:, 0], grid.frequency.length
 
@@ -82,6 +82,9 @@ def detrended(values: Values) -> Values | None:
 def periods_of(values: Values) -> pd.DataFrame:
     """`find_periods`, of an array."""
     rest, rows = detrended(values), []
+    if rest is not None:
+        known = np.flatnonzero(~np.isnan(values))
+        rest = _with_waves_in_gaps(rest, known - known[0])
     if rest is not None and (peaks := (spectrum := Spectrum.of(rest)).peaks(_MOST_PEAKS)):
         total = spectrum.power[int(peaks[0].cycles / 2) :].sum()  # What is slower is trend.
         for peak in _fundamentals(peaks):
@@ -92,12 +95,14 @@ def periods_of(values: Values) -> pd.DataFrame:
 
 
 def shared_periods(columns: Mapping[str, pd.Series]) -> pd.DataFrame:
-    """Those that half of the columns or more have, with their mean figures."""
-    found = [periods_of(series.to_numpy(float)) for series in columns.values()]
+    """Those that half or more have, of the columns that could have any, with their mean figures."""
+    arrays = [series.to_numpy(float) for series in columns.values()]
+    found = [periods_of(x) for x in [x for x in arrays if detrended(x) is not None] or arrays]
     every = pd.concat(found, keys=range(len(found)), names=["column"]).sort_values("period")
     apart = every["period"].diff() > TOLERANCE * every["period"]
     groups = every.reset_index("column").groupby(apart.cumsum().to_numpy())
-    figures = groups.agg({"period": "median", "strength": "mean", "autocorrelation": "mean"})
+    figures = groups.agg({"period": "median", "strength": "sum", "autocorrelation": "mean"})
+    figures["strength"] /= len(found)
     return _ranked(figures[2 * groups["column"].nunique() >= len(found)])
 
 
@@ -124,6 +129,19 @@ def without_average(values: Values, window: int) -> Values:
     sums = np.append(0, values.cumsum())
     average = (sums[window:] - sums[:-window]) / window
     return np.asarray(values[window // 2 :][: len(average)] - average)
+
+
+def _with_waves_in_gaps(bridged: Values, known: Rows) -> Values:
+    """A straight bridge interrupts a wave, and so would put false peaks beside the true one."""
+    if len(known) > 0.99 * len(bridged):
+        return bridged
+    steps, waves, rest = np.arange(len(bridged)), np.zeros(len(bridged)), bridged[known]
+    for peak in sorted(Spectrum.of(bridged).peaks(_MOST_WAVES), key=lambda peak: -peak.power):
+        angles = 2 * np.pi * peak.cycles * steps / len(steps)
+        pair = np.column_stack([np.sin(angles), np.cos(angles)])
+        wave = pair @ np.linalg.lstsq(pair[known], rest, 1e-3)[0]
+        waves, rest = waves + wave, rest - wave[known]
+    return np.asarray(waves + np.interp(steps, known, rest))
 
 
 def _fundamentals(peaks: list[Peak]) -> Iterator[Peak]:

@@ -59,6 +59,8 @@ def inspect(workdir: PathLike, *others: PathLike, table: TableLike | None = None
     for folder, other in zip(folders, settings, strict=True):
         if changes := name_differences(other, settings[0], "there", f"in {folders[0].path}"):
             raise UserError(f"{folder.path} differs in more than train.seed: {changes}.")
+    if len({record.config.train.seed for record in records}) < len(records):
+        raise UserError("Two of the runs have the same train.seed. Give each seed once.")
     if table is not None and not data.path:
         raise UserError(f"A table was given, and the run is on {data.label}. Leave it out.")
     if table is None and data.path == IN_MEMORY:

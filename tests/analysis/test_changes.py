@@ -1,10 +1,19 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 import autoformer_jax as af
 from autoformer_jax.data import synthetic
+from tests.samples import noise
 from tests.tables import hourly, load, meters, untrained
+
+STEPS = np.arange(1500)
+
+
+def waves(seed):
+    return np.sin(2 * np.pi * STEPS / 24) + 0.2 * noise(1500, seed=seed)
 
 
 def test_a_jump_is_found_at_its_row():
@@ -18,6 +27,21 @@ def test_a_doubled_slope_is_found_within_two_days():
     change = af.find_change(synthetic.slope_change(6000, 1)["value"].to_numpy())
     assert abs(change.time - 5400) <= 48
     assert change.slopes == pytest.approx((0.01, 0.02), rel=0.05)
+
+
+@given(row=st.integers(100, 1475), seed=st.integers(0, 9))
+@example(row=1000, seed=0)
+@example(row=1440, seed=0)
+def test_a_jump_is_found_wherever_it_falls_in_a_block(row, seed):
+    change = af.find_change(pd.Series(waves(seed) + 3 * (row <= STEPS), STEPS + 5000))
+    assert (change.time, change.jump) == (5000 + row, pytest.approx(3, abs=0.3))
+
+
+def test_a_gap_is_no_break_and_hides_none():
+    values = np.where((STEPS >= 806) & (STEPS < 1000), np.nan, waves(0))
+    assert af.find_change(values) is None
+    change = af.find_change(values + 3 * (STEPS >= 900))
+    assert (change.time, change.jump) == (1000, pytest.approx(3, abs=0.2))
 
 
 def test_of_two_breaks_the_later_is_given():
@@ -41,7 +65,11 @@ def test_training_since_a_time_is_training_on_the_rows_from_then_on():
     assert (
         cut.fingerprint() == load(table.query("time >= '2024-01-15 06:00'"), **roles).fingerprint()
     )
-    for since, message in [("2025-01-01", "the rows end at"), ("03/01/2024", "year first")]:
+    for since, message in [
+        ("2025-01-01", "the rows end at"),
+        ("03/01/2024", "year first"),
+        (1440, "year first"),
+    ]:
         with pytest.raises(af.UserError, match=message):
             load(table, since=since, **roles)
 

@@ -6,6 +6,7 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.analysis.blocks import Block
+from autoformer_jax.analysis.faults import agreement
 from autoformer_jax.cli.main import main
 from tests.samples import TINY_RUN, changed, forward
 from tests.tables import hourly
@@ -71,7 +72,9 @@ def test_one_lag_on_a_random_walk_changes_with_the_seed(tmp_path):
     config = changed(TINY_RUN, data={"name": "random_walk"}, model={"lags": 1, "lag_zero": False})
     found = inspected(tmp_path, config, changed(config, train={"seed": 1}))
     assert "unstable_lags" in found.warnings
-    assert "100% of the lags' weight" in str(af.runs.inspect(*[tmp_path / "0"] * 2))
+    assert agreement([found._runs[0]] * 2, []) == pytest.approx(1)
+    with pytest.raises(af.UserError, match="each seed once"):
+        af.runs.inspect(*[tmp_path / "0"] * 2)
 
 
 def test_runs_that_differ_in_more_than_the_seed_are_refused(tmp_path):

@@ -34,10 +34,16 @@ def test_it_gives_the_periods_a_plot_and_flags_that_train_takes(tmp_path, capsys
     assert load_for(config).table.index[0] == table.index[3000]
 
 
+def test_the_flags_that_remedies_name_are_taken():
+    model = parse_launch(Launch, ["--model.no_lag_zero", "--model.no_bridge"], "train").model
+    assert (model.lag_zero, model.bridge) == (False, False)
+
+
 def test_a_period_counts_if_half_of_the_series_have_it_and_names_stay_text(tmp_path, capsys):
     extra = 50 * np.sin(2 * np.pi * np.arange(400) / 7)
     parts = [hourly(seed=i).assign(meter=f"$x_{i}$") for i in range(3)]
     parts[0]["load"] += extra
+    parts += [hourly(10).assign(meter=f"short {i}") for i in range(4)]  # These have no vote.
     pd.concat(parts).to_csv("a.csv", index=False)
     with mpl.rc_context({"svg.fonttype": "none"}):
         assert main(["periods", "a.csv", "--plot=a.svg", "--output=found.csv"]) == 0

@@ -39,6 +39,12 @@ def test_neither_units_nor_a_trend_move_a_period(period, scale, slope):
     assert af.find_periods(values)["period"][0] == pytest.approx(period, rel=0.02)
 
 
+@pytest.mark.parametrize("gaps", [STEPS % 168 >= 120, abs(STEPS - 1000) < 100])
+def test_gaps_add_no_period(gaps):
+    values = np.where(gaps, np.nan, wave(24) + 0.2 * noise(2400))
+    assert af.find_periods(values)["period"].tolist() == [24]
+
+
 def test_dated_values_in_any_order_and_with_gaps_get_durations():
     series = hourly(1000, freq="30min").set_index("time")["load"].sample(frac=0.9, random_state=0)
     found = af.find_periods(series)
