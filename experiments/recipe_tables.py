@@ -21,7 +21,7 @@ _VICTORIA = recipe.Arguments.victoria.name
 
 
 def horizons() -> pd.DataFrame:
-    on, off = (read(suite) for suite in recipe.SUITES.values())
+    on, off = _suites()
     rows = []
     for data, published in PUBLISHED.items():
         errors = {
@@ -38,10 +38,10 @@ def horizons() -> pd.DataFrame:
 
 
 def seeds() -> pd.DataFrame:
-    rows = []
+    suites, rows = _suites(), []
     for data in (_VICTORIA, *PUBLISHED):
         column = "test.original_units.mae" if data == _VICTORIA else "test.mse"
-        on, off = (_shortest(suite, data)[column] for suite in recipe.SUITES.values())
+        on, off = (_shortest(runs, data)[column] for runs in suites)
         gain, noise = off.mean() - on.mean(), max(x.max() - x.min() for x in (on, off))
         verdict = "no clear effect" if abs(gain) <= noise else "helps" if gain > 0 else "harms"
         rows.append([f"`{data}`", each(on), each(off), verdict])
@@ -49,13 +49,10 @@ def seeds() -> pd.DataFrame:
 
 
 def ablations() -> pd.DataFrame:
-    columns = {}
+    suites, columns = _suites(), {}
     for path in sorted((RESULTS / ablation.FOLDER).glob("*.json")):
         scale = 10 if path.stem == _VICTORIA else 1
-        on, off = (
-            scale * _shortest(suite, path.stem)["validation.mse"]
-            for suite in recipe.SUITES.values()
-        )
+        on, off = (scale * _shortest(runs, path.stem)["validation.mse"] for runs in suites)
         columns[f"`{path.stem}`" + ", times 10" * (scale > 1)] = {
             "The recipe, three seeds": spread(on),
             "Encoder and decoder off": cell(off.iloc[0]),
@@ -64,7 +61,11 @@ def ablations() -> pd.DataFrame:
     return pd.DataFrame(columns).rename_axis("Change").reset_index()
 
 
-def _shortest(suite: str, data: str) -> pd.DataFrame:
-    runs = read(suite)
+def _suites() -> list[pd.DataFrame]:
+    """The runs with the network on, and off."""
+    return [read(suite) for suite in recipe.SUITES.values()]
+
+
+def _shortest(runs: pd.DataFrame, data: str) -> pd.DataFrame:
     runs = runs[runs["Data"] == data]
     return runs.query("Horizon == Horizon.min()")

@@ -96,9 +96,9 @@ def blocks_of(model: Model, outputs: Outputs) -> list[Block]:
 def lag_table(blocks: Sequence[Block], dataset: Dataset, origins: Rows) -> pd.DataFrame:
     """A row for each kept lag. A column that would not vary is left out."""
     panel, parts = dataset.panel, []
+    series = np.array(panel.keys, object)[panel.series_of(origins)]
     for block in blocks:
         window, target, group, rank = np.indices(block.lags.shape).reshape(4, -1)
-        series = np.array(panel.keys, object)[panel.series_of(origins)]
         columns = {
             "block": block.name,
             "series": None if panel.ids is None else series[window],

@@ -59,7 +59,7 @@ def change_of(series: pd.Series) -> Change | None:
     rest = _without_periods(raw)[steps]
     scaled = (rest - rest.mean()) / np.nanstd(raw)
     times, blocks = (np.median(x.reshape(-1, size), axis=1) for x in (steps / len(raw), scaled))
-    *earlier, last, _ = [0, 0, *_breaks(times, blocks)]
+    *earlier, last, _ = [0, *_breaks(times, blocks)]
     if not last:
         return None
 

@@ -81,23 +81,16 @@ def detrended(values: Values) -> Values | None:
 
 def periods_of(values: Values) -> pd.DataFrame:
     """`find_periods`, of an array."""
-    rest, rows = detrended(values), []
-    if rest is not None:
-        known = np.flatnonzero(~np.isnan(values))
-        rest = _with_waves_in_gaps(rest, known - known[0])
-    if rest is not None and (peaks := (spectrum := Spectrum.of(rest)).peaks(_MOST_PEAKS)):
-        total = spectrum.power[int(peaks[0].cycles / 2) :].sum()  # What is slower is trend.
-        for peak in _fundamentals(peaks):
-            if peak.power >= _WEAKEST * total:
-                period = _rounded(len(rest) / peak.cycles, peak.cycles)
-                rows.append((period, min(peak.power / total, 1), _repeats(rest, round(period))))
-    return _ranked(pd.DataFrame(rows, columns=_COLUMNS, dtype=float))
+    rest = detrended(values)
+    return _ranked_rows([]) if rest is None else _periods_in(rest, values)
 
 
 def shared_periods(columns: Mapping[str, pd.Series]) -> pd.DataFrame:
     """Those that half or more have, of the columns that could have any, with their mean figures."""
-    arrays = [series.to_numpy(float) for series in columns.values()]
-    found = [periods_of(x) for x in [x for x in arrays if detrended(x) is not None] or arrays]
+    arrays = (series.to_numpy(float) for series in columns.values())
+    found = [_periods_in(rest, x) for x in arrays if (rest := detrended(x)) is not None]
+    if not found:
+        return _ranked_rows([])
     every = pd.concat(found, keys=range(len(found)), names=["column"]).sort_values("period")
     apart = every["period"].diff() > TOLERANCE * every["period"]
     groups = every.reset_index("column").groupby(apart.cumsum().to_numpy())
@@ -129,6 +122,20 @@ def without_average(values: Values, window: int) -> Values:
     sums = np.append(0, values.cumsum())
     average = (sums[window:] - sums[:-window]) / window
     return np.asarray(values[window // 2 :][: len(average)] - average)
+
+
+def _periods_in(rest: Values, values: Values) -> pd.DataFrame:
+    """Of ``rest``, which is ``detrended(values)``."""
+    known = np.flatnonzero(~np.isnan(values))
+    rest = _with_waves_in_gaps(rest, known - known[0])
+    spectrum, rows = Spectrum.of(rest), []
+    if peaks := spectrum.peaks(_MOST_PEAKS):
+        total = spectrum.power[int(peaks[0].cycles / 2) :].sum()  # What is slower is trend.
+        for peak in _fundamentals(peaks):
+            if peak.power >= _WEAKEST * total:
+                period = _rounded(len(rest) / peak.cycles, peak.cycles)
+                rows.append((period, min(peak.power / total, 1), _repeats(rest, round(period))))
+    return _ranked_rows(rows)
 
 
 def _with_waves_in_gaps(bridged: Values, known: Rows) -> Values:
@@ -170,6 +177,10 @@ def _repeats(values: Values, lag: int) -> float:
     rest = without_average(values, lag)
     early, late = rest[:-lag], rest[lag:]
     return float(early @ late / (np.linalg.norm(early) * np.linalg.norm(late) + 1e-300))
+
+
+def _ranked_rows(rows: list[tuple[float, float, float]]) -> pd.DataFrame:
+    return _ranked(pd.DataFrame(rows, columns=_COLUMNS, dtype=float))
 
 
 def _ranked(periods: pd.DataFrame) -> pd.DataFrame:

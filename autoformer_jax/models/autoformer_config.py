@@ -100,7 +100,9 @@ class AutoformerConfig(NetworkConfig):
         require_choice("model.edges", self.edges, get_args(Edges))
         require_choice("model.memory", self.memory, get_args(Memory))
         require_integer("model.smoothing", self.smoothing, 0, 10_000)
-        require_heads(self.heads, self.d_model if self.lag_sharing == "head" else self.heads)
+        require_integer("model.heads", self.heads, 1)
+        if self.lag_sharing == "head":
+            require_heads(self.heads, self.d_model)
         require_choice("model.channels", self.channels, get_args(Channels))
         for field in dataclasses.fields(self):
             if field.type is bool:

@@ -1,4 +1,4 @@
-"""Reads a table as regular series, for what needs no windows."""
+"""Reads a table as regular series."""
 
 import dataclasses
 from pathlib import Path
