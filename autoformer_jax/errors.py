@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -41,9 +42,9 @@ def name_differences(
 
 def require_integer(name: str, value: object, low: int, high: int = 2**31 - 1) -> None:
     """Refuses anything but a whole number in ``low..high``."""
-    if isinstance(value, bool) or not isinstance(value, int) or value < low:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < low:
         raise UserError(f"{name} is {value!r}. Give a whole number of {low} or more.")
-    if value > high:
+    if int(value) > high:
         raise UserError(f"{name} is {value:,}. The limit is {high:,}.")
 
 
@@ -51,7 +52,7 @@ def require_number(
     name: str, value: object, *, allow_zero: bool = False, below: float = math.inf
 ) -> None:
     """Refuses anything but a finite number between 0 and ``below``."""
-    if isinstance(value, int | float) and (0 < value < below or (allow_zero and value == 0)):
+    if isinstance(value, numbers.Real) and (0 < float(value) < below or (allow_zero and not value)):
         return
     low = "of 0 or more" if allow_zero else "above 0"
     high = f" and below {below:g}" if math.isfinite(below) else ""

@@ -47,7 +47,7 @@ class Arguments:
 
 def grid(base: "Config", arguments: Arguments) -> Iterator[tuple[str, "Config"]]:
     """The runs by name. Seeds change slowest, so that a grid that is cut short is still broad."""
-    from autoformer_jax.models.catalog import as_model
+    from autoformer_jax.models.registry import as_model
 
     for seed, name, horizon, model in itertools.product(
         arguments.seeds or [base.train.seed],
@@ -116,8 +116,8 @@ def run_grid(
 
 
 def command(argv: Sequence[str], prog: str) -> None:
-    from autoformer_jax.cli.config_file import load_config
     from autoformer_jax.cli.flags import parse_flags
+    from autoformer_jax.runs.config_file import load_config
 
     arguments = parse_flags(Arguments, argv, prog)
     run_grid(load_config(arguments.config), arguments, probe=None)

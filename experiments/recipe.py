@@ -36,8 +36,8 @@ class Arguments:
 def recipe_for(name: str, victoria: Path) -> "Config":
     """A benchmark's config. The table gets the defaults, as it does in `af.Forecaster`."""
     import autoformer_jax as af
-    from autoformer_jax.cli.config_file import load_config
     from autoformer_jax.errors import require_choice
+    from autoformer_jax.runs.config_file import load_config
 
     require_choice("--data", name, Arguments.data)
     if name != "victoria":

@@ -41,10 +41,10 @@ class Arguments:
 
 def study(name: str, model: str) -> "Config":
     """The recipe, for that series and that model."""
-    from autoformer_jax.cli.config_file import load_config
     from autoformer_jax.errors import require_choice
-    from autoformer_jax.models.catalog import as_model
+    from autoformer_jax.models.registry import as_model
     from autoformer_jax.runs.config import with_settings
+    from autoformer_jax.runs.config_file import load_config
 
     require_choice("--data", name, CONTEXTS)
     recipe = load_config(_RECIPE)

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 import autoformer_jax as af
-from autoformer_jax.data.config import IN_MEMORY
-from autoformer_jax.data.tables.training import table_dataset
+from autoformer_jax.data.from_table import table_dataset
 from autoformer_jax.forecaster.fitting import calibrated
+from autoformer_jax.tables.config import IN_MEMORY
 from autoformer_jax.training.sharding import DeviceMesh
 from tests.samples import PLAIN_TRAINING, TINY_MODEL, noise, tiny_model
 

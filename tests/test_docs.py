@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.cli.config_file import load_config
 from autoformer_jax.cli.main import main
+from autoformer_jax.runs.config_file import load_config
 from autoformer_jax.sweeps.members import members_of
 from tests import oracle
 from tests.samples import ROOT

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.panel import Rows
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.models import Autoformer, Model, Outputs
+from autoformer_jax.tables.panel import Indices
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -26,14 +26,14 @@ class Block:
     """
 
     name: str
-    lags: Rows
+    lags: Indices
     weights: Values
     scores: Values
     patch: int
     lead: int | None
 
     @property
-    def every_lag(self) -> Rows:
+    def every_lag(self) -> Indices:
         return np.arange(self.scores.shape[-1]) * self.patch
 
     @property
@@ -93,7 +93,7 @@ def blocks_of(model: Model, outputs: Outputs) -> list[Block]:
     ]
 
 
-def lag_table(blocks: Sequence[Block], dataset: Dataset, origins: Rows) -> pd.DataFrame:
+def lag_table(blocks: Sequence[Block], dataset: Dataset, origins: Indices) -> pd.DataFrame:
     """A row for each kept lag. A column that would not vary is left out."""
     panel, parts = dataset.panel, []
     series = np.array(panel.keys, object)[panel.series_of(origins)]

@@ -12,11 +12,11 @@ from autoformer_jax.analysis.blocks import Block, blocks_of, lag_table
 from autoformer_jax.analysis.faults import agreement, forecast_faults, lag_faults
 from autoformer_jax.analysis.lag_plots import plot_lags
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.panel import Rows
 from autoformer_jax.data.periods import describe_periods, sampled_columns, shared_periods
 from autoformer_jax.data.splits import at_most
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import Model, Outputs
+from autoformer_jax.tables.panel import Indices
 
 _MOST_WINDOWS, _TOGETHER = 128, 16
 
@@ -101,7 +101,7 @@ def inspect_models(models: Sequence[Model], dataset: Dataset) -> Inspection:
 _forward = jax.jit(lambda model, inputs: model(inputs))
 
 
-def _outputs(model: Model, dataset: Dataset, origins: Rows) -> Outputs:
+def _outputs(model: Model, dataset: Dataset, origins: Indices) -> Outputs:
     padded = np.pad(origins, (0, -len(origins) % _TOGETHER), mode="edge").reshape(-1, _TOGETHER)
     parts = [_forward(model, dataset.windows(rows).inputs) for rows in padded]
     joined: Outputs = jax.tree.map(lambda *x: np.concatenate(x)[: len(origins)], *parts)

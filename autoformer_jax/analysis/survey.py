@@ -10,6 +10,7 @@ from etils import epath
 from autoformer_jax.analysis.changes import Change, change_of
 from autoformer_jax.analysis.period_plots import plot_periods
 from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.defaults import LONGEST_CONTEXT, context_for, season_for
 from autoformer_jax.data.periods import (
     FEWEST_VALUES,
     describe_periods,
@@ -19,9 +20,8 @@ from autoformer_jax.data.periods import (
     with_durations,
 )
 from autoformer_jax.data.splits import training_share
-from autoformer_jax.data.tables.files import TableLike
-from autoformer_jax.data.tables.series import read_series
-from autoformer_jax.data.tables.sizes import LONGEST_CONTEXT, context_for, season_for
+from autoformer_jax.tables.files import TableLike
+from autoformer_jax.tables.reader import read_series
 
 # The share of the variance that periods must hold for a model of them to have much to gain.
 _STRONG = 0.2

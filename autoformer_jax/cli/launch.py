@@ -10,13 +10,13 @@ from typing import TypeVar
 
 import jax
 
-from autoformer_jax.cli.config_file import load_config
 from autoformer_jax.cli.flags import flag_names, parse_flags
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster.prediction import key_columns
-from autoformer_jax.models.catalog import as_model
+from autoformer_jax.models.registry import as_model
 from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.config_file import load_config
 from autoformer_jax.runs.parts import dataset_of
 from autoformer_jax.training.hosts import Hosts, connect
 from autoformer_jax.training.sharding import DeviceMesh

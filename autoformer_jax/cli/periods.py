@@ -12,7 +12,8 @@ from autoformer_jax.analysis.figures import require_picture
 from autoformer_jax.analysis.survey import survey
 from autoformer_jax.cli.flags import parse_flags
 from autoformer_jax.cli.tables import require_not_read, write_table
-from autoformer_jax.data.config import DataConfig, Reading
+from autoformer_jax.data.config import DataConfig
+from autoformer_jax.tables.config import Reading
 
 _log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ import pandas as pd
 import tyro
 from etils import epath
 
-from autoformer_jax.data.config import Reading
 from autoformer_jax.errors import UserError
+from autoformer_jax.tables.config import Reading
 
 # A spreadsheet would run such a cell as a formula. A negative number is left alone.
 _FORMULA = r"^(?!-[\d.]+$)(?=[=+\-@\t\r])"

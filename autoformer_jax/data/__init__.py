@@ -2,9 +2,9 @@
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.loader import shuffled_origins
 from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.data.marks import time_features, time_indices
+from autoformer_jax.data.shuffling import shuffled_origins
 from autoformer_jax.data.windows import Batch, Inputs, Shapes, cut_windows
 
 __all__ = [

@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.line import solve_line
-from autoformer_jax.data.panel import Panel, Rows
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.splits import Splits
 from autoformer_jax.data.transforms import Transform, Values
 from autoformer_jax.data.windows import Batch, Series, Shapes, cut_windows
 from autoformer_jax.errors import UserError
+from autoformer_jax.tables.panel import Indices, Panel
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -62,7 +62,7 @@ class Dataset:
         """The windows at these origins. Under jit, use `cut_windows`."""
         return cut_windows(self.series, jnp.asarray(self.checked(origins), jnp.int32), self.shapes)
 
-    def checked(self, origins: ArrayLike) -> Rows:
+    def checked(self, origins: ArrayLike) -> Indices:
         """Refuses an origin whose window does not lie within one series."""
         rows, panel = np.asarray(origins, np.int64), self.panel
         series = panel.series_of(rows).clip(0, len(panel.starts) - 1)
@@ -88,12 +88,12 @@ class Dataset:
         chosen = self.panel.series_of(origins)[:, None, None], np.array(self.shapes.targets)
         return self.scaler.mean[chosen], self.scaler.deviation[chosen]
 
-    def truth(self, origins: Rows) -> Values:
+    def truth(self, origins: Indices) -> Values:
         """``[windows, horizon, targets]``: what followed. NaN: not observed, or with no past."""
         values = self._targets[origins[:, None] + np.arange(self.shapes.horizon)]
         return np.where(np.isnan(self._last(origins)), np.nan, values)
 
-    def naive(self, origins: Rows, season: int) -> Values:
+    def naive(self, origins: Indices, season: int) -> Values:
         """Repeats the last ``season`` rows. Where there are too few, the last value stands in."""
         rows = origins[:, None] + np.arange(self.shapes.horizon) % season - season
         starts = self.panel.starts[self.panel.series_of(origins)][:, None]

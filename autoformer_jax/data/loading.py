@@ -7,15 +7,16 @@ import pandas as pd
 
 from autoformer_jax.data.benchmark_file import read_benchmark
 from autoformer_jax.data.catalog import SOURCES, Benchmark
-from autoformer_jax.data.config import IN_MEMORY, DataConfig
+from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset, assemble
 from autoformer_jax.data.download import locate
+from autoformer_jax.data.from_table import table_dataset
 from autoformer_jax.data.marks import Marks, cycle_marks, harmonics_of, time_features, time_indices
-from autoformer_jax.data.panel import Panel, instants_of
 from autoformer_jax.data.splits import split_at, split_by_fractions
-from autoformer_jax.data.tables.cells import find_columns
-from autoformer_jax.data.tables.training import table_dataset
 from autoformer_jax.errors import UserError, require_choice
+from autoformer_jax.tables.cells import find_columns
+from autoformer_jax.tables.config import IN_MEMORY
+from autoformer_jax.tables.panel import Panel, instants_of
 
 
 def load_dataset(config: DataConfig, *, marks: Marks = "cycles") -> Dataset:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from autoformer_jax.data.frequency import DAY, YEAR
 from autoformer_jax.errors import require_choice
+from autoformer_jax.tables.frequency import DAY, YEAR
 
 # For the `cycles` embedding, for `timeF`, and for the `learned` and `fixed` tables.
 Marks = Literal["cycles", "features", "indices"]

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from autoformer_jax.data.panel import Panel, Rows
 from autoformer_jax.data.spectrum import Peak, Spectrum
-from autoformer_jax.data.tables.series import read_series
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
+from autoformer_jax.tables.config import TableConfig
+from autoformer_jax.tables.panel import Indices, Panel
+from autoformer_jax.tables.reader import read_series
 
 FEWEST_VALUES = 24
 # Periods this close, as a share, are one.
@@ -56,7 +57,7 @@ def regular(values: ArrayLike) -> tuple[pd.Series, float | None]:
     index = values.index if isinstance(values, pd.Series) else None
     if not isinstance(index, pd.DatetimeIndex) or len(index) < 2:
         return pd.Series(numbers.ravel(), index), None
-    _, grid = read_series(pd.DataFrame({"time": index, "value": numbers}))
+    _, grid = read_series(pd.DataFrame({"time": index, "value": numbers}), TableConfig())
     return grid.panel.frame.iloc[:, 0], grid.frequency.length
 
 
@@ -99,7 +100,7 @@ def shared_periods(columns: Mapping[str, pd.Series]) -> pd.DataFrame:
     return _ranked(figures[2 * groups["column"].nunique() >= len(found)])
 
 
-def sampled_columns(panel: Panel, targets: tuple[int, ...], ends: Rows) -> dict[str, pd.Series]:
+def sampled_columns(panel: Panel, targets: tuple[int, ...], ends: Indices) -> dict[str, pd.Series]:
     """By name, up to 16 series and targets, spread evenly, each with its rows before ``ends``."""
     count, columns = len(ends) * len(targets), {}
     for place in np.unique(np.linspace(0, count - 1, _MOST_COLUMNS).astype(int)):
@@ -138,7 +139,7 @@ def _periods_in(rest: Values, values: Values) -> pd.DataFrame:
     return _ranked_rows(rows)
 
 
-def _with_waves_in_gaps(bridged: Values, known: Rows) -> Values:
+def _with_waves_in_gaps(bridged: Values, known: Indices) -> Values:
     """A straight bridge interrupts a wave, and so would put false peaks beside the true one."""
     if len(known) > 0.99 * len(bridged):
         return bridged

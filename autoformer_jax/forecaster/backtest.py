@@ -10,14 +10,14 @@ from etils import epath
 
 from autoformer_jax.analysis.forecast_plots import plot_errors_by_step
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.frequency import DAY
-from autoformer_jax.data.panel import Panel, Rows, instants_of
+from autoformer_jax.data.from_table import origins_between, rows_needed
 from autoformer_jax.data.splits import TEST_FRACTION
-from autoformer_jax.data.tables.grid import Grid
-from autoformer_jax.data.tables.training import origins_between, rows_needed
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.forecaster.fitted import Fitted
+from autoformer_jax.tables.frequency import DAY
+from autoformer_jax.tables.grid import Grid
+from autoformer_jax.tables.panel import Indices, Panel, instants_of
 from autoformer_jax.training.evaluation import Errors, Mean
 from autoformer_jax.training.prediction import forecasts
 from autoformer_jax.training.sharding import DeviceMesh
@@ -123,7 +123,7 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
     )
 
 
-def _first_unseen(fitted: Fitted, panel: Panel) -> Rows:
+def _first_unseen(fitted: Fitted, panel: Panel) -> Indices:
     """A new series is scored on its last rows, and scaled by those before."""
     positions, sizes, config = fitted.positions(panel), np.diff(panel.borders), fitted.config.data
     seen = instants_of(panel.frame.index) <= panel.by_row(fitted.trained_until[positions])
@@ -132,7 +132,7 @@ def _first_unseen(fitted: Fitted, panel: Panel) -> Rows:
     return np.minimum(panel.starts + np.maximum(skipped, rows_needed(config)), panel.ends)
 
 
-def _naive_mae(dataset: Dataset, firsts: Rows) -> Values:
+def _naive_mae(dataset: Dataset, firsts: Indices) -> Values:
     """``[series, targets]``: MASE's divisor, from the rows before the backtest. NaN if it is 0."""
     panel = dataset.panel
     series = panel.by_row(np.arange(len(firsts)))

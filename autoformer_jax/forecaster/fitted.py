@@ -11,17 +11,17 @@ import pandas as pd
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.panel import Panel, Rows, folded
+from autoformer_jax.data.from_table import prepare
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.splits import Splits
-from autoformer_jax.data.tables.files import TableLike, read_cells
-from autoformer_jax.data.tables.grid import Grid, to_grid
-from autoformer_jax.data.tables.rows import TableRows, read_rows
-from autoformer_jax.data.tables.training import prepare
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.intervals import Calibration
 from autoformer_jax.models import Model
 from autoformer_jax.runs.config import Config
+from autoformer_jax.tables.files import TableLike, read_cells
+from autoformer_jax.tables.grid import Grid, to_grid
+from autoformer_jax.tables.panel import Indices, Panel, folded
+from autoformer_jax.tables.parsing import ParsedTable, read_rows
 
 _log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Fitted:
     model: Model
     keys: list[str]
     scaler: Scaler
-    trained_until: Rows
+    trained_until: Indices
     zoned: bool
     calibration: Calibration
     results: dict[str, Any]
@@ -57,7 +57,7 @@ class Fitted:
 
     def read(
         self, table: TableLike, reading: Mapping[str, Any], *, name: str = "The table", **roles: Any
-    ) -> TableRows:
+    ) -> ParsedTable:
         """Finds its columns in a table, which may be spelt as the training table was, or not.
 
         ``reading`` and ``roles`` replace settings of the data.
@@ -82,7 +82,7 @@ class Fitted:
             )
         return rows
 
-    def grid(self, rows: TableRows) -> Grid:
+    def grid(self, rows: ParsedTable) -> Grid:
         """Refuses rows at another frequency than its own."""
         grid = to_grid(rows)
         if grid.least_gap > 1:
@@ -92,7 +92,7 @@ class Fitted:
             )
         return grid
 
-    def positions(self, panel: Panel) -> Rows:
+    def positions(self, panel: Panel) -> Indices:
         """Of each series among its own, in any letter case that leaves no doubt. -1: it is new."""
         given, own = folded(panel.keys), folded(self.keys)
         here, there = collections.Counter(given), collections.Counter(own)
@@ -102,7 +102,7 @@ class Fitted:
             [exact.get(a, alike.get(b, -1)) for a, b in zip(panel.keys, given, strict=True)]
         )
 
-    def dataset(self, panel: Panel, known_until: Rows, *, context: int | None = None) -> Dataset:
+    def dataset(self, panel: Panel, known_until: Indices, *, context: int | None = None) -> Dataset:
         """Scales as in training. A new series is scaled by its rows before ``known_until``."""
         positions = self.positions(panel)
         if (new := positions < 0).any():

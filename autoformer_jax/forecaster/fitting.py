@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.panel import instants_of
+from autoformer_jax.data.from_table import origins_between
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.splits import at_most
-from autoformer_jax.data.tables.training import origins_between
 from autoformer_jax.errors import UserError, name_differences
 from autoformer_jax.forecaster import store
 from autoformer_jax.forecaster.fitted import Fitted, is_zoned
@@ -23,6 +22,7 @@ from autoformer_jax.runs.files import PathLike
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.parts import solved, start_of
 from autoformer_jax.runs.writer import Writer
+from autoformer_jax.tables.panel import instants_of
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.loop import Loop
 from autoformer_jax.training.prediction import all_forecasts

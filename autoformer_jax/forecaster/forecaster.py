@@ -10,9 +10,8 @@ import pandas as pd
 
 from autoformer_jax import runs
 from autoformer_jax.analysis.figures import require_picture
-from autoformer_jax.data.config import IN_MEMORY, READING, DataConfig
-from autoformer_jax.data.tables.files import TableLike
-from autoformer_jax.data.tables.training import table_dataset
+from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.from_table import table_dataset
 from autoformer_jax.data.windows import Inputs
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster import prediction, store
@@ -24,6 +23,8 @@ from autoformer_jax.messages import log_validation, messages_to_stderr
 from autoformer_jax.models import AutoformerConfig, Model, ModelConfig
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.files import PathLike
+from autoformer_jax.tables.config import IN_MEMORY, READING
+from autoformer_jax.tables.files import TableLike
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.state import params_of
 

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.panel import Panel, Rows, instant_of, instants_of, keys_of
-from autoformer_jax.data.tables.grid import Grid
-from autoformer_jax.data.tables.rows import TableRows
-from autoformer_jax.data.tables.training import observed_rows, rows_needed
+from autoformer_jax.data.from_table import observed_rows, rows_needed
 from autoformer_jax.errors import UserError
+from autoformer_jax.tables.grid import Grid
+from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of, keys_of
+from autoformer_jax.tables.parsing import ParsedTable
 
 _log = logging.getLogger(__name__)
 
 
-def history_lengths(grid: Grid, config: DataConfig, origin: Any, *, template: bool) -> Rows:
+def history_lengths(grid: Grid, config: DataConfig, origin: Any, *, template: bool) -> Indices:
     """The rows of each series that come before its forecast.
 
     Args:
@@ -42,7 +42,7 @@ def history_lengths(grid: Grid, config: DataConfig, origin: Any, *, template: bo
     return np.maximum(np.maximum.reduceat(counted, panel.starts) - panel.starts, 0)
 
 
-def with_horizon(grid: Grid, config: DataConfig, lengths: Rows) -> tuple[Panel, Rows]:
+def with_horizon(grid: Grid, config: DataConfig, lengths: Indices) -> tuple[Panel, Indices]:
     """The histories, each followed by a horizon with only future covariates, and the origins."""
     panel, needed, horizon = grid.panel, rows_needed(config), config.horizon or 1
     for series in np.flatnonzero(lengths < needed)[:1]:
@@ -64,7 +64,7 @@ def with_horizon(grid: Grid, config: DataConfig, lengths: Rows) -> tuple[Panel, 
     return longer, origins
 
 
-def with_backcast(panel: Panel, config: DataConfig, origins: Rows, since: Any) -> Panel:
+def with_backcast(panel: Panel, config: DataConfig, origins: Indices, since: Any) -> Panel:
     """Replaces each target's value before ``since`` by the first that is whole seasons later."""
     times, season, count = panel.frame.index, config.season or 1, len(config.targets)
     earlier = instants_of(times) < instant_of("since", since, times)
@@ -83,7 +83,9 @@ def with_backcast(panel: Panel, config: DataConfig, origins: Rows, since: Any) -
     return cut_panel
 
 
-def with_future(panel: Panel, config: DataConfig, origins: Rows, future: TableRows | None) -> Panel:
+def with_future(
+    panel: Panel, config: DataConfig, origins: Indices, future: ParsedTable | None
+) -> Panel:
     """Takes the horizon's covariates from ``future`` where it has them, and refuses any gap."""
     rows = (origins[:, None] + np.arange(config.horizon or 1)).ravel()
     values, names = panel.frame.to_numpy(copy=True), list(config.future)
@@ -119,7 +121,7 @@ def with_future(panel: Panel, config: DataConfig, origins: Rows, future: TableRo
     return dataclasses.replace(panel, frame=frame)
 
 
-def _check_history(panel: Panel, config: DataConfig, origins: Rows) -> None:
+def _check_history(panel: Panel, config: DataConfig, origins: Indices) -> None:
     context, names = config.context or 1, panel.frame.columns
     for series, column in np.argwhere(np.isnan(panel.filled[origins - 1]))[:1]:
         raise UserError(

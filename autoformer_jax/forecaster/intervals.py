@@ -7,9 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.panel import Rows
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
+from autoformer_jax.tables.panel import Indices
 
 _LEVELS = np.linspace(0, 100, 201)
 
@@ -29,7 +29,7 @@ class Calibration:
     windows: int
 
     @classmethod
-    def fit(cls, dataset: Dataset, origins: Rows, forecast: Values) -> "Calibration":
+    def fit(cls, dataset: Dataset, origins: Indices, forecast: Values) -> "Calibration":
         """From the forecasts at those origins, in original units."""
         unrest = np.concatenate([_unrest(dataset, part) for part in np.array_split(origins, 64)])
         usual = np.maximum(unrest.mean(axis=(0, 1)), 1e-6)
@@ -42,7 +42,7 @@ class Calibration:
         return cls(quantiles=quantiles, usual_unrest=usual, windows=len(origins))
 
     def bands(
-        self, dataset: Dataset, origins: Rows, forecast: Values, levels: Iterable[float]
+        self, dataset: Dataset, origins: Indices, forecast: Values, levels: Iterable[float]
     ) -> dict[str, tuple[Values, Values]]:
         """The low and high ends, in original units, by the level as column names spell it."""
         transform, bands = dataset.transform, {}
@@ -62,7 +62,7 @@ def checked_levels(levels: Iterable[float] | float | None) -> list[float]:
     return sorted(set(map(float, given)))
 
 
-def _unrest(dataset: Dataset, origins: Rows) -> Values:
+def _unrest(dataset: Dataset, origins: Indices) -> Values:
     """``[windows, 1, targets]``: the context's mean change over a season, in deviations."""
     context = dataset.shapes.context
     lag = dataset.season if 2 * dataset.season <= context else 1
@@ -72,6 +72,6 @@ def _unrest(dataset: Dataset, origins: Rows) -> Values:
     return np.asarray(changes / max(context - lag, 1) / dataset.scales(origins)[1])
 
 
-def _unit(dataset: Dataset, origins: Rows, unrest: Values, usual: Values) -> Values:
+def _unit(dataset: Dataset, origins: Indices, unrest: Values, usual: Values) -> Values:
     """Half of it is fixed, so that a calm context does not close the band."""
     return dataset.scales(origins)[1] * (unrest + usual) / 2

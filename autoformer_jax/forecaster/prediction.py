@@ -13,9 +13,6 @@ from flax import nnx
 from autoformer_jax.analysis.forecast_plots import MOST_PANELS, Outlook, plot_outlooks
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.panel import Rows
-from autoformer_jax.data.tables.cells import UNNAMED
-from autoformer_jax.data.tables.files import TableLike
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.history import (
@@ -24,6 +21,9 @@ from autoformer_jax.forecaster.history import (
     with_future,
     with_horizon,
 )
+from autoformer_jax.tables.cells import UNNAMED
+from autoformer_jax.tables.files import TableLike
+from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.prediction import all_forecasts
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.state import params_of, with_params
@@ -36,7 +36,7 @@ class Ahead:
     """One window for each series, with the zone that its table's times were in."""
 
     dataset: Dataset
-    origins: Rows
+    origins: Indices
     zone: Any
 
     def times(self, rows: Any) -> pd.Index:

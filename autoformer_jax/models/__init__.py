@@ -3,9 +3,9 @@
 from autoformer_jax.models.autoformer import Autoformer
 from autoformer_jax.models.autoformer_config import AutoformerConfig
 from autoformer_jax.models.base import Model, ModelConfig
-from autoformer_jax.models.linear import DLinearConfig, LineConfig
+from autoformer_jax.models.baselines.linear import DLinearConfig, LineConfig
+from autoformer_jax.models.baselines.transformer import InformerConfig, TransformerConfig
 from autoformer_jax.models.outputs import Outputs
-from autoformer_jax.models.transformer import InformerConfig, TransformerConfig
 
 __all__ = [
     "Autoformer",

@@ -6,11 +6,12 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from autoformer_jax.data.config import READING, DataConfig
+from autoformer_jax.data.config import DataConfig
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import AutoformerConfig, ModelConfig
-from autoformer_jax.models.catalog import config_from
+from autoformer_jax.models.registry import config_from
 from autoformer_jax.runs.sweep_config import SweepConfig
+from autoformer_jax.tables.config import READING
 from autoformer_jax.training.config import TrainConfig
 
 _SECTIONS = ("data", "model", "train")

@@ -11,10 +11,8 @@ from etils import epath
 
 from autoformer_jax.analysis.inspection import Inspection, inspect_models
 from autoformer_jax.analysis.plots import plot_forecasts
-from autoformer_jax.data.config import IN_MEMORY
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.tables.files import TableLike
-from autoformer_jax.data.tables.training import table_dataset
+from autoformer_jax.data.from_table import table_dataset
 from autoformer_jax.errors import UserError, name_differences
 from autoformer_jax.models import Model
 from autoformer_jax.runs.config import Config, identity
@@ -22,6 +20,8 @@ from autoformer_jax.runs.files import PathLike, write_json
 from autoformer_jax.runs.folder import Record, WorkFolder
 from autoformer_jax.runs.parts import dataset_of, start_of
 from autoformer_jax.runs.writer import Writer
+from autoformer_jax.tables.config import IN_MEMORY
+from autoformer_jax.tables.files import TableLike
 from autoformer_jax.training.evaluation import score
 from autoformer_jax.training.prediction import all_forecasts
 from autoformer_jax.training.progress import Progress

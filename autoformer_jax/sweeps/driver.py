@@ -18,8 +18,8 @@ from autoformer_jax.runs.results import conclude
 from autoformer_jax.runs.writer import Writer
 from autoformer_jax.sweeps.folder import SweepFolder, sweep_identity
 from autoformer_jax.sweeps.group import train_group
+from autoformer_jax.sweeps.leaderboard import Leaderboard
 from autoformer_jax.sweeps.members import Member, members_of
-from autoformer_jax.sweeps.standings import Standings
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.sharding import Device, DeviceMesh
 
@@ -64,30 +64,30 @@ def run(
     writer = Writer(folder, hosts, tensorboard=tensorboard, profile=profile, on_metrics=on_metrics)
     with writer:
         checkpoint = writer.claim(functools.partial(folder.check_fit_for, config, dataset))
-        standings = Standings(members, checkpoint)
-        if standings.ended() < len(members):
+        leaderboard = Leaderboard(members, checkpoint)
+        if leaderboard.ended() < len(members):
             _log.info(f"Sweeping {len(members):,} members on {mesh}, in {folder.path}.")
             if checkpoint:
-                _log.info("Resuming, with %d of them ended.", standings.ended())
+                _log.info("Resuming, with %d of them ended.", leaderboard.ended())
             writer.write(folder.write_record, config, members, dataset)
             writer.write(folder.drop_results)
-            writer.start_metrics(standings.covers)
+            writer.start_metrics(leaderboard.covers)
         for group in groups.values():
-            if not all(standings[member.number].stopped_by for member in group):
+            if not all(leaderboard[member.number].stopped_by for member in group):
                 dataset = dataset_for(group[0])
                 _log.info(describe(dataset))
                 train_group(
-                    group, dataset, standings, folder, writer, mesh, config.sweep.chunk_size
+                    group, dataset, leaderboard, folder, writer, mesh, config.sweep.chunk_size
                 )
 
-        if not standings.ranked():
+        if not leaderboard.ranked():
             raise DivergenceError(
-                f"Every member diverged. Member 0: {standings[0].note} Lower train.learning_rate"
+                f"Every member diverged. Member 0: {leaderboard[0].note} Lower train.learning_rate"
                 " or set train.clip_norm, in a new work folder."
             )
-        winner = members[standings.ranked()[0]]
-        _hand_over(winner, dataset_for(winner), standings, folder, hosts, mesh)
-        table = standings.table()
+        winner = members[leaderboard.ranked()[0]]
+        _hand_over(winner, dataset_for(winner), leaderboard, folder, hosts, mesh)
+        table = leaderboard.table()
         if not hosts.ask_leader(folder.has_results):
             writer.write(folder.write_results, table, config)
         return table
@@ -102,7 +102,7 @@ def _check_fit(config: Config, dataset: Dataset) -> None:
 def _hand_over(
     winner: Member,
     dataset: Dataset,
-    standings: Standings,
+    leaderboard: Leaderboard,
     folder: SweepFolder,
     hosts: Hosts,
     mesh: DeviceMesh,
@@ -114,7 +114,9 @@ def _hand_over(
         if hosts.ask_leader(best.read_results):
             return
         model, start = start_of(config, dataset.shapes)
-        last = start.resumed(checkpoint) if checkpoint else standings.snapshot(winner.number, start)
+        last = (
+            start.resumed(checkpoint) if checkpoint else leaderboard.snapshot(winner.number, start)
+        )
         if not checkpoint:
             rows = hosts.leader(folder.read_metrics) or []
             own = [row for row in rows if row.pop("member") == winner.number]

@@ -14,8 +14,8 @@ from autoformer_jax.runs.parts import start_of
 from autoformer_jax.runs.signals import StopRequests
 from autoformer_jax.runs.writer import Writer
 from autoformer_jax.sweeps.folder import SweepFolder
+from autoformer_jax.sweeps.leaderboard import Leaderboard
 from autoformer_jax.sweeps.members import Member, shared_model
-from autoformer_jax.sweeps.standings import Standings
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.sweep import Chunk, Seat, bytes_per_member
 
@@ -35,7 +35,7 @@ def chunk_width(members: int, devices: int, most: int) -> int:
 def train_group(
     group: Sequence[Member],
     dataset: Dataset,
-    standings: Standings,
+    leaderboard: Leaderboard,
     folder: SweepFolder,
     writer: Writer,
     mesh: DeviceMesh,
@@ -57,13 +57,13 @@ def train_group(
     )
 
     def seated(before: dict[int, Seat]) -> dict[int, Seat]:
-        waiting = [member for member in group if not standings[member.number].stopped_by]
+        waiting = [member for member in group if not leaderboard[member.number].stopped_by]
         return {
             member.number: before.get(member.number)
             or Seat(
                 config=member.config.train,
                 hyperparams=hyperparams[member.number],
-                snapshot=standings.snapshot(
+                snapshot=leaderboard.snapshot(
                     member.number, start_of(member.config, dataset.shapes)[1]
                 ),
             )
@@ -78,33 +78,33 @@ def train_group(
                 numbers = list(seats)
                 for reports in writer.watch(chunk.run(list(seats.values()), stop.requested)):
                     writer.log([{"member": numbers[i], **r.metrics} for i, r in reports.items()])
-                _take_stock(seats, standings, per_epoch)
+                _take_stock(seats, leaderboard, per_epoch)
                 writer.log(
-                    [], functools.partial(folder.checkpoints.save, standings.next_checkpoint())
+                    [], functools.partial(folder.checkpoints.save, leaderboard.next_checkpoint())
                 )
                 stop.answer("The sweep is saved.")
                 seats = seated(seats)
 
 
-def _take_stock(seats: dict[int, Seat], standings: Standings, per_epoch: int) -> None:
+def _take_stock(seats: dict[int, Seat], leaderboard: Leaderboard, per_epoch: int) -> None:
     for number, seat in seats.items():
         if seat.divergence:
-            standings.diverged(number, seat.divergence)
+            leaderboard.diverged(number, seat.divergence)
             _log.info("Member %d diverged. %s", number, seat.divergence)
         else:
             stopped_by = seat.snapshot.progress.stop_reason(seat.config, per_epoch)
-            standings.update(number, seat.snapshot, stopped_by)
+            leaderboard.update(number, seat.snapshot, stopped_by)
     measured = {
         number: progress
         for number in seats
-        if (progress := standings[number].progress).validation_mse is not None
+        if (progress := leaderboard[number].progress).validation_mse is not None
     }
     if measured:
         best = min(measured, key=lambda number: measured[number].chosen_mse)
         _log.info(
             f"step {measured[best].step}  best validation MSE in this chunk"
             f" {measured[best].chosen_mse:.4f} (member {best})"
-            f"  {standings.ended()}/{len(standings.members)} members ended"
+            f"  {leaderboard.ended()}/{len(leaderboard.members)} members ended"
         )
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from autoformer_jax.data.windows import Shapes
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.models import AutoformerConfig, LineConfig, ModelConfig
-from autoformer_jax.models.catalog import CONFIGS
+from autoformer_jax.models.registry import CONFIGS
 from autoformer_jax.runs.config import Config, identity, settings, with_settings
 from autoformer_jax.runs.sweep_config import MOST_MEMBERS, Range
 from autoformer_jax.training.state import Hyperparams

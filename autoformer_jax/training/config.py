@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal, get_args
 
-from autoformer_jax.data.loader import batches_per_epoch
+from autoformer_jax.data.shuffling import batches_per_epoch
 from autoformer_jax.errors import UserError, require_choice, require_integer, require_number
 
 Optimizer = Literal["adam", "adamw"]

@@ -11,8 +11,8 @@ import numpy as np
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.models import Model
 from autoformer_jax.training.config import TrainConfig
-from autoformer_jax.training.course import Course, Report
 from autoformer_jax.training.evaluation import scaled_mse
+from autoformer_jax.training.schedule import Report, StepSchedule
 from autoformer_jax.training.sharding import AXIS, DeviceMesh
 from autoformer_jax.training.snapshot import Snapshot
 from autoformer_jax.training.state import Hyperparams, with_params
@@ -34,7 +34,7 @@ class Loop:
         self._model, self._mesh = model, mesh
         self._dataset = dataclasses.replace(dataset, series=mesh.replicate(dataset.series))
         own_rows = functools.partial(mesh.own_rows, fill=PADDING)
-        self._course = Course(config, dataset.splits.train, own_rows)
+        self._course = StepSchedule(config, dataset.splits.train, own_rows)
         self._state = mesh.replicate(start.state)
         hyperparams = Hyperparams.from_configs(model.config, config)
         self._hyperparams = mesh.replicate(jax.tree.map(np.float32, hyperparams))

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.panel import Rows
 from autoformer_jax.data.splits import Origins
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.data.windows import Batch, Inputs, Series, Shapes, cut_windows
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.models import Model
+from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.step import PADDING
@@ -36,7 +36,7 @@ class Forecasts:
         truth: What followed. NaN: not observed.
     """
 
-    origins: Rows
+    origins: Indices
     forecast: Values
     trend: Values
     truth: Values

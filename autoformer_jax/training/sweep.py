@@ -14,8 +14,8 @@ from autoformer_jax.data.windows import Series, cut_windows
 from autoformer_jax.errors import DivergenceError
 from autoformer_jax.models import Model
 from autoformer_jax.training.config import TrainConfig
-from autoformer_jax.training.course import Course, Report
 from autoformer_jax.training.prediction import padded_batches
+from autoformer_jax.training.schedule import Report, StepSchedule
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.snapshot import Snapshot
 from autoformer_jax.training.state import Hyperparams, Params, params_of, with_params
@@ -63,7 +63,7 @@ class Chunk:
         dispatch = self._over_members(
             make_dispatch(update, dataset.shapes), (True, False, True, True, True), donate=[0]
         )
-        origins, _ = Course(example.config, dataset.splits.train).next_origins(0)
+        origins, _ = StepSchedule(example.config, dataset.splits.train).next_origins(0)
         state, *rest = self._seated([(example.snapshot.state, origins, 0, example.hyperparams)])
         self.compiled = dispatch.lower(state, self._series, *rest).compile()
         self._errors = self._over_members(
@@ -78,7 +78,7 @@ class Chunk:
         Yields:
             After each dispatch, the reports by seat. A member that has diverged has none.
         """
-        courses = [Course(seat.config, self._splits.train) for seat in seats]
+        courses = [StepSchedule(seat.config, self._splits.train) for seat in seats]
         progress = [seat.snapshot.progress for seat in seats]
         state, hyperparams = self._seated([(s.snapshot.state, s.hyperparams) for s in seats])
         due = False

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.data.frequency import DAY, YEAR
 from autoformer_jax.data.marks import cycle_marks, harmonics_of
+from autoformer_jax.tables.frequency import DAY, YEAR
 
 # A Thursday, day 60 of its year, in ISO week 9.
 LEAP_DAY = pd.DatetimeIndex(["2024-02-29 17:47:30"])

@@ -16,7 +16,7 @@ import jax
 
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
-from autoformer_jax.training.course import Course
+from autoformer_jax.training.schedule import StepSchedule
 from tests.devices.ten_steps import TEN_STEPS, TWO_EPOCHS
 from tests.samples import changed
 
@@ -36,7 +36,7 @@ def command(folder, port, process):
 
 def terminated(folder, process):
     """Process 1 gets SIGTERM before the dispatch from step 12, and process 0 much later."""
-    next_origins, fed = Course.next_origins, []
+    next_origins, fed = StepSchedule.next_origins, []
 
     def spy(course, start):
         origins, count = next_origins(course, start)
@@ -45,13 +45,13 @@ def terminated(folder, process):
             os.kill(os.getpid(), signal.SIGTERM)
         return origins, count
 
-    Course.next_origins = spy
+    StepSchedule.next_origins = spy
     try:
         af.runs.train(TWO_EPOCHS, folder)
     except af.Stopped as stop:
         return str(stop), fed[0]
     finally:
-        Course.next_origins = next_origins
+        StepSchedule.next_origins = next_origins
 
 
 def refusal(config, folder):

@@ -8,7 +8,7 @@ import pytest
 from flax import nnx
 
 import autoformer_jax as af
-from autoformer_jax.models.catalog import CONFIGS, as_model
+from autoformer_jax.models.registry import CONFIGS, as_model
 from tests import oracle
 from tests.samples import TINY_RUN, changed, forward, random_inputs
 

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from autoformer_jax.errors import UserError
 
-Rows = NDArray[np.int64]
+Indices = NDArray[np.int64]
 
 
-def instants_of(times: pd.Index) -> Rows:
+def instants_of(times: pd.Index) -> Indices:
     """Microseconds since 1970, in UTC if the times have a zone. Steps stay as they are."""
     dated = isinstance(times, pd.DatetimeIndex)
     return times.to_numpy("M8[us]").view(np.int64) if dated else times.to_numpy(np.int64)
@@ -58,26 +58,26 @@ class Panel:
     """
 
     frame: pd.DataFrame
-    borders: Rows
+    borders: Indices
     ids: pd.Index | None = None
 
     @property
-    def starts(self) -> Rows:
+    def starts(self) -> Indices:
         return self.borders[:-1]
 
     @property
-    def ends(self) -> Rows:
+    def ends(self) -> Indices:
         return self.borders[1:]
 
     @functools.cached_property
     def keys(self) -> list[str]:
         return keys_of(self.ids)
 
-    def count_by_series(self, marked: np.ndarray) -> Rows:
+    def count_by_series(self, marked: np.ndarray) -> Indices:
         """``[rows, ...] -> [series, ...]``."""
         return np.add.reduceat(marked.astype(np.int64), self.starts)
 
-    def series_of(self, rows: ArrayLike) -> Rows:
+    def series_of(self, rows: ArrayLike) -> Indices:
         return np.searchsorted(self.borders, np.asarray(rows), side="right") - 1
 
     def by_row(self, by_series: ArrayLike) -> np.ndarray:

@@ -8,9 +8,8 @@ import pandas as pd
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset, assemble
-from autoformer_jax.data.frequency import DAY, Frequency
+from autoformer_jax.data.defaults import context_for, cycles_for, season_for
 from autoformer_jax.data.marks import Marks, cycle_marks, harmonics_of, time_indices
-from autoformer_jax.data.panel import Panel, Rows
 from autoformer_jax.data.periods import sampled_columns, shared_periods
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.splits import (
@@ -20,11 +19,12 @@ from autoformer_jax.data.splits import (
     at_most,
     training_share,
 )
-from autoformer_jax.data.tables.files import TableLike
-from autoformer_jax.data.tables.series import read_series
-from autoformer_jax.data.tables.sizes import context_for, cycles_for, season_for
 from autoformer_jax.data.transforms import Transform
 from autoformer_jax.errors import UserError
+from autoformer_jax.tables.files import TableLike
+from autoformer_jax.tables.frequency import DAY, Frequency
+from autoformer_jax.tables.panel import Indices, Panel
+from autoformer_jax.tables.reader import read_series
 
 _log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ def prepare(
     return assemble(panel, config, targets=targets, calendar=calendar, splits=splits, scaler=scaler)
 
 
-def observed_rows(panel: Panel, config: DataConfig) -> Rows:
+def observed_rows(panel: Panel, config: DataConfig) -> Indices:
     """1 for each row that has a target's value, else 0."""
     return np.asarray(panel.frame.iloc[:, : len(config.targets)].notna().any(axis=1), np.int64)
 
@@ -86,7 +86,7 @@ def rows_needed(config: DataConfig) -> int:
     return (config.context or 1) + Transform(config.transforms).differences
 
 
-def origins_between(panel: Panel, config: DataConfig, firsts: Rows, ends: Rows) -> Rows:
+def origins_between(panel: Panel, config: DataConfig, firsts: Indices, ends: Indices) -> Indices:
     """Those whose horizon is within each series' ``first..end``, with a value on either side."""
     horizon, needed = config.horizon or 1, rows_needed(config)
     rows = np.arange(len(panel.frame))
@@ -98,7 +98,7 @@ def origins_between(panel: Panel, config: DataConfig, firsts: Rows, ends: Rows) 
     return rows[(counts[rows] > counts[rows - needed]) & (counts[rows + horizon] > counts[rows])]
 
 
-def _split_sizes(rows: Rows, config: DataConfig) -> Rows:
+def _split_sizes(rows: Indices, config: DataConfig) -> Indices:
     """``[series, 3]`` counts of observed rows. A standard share grows to hold one horizon."""
     training_share(config.validation_fraction, config.test_fraction)
     validation, test = (
@@ -111,14 +111,14 @@ def _split_sizes(rows: Rows, config: DataConfig) -> Rows:
     return np.stack([rows - validation - test, validation, test], axis=1)
 
 
-def _ends(panel: Panel, config: DataConfig, sizes: Rows) -> Rows:
+def _ends(panel: Panel, config: DataConfig, sizes: Indices) -> Indices:
     """The rows before which each series' splits of those sizes end."""
     counts = np.append(0, observed_rows(panel, config).cumsum())
     ends = np.searchsorted(counts, counts[panel.starts][:, None] + sizes.cumsum(axis=1))
     return np.asarray(np.maximum(ends, panel.starts[:, None]))
 
 
-def _periods(panel: Panel, config: DataConfig, sizes: Rows) -> list[float]:
+def _periods(panel: Panel, config: DataConfig, sizes: Indices) -> list[float]:
     """Of the training rows alone."""
     targets = tuple(range(len(config.targets)))
     columns = sampled_columns(panel, targets, _ends(panel, config, sizes)[:, 0])
@@ -126,7 +126,7 @@ def _periods(panel: Panel, config: DataConfig, sizes: Rows) -> list[float]:
     return list(shared_periods(recent)["period"])
 
 
-def _split(panel: Panel, config: DataConfig, sizes: Rows) -> Splits:
+def _split(panel: Panel, config: DataConfig, sizes: Indices) -> Splits:
     """By observed rows, so that no gap swallows a split."""
     horizon, totals = config.horizon or 1, sizes.sum(axis=1)
     needed = np.array([rows_needed(config) + horizon, horizon, horizon])

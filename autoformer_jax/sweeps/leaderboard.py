@@ -30,7 +30,7 @@ class Standing:
     note: str | None = None
 
 
-class Standings:
+class Leaderboard:
     """Of all members. It holds the arrays of those under way and of the best that has ended."""
 
     def __init__(self, members: Sequence[Member], checkpoint: Checkpoint | None) -> None:

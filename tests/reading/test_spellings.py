@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.data.tables import files
+from autoformer_jax.tables import files
 from tests.tables import hourly, load, saved
 
 CLEAN = hourly()

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from autoformer_jax.data.config import Reading
-from autoformer_jax.data.tables.cells import TEXT, UNNAMED, Cells, matches
-from autoformer_jax.data.tables.dates import DATE
-from autoformer_jax.data.tables.numbers import NUMBER
 from autoformer_jax.errors import UserError
+from autoformer_jax.tables.cells import TEXT, UNNAMED, Cells, matches
+from autoformer_jax.tables.config import Reading
+from autoformer_jax.tables.dates import DATE
+from autoformer_jax.tables.numbers import NUMBER
 
 TableLike = pd.DataFrame | str | os.PathLike[str]
 

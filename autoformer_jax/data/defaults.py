@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from autoformer_jax.data.frequency import DAY, Frequency
 from autoformer_jax.data.marks import CYCLES
 from autoformer_jax.data.periods import TOLERANCE
+from autoformer_jax.tables.frequency import DAY, Frequency
 
 LONGEST_CONTEXT = 720
 

@@ -7,11 +7,11 @@ import re
 import numpy as np
 import pandas as pd
 
-from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.tables.cells import UNNAMED, Cells, matches, mostly
-from autoformer_jax.data.tables.dates import CLOCK, DATE, PARTS, are_parts
-from autoformer_jax.data.tables.numbers import kind_of
 from autoformer_jax.errors import UserError
+from autoformer_jax.tables.cells import UNNAMED, Cells, matches, mostly
+from autoformer_jax.tables.config import TableConfig
+from autoformer_jax.tables.dates import CLOCK, DATE, PARTS, are_parts
+from autoformer_jax.tables.numbers import kind_of
 
 _log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _COUNTER_NAME = r"index|id|row|no\.?|#"
 _ID_NAME = r"(series|unique|item).?id"
 
 
-def time_columns(cells: Cells, config: DataConfig) -> tuple[str, ...]:
+def time_columns(cells: Cells, config: TableConfig) -> tuple[str, ...]:
     """Those that ``config`` names, or else those that look like it. Empty: rows are counted."""
     if config.time and not config.time[0].startswith(UNNAMED):
         # Forecasts give a time that was split under its first column's name.
@@ -58,7 +58,7 @@ def time_columns(cells: Cells, config: DataConfig) -> tuple[str, ...]:
     return (date, *[name for name in clocks if name != date][:1])
 
 
-def series_column(cells: Cells, config: DataConfig, times: pd.Index | None) -> str | None:
+def series_column(cells: Cells, config: TableConfig, times: pd.Index | None) -> str | None:
     """The one that ``config`` names, or the one column of text that tells repeated times apart."""
     if config.series_id:
         return cells.find("data.series_id", [config.series_id])[0]
@@ -78,7 +78,7 @@ def series_column(cells: Cells, config: DataConfig, times: pd.Index | None) -> s
     return fitting[0] if len(fitting) == 1 else None
 
 
-def with_value_columns(cells: Cells, config: DataConfig) -> DataConfig:
+def with_value_columns(cells: Cells, config: TableConfig) -> TableConfig:
     """``config``, whose time and series are settled, with its targets and covariates found."""
     roles = {
         "time": config.time,
@@ -110,7 +110,7 @@ def with_value_columns(cells: Cells, config: DataConfig) -> DataConfig:
     return dataclasses.replace(config, targets=targets, past=roles["past"], future=roles["future"])
 
 
-def _kind(cells: Cells, name: str, config: DataConfig) -> str:
+def _kind(cells: Cells, name: str, config: TableConfig) -> str:
     if mostly(cells.sample(name), f"{DATE}|{CLOCK}"):
         return "time"
     kind = kind_of(cells, name, config)

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from autoformer_jax.data.config import Reading
-from autoformer_jax.data.tables.cells import Cells, matches
+from autoformer_jax.tables.cells import Cells, matches
+from autoformer_jax.tables.config import Reading
 
 _log = logging.getLogger(__name__)
 

@@ -8,20 +8,19 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.panel import Rows, folded, keys_of
-from autoformer_jax.data.tables.cells import Cells
-from autoformer_jax.data.tables.columns import series_column, time_columns, with_value_columns
-from autoformer_jax.data.tables.dates import read_times
-from autoformer_jax.data.tables.numbers import read_numbers
-from autoformer_jax.data.transforms import Transform
 from autoformer_jax.errors import UserError
+from autoformer_jax.tables.cells import Cells
+from autoformer_jax.tables.columns import series_column, time_columns, with_value_columns
+from autoformer_jax.tables.config import TableConfig
+from autoformer_jax.tables.dates import read_times
+from autoformer_jax.tables.numbers import read_numbers
+from autoformer_jax.tables.panel import Indices, folded, keys_of
 
 _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class TableRows:
+class ParsedTable:
     """The rows in the table's own order.
 
     Attributes:
@@ -34,14 +33,14 @@ class TableRows:
     """
 
     cells: Cells
-    config: DataConfig
+    config: TableConfig
     times: pd.Index
     series: NDArray[np.int64]
     ids: pd.Index | None
     values: NDArray[np.float64]
 
 
-def discover_rows(cells: Cells, config: DataConfig) -> TableRows:
+def discover_rows(cells: Cells, config: TableConfig) -> ParsedTable:
     """Finds the columns that ``config`` leaves open, and reads them."""
     config = dataclasses.replace(config, time=time_columns(cells, config))
     cells, times = _timed(cells, config)
@@ -54,7 +53,7 @@ def discover_rows(cells: Cells, config: DataConfig) -> TableRows:
     return _read(cells, config, times)
 
 
-def read_rows(cells: Cells, config: DataConfig) -> TableRows:
+def read_rows(cells: Cells, config: TableConfig) -> ParsedTable:
     """Reads the columns that ``config`` names, and looks for no others.
 
     A table of future covariates alone need not name the series: it then holds for all.
@@ -73,7 +72,7 @@ def read_rows(cells: Cells, config: DataConfig) -> TableRows:
     return _read(cells, config, times)
 
 
-def _timed(cells: Cells, config: DataConfig) -> tuple[Cells, pd.Index | None]:
+def _timed(cells: Cells, config: TableConfig) -> tuple[Cells, pd.Index | None]:
     """The table without its empty rows, and their times if it has any."""
     frame = cells.frame
     empty = np.ones(len(frame), bool)
@@ -99,7 +98,7 @@ def _timed(cells: Cells, config: DataConfig) -> tuple[Cells, pd.Index | None]:
     return cells, read_times(cells, config) if config.time else None
 
 
-def _read(cells: Cells, config: DataConfig, times: pd.Index | None) -> TableRows:
+def _read(cells: Cells, config: TableConfig, times: pd.Index | None) -> ParsedTable:
     series, ids = np.zeros(len(cells.frame), np.int64), None
     if name := config.series_id:
         column = cells.frame[name]
@@ -112,7 +111,7 @@ def _read(cells: Cells, config: DataConfig, times: pd.Index | None) -> TableRows
         _refuse_misspelt(cells, str(name), series, keys_of(ids), times)
 
     values = read_numbers(cells, [*config.targets, *config.past, *config.future], config)
-    floor = Transform(config.transforms).floor
+    floor = config.target_floor
     for name, numbers in zip(config.targets, values.T, strict=False):
         cells.refuse(
             name,
@@ -120,11 +119,13 @@ def _read(cells: Cells, config: DataConfig, times: pd.Index | None) -> TableRows
             f", and the logarithm needs values above {floor}. Change data.transforms (log1p takes"
             " zeros), or name the value in data.missing.",
         )
-    return TableRows(cells=cells, config=config, times=times, series=series, ids=ids, values=values)
+    return ParsedTable(
+        cells=cells, config=config, times=times, series=series, ids=ids, values=values
+    )
 
 
 def _refuse_misspelt(
-    cells: Cells, column: str, series: Rows, keys: list[str], times: pd.Index
+    cells: Cells, column: str, series: Indices, keys: list[str], times: pd.Index
 ) -> None:
     """Two names that are nearly one, and never meet at a time, would cut a series in two."""
     seen: dict[str, int] = {}

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute
 
-from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.tables.cells import TEXT, Cells, matches, mostly
+from autoformer_jax.tables.cells import TEXT, Cells, matches, mostly
+from autoformer_jax.tables.config import TableConfig
 
 _log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def are_parts(columns: Iterable[str]) -> bool:
     return {"year", "month"} <= {name.casefold() for name in columns} <= set(PARTS)
 
 
-def read_times(cells: Cells, config: DataConfig) -> pd.Index:
+def read_times(cells: Cells, config: TableConfig) -> pd.Index:
     """Each row's time in microseconds, with its zone if it has one, or its step as an integer."""
     columns, date_format, first = config.time, config.date_format, config.time[0]
     column = cells.frame[first]
@@ -100,7 +100,7 @@ def _from_integers(cells: Cells, column: str, frequency: str | None) -> pd.Index
     return counted
 
 
-def _from_text(cells: Cells, config: DataConfig) -> pd.DatetimeIndex:
+def _from_text(cells: Cells, config: TableConfig) -> pd.DatetimeIndex:
     columns = config.time
     text = cells.text(columns[0])
     cells.refuse(columns[0], text.isna(), f", where a date belongs.{_REMEDY}")

@@ -7,8 +7,8 @@ from typing import Any
 from autoformer_jax.errors import require_choice
 from autoformer_jax.models.autoformer_config import AutoformerConfig
 from autoformer_jax.models.base import ModelConfig
-from autoformer_jax.models.linear import DLinearConfig, LineConfig
-from autoformer_jax.models.transformer import InformerConfig, TransformerConfig
+from autoformer_jax.models.baselines.linear import DLinearConfig, LineConfig
+from autoformer_jax.models.baselines.transformer import InformerConfig, TransformerConfig
 
 CONFIGS: dict[str, type[ModelConfig]] = {
     config.name: config

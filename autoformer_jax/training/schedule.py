@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from autoformer_jax.data.loader import shuffled_origins
+from autoformer_jax.data.shuffling import shuffled_origins
 from autoformer_jax.data.splits import Origins
 from autoformer_jax.errors import DivergenceError
 from autoformer_jax.training.config import Schedule, TrainConfig
@@ -32,7 +32,7 @@ class Report:
     checkpoint_due: bool
 
 
-class Course:
+class StepSchedule:
     """The plan of one run, alone or in a sweep.
 
     Args:

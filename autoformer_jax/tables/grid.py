@@ -6,11 +6,11 @@ import logging
 import numpy as np
 import pandas as pd
 
-from autoformer_jax.data.frequency import DAY, Frequency, likely_frequencies
-from autoformer_jax.data.panel import Panel, Rows, instants_of
-from autoformer_jax.data.tables.columns import MOST_REPEATS
-from autoformer_jax.data.tables.rows import TableRows
 from autoformer_jax.errors import UserError
+from autoformer_jax.tables.columns import MOST_REPEATS
+from autoformer_jax.tables.frequency import DAY, Frequency, likely_frequencies
+from autoformer_jax.tables.panel import Indices, Panel, instants_of
+from autoformer_jax.tables.parsing import ParsedTable
 
 _log = logging.getLogger(__name__)
 
@@ -36,14 +36,14 @@ class Grid:
     least_gap: int
 
 
-def on_clock(rows: TableRows) -> pd.Index:
+def on_clock(rows: ParsedTable) -> pd.Index:
     """The rows' times, in the zone that the marks follow."""
     times = rows.times
     zoned = isinstance(times, pd.DatetimeIndex) and times.tz and rows.config.timezone
     return pd.DatetimeIndex(times).tz_convert(rows.config.timezone) if zoned else times
 
 
-def to_grid(rows: TableRows) -> Grid:
+def to_grid(rows: ParsedTable) -> Grid:
     """Sorts the rows, averages those of one time, and adds a row of NaN for each that is absent."""
     times = on_clock(rows)
     dated = isinstance(times, pd.DatetimeIndex)
@@ -96,17 +96,22 @@ def to_grid(rows: TableRows) -> Grid:
     )
 
 
-def _mode(numbers: Rows) -> int:
+def _mode(numbers: Indices) -> int:
     distinct, counts = np.unique(numbers, return_counts=True)
     return int(distinct[counts.argmax()]) if len(distinct) else 0
 
 
 def _place(
-    rows: TableRows, order: Rows, times: pd.Index, series: Rows, firsts: Rows, usual_gap: int
-) -> tuple[Frequency, pd.Index, Rows]:
+    rows: ParsedTable,
+    order: Indices,
+    times: pd.Index,
+    series: Indices,
+    firsts: Indices,
+    usual_gap: int,
+) -> tuple[Frequency, pd.Index, Indices]:
     """The frequency, the first time of each series, and each row's steps from it."""
 
-    def steps_by(frequency: Frequency, anchors: pd.Index) -> Rows:
+    def steps_by(frequency: Frequency, anchors: pd.Index) -> Indices:
         ticks = frequency.ticks(times) - frequency.ticks(anchors)[series]
         return (ticks + frequency.count // 2) // frequency.count
 
@@ -152,7 +157,9 @@ def _place(
     return frequency, anchors, steps
 
 
-def _refuse_repeats(rows: TableRows, order: Rows, repeats: np.ndarray, values: np.ndarray) -> None:
+def _refuse_repeats(
+    rows: ParsedTable, order: Indices, repeats: np.ndarray, values: np.ndarray
+) -> None:
     """Rows that are the same throughout do no harm, however many."""
     at = np.flatnonzero(repeats)
     at = at[~np.isclose(values[at], values[at + 1], rtol=0, atol=0, equal_nan=True).all(axis=1)]
@@ -167,7 +174,7 @@ def _refuse_repeats(rows: TableRows, order: Rows, repeats: np.ndarray, values: n
         )
 
 
-def _refuse_strays(rows: TableRows, order: Rows, gaps: Rows, firsts: Rows) -> None:
+def _refuse_strays(rows: ParsedTable, order: Indices, gaps: Indices, firsts: Indices) -> None:
     """A mistyped year leaves a row or two far from the others, and would date every forecast."""
     ends = np.append(firsts[1:], len(order))
     for at in np.flatnonzero(gaps > max(300 * DAY, 10 * _mode(gaps[gaps > 0]))):
@@ -183,7 +190,7 @@ def _refuse_strays(rows: TableRows, order: Rows, gaps: Rows, firsts: Rows) -> No
 
 
 def _require_size(
-    rows: TableRows, order: Rows, gaps: Rows, frequency: Frequency, steps: float
+    rows: ParsedTable, order: Indices, gaps: Indices, frequency: Frequency, steps: float
 ) -> None:
     most = min(MOST_STEPS, MOST_VALUES // rows.values.shape[1])
     most = min(most, max(_MOST_STEPS_PER_ROW * len(order), _SMALL_GRID))

@@ -1,0 +1,1 @@
+"""The models that Autoformer is compared with."""

@@ -1,0 +1,128 @@
+"""The settings that say how a table is written, and what its columns mean."""
+
+import codecs
+import dataclasses
+import math
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from autoformer_jax.config_fields import document_inherited_fields, use_plain_values
+from autoformer_jax.errors import UserError, require_choice, require_integer
+from autoformer_jax.tables.frequency import Frequency
+
+# The path of a table that is in memory.
+IN_MEMORY = "<DataFrame>"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How a table is written, for where that cannot be told from the table.
+
+    Attributes:
+        separator: The character between columns. None: a comma, semicolon, tab or bar, whichever
+            fits.
+        decimal: The decimal mark, '.' or ','. None: the one that the numbers show.
+        encoding: The text encoding, such as cp1252 or utf-16.
+        date_format: The spelling of dates, in the codes of strftime. None: the one that fits the
+            whole column.
+        skip_rows: Lines above the header. None: those that are narrower than the table.
+        missing: What marks a missing value, such as -200, besides an empty cell and NA.
+    """
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8"
+    date_format: str | None = None
+    skip_rows: int | None = None
+    missing: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self._store_as_texts("missing")
+        use_plain_values(self)
+        if self.separator in (r"\t", "tab"):
+            object.__setattr__(self, "separator", "\t")
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise UserError(f"data.separator is {self.separator!r}. Give one character, or tab.")
+        if self.decimal is not None:
+            require_choice("data.decimal", self.decimal, (".", ","))
+        if self.skip_rows is not None:
+            require_integer("data.skip_rows", self.skip_rows, 0, 10_000)
+        try:
+            codecs.lookup(self.encoding)
+            if self.date_format is not None:
+                pd.to_datetime(["0"], format=self.date_format, errors="coerce")
+        except Exception as error:  # A repeated code fails in the module `re`.
+            field = "encoding" if isinstance(error, LookupError) else "date_format"
+            raise UserError(f"data.{field} is {getattr(self, field)!r}: {error}.") from error
+
+    def _store_as_texts(self, *fields: str) -> None:
+        """Turns one value, a list or None into a tuple of texts."""
+        for field in fields:
+            value = getattr(self, field)
+            many = isinstance(value, Iterable) and not isinstance(value, str)
+            values = value if many else [] if value is None else [value]
+            object.__setattr__(self, field, tuple(str(each) for each in values))
+
+
+READING = tuple(field.name for field in dataclasses.fields(Reading))
+
+
+@document_inherited_fields
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TableConfig(Reading):
+    """Where a table is, and the role of each of its columns.
+
+    Attributes:
+        path: A CSV or Parquet file of your own, in place of the named data set.
+        targets: Columns to forecast. Empty: all that hold numbers. In a named data set, every
+            column is an input either way.
+        time: A table's time column, or its date's and its time of day's. Empty: it is found.
+        series_id: The column that names each row's series, in a table of several.
+        past: A table's columns that are inputs up to a forecast's origin.
+        future: A table's columns that are also known over the horizon, such as holidays.
+        frequency: The step between a table's rows, such as 15min, h, D, B, W or MS. None: it is
+            found.
+        timezone: The zone whose clock the calendar marks follow, such as Europe/Paris. None: the
+            table's.
+        since: Leave out a table's rows before this time, such as those before a break.
+    """
+
+    path: str | None = None
+    targets: tuple[str, ...] = ()
+    time: tuple[str, ...] = ()
+    series_id: str | None = None
+    past: tuple[str, ...] = ()
+    future: tuple[str, ...] = ()
+    frequency: str | None = None
+    timezone: str | None = None
+    since: str | None = None
+
+    def __post_init__(self) -> None:
+        self._store_as_texts("targets", "time", "past", "future")
+        for field in ("series_id", "frequency", "timezone", "since"):
+            if (value := getattr(self, field)) is not None:
+                object.__setattr__(self, field, str(value))
+        super().__post_init__()
+        if self.path is not None:
+            object.__setattr__(self, "path", os.fspath(self.path or "."))
+        if self.frequency is not None:
+            Frequency.parse(self.frequency)
+        try:
+            pd.Timestamp(0, tz=self.timezone)
+        except (KeyError, ValueError, OSError) as error:
+            raise UserError(
+                f"data.timezone is {self.timezone!r}. Give a zone's name, such as Europe/Paris."
+            ) from error
+
+    @property
+    def label(self) -> str:
+        """The name that messages and plots give the data."""
+        return "The table" if self.path in (None, IN_MEMORY) else Path(self.path).name
+
+    @property
+    def target_floor(self) -> float:
+        """The number that every value of a target must be above."""
+        return -math.inf
