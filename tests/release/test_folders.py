@@ -1,0 +1,99 @@
+"""The unfinished runs and sweeps of release 0.1.0 score as they did, and end where they would."""
+
+import json
+import shutil
+from pathlib import Path
+
+import filelock
+import pandas as pd
+import pytest
+
+import autoformer_jax as af
+from tests.release.stored import (
+    RELEASE,
+    assert_forecasts,
+    assert_has_table,
+    assert_holds,
+    read,
+    run,
+)
+
+pytestmark = pytest.mark.usefixtures("beside_the_table")
+
+TABLE = {"series_id": "meter", "future": ("temperature",), "context": 28, "horizon": 8}
+
+
+def copied(then, to=None):
+    return Path(shutil.copytree(RELEASE / then["folder"], to or then["folder"]))
+
+
+def command_of(then, workdir):
+    return then["command"] + (f" --workdir={workdir}" if workdir else "")
+
+
+def resumed(then, workdir):
+    """The stored folder, after the command that began it has carried it to its end."""
+    folder = copied(then, workdir)
+    metrics = folder / "metrics.jsonl"
+    first, *rest = metrics.read_text().splitlines(keepends=True)
+    # Training afresh would write the same lines again, so one gets a loss that no run gives.
+    marked = json.loads(first) | {"train_loss": 1234.5}
+    metrics.write_text("".join([json.dumps(marked), "\n", *rest]))
+
+    assert run(command_of(then, workdir)) == 0
+    assert list(Path().glob("runs/*")) == ([] if workdir else [folder])
+    rows = [json.loads(line) for line in metrics.read_text().splitlines()]
+    assert len(rows) == len(then["metrics"])
+    assert_holds(rows, [marked, *then["metrics"][1:]])
+    return folder
+
+
+@pytest.mark.parametrize("preset", ["recipe", "paper"])
+def test_a_stored_run_scores_what_it_scored(preset):
+    then = read(RELEASE / f"{preset}_run.json")
+    folder = copied(then, "moved")
+    assert_holds(af.runs.evaluate(folder), then["scores_when_cut"])
+
+    model = af.runs.load_model(folder)
+    data = af.DataConfig(path="meters.csv", **TABLE)
+    dataset = af.data.load_dataset(data, marks=model.config.marks)
+    scores = af.training.score(model, dataset, dataset.splits.test, batch_size=32)
+    assert_holds(scores, then["scores_when_cut"]["test"])
+
+
+@pytest.mark.parametrize(("preset", "workdir"), [("recipe", "moved"), ("paper", None)])
+def test_the_command_that_began_a_run_ends_it(preset, workdir):
+    then = read(RELEASE / f"{preset}_run.json")
+    folder = resumed(then, workdir)
+    expected = then["results"] | {"resumed_from": then["scores_when_cut"]["steps"]}
+    assert_holds(read(folder / "results.json"), expected)
+    assert_forecasts(af.Forecaster.load(folder), f"{preset}_forecast.csv")
+
+
+@pytest.mark.parametrize(("preset", "workdir"), [("recipe", None), ("paper", "moved")])
+def test_the_command_that_began_a_sweep_ends_it(preset, workdir):
+    then = read(RELEASE / f"{preset}_sweep.json")
+    folder = resumed(then, workdir)
+    assert_has_table(pd.read_csv(folder / "results.csv"), RELEASE / f"{preset}_sweep.csv")
+    assert_holds(read(folder / "best" / "results.json"), then["results"])
+    assert_forecasts(af.Forecaster.load(folder), f"{preset}_sweep_forecast.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "workdir"),
+    [
+        ("recipe_run", None),
+        ("paper_run", "moved"),
+        ("recipe_sweep", "moved"),
+        ("paper_sweep", None),
+    ],
+)
+def test_given_the_other_way_the_command_takes_the_folder_for_its_own(name, workdir, capsys):
+    """The lock is tried once the settings and the rows agree, and spares a second training."""
+    then = read(RELEASE / f"{name}.json")
+    folder = copied(then, workdir)
+    with filelock.FileLock(folder / ".lock"):
+        assert run(command_of(then, workdir)) == 2
+        assert f"Another run is writing to {folder}" in capsys.readouterr().err
+        assert run(f"{command_of(then, folder)} --train.seed=1") == 2
+        assert "train.seed is 0 there and 1 here" in capsys.readouterr().err
