@@ -1,7 +1,7 @@
 """Auto-correlation as the paper writes it: equations 5, 6 and 8."""
 
 import dataclasses
-import functools
+import math
 from typing import Literal, get_args
 
 import chex
@@ -10,26 +10,33 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from autoformer_jax.errors import require_choice
+from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.ops.lags import Selection
+from autoformer_jax.ops.observed import as_mask
 from autoformer_jax.ops.precision import as_floating, at_least_float32
 from autoformer_jax.ops.shard import Shard
 
 Per = Literal["sample", "head", "channel"]
 Memory = Literal["oldest", "newest"]
+_Masks = tuple[jax.Array, jax.Array]  # The first is for the queries, and the second for the keys.
+
+# A lag's score is corrected as if it had at least this share of the most pairs that any lag has.
+_LEAST_PAIRS = 0.25
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AutoCorrelation:
-    """What auto-correlation gives, for queries of length ``L`` and ``K`` kept lags.
+    """The result of `auto_correlation`, for queries of length ``L`` and ``K`` kept lags.
 
     With lags for each head or channel, the last three have those axes after the batch's.
+    For one sample without a batch axis, none of the four has a batch axis.
 
     Attributes:
         values: ``[batch, L, ...]``, the weighted sum of the rolled values.
-        lags: ``[batch, K]``, the kept lags by falling score.
-        weights: ``[batch, K]``, the softmax of their scores.
+        lags: ``[batch, K]``, the kept lags, from the highest score to the lowest.
+        weights: ``[batch, K]``, the softmax of their scores. With a mask, each step renormalises
+            these over the lags that bring it an observed value.
         scores: ``[batch, L]``, the score of every lag.
     """
 
@@ -53,32 +60,69 @@ def auto_correlation(
     by_magnitude: bool = False,
     smoothing: int = 0,
     memory: Memory = "oldest",
+    observed: ArrayLike | None = None,
+    keys_observed: ArrayLike | None = None,
 ) -> AutoCorrelation:
     """Finds the lags at which queries match keys, and sums the values rolled by those lags.
 
+    With a mask, values that were not observed may be NaN or infinite, and reach no output or
+    gradient. A lag's score is then the mean product of its observed pairs, times the ``min(L, S)``
+    pairs that it would have without gaps. A lag with under a quarter of the most pairs that any
+    lag has is divided by that quarter instead, so its score shrinks, to 0 if it has no pairs. Each
+    step of the result, observed or not, is a weighted mean of the rolled values that were
+    observed, or 0 if none was. The zeros appended to short values count as observed.
+
     Args:
-        queries: ``[batch, L, width]`` or ``[batch, L, heads, width]``.
+        queries: ``[batch, L, width]`` or ``[batch, L, heads, width]``. One sample is
+            ``[L, width]``, or ``[L, heads, width]`` if ``per`` is ``head``.
         keys: Shaped like the queries, of any length ``S``. Zeros are appended up to ``L``.
         values: Shaped like the keys, of any width.
         factor: The paper's ``c``: ``floor(c ln L)`` lags are kept, held within ``1..L``.
-        lags: A fixed number of lags, in place of the factor's.
+        lags: A fixed number of lags, which overrides ``factor``.
         keep: Give weight to only this many of those lags. It may be traced, so that vmap can
-            sweep it. More than there are gives NaN, unless they are all ``L``.
+            sweep it. A count above the number of lags gives NaN, unless all ``L`` are kept.
         share_lags: Pick one set of lags from the batch's mean score, as the original does
             in training. The weights still come from each sample's own scores. For a batch
-            that is padded or split over devices, give its `Shard` in place of True.
+            that is padded or split by devices or vmap, give its `Shard` instead of True.
         per: What has lags of its own: a ``sample``, whose scores are a mean over all heads and
             channels; each ``head``; or each ``channel``, which needs values as wide as the keys.
-        lag_zero: Whether lag 0 may be kept. At length 1 it is, as there is no other.
+        lag_zero: Whether lag 0 may be kept. At length 1 it is always kept, as there is no other.
         by_magnitude: Rank and weigh the lags by their absolute scores. A weight then takes its
             score's sign, so values that run against the queries are subtracted.
-        smoothing: Average the spectrum over so many frequencies on either side, with triangular
+        smoothing: Average the spectrum over this many frequencies on either side, with triangular
             weights. It steadies near ties, in favour of lags near 0 and ``L``.
-        memory: The ``L`` steps to keep of longer keys and values: ``oldest`` or ``newest``.
+        memory: Which ``L`` steps of longer keys and values to keep: ``oldest`` or ``newest``.
+        observed: A boolean mask of the queries that were observed, ``[batch, L]`` or shaped like
+            the queries. For one sample it has no batch axis.
+        keys_observed: The same for the keys and values, or True if all were observed. It defaults
+            to ``observed``, so keys of another length need it whenever ``observed`` is given. A
+            mask for each channel needs values as wide as the keys.
+
+    Returns:
+        An `AutoCorrelation` with the summed values, the kept lags, their weights and all scores.
+
+    Example:
+        >>> import jax
+        >>> import numpy as np
+        >>> from autoformer_jax import ops
+        >>> x = np.array([3.0, -1.0, -2.0, 3.0, np.nan, -2.0, 3.0, -1.0, -2.0])[:, None]
+        >>> correlate = jax.jit(ops.auto_correlation, static_argnames="lags")
+        >>> found = correlate(x, x, x, lags=3, observed=~np.isnan(x))
+        >>> sorted(found.lags.tolist())
+        [0, 3, 6]
+        >>> np.ravel(found.values).round().tolist()
+        [3.0, -1.0, -2.0, 3.0, -1.0, -2.0, 3.0, -1.0, -2.0]
     """
     require_choice("per", per, get_args(Per))
     require_choice("memory", memory, get_args(Memory))
     q, k, v = as_floating(queries), as_floating(keys), as_floating(values)
+    one_sample = q.ndim == (3 if per == "head" else 2)
+    if one_sample:
+        q, k, v = q[None], k[None], v[None]
+        observed, keys_observed = (
+            mask if mask is None or jnp.ndim(mask) == 0 else jnp.expand_dims(mask, 0)
+            for mask in (observed, keys_observed)
+        )
     chex.assert_rank(q, 4 if per == "head" else {3, 4})
     chex.assert_shape(k, (len(q), None, *q.shape[2:]))
     chex.assert_shape(v, k.shape if per == "channel" else (*k.shape[:-1], None))
@@ -91,23 +135,73 @@ def auto_correlation(
         by_magnitude=by_magnitude,
         smoothing=smoothing,
     )
-    k, v = (fit_length(x, q.shape[1], memory) for x in (k, v))
-    return by_groups(q, k, v, selection, {"sample": 0, "head": 1, "channel": q.ndim - 2}[per])
+    length, axes = q.shape[1], {"sample": 0, "head": 1, "channel": q.ndim - 2}[per]
+    if keys_observed is None and observed is not None:
+        if k.shape[1] != length:
+            raise UserError(
+                f"The keys have {k.shape[1]} steps and the queries {length}, so one mask cannot "
+                "serve both. Give keys_observed a mask, or True if all keys were observed."
+            )
+        keys_observed = observed
+    masks = None
+    if keys_observed is not None:
+        q, query_mask = _zero_gaps(q, True if observed is None else observed, axes)
+        (k, key_mask), (v, _) = (_zero_gaps(x, keys_observed, axes) for x in (k, v))
+        masks = query_mask, fit_length(key_mask, min(length, k.shape[1]), memory)
+    k, v = (fit_length(x, length, memory) for x in (k, v))
+    found = by_groups(q, k, v, selection, axes, masks)
+    return jax.tree.map(lambda x: x[0], found) if one_sample else found
 
 
 def by_groups(
-    q: jax.Array, k: jax.Array, v: jax.Array, selection: Selection, axes: int
+    q: jax.Array,
+    k: jax.Array,
+    v: jax.Array,
+    selection: Selection,
+    axes: int,
+    masks: _Masks | None = None,
 ) -> AutoCorrelation:
-    """For arrays of one length. Each place on the ``axes`` axes after time has its own lags."""
+    """Correlates arrays of one length. Each index of the ``axes`` axes after time has its own lags.
+
+    With ``masks``, the arrays must be 0 where they were not observed. The keys' mask leaves out
+    the zeros that were appended to short keys.
+    """
     if axes:
-        within = functools.partial(by_groups, selection=selection, axes=axes - 1)
-        found = jax.vmap(within, in_axes=2, out_axes=1)(q, k, v)
+        found = jax.vmap(
+            lambda q, k, v, masks: by_groups(q, k, v, selection, axes - 1, masks), 2, out_axes=1
+        )(q, k, v, masks)
         return dataclasses.replace(found, values=found.values.swapaxes(1, 2))
-    scores = selection.smoothed(correlate(q, k))
+    scores = correlate(q, k)
+    scores = selection.smoothed(scores if masks is None else _correct_for_gaps(scores, *masks))
     best, weights = selection.select(scores)
-    return AutoCorrelation(
-        values=aggregate(v, best, weights), lags=best, weights=weights, scores=scores
-    )
+    if masks is None:
+        values = aggregate(v, best, weights)
+    else:
+        usable = jax.vmap(_roll)(~fit_length(~masks[1], v.shape[1], "oldest"), best)
+        # Each step takes a softmax of its own. Dividing the weights by their sum over the usable
+        # lags would fail where those weights have underflowed to 0.
+        weigh = jax.vmap(selection.weigh, (None, None, 2), out_axes=2)
+        by_step = weigh(scores, best, lax.collapse(usable, 2)).reshape(usable.shape)
+        rolled = jax.vmap(_roll)(at_least_float32(v), best)
+        values = (by_step.astype(rolled.dtype) * rolled).sum(axis=1).astype(v.dtype)
+    return AutoCorrelation(values=values, lags=best, weights=weights, scores=scores)
+
+
+def _zero_gaps(x: jax.Array, observed: ArrayLike, axes: int) -> tuple[jax.Array, jax.Array]:
+    """Returns ``x`` with 0 where it was not observed, and a mask for each sample and group."""
+    mask = as_mask(observed, x, axis=1)
+    shape = x.shape[: 2 + axes] + mask.shape[2 + axes :]
+    return jnp.where(mask, x, 0), jnp.broadcast_to(mask, shape)
+
+
+def _correct_for_gaps(scores: jax.Array, query_mask: jax.Array, key_mask: jax.Array) -> jax.Array:
+    """Scales each lag's score from the pairs that were observed to those of a complete series."""
+    channels = math.prod(jnp.broadcast_shapes(query_mask.shape[2:], key_mask.shape[2:]))
+    padded = fit_length(key_mask, scores.shape[1], "oldest")
+    pairs = (channels * correlate(*(m.astype(scores.dtype) for m in (query_mask, padded)))).round()
+    least = jnp.maximum(_LEAST_PAIRS * pairs.max(axis=1, keepdims=True), 1)
+    scale = channels * key_mask.shape[1] / jnp.maximum(pairs, least)
+    return jnp.where(pairs > 0, scores * scale, 0)
 
 
 def fit_length(x: jax.Array, length: int, memory: Memory, axis: int = 1) -> jax.Array:
@@ -119,7 +213,7 @@ def fit_length(x: jax.Array, length: int, memory: Memory, axis: int = 1) -> jax.
 
 
 def correlate(q: jax.Array, k: jax.Array) -> jax.Array:
-    """``R[lag] = mean over channels of sum_t q[t + lag] k[t]``, by Wiener-Khinchin (eq. 8)."""
+    """Computes ``R[lag] = mean over channels of sum_t q[t + lag] k[t]`` by FFT (equation 8)."""
     spectrum = jnp.fft.rfft(at_least_float32(q), axis=1) * jnp.conj(
         jnp.fft.rfft(at_least_float32(k), axis=1)
     )
@@ -130,11 +224,15 @@ def correlate(q: jax.Array, k: jax.Array) -> jax.Array:
 
 
 def aggregate(v: jax.Array, lags: jax.Array, weights: jax.Array) -> jax.Array:
-    """``sum_i weights[i] Roll(v, lags[i])`` (eq. 6), where ``Roll(v, lag)[t] = v[t + lag]``."""
-    steps = jnp.arange(v.shape[1], dtype=lags.dtype)
+    """Computes ``sum_i weights[i] Roll(v, lags[i])`` (equation 6)."""
 
     def one_sample(v: jax.Array, lags: jax.Array, weights: jax.Array) -> jax.Array:
-        rolled = v[(steps[None, :] + lags[:, None]) % len(steps)]
-        return jnp.tensordot(weights.astype(v.dtype), rolled, axes=1)
+        return jnp.tensordot(weights.astype(v.dtype), _roll(v, lags), axes=1)
 
     return jax.vmap(one_sample)(at_least_float32(v), lags, weights).astype(v.dtype)
+
+
+def _roll(v: jax.Array, lags: jax.Array) -> jax.Array:
+    """Stacks ``Roll(v, lag)[t] = v[t + lag]`` for each lag of one sample."""
+    steps = jnp.arange(len(v), dtype=lags.dtype)
+    return v[(steps[None, :] + lags[:, None]) % len(v)]

@@ -8,7 +8,7 @@ from autoformer_jax.ops.layout import map_channels
 
 
 def circular_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """``y[t] = x[t - 1] W0 + x[t] W1 + x[t + 1] W2``, with time wrapping round.
+    """Computes ``y[t] = x[t - 1] W0 + x[t] W1 + x[t + 1] W2``, where time wraps around.
 
     Args:
         x: ``[inputs, batch, time]``.
@@ -20,7 +20,7 @@ def circular_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
     chex.assert_rank(x, 3)
     chex.assert_shape(kernel, (3, len(x), None))
     _, inputs, outputs = kernel.shape
-    # One matrix product either way, with the rolls on whichever side is narrower.
+    # Both branches take one matrix product. The side with fewer channels is the one rolled.
     if inputs <= outputs:
         taps = [jnp.roll(x, 1, axis=-1), x, jnp.roll(x, -1, axis=-1)]
         return map_channels(kernel.reshape(3 * inputs, outputs), jnp.concatenate(taps))

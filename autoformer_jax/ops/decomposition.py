@@ -1,66 +1,106 @@
 """Series decomposition: equation 1 of the paper."""
 
+import functools
 import math
 from typing import Literal, get_args
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
 from autoformer_jax.errors import require_choice, require_integer
+from autoformer_jax.ops.observed import as_mask
 from autoformer_jax.ops.precision import as_floating, at_least_float32
 
 Edges = Literal["repeat", "inside", "zeros"]
 
-# Past this, XLA sums a window by a method that is 25 to 100 times as slow on a CPU.
+# XLA sums a window of more terms than this by a method that is 25 to 100 times as slow on a CPU.
 _MOST_TERMS = 32
 
 
 def decompose(
-    x: ArrayLike, *, window: int | jax.Array = 25, edges: Edges = "repeat", axis: int = -2
+    x: ArrayLike,
+    *,
+    window: int | np.integer | jax.Array = 25,
+    edges: Edges = "repeat",
+    axis: int = -2,
+    observed: ArrayLike | None = None,
 ) -> tuple[jax.Array, jax.Array]:
     """Splits a series: ``trend = AvgPool(Padding(x))`` and ``seasonal = x - trend``.
 
     Args:
         x: ``[batch, time, channels]``, or ``[time, channels]``.
-        window: Steps in the centred moving average. It may be longer than the series. An even
-            window takes its extra step from the past. It may be traced, so that vmap can sweep
-            it. The cost then grows with the square of the length, and a window below 1 gives NaN.
-        edges: Where the window passes an end: ``repeat`` the end value, as the paper does;
-            average only what lies ``inside``; or count ``zeros``.
-        axis: That of time, for arrays in another layout.
+        window: The number of steps in the centred moving average. It may be longer than the
+            series. An even window takes its extra step from the past. It may be traced, so that
+            vmap can sweep it. The cost then grows with the square of the length, and a window
+            below 1 gives NaN.
+        edges: What to do where the window passes an end: ``repeat`` the end value, as the paper
+            does; average only what lies ``inside``; or count ``zeros``.
+        axis: The time axis, for arrays in another layout.
+        observed: A boolean mask, shaped like ``x`` or like ``x`` without its channel axis. That
+            axis is the last, or the first if time is last. Values where the mask is false may be
+            NaN or infinite, and reach no output or gradient. The trend is the mean of the observed
+            values in each window: ``repeat`` repeats an end value only if it was observed, and
+            ``zeros`` count as observed. A window with no observed value gets the mean of its
+            series' observed values, or 0 if there are none.
 
     Returns:
-        ``(seasonal, trend)``, each shaped like ``x``.
+        ``(seasonal, trend)``, each shaped like ``x``. The seasonal part is 0 where ``x`` was not
+        observed.
+
+    Example:
+        >>> import numpy as np
+        >>> from autoformer_jax import ops
+        >>> x = np.array([[2.0], [4.0], [np.nan], [8.0]])
+        >>> seasonal, trend = ops.decompose(x, window=2, observed=~np.isnan(x))
+        >>> np.ravel(trend).tolist(), np.ravel(seasonal).tolist()
+        ([2.0, 3.0, 4.0, 8.0], [0.0, 1.0, 0.0, 0.0])
     """
     require_choice("edges", edges, get_args(Edges))
     x = as_floating(x)
     chex.assert_rank(x, {2, 3})
-    wide, axis = at_least_float32(x), range(x.ndim)[axis]
+    axis = range(x.ndim)[axis]
     if isinstance(window, jax.Array):
-        trend = jnp.moveaxis(_masked(jnp.moveaxis(wide, axis, -1), window, edges), -1, axis)
+        moving_sums = functools.partial(_traced_sums, window=window, edges=edges, axis=axis)
     else:
-        trend = _sliding(wide, window, edges, axis)
-    return x - trend.astype(x.dtype), trend.astype(x.dtype)
+        require_integer("window", window, 1)
+        moving_sums = functools.partial(_static_sums, window=int(window), edges=edges, axis=axis)
+    if observed is None:
+        sums, terms = moving_sums(at_least_float32(x))
+        trend = sums / terms
+        return x - trend.astype(x.dtype), trend.astype(x.dtype)
+
+    mask = as_mask(observed, x, axis)
+    wide = at_least_float32(jnp.where(mask, x, 0))
+    sums, terms = moving_sums(wide)
+    counts = terms - moving_sums((~mask).astype(wide.dtype))[0]
+    total = mask.sum(axis, wide.dtype, keepdims=True)
+    mean = wide.sum(axis, keepdims=True) / jnp.maximum(total, 1)
+    empty = (counts == 0) & (terms > 0)  # A traced window below 1 has no terms, and stays NaN.
+    trend = jnp.where(empty, mean, sums / jnp.where(empty, 1, counts)).astype(x.dtype)
+    return jnp.where(mask, x - trend, 0), trend
 
 
-def _sliding(x: jax.Array, window: int, edges: Edges, axis: int) -> jax.Array:
-    require_integer("window", window, 1)
+def _static_sums(
+    x: jax.Array, window: int, edges: Edges, axis: int
+) -> tuple[jax.Array, jax.Array | int]:
+    """Returns the sum of the window around each step, and the number of terms in that sum."""
     padding = [(window // 2, (window - 1) // 2) if i == axis else (0, 0) for i in range(x.ndim)]
     padded = jnp.pad(x, padding, mode="edge" if edges == "repeat" else "constant")
     sums = _window_sums(padded, window, axis)
     if edges != "inside":
-        return sums / window
+        return sums, window
     ones = jnp.ones([size if i == axis else 1 for i, size in enumerate(x.shape)], x.dtype)
-    return sums / _window_sums(jnp.pad(ones, padding), window, axis)
+    return sums, _window_sums(jnp.pad(ones, padding), window, axis)
 
 
 def _window_sums(x: jax.Array, window: int, axis: int) -> jax.Array:
-    """Adds short sums that neighbouring windows share, so the cost grows as the window's root.
+    """Adds short sums that neighbouring windows share, so the cost grows as ``sqrt(window)``.
 
-    A running sum would cost less, and lose float32 precision under a large offset.
+    A running sum would cost less, but would lose float32 precision under a large offset.
     """
     length = x.shape[axis] - window + 1
     if window > _MOST_TERMS**2:
@@ -75,11 +115,13 @@ def _window_sums(x: jax.Array, window: int, axis: int) -> jax.Array:
     return sum(parts[1:], parts[0])
 
 
-def _masked(x: jax.Array, window: jax.Array, edges: Edges) -> jax.Array:
-    """The same average by a ``[time, time]`` matrix, whose shape is the same for any window."""
+def _traced_sums(
+    x: jax.Array, window: jax.Array, edges: Edges, axis: int
+) -> tuple[jax.Array, jax.Array | int]:
+    """Does what `_static_sums` does with a ``[time, time]`` matrix, which fits any window."""
     chex.assert_rank(window, 0)
     chex.assert_type(window, int)
-    window, end = jnp.maximum(window.astype(jnp.int32), 0), x.shape[-1] - 1
+    window, end = jnp.maximum(window.astype(jnp.int32), 0), x.shape[axis] - 1
     steps = jnp.arange(end + 1, dtype=jnp.int32)
     first, last, step = (
         steps[:, None] - window // 2,
@@ -87,9 +129,11 @@ def _masked(x: jax.Array, window: jax.Array, edges: Edges) -> jax.Array:
         steps[None],
     )
     low = high = step
-    if edges == "repeat":  # The end steps also stand for all beyond them.
+    if edges == "repeat":  # Each end step also counts for the steps beyond it.
         low, high = jnp.where(step == 0, first, step), jnp.where(step == end, last, step)
     counts = jnp.maximum(jnp.minimum(high, last) - jnp.maximum(low, first) + 1, 0)
+    x = jnp.moveaxis(x, axis, -1)
     sums = jnp.einsum("...s,ts->...t", x, counts.astype(x.dtype), precision="highest")
     terms = counts.sum(axis=1) if edges == "inside" else window
-    return sums / lax.broadcast_to_rank(terms.astype(x.dtype), x.ndim)
+    terms = lax.broadcast_to_rank(terms.astype(x.dtype), x.ndim)
+    return jnp.moveaxis(sums, -1, axis), jnp.moveaxis(terms, -1, axis)

@@ -1,4 +1,4 @@
-"""The auto-correlation layer in a cheaper form of the same function."""
+"""A cheaper way to compute the auto-correlation layer, with its projections folded together."""
 
 import dataclasses
 
@@ -32,27 +32,27 @@ def folded_auto_correlation(
     memory: Memory = "oldest",
     bfloat16: bool = False,
 ) -> AutoCorrelation:
-    """Equals ``out(auto_correlation(query(x), key(source), value(source)))``.
+    """Computes ``out(auto_correlation(query(x), key(source), value(source)))``.
 
     Scores are summed over channels and rolling commutes with a map over channels. So the
-    query and key maps fold into one, as do the value and out maps, and the raw source stands
-    for both keys and values. Its one spectrum then serves the scores and the aggregation,
+    query and key maps fold into one, as do the value and out maps, and the raw source serves
+    as both keys and values. Its one spectrum then serves the scores and the aggregation,
     which is a circular filter with a tap at each kept lag.
 
     Args:
-        x: ``[width, batch, L]``, the input of the queries. The values come back so too.
+        x: ``[width, batch, L]``, the input of the queries. The result's values have this shape.
         source: ``[width, batch, S]``, the input of the keys and values.
         projections: The four maps, in the dtype of ``x``.
         selection: How the lags are picked.
         memory: As in `auto_correlation`.
-        bfloat16: Round the factors of the two large matrix products to it.
+        bfloat16: Whether to round the factors of the two large matrix products to bfloat16.
     """
     chex.assert_rank(x, 3)
     width, batch, length = x.shape
     chex.assert_shape(source, (width, batch, None))
     chex.assert_shape(jax.tree.leaves(projections), (width + 1, width))
 
-    # A channel of ones carries the key and value biases. It joins before the padding,
+    # A channel of ones carries the key and value biases. It is added before the padding,
     # because the original pads after its projections and so has no bias there.
     source = jnp.concatenate([source, jnp.ones_like(source[:1])])
     spectrum = jnp.fft.rfft(at_least_float32(fit_length(source, length, memory, axis=2)))

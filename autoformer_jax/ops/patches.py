@@ -1,11 +1,11 @@
-"""Runs of steps as single tokens, on ``[channels, batch, time]`` arrays."""
+"""Patches, which join consecutive steps into one token."""
 
 import jax
 import jax.numpy as jnp
 
 
 def to_patches(x: jax.Array, patch: int, *, before: int = 0) -> jax.Array:
-    """``-> [channels * patch, batch, tokens]``.
+    """Turns ``[channels, batch, time]`` into ``[channels * patch, batch, tokens]``.
 
     The first value is repeated ``before`` times, and the last until the last token is whole.
     """
@@ -18,7 +18,7 @@ def to_patches(x: jax.Array, patch: int, *, before: int = 0) -> jax.Array:
 
 
 def from_patches(x: jax.Array, patch: int) -> jax.Array:
-    """The inverse of `to_patches`, which keeps its padding."""
+    """Undoes `to_patches`, but keeps the padding that it added."""
     width, batch, tokens = x.shape
     steps = jnp.moveaxis(x.reshape(width // patch, patch, batch, tokens), 1, -1)
     return steps.reshape(width // patch, batch, tokens * patch)

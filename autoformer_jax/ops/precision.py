@@ -1,4 +1,4 @@
-"""16 bits serve the factors of matrix products, and not sums, FFTs, softmax or norms."""
+"""Only the factors of matrix products use 16 bits. Sums, FFTs, softmax and norms use more."""
 
 import jax
 import jax.numpy as jnp
@@ -18,11 +18,12 @@ def at_least_float32(x: jax.Array) -> jax.Array:
 
 @jax.custom_vjp
 def rounded_product(a: jax.Array, b: jax.Array) -> jax.Array:
-    """The matrix product of the factors in bfloat16, summed in the dtype of ``b``.
+    """Multiplies two matrices that are rounded to bfloat16, and sums in the dtype of ``b``.
 
     Its gradients round their factors too. JAX's own would widen them to the cotangent's dtype.
     """
-    # Rounding apart keeps XLA from folding a transpose into the product, which a CPU then widens.
+    # A separate rounding step keeps XLA from folding a transpose into the product, which a CPU
+    # would then compute in float32.
     a = jax.lax.reduce_precision(a, exponent_bits=8, mantissa_bits=7).astype(jnp.bfloat16)
     return jnp.dot(a, b.astype(jnp.bfloat16), preferred_element_type=b.dtype)
 
@@ -31,10 +32,10 @@ def _forward(a: jax.Array, b: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ja
     return rounded_product(a, b), (a, b.astype(jnp.bfloat16))
 
 
-def _backward(kept: tuple[jax.Array, jax.Array], g: jax.Array) -> tuple[jax.Array, jax.Array]:
-    a, b = kept
-    of_a = jnp.tensordot(g.astype(b.dtype), b, axes=(1, 1), preferred_element_type=g.dtype)
-    return of_a, rounded_product(a.T, g)
+def _backward(saved: tuple[jax.Array, jax.Array], g: jax.Array) -> tuple[jax.Array, jax.Array]:
+    a, b = saved
+    grad_a = jnp.tensordot(g.astype(b.dtype), b, axes=(1, 1), preferred_element_type=g.dtype)
+    return grad_a, rounded_product(a.T, g)
 
 
 rounded_product.defvjp(_forward, _backward)

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -6,18 +7,20 @@ from tests.samples import noise
 
 Q, K, V = (noise(2, 3, 9, 4, seed=seed) for seed in range(3))
 SAMPLES = np.random.default_rng(0).integers(0, 9, (9, 4))
+jitted = jax.jit(sparse_attention, static_argnames=("keep", "causal"))
 
 
 @pytest.mark.parametrize("causal", [False, True])
 def test_with_every_query_kept_it_is_full_attention(causal):
-    full = attention(Q, K, V, last_seen=np.arange(9)[None, None] if causal else None)
-    sparse = sparse_attention(Q, K, V, samples=SAMPLES, keep=9, causal=causal)
+    full = jax.jit(attention)(Q, K, V, last_seen=np.arange(9)[None, None] if causal else None)
+    sparse = jitted(Q, K, V, samples=SAMPLES, keep=9, causal=causal)
     np.testing.assert_allclose(sparse, full, atol=1e-6)
 
 
 @pytest.mark.parametrize("causal", [False, True])
 def test_with_some_kept_it_equals_a_direct_computation(causal):
-    found = sparse_attention(Q, K, V, samples=SAMPLES, keep=3, causal=causal)
+    found = jitted(Q, K, V, samples=SAMPLES, keep=3, causal=causal)
+    found = np.asarray(found)
     for index in np.ndindex(2, 3):
         q, k, v = Q[index], K[index], V[index]
         ratings = [max(k[SAMPLES[t]] @ q[t]) - np.mean(k[SAMPLES[t]] @ q[t]) for t in range(9)]

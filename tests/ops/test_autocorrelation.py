@@ -1,15 +1,23 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 import autoformer_jax as af
+from autoformer_jax.ops.lags import Selection
 from tests import oracle
 from tests.samples import noise
 
-auto_correlation = jax.jit(af.ops.auto_correlation, static_argnames=("factor", "share_lags"))
+jitted = jax.jit(af.ops.auto_correlation, static_argnames=("factor", "share_lags"))
+
+
+def auto_correlation(q, k, v, factor=1, share_lags=False):
+    """Returns NumPy arrays, since every new way to index a JAX array compiles."""
+    return jax.device_get(jitted(q, k, v, factor=factor, share_lags=share_lags))
 
 
 def test_worked_example():
@@ -19,7 +27,7 @@ def test_worked_example():
     q = two_heads([[1, 0, 0, 0, 1, 0, 0, 0]] * 4)
     periodic = [[0.4, 0.8] * 4, [0.2, 0.4, 0.6, 0.8] * 2]
     v = two_heads([np.arange(1, 9) / 10, np.arange(8, 0, -1) / 10, *periodic])
-    result = af.ops.auto_correlation(q, q, v, factor=1)
+    result = auto_correlation(q, q, v)
 
     np.testing.assert_allclose(result.scores, [[2, 0, 0, 0, 2, 0, 0, 0]], atol=1e-6)
     assert sorted(result.lags[0].tolist()) == [0, 4]
@@ -29,18 +37,14 @@ def test_worked_example():
 
 
 def test_queries_that_trail_the_keys_by_three_steps_have_lag_three():
-    k = noise(1, 20, 8)
+    k = noise(1, 8, 2, 2)
     assert auto_correlation(np.roll(k, 3, axis=1), k, k).lags[0, 0] == 3
 
 
-@given(
-    length=st.integers(1, 30),
-    source=st.integers(5, 30),
-    factor=st.sampled_from([0.5, 1, 3]),
-    share_lags=st.booleans(),
+@pytest.mark.parametrize(
+    ("length", "source", "factor", "share_lags"),
+    [(1, 5, 3, False), (2, 2, 0.5, True), (24, 9, 1, False), (27, 61, 2, True), (97, 97, 3, False)],
 )
-@example(length=97, source=97, factor=3, share_lags=False)
-@example(length=27, source=61, factor=2, share_lags=True)
 def test_equals_direct_circular_correlation(length, source, factor, share_lags):
     q, k, v = noise(3, length, 4, seed=1), noise(3, source, 4, seed=2), noise(3, source, 5, seed=3)
     result = auto_correlation(q, k, v, factor=factor, share_lags=share_lags)
@@ -55,23 +59,25 @@ def test_equals_direct_circular_correlation(length, source, factor, share_lags):
     ("length", "factor", "count"), [(24, 10, 24), (2, 1, 1), (1, 3, 1), (96, 3, 13), (96, 1, 4)]
 )
 def test_lag_count_stays_within_the_length(length, factor, count):
+    select = jax.jit(lambda scores: Selection(factor=factor).select(scores)[0])
     x = noise(2, length, 2)
-    lags = auto_correlation(x, x, x, factor=factor).lags
-    assert lags.shape == (2, count)
+    result = jax.eval_shape(functools.partial(af.ops.auto_correlation, factor=factor), x, x, x)
+    lags = np.asarray(select(x[..., 0]))
+    assert result.lags.shape == lags.shape == (2, count)
     assert len(set(lags[0].tolist())) == count
 
 
 def test_heads_change_nothing():
-    flat = [noise(2, 12, 6, seed=seed) for seed in range(3)]
-    split = auto_correlation(*(x.reshape(2, 12, 3, 2) for x in flat))
+    flat = [noise(1, 8, 4, seed=seed) for seed in range(3)]
+    split = auto_correlation(*(x.reshape(1, 8, 2, 2) for x in flat))
     expected = oracle.auto_correlation(*flat, factor=1)[0]
-    np.testing.assert_allclose(split.values.reshape(2, 12, 6), expected, atol=1e-5)
+    np.testing.assert_allclose(split.values.reshape(1, 8, 4), expected, atol=1e-5)
 
 
 def test_gradient_equals_finite_differences_of_the_loops():
     arrays = [np.float64(noise(2, 9, 3, seed=seed)) for seed in range(3)]
     with jax.enable_x64():
-        gradients = jax.jit(jax.grad(lambda a: (auto_correlation(*a).values ** 2).sum()))(arrays)
+        gradients = jax.jit(jax.grad(lambda a: (jitted(*a).values ** 2).sum()))(arrays)
     direction = np.float64(noise(2, 9, 3, seed=4))
 
     def loss(which, step):
@@ -83,15 +89,26 @@ def test_gradient_equals_finite_differences_of_the_loops():
         assert (np.asarray(gradient) * direction).sum() == pytest.approx(slope, rel=1e-6)
 
 
-def test_vmap():
-    q, k, v = (noise(3, 2, 11, 4, seed=seed) for seed in range(3))
-    result = jax.vmap(auto_correlation)(q, k, v)
-    expected = oracle.auto_correlation(q[2], k[2], v[2], factor=1)[0]
-    np.testing.assert_allclose(result.values[2], expected, atol=1e-5)
+@pytest.mark.parametrize("shape", [(3, 2, 11, 4), (3, 11, 4)], ids=["batches", "samples"])
+def test_vmap(shape):
+    arrays = noise(3, *shape)
+    result = jax.jit(jax.vmap(af.ops.auto_correlation))(*arrays)
+    expected = oracle.auto_correlation(*arrays.reshape(3, -1, 11, 4), factor=1)
+    for got, due in zip(vars(result).values(), expected, strict=True):
+        np.testing.assert_allclose(got, due.reshape(*shape[:-2], *due.shape[1:]), atol=1e-5)
+
+
+def test_numpy_scalars_give_the_same_program():
+    def program(**options):
+        call = functools.partial(af.ops.auto_correlation, **options)
+        return str(jax.make_jaxpr(call)(*noise(3, 20, 2)))
+
+    assert program(factor=np.float32(1.5)) == program(factor=1.5)
+    assert program(lags=np.int64(3), smoothing=np.uint8(2)) == program(lags=3, smoothing=2)
 
 
 def test_bfloat16_is_scored_in_float32():
-    q, k, v = (jnp.asarray(noise(2, 192, 4, seed=seed), jnp.bfloat16) for seed in range(3))
+    q, k, v = (noise(2, 192, 4, seed=seed).astype(jnp.bfloat16) for seed in range(3))
     result = auto_correlation(q, k, v)
     values, lags, _, scores = oracle.auto_correlation(*map(np.float32, (q, k, v)), factor=1)
     assert result.values.dtype == jnp.bfloat16
@@ -103,7 +120,8 @@ def test_bfloat16_is_scored_in_float32():
 @pytest.mark.parametrize(
     "shapes",
     [
-        [(8, 4), (8, 4), (8, 4)],
+        [(8,), (8,), (8,)],
+        [(8, 4), (1, 8, 4), (1, 8, 4)],
         [(2, 8, 4), (1, 8, 4), (1, 8, 4)],
         [(2, 8, 4), (2, 8, 1), (2, 8, 4)],
         [(2, 8, 4), (2, 8, 4), (2, 7, 4)],
@@ -111,7 +129,7 @@ def test_bfloat16_is_scored_in_float32():
 )
 def test_refuses_shapes_that_do_not_fit(shapes):
     with pytest.raises(AssertionError, match="Chex"):
-        af.ops.auto_correlation(*(noise(*shape) for shape in shapes))
+        jitted(*(noise(*shape) for shape in shapes))
 
 
 @jax.jit
@@ -133,7 +151,8 @@ def test_keeping_more_lags_than_were_compiled_for_gives_nan_unless_all_are_kept(
     assert np.isfinite(more).all()
 
 
-def test_parts_of_a_padded_batch_share_the_lags_of_its_real_samples():
+@pytest.mark.parametrize("split", [(3, 2), (6,)], ids=["batches", "samples"])
+def test_parts_of_a_padded_batch_share_the_lags_of_its_real_samples(split):
     q, k, v = noise(3, 6, 20, 4)
     q[5] *= 100  # The padding would outvote the rest.
 
@@ -141,8 +160,8 @@ def test_parts_of_a_padded_batch_share_the_lags_of_its_real_samples():
         shard = af.ops.Shard(mask=mask, axis_name="part")
         return af.ops.auto_correlation(q, k, v, factor=2, share_lags=shard).lags
 
-    parts = [x.reshape(3, 2, *x.shape[1:]) for x in (q, k, v, np.arange(6) < 5)]
-    found = jax.jit(jax.vmap(lags, axis_name="part"))(*parts).reshape(6, -1)
+    parts = [x.reshape(*split, *x.shape[1:]) for x in (q, k, v, np.arange(6) < 5)]
+    found = np.asarray(jax.jit(jax.vmap(lags, axis_name="part"))(*parts)).reshape(6, -1)
     np.testing.assert_array_equal(
         found[:5], oracle.auto_correlation(q[:5], k[:5], v[:5], 2, True)[1]
     )

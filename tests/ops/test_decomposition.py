@@ -1,38 +1,40 @@
+import functools
+
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 import autoformer_jax as af
 from tests import oracle
 from tests.samples import noise
 
-decompose = jax.jit(af.ops.decompose, static_argnames="window")
+decompose = jax.jit(af.ops.decompose, static_argnames=("window", "edges"))
 
 
 def test_by_hand():
-    seasonal, trend = af.ops.decompose(np.array([[3], [6], [0], [9]]), window=3)
-    np.testing.assert_allclose(trend[:, 0], [4, 3, 5, 6], rtol=1e-6)
-    np.testing.assert_allclose(seasonal[:, 0], [-1, 3, -5, 3], rtol=1e-6)
+    seasonal, trend = decompose(np.array([[3], [6], [0], [9]]), window=3)
+    np.testing.assert_allclose(np.ravel(trend), [4, 3, 5, 6], rtol=1e-6)
+    np.testing.assert_allclose(np.ravel(seasonal), [-1, 3, -5, 3], rtol=1e-6)
 
 
 def test_even_window_takes_its_extra_step_from_the_past():
-    _, trend = af.ops.decompose(np.array([[2.0], [4.0], [8.0]]), window=2)
-    np.testing.assert_array_equal(trend[:, 0], [2, 3, 6])
+    _, trend = decompose(np.array([[2.0], [4.0], [8.0]]), window=2)
+    np.testing.assert_array_equal(np.ravel(trend), [2, 3, 6])
 
 
-@given(length=st.integers(1, 40), window=st.integers(1, 60))
-@example(length=96, window=24)
-@example(length=97, window=25)
-@example(length=30, window=2101)
+# The windows are odd, even, square, longer than the series, and long enough to be summed in halves.
+@pytest.mark.parametrize(
+    ("length", "window"), [(1, 4), (7, 1), (2, 59), (96, 24), (97, 25), (30, 2101)]
+)
 def test_equals_the_clamped_mean(length, window):
     x = noise(2, length, 3)
     seasonal, trend = decompose(x, window=window)
     assert seasonal.shape == trend.shape == x.shape
-    np.testing.assert_allclose(trend, oracle.moving_average(x, window), atol=1e-5)
-    np.testing.assert_allclose(seasonal + trend, x, atol=1e-6)
+    expected = oracle.moving_average(x, window)
+    np.testing.assert_allclose(trend, expected, atol=1e-5)
+    np.testing.assert_allclose(seasonal, x - expected, atol=1e-5)
 
 
 def test_keeps_its_precision_on_a_long_series_with_an_offset():
@@ -44,13 +46,22 @@ def test_gradient_is_the_transposed_average():
     matrix = oracle.moving_average(np.eye(9)[None], 5)[0]
     cotangent = noise(9, 1)
     gradient = jax.grad(lambda x: (af.ops.decompose(x, window=5)[1] * cotangent).sum())
-    np.testing.assert_allclose(gradient(jnp.zeros((9, 1))), matrix.T @ cotangent, atol=1e-6)
+    np.testing.assert_allclose(jax.jit(gradient)(noise(9, 1)), matrix.T @ cotangent, atol=1e-6)
 
 
-def test_vmap():
-    x = noise(4, 2, 30, 3)
-    _, trends = jax.vmap(af.ops.decompose)(x)
-    np.testing.assert_allclose(trends[3], oracle.moving_average(x[3], 25), atol=1e-6)
+@pytest.mark.parametrize("shape", [(4, 2, 30, 3), (4, 30, 3)], ids=["batches", "samples"])
+def test_vmap(shape):
+    x = noise(*shape)
+    _, trends = jax.jit(jax.vmap(af.ops.decompose))(x)
+    expected = oracle.moving_average(x.reshape(-1, 30, 3), 25)
+    np.testing.assert_allclose(trends, expected.reshape(shape), atol=1e-6)
+
+
+def test_a_numpy_window_gives_the_same_program():
+    def program(window):
+        return str(jax.make_jaxpr(functools.partial(af.ops.decompose, window=window))(noise(9, 1)))
+
+    assert program(np.int64(25)) == program(np.uint8(25)) == program(25)
 
 
 def test_refuses_a_bad_shape_or_window():

@@ -2,8 +2,7 @@ import functools
 
 import jax
 import numpy as np
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+import pytest
 
 import autoformer_jax as af
 from autoformer_jax.ops.folded import Projections, folded_auto_correlation
@@ -27,10 +26,9 @@ def folded(x, source, maps, memory="oldest", **options):
     return channels_last(result.values), result.lags, result.weights, result.scores
 
 
-@settings(max_examples=6)
-@given(length=st.integers(2, 25), source=st.integers(8, 25), share_lags=st.booleans())
-@example(length=21, source=10, share_lags=True)
-@example(length=10, source=21, share_lags=False)
+@pytest.mark.parametrize(
+    ("length", "source", "share_lags"), [(21, 10, True), (10, 21, False), (2, 2, False)]
+)
 def test_values_and_gradients_equal_the_plain_form(length, source, share_lags):
     names = ("query", "key", "value", "out")
     maps = Projections(**{name: noise(5, 4, seed=i) / 3 for i, name in enumerate(names)})

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -13,10 +14,10 @@ from tests.samples import noise
     [(jnp.float32, 0, 0.003, 1e-5), (jnp.bfloat16, 100, 1, 0.02)],
 )
 def test_is_a_layer_norm_less_its_mean_over_time(dtype, offset, spread, tolerance):
-    x = jnp.asarray(offset + spread * noise(2, 7, 6), dtype)
+    x = (offset + spread * noise(2, 7, 6)).astype(dtype)
     scale, bias, exact = noise(6, seed=1), noise(6, seed=2), np.float64(x)
     unit = (exact - exact.mean(-1, keepdims=True)) / np.sqrt(exact.var(-1, keepdims=True) + 1e-5)
-    actual = channels_last(seasonal_norm(channels_first(x), scale, bias))
+    actual = jax.jit(lambda x: channels_last(seasonal_norm(channels_first(x), scale, bias)))(x)
     assert actual.dtype == dtype
     expected = scale * (unit - unit.mean(axis=1, keepdims=True))
     np.testing.assert_allclose(np.float64(actual), expected, atol=tolerance)

@@ -3,7 +3,6 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -15,17 +14,21 @@ Q, K, V = noise(2, 11, 4, seed=1), noise(2, 15, 4, seed=2), noise(2, 15, 4, seed
 
 
 def found(q, k, v, **options):
-    return jax.jit(functools.partial(af.ops.auto_correlation, **options))(q, k, v)
+    return jax.device_get(jax.jit(functools.partial(af.ops.auto_correlation, **options))(q, k, v))
 
 
 @pytest.mark.parametrize("edges", ["inside", "zeros"])
-@pytest.mark.parametrize("window", [4, 7, 30])
-def test_edges(edges, window):
-    decompose = functools.partial(af.ops.decompose, edges=edges)
-    fixed = jax.jit(decompose, static_argnames="window")(Q, window=window)
-    traced = jax.jit(decompose)(Q, window=jnp.int32(window))
-    for _, trend in (fixed, traced):
-        np.testing.assert_allclose(trend, oracle.moving_average(Q, window, edges), atol=1e-6)
+def test_edges(edges):
+    decompose, windows = functools.partial(af.ops.decompose, edges=edges), [4, 7, 30]
+
+    @jax.jit
+    def trends(x, traced):
+        static = [decompose(x, window=window)[1] for window in windows]
+        return static, jax.vmap(lambda window: decompose(x, window=window)[1])(traced)
+
+    expected = [oracle.moving_average(Q, window, edges) for window in windows]
+    for trend in trends(Q, np.array(windows)):
+        np.testing.assert_allclose(trend, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(

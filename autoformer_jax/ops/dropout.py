@@ -16,22 +16,34 @@ def dropout(
     generator would take longer on a CPU than a small model's arithmetic.
 
     Args:
-        x: Any shape.
+        x: An array of any shape.
         key: A JAX random key.
         rate: A scalar in ``[0, 1)``. It may be traced, so that vmap can sweep it.
-        part: The place of ``x`` among equal parts of an array that is split along ``axis``. The
-            parts together get the mask that the whole would.
-        axis: That of the batch.
+        part: The position of ``x`` among equal parts of an array that is split along ``axis``.
+            The parts together get the mask that the whole would. Under vmap, give each sample
+            its index here or a key of its own, or else all samples get the same mask.
+        axis: The batch axis, counted from 0.
+
+    Returns:
+        An array with the shape and dtype of ``x``.
+
+    Example:
+        >>> import jax
+        >>> import numpy as np
+        >>> from autoformer_jax import ops
+        >>> y = ops.dropout(np.ones(100, np.float32), jax.random.key(0), rate=0.5)
+        >>> sorted(set(y.tolist()))
+        [0.0, 2.0]
     """
     rate = jnp.asarray(rate, jnp.float32)
     first, second = jax.random.bits(key, (2,), jnp.uint32)
     start = first + jnp.asarray(part, jnp.uint32) * np.uint32(x.size)
     positions, stride = jnp.broadcast_to(start, x.shape), 1
-    for i in sorted(range(x.ndim), key=lambda i: (i == axis, -i)):  # The batch counts slowest.
+    for i in sorted(range(x.ndim), key=lambda i: (i == axis, -i)):  # The batch varies slowest.
         positions += lax.broadcasted_iota(jnp.uint32, x.shape, i) * np.uint32(stride)
         stride *= x.shape[i]
     bits = _mix(_mix(positions) ^ second)
-    # 24 bits, since float32 holds no more exactly.
+    # Only 24 bits are compared, since float32 holds no more than that exactly.
     keep = (bits >> 8) >= (rate * 2**24).astype(jnp.uint32)
     return jnp.where(keep, x * (1 / (1 - rate)).astype(x.dtype), 0)
 

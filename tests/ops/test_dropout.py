@@ -1,5 +1,3 @@
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,16 +34,23 @@ def test_neighbours_and_other_keys_are_independent(seed):
 
 
 def test_vmap_sweeps_the_rate():
-    x = jnp.asarray(noise(10_000))
+    x = noise(10_000)
     sweep = jax.vmap(lambda rate: af.ops.dropout(x, jax.random.key(0), rate=rate))
-    none, half = np.asarray(sweep(jnp.array([0, 0.5])))
+    none, half = np.asarray(jax.jit(sweep)(np.float32([0, 0.5])))
     np.testing.assert_array_equal(none, x)
     assert (half == 0).mean() == pytest.approx(0.5, abs=0.03)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-def test_the_parts_of_an_array_get_the_mask_of_the_whole(axis):
-    x = jnp.asarray(noise(6, 6, 10))
-    drop = functools.partial(af.ops.dropout, key=jax.random.key(0), rate=0.5, axis=axis)
-    parts = [drop(part, part=i) for i, part in enumerate(jnp.split(x, 3, axis))]
-    np.testing.assert_array_equal(np.concatenate(parts, axis), drop(x))
+def test_the_parts_or_samples_of_an_array_get_the_mask_of_the_whole(axis):
+    @jax.jit
+    def run(x, parts):
+        key = jax.random.key(0)
+        drop = jax.vmap(lambda x, i: af.ops.dropout(x, key, rate=0.5, part=i, axis=axis))
+        return af.ops.dropout(x, key, rate=0.5, axis=axis), drop(parts, np.arange(len(parts)))
+
+    x = noise(6, 6, 10)
+    # Along axis 0, the parts are single samples with no batch axis.
+    whole, parts = map(np.asarray, run(x, np.stack(np.split(x, 3, axis)) if axis else x))
+    assert 0.4 < (whole == 0).mean() < 0.6
+    np.testing.assert_array_equal(np.concatenate(parts, axis) if axis else parts, whole)
