@@ -1,1 +1,1 @@
-"""From a user's table, as it was saved, to regular series."""
+"""Reads a user's file or DataFrame, and turns it into evenly spaced time series."""

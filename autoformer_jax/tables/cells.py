@@ -1,4 +1,4 @@
-"""A table's cells before they are understood, and the messages that point at one."""
+"""Holds a table's unparsed cells, and raises errors that name a cell's row and column."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -11,17 +11,18 @@ from numpy.typing import ArrayLike
 from autoformer_jax.errors import UserError, require_choice
 
 TEXT: Final = "string[pyarrow]"
-UNNAMED = "Unnamed: "  # As pandas calls a column with no name, before its position.
+UNNAMED = "Unnamed: "  # pandas names a column that has no header with this and its position.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Cells:
-    """A table with text for its column names.
+    """A table whose column names are unique strings, and whose cells are not yet parsed.
 
     Attributes:
-        frame: Indexed by the numbers that messages give its rows.
-        source: What messages call the table.
-        separator: That of the text file that it came from, whose rows are numbered as lines.
+        frame: The cells. The index holds the row numbers that messages show.
+        source: The table's name in messages.
+        separator: The column separator of a text file, or None for any other table. Messages call
+            the rows of a text file "lines".
     """
 
     frame: pd.DataFrame
@@ -31,55 +32,60 @@ class Cells:
     def __post_init__(self) -> None:
         names = self.frame.columns
         if names.has_duplicates:
-            raise UserError(
-                f"{self.source} has two columns named {names[names.duplicated()][0]!r}. Rename one."
-            )
+            repeated = names[names.duplicated()][0]
+            raise UserError(f"{self.source} has two columns named {repeated!r}. Rename one.")
 
     @property
     def names(self) -> list[str]:
         return list(self.frame.columns)
 
     def has(self, name: str) -> bool:
-        return _folded(name) in map(_folded, self.frame.columns)
+        """Returns whether a column has this name, ignoring letter case and surrounding spaces."""
+        return _normalized(name) in map(_normalized, self.frame.columns)
 
     def find(self, option: str, names: Iterable[str]) -> tuple[str, ...]:
-        """The columns of these names."""
+        """Returns the table's own spelling of each name that the setting ``option`` lists."""
         return find_columns(f"In {self.source}, a column of {option}", names, self.names)
 
     def text(self, column: str) -> pd.Series:
-        """A column as text without the spaces round it. An empty cell is NA."""
+        """Returns a column as strings without surrounding spaces. An empty cell becomes NA."""
         text = self.frame[column].astype(TEXT).str.strip()
         return text.mask(text == "")
 
     def sample(self, column: str) -> pd.Series:
-        """Distinct texts from all over a column: enough to tell what it holds."""
+        """Returns distinct strings from all over a column, enough to infer its type."""
         cells = self.frame[column].dropna()
         text = cells.iloc[:: len(cells) // 997 + 1].astype(TEXT).str.strip()
         return text[text != ""].drop_duplicates()
 
-    def place(self, row: int) -> str:
-        """Of the row at this position."""
+    def row_name(self, row: int) -> str:
+        """Returns a name such as "line 9" or "row 9" for the row at this position."""
         return f"{'line' if self.separator else 'row'} {self.frame.index[row]}"
 
     def fail(self, column: str, row: int, problem: str) -> NoReturn:
-        """Refuses the cell at this position. ``problem`` goes on from what the cell holds."""
+        """Raises a `UserError` that quotes the cell at position ``row``, then ``problem``."""
         cell = self.frame[column].iloc[row]
         found = "no value" if pd.isna(cell) else repr(str(cell)[:60])
-        raise UserError(f"{self.source}, {self.place(row)}, column {column!r} has {found}{problem}")
+        location = f"{self.source}, {self.row_name(row)}, column {column!r}"
+        raise UserError(f"{location} has {found}{problem}")
 
-    def refuse(self, column: str, wrong: ArrayLike, problem: str) -> None:
-        """Refuses the first of the cells that are marked, if any is."""
-        if (rows := np.flatnonzero(wrong)).size:
+    def refuse(self, column: str, invalid: ArrayLike, problem: str) -> None:
+        """Calls `fail` on the first row where the mask ``invalid`` is true, if there is one."""
+        if (rows := np.flatnonzero(invalid)).size:
             self.fail(column, rows[0], problem)
 
 
 def find_columns(option: str, names: Iterable[str], columns: list[str]) -> tuple[str, ...]:
-    """Matches names in any letter case. ``"a,b"`` is two, unless a column has that name."""
+    """Returns the entry of ``columns`` that matches each name, ignoring letter case.
+
+    ``"a,b"`` counts as two names, unless a column has exactly that name. An unknown or repeated
+    name raises a `UserError` about the setting ``option``.
+    """
     found: list[str] = []
     for name in names:
-        for part in [name] if _folded(name) in map(_folded, columns) else name.split(","):
-            alike = [column for column in columns if _folded(column) == _folded(part)]
-            column = alike[0] if len(alike) == 1 else part
+        for part in [name] if _normalized(name) in map(_normalized, columns) else name.split(","):
+            matching = [column for column in columns if _normalized(column) == _normalized(part)]
+            column = matching[0] if len(matching) == 1 else part
             require_choice(option, column, columns)
             if column in found:
                 raise UserError(f"{option} names {column!r} twice. Give each column once.")
@@ -88,14 +94,14 @@ def find_columns(option: str, names: Iterable[str], columns: list[str]) -> tuple
 
 
 def matches(text: pd.Series, pattern: str) -> np.ndarray:
-    """Which cells fit the pattern as a whole, in any letter case."""
+    """Returns a mask of the cells that match the whole pattern, ignoring letter case."""
     return text.str.fullmatch(f"(?:{pattern})", case=False).to_numpy(bool, na_value=False)
 
 
 def mostly(text: pd.Series, pattern: str) -> bool:
-    """Whether more than half do."""
+    """Returns whether more than half of the cells match the pattern."""
     return bool(2 * matches(text, pattern).sum() > len(text))
 
 
-def _folded(name: str) -> str:
+def _normalized(name: str) -> str:
     return name.strip().casefold()

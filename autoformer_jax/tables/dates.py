@@ -1,4 +1,7 @@
-"""Reads the time column. A day and its clock time are read apart, each distinct one once."""
+"""Parses the time columns.
+
+The date and the time of day are parsed separately, and each distinct value only once.
+"""
 
 import logging
 import re
@@ -15,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+"
-# What a date or a clock time looks like, whether or not it can be read.
+# These match text that looks like a date or a time of day, even if it cannot be parsed.
 DATE = (
     rf"(\d{{1,4}}([-/]\d\d?[-/]|\. ?\d\d?\. ?)\d{{1,4}}|\d{{8}}t\d+)([\st_,].*)?"
     rf"|\d{{4}}([-/]\d\d?|[- ]?[qw]\d\d?)|\d\d?[-/]\d{{4}}"
@@ -29,24 +32,28 @@ _CLOCK_PARTS = (
     r"^(?P<hour>\d\d?)(?:[:.](?P<minute>[0-5]\d)(?:[:.](?P<second>[0-5]\d(?:\.\d+)?))?)?"
     r"\s*(?P<half>[ap]m)?\s*(?P<zone>z|utc|gmt)?(?:(?P<hours>[-+]\d\d):?(?P<minutes>\d\d)?)?$"
 )
-# Whatever parts day, month and year has become a hyphen.
+# These are tried after every separator between day, month and year is replaced by a hyphen.
 _DAY_FORMATS = (
     *("%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d", "%Y-%m", "%m-%Y"),
     *("%d-%b-%Y", "%b-%d-%Y", "%Y-%b-%d", "%d-%b-%y", "%b-%Y", "%Y-%b", "%b-%y"),
 )
 _REMEDY = (
-    " Mend or remove that row, or set data.date_format to the spelling, as in '%d/%m/%Y %H:%M'."
+    " Correct or remove that row, or set data.date_format to its format, such as '%d/%m/%Y %H:%M'."
     " data.time names the time column, and data.skip_rows the lines above the header."
 )
 
 
 def are_parts(columns: Iterable[str]) -> bool:
-    """Whether they are a year's, a month's, and perhaps those of a day and an hour."""
+    """Returns whether the names are "year", "month" and, optionally, others from `PARTS`."""
     return {"year", "month"} <= {name.casefold() for name in columns} <= set(PARTS)
 
 
 def read_times(cells: Cells, config: TableConfig) -> pd.Index:
-    """Each row's time in microseconds, with its zone if it has one, or its step as an integer."""
+    """Returns the time of each row.
+
+    Dates have microsecond resolution, and keep their time zone if they have one. A column that
+    counts steps gives integers.
+    """
     columns, date_format, first = config.time, config.date_format, config.time[0]
     column = cells.frame[first]
     if are_parts(columns):
@@ -58,7 +65,7 @@ def read_times(cells: Cells, config: TableConfig) -> pd.Index:
     elif len(columns) == 1 and column.dtype.kind == "M":
         times = pd.DatetimeIndex(column)
     elif date_format and re.search("%[HIT]", date_format):
-        text = cells.text(first) + (" " + cells.text(columns[1]) if columns[1:] else "")
+        text = cells.text(first) + (" " + cells.text(columns[1]) if len(columns) > 1 else "")
         zoned = "%z" in date_format.lower()
         times = pd.DatetimeIndex(
             pd.to_datetime(text, format=date_format, errors="coerce", utc=zoned)
@@ -72,17 +79,16 @@ def read_times(cells: Cells, config: TableConfig) -> pd.Index:
 
 
 def _from_integers(cells: Cells, column: str, frequency: str | None) -> pd.Index:
-    """Dates such as 20240131, Unix times, or else steps."""
+    """Parses whole numbers as dates such as 20240131, as Unix times, or else as step counts."""
     text, sample = cells.text(column).str.removesuffix(".0"), cells.sample(column)
     problem = f", where a whole number like the others belongs.{_REMEDY}"
     cells.refuse(column, ~matches(text, r"-?\d{1,18}"), problem)
+    day_to_second = [r"(0[1-9]|[12]\d|3[01])", r"([01]\d|2[0-3])", r"[0-5]\d", r"[0-5]\d"]
     for parts in range(5):
-        day = r"(0[1-9]|[12]\d|3[01])" + r"([01]\d|2[0-3])" * (parts > 1) if parts else ""
-        rest = r"[0-5]\d" * (parts - 2)
-        if mostly(sample, rf"(19|20)\d\d(0[1-9]|1[0-2]){day}{rest}(\.0)?"):
-            spelling = "%Y%m" + "%d%H%M%S"[: 2 * parts]
-            times = pd.DatetimeIndex(pd.to_datetime(text, format=spelling, errors="coerce"))
-            cells.refuse(column, times.isna(), f", where a date like {spelling} belongs.{_REMEDY}")
+        if mostly(sample, rf"(19|20)\d\d(0[1-9]|1[0-2]){''.join(day_to_second[:parts])}(\.0)?"):
+            layout = "%Y%m" + "%d%H%M%S"[: 2 * parts]
+            times = pd.DatetimeIndex(pd.to_datetime(text, format=layout, errors="coerce"))
+            cells.refuse(column, times.isna(), f", where a date like {layout} belongs.{_REMEDY}")
             return times.as_unit("us")
     numbers = text.astype("int64[pyarrow]").to_numpy(np.int64)
     for unit, scale in (("s", 1), ("ms", 10**3), ("us", 10**6), ("ns", 10**9)):
@@ -101,6 +107,7 @@ def _from_integers(cells: Cells, column: str, frequency: str | None) -> pd.Index
 
 
 def _from_text(cells: Cells, config: TableConfig) -> pd.DatetimeIndex:
+    """Parses dates from text, with the time of day in the same column or in a second one."""
     columns = config.time
     text = cells.text(columns[0])
     cells.refuse(columns[0], text.isna(), f", where a date belongs.{_REMEDY}")
@@ -115,14 +122,12 @@ def _from_text(cells: Cells, config: TableConfig) -> pd.DatetimeIndex:
     zoned = ~np.isnan(offsets)
     if not zoned.any():
         return times
-    problem = f", and {cells.place(0)} has {'a' if zoned[0] else 'no'} zone. Give all one, or none."
-    cells.refuse(columns[-1], zoned != zoned[0], problem)
+    problem = f", but {cells.row_name(0)} has {'a' if zoned[0] else 'no'} time zone."
+    cells.refuse(columns[-1], zoned != zoned[0], f"{problem} Give a zone in every row or in none.")
     times = pd.DatetimeIndex(times - offsets.astype(np.int64).view("m8[m]"), tz="UTC")
-    if np.ptp(offsets) and not config.timezone:
-        _log.info(
-            "The times' offsets vary, so they are kept in UTC. data.timezone names their zone."
-        )
     if np.ptp(offsets):
+        if not config.timezone:
+            _log.info("The UTC offsets vary, so times are kept in UTC. data.timezone sets a zone.")
         return times.tz_convert(config.timezone or "UTC")
     if not offsets[0]:
         return times
@@ -131,7 +136,10 @@ def _from_text(cells: Cells, config: TableConfig) -> pd.DatetimeIndex:
 
 
 def _split_at_clock(text: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """Cutting by position is many times as fast as taking a pattern's groups."""
+    """Splits each string into its date and its time of day.
+
+    Slicing by position is many times faster than extracting the groups of a regular expression.
+    """
     starts = np.asarray(pyarrow.compute.find_substring_regex(pyarrow.array(text), _CLOCK_START))
     days, clocks = text, text.str.slice(0, 0)
     for start in pd.unique(starts[(starts >= 0) & (starts < 100)]):
@@ -141,17 +149,17 @@ def _split_at_clock(text: pd.Series) -> tuple[pd.Series, pd.Series]:
 
 
 def _read_clocks(cells: Cells, column: str, clocks: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """The time since midnight, and the minutes ahead of UTC, or NaN where no zone is given."""
+    """Returns each row's time since midnight, and its UTC offset in minutes or else NaN."""
     codes, distinct = clocks.factorize()
     found = pd.Series(distinct, dtype=TEXT).str.lower().str.extract(_CLOCK_PARTS)
     hour, minute, second, hours, minutes = (
         pd.to_numeric(found[name]).to_numpy(float, na_value=np.nan)
         for name in ("hour", "minute", "second", "hours", "minutes")
     )
-    halved, afternoon = found["half"].notna().to_numpy(), matches(found["half"], "pm")
-    wrong = ~(hour <= np.where(halved, 12, 24))  # 24:00 ends its day.
-    cells.refuse(column, wrong[codes], f", whose time of day cannot be read.{_REMEDY}")
-    hour = np.where(halved, hour % 12 + 12 * afternoon, hour)
+    twelve_hour, afternoon = found["half"].notna().to_numpy(), matches(found["half"], "pm")
+    invalid = ~(hour <= np.where(twelve_hour, 12, 24))  # 24:00 is the end of a day.
+    cells.refuse(column, invalid[codes], f", whose time of day cannot be read.{_REMEDY}")
+    hour = np.where(twelve_hour, hour % 12 + 12 * afternoon, hour)
     seconds = 3600 * hour + 60 * np.nan_to_num(minute) + np.nan_to_num(second)
     offsets = 60 * hours + np.copysign(np.nan_to_num(minutes), hours)
     offsets[np.isnan(offsets) & found["zone"].notna().to_numpy()] = 0
@@ -161,11 +169,15 @@ def _read_clocks(cells: Cells, column: str, clocks: pd.Series) -> tuple[np.ndarr
 def _read_days(
     cells: Cells, column: str, days: pd.Series, since_midnight: np.ndarray, date_format: str | None
 ) -> pd.DatetimeIndex:
-    """By the spelling that fits every row. Of several, by the one that leaves the fewest gaps."""
+    """Parses the dates with the format that fits every row, and adds the time of day.
+
+    If several formats fit, the one that leaves the fewest gaps is used. A tie between formats that
+    give different dates raises a `UserError`.
+    """
     codes, distinct = days.factorize()
     text = pd.Series(distinct, dtype=TEXT)
     if date_format:
-        readings = {date_format: _to_days(text, date_format)}
+        parsed = {date_format: _to_days(text, date_format)}
     else:
         text = text.str.lower().str.replace(_WEEKDAY, "", regex=True)
         text = text.str.replace(r"([a-z]{3})[a-z]*", r"\1", regex=True)
@@ -174,28 +186,30 @@ def _read_days(
         text = text.str.replace(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", regex=True)
         text = text.str.replace(r"[-/., ]+", "-", regex=True)
         likely = [each for each in _DAY_FORMATS if not np.isnat(_to_days(text[:20], each)).all()]
-        readings = {each: _to_days(text, each) for each in likely or _DAY_FORMATS[:1]}
-    fullest = min(readings.values(), key=lambda reading: np.isnat(reading).sum())
-    cells.refuse(column, np.isnat(fullest)[codes], f", where a date belongs.{_REMEDY}")
+        parsed = {each: _to_days(text, each) for each in likely or _DAY_FORMATS[:1]}
+    best_fit = min(parsed.values(), key=lambda dates: np.isnat(dates).sum())
+    cells.refuse(column, np.isnat(best_fit)[codes], f", where a date belongs.{_REMEDY}")
 
-    whole = {each: days[codes] + since_midnight for each, days in readings.items()}
-    whole = {each: times for each, times in whole.items() if not np.isnat(times).any()}
-    gaps = {each: _count_gaps(times) if len(whole) > 1 else 0 for each, times in whole.items()}
-    best, *others = (each for each in whole if gaps[each] == min(gaps.values()))
+    valid = {each: days[codes] + since_midnight for each, days in parsed.items()}
+    valid = {each: times for each, times in valid.items() if not np.isnat(times).any()}
+    gaps = {each: _count_gaps(times) if len(valid) > 1 else 0 for each, times in valid.items()}
+    best, *others = (each for each in valid if gaps[each] == min(gaps.values()))
     for other in others:
-        if (rows := np.flatnonzero(whole[other] != whole[best])).size:
-            mark = "".join(re.findall(r"[-/.]", str(distinct[0]))[:1]) or " "
+        if (rows := np.flatnonzero(valid[other] != valid[best])).size:
+            separator = next(
+                (character for character in str(distinct[0]) if character in "-/."), " "
+            )
             cells.fail(
                 column,
                 rows[0],
-                ", and the column reads as well one way as another. Set data.date_format to"
-                f" {best.replace('-', mark)!r} or {other.replace('-', mark)!r}.",
+                ", and two date formats fit the column equally well. Set data.date_format to"
+                f" {best.replace('-', separator)!r} or {other.replace('-', separator)!r}.",
             )
-    return pd.DatetimeIndex(whole[best])
+    return pd.DatetimeIndex(valid[best])
 
 
-def _to_days(text: pd.Series, spelling: str) -> np.ndarray:
-    return pd.to_datetime(text, format=spelling, errors="coerce").to_numpy("M8[us]")
+def _to_days(text: pd.Series, date_format: str) -> np.ndarray:
+    return pd.to_datetime(text, format=date_format, errors="coerce").to_numpy("M8[us]")
 
 
 def _count_gaps(times: np.ndarray) -> int:

@@ -1,4 +1,4 @@
-"""Gets the cells of a CSV file, a Parquet file or a DataFrame."""
+"""Loads the cells of a CSV file, a Parquet file or a DataFrame."""
 
 import csv
 import itertools
@@ -22,12 +22,16 @@ MOST_COLUMNS = 20_000
 MOST_CELLS = 500_000_000
 
 _log = logging.getLogger(__name__)
-_SEPARATORS = "\t;|,"  # A tie goes to the first: commas may be decimal marks.
+_SEPARATORS = "\t;|,"  # The first wins a tie. The comma is last, as it may be a decimal mark.
 _HEAD_LINES = 100
 
 
 def read_cells(table: TableLike, reading: Reading, *, name: str = "The table") -> Cells:
-    """A text file's cells stay text, so that no id loses its zeros and no number is guessed at."""
+    """Loads a DataFrame, or the CSV or Parquet file at a path, without parsing its cells.
+
+    The cells of a text file stay strings, so that ids keep their leading zeros and no number format
+    is guessed. Messages call a DataFrame ``name``, and a file by its own name.
+    """
     if isinstance(table, pd.DataFrame):
         return _from_frame(table, name)
     if not isinstance(table, str | os.PathLike):
@@ -42,13 +46,13 @@ def read_cells(table: TableLike, reading: Reading, *, name: str = "The table") -
         return _from_text(path, reading)
     except UnicodeError as error:
         raise UserError(
-            f"{path.name} is not {reading.encoding} text ({error}). Set data.encoding, as to cp1252"
-            " or utf-16. A spreadsheet or an archive must be saved as CSV or Parquet first."
+            f"{path.name} is not {reading.encoding} text ({error}). Set data.encoding, such as"
+            " cp1252 or utf-16. A spreadsheet or an archive must be saved as CSV or Parquet first."
         ) from error
     except (csv.Error, pd.errors.ParserError) as error:
         raise UserError(
-            f"{path.name} cannot be split into columns ({str(error).strip()}). Mend that line, or"
-            " set data.separator or data.skip_rows."
+            f"{path.name} cannot be split into columns ({str(error).strip()}). Correct that line,"
+            " or set data.separator or data.skip_rows."
         ) from error
 
 
@@ -56,8 +60,8 @@ def _from_parquet(path: Path) -> Cells:
     import pyarrow.parquet
 
     try:
-        size = pyarrow.parquet.read_metadata(path)
-        _require_size(path.name, size.num_rows, size.num_columns)
+        metadata = pyarrow.parquet.read_metadata(path)
+        _require_size(path.name, metadata.num_rows, metadata.num_columns)
         frame = pd.read_parquet(path)
     except pyarrow.ArrowException as error:
         raise UserError(f"{path.name} cannot be read as Parquet ({error}).") from error
@@ -78,15 +82,16 @@ def _from_frame(frame: pd.DataFrame, source: str) -> Cells:
 def _from_text(path: Path, reading: Reading) -> Cells:
     with path.open(encoding=reading.encoding, newline="") as file:
         lines = list(itertools.islice(file, (reading.skip_rows or 0) + _HEAD_LINES))
-    lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
+    if lines:
+        lines[0] = lines[0].removeprefix("\ufeff")
     heads = {
         separator: list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
         for separator in reading.separator or _SEPARATORS
     }
-    separator = max(heads, key=lambda each: _evenness(heads[each][reading.skip_rows or 0 :]))
+    separator = max(heads, key=lambda each: _consistency(heads[each][reading.skip_rows or 0 :]))
     head = heads[separator]
     skipped = _header_row(path.name, head, reading.skip_rows)
-    # One more than any line has: what spills into it is found, and not cut off.
+    # A spare column catches the extra cells of a later line, which would otherwise be cut off.
     width = max(map(len, head)) + 1
     _require_at_most(path.name, width - 1, MOST_COLUMNS, "columns")
 
@@ -111,34 +116,39 @@ def _from_text(path: Path, reading: Reading) -> Cells:
     names = itertools.zip_longest(range(width), head[skipped], fillvalue="")
     frame.columns = pd.Index([str(name).strip() or f"{UNNAMED}{i}" for i, name in names])
     cells = Cells(frame=frame, source=path.name, separator=separator)
-    named = _used_width(head[skipped])
-    for column in frame.columns[named:]:
+    header_width = _used_width(head[skipped])
+    for column in frame.columns[header_width:]:
         cells.refuse(
             column,
             cells.text(column).notna(),
-            f", beyond the header's {named} columns. Put a cell that holds {separator!r} in"
+            f", beyond the header's {header_width} columns. Put a cell that holds {separator!r} in"
             " quotes, or set data.separator or data.skip_rows.",
         )
-    return Cells(frame=frame.iloc[:, :named], source=path.name, separator=separator)
+    return Cells(frame=frame.iloc[:, :header_width], source=path.name, separator=separator)
 
 
 def _used_width(row: list[str]) -> int:
+    """Returns the number of cells in a row, without the empty ones at its end."""
     return max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0)
 
 
-def _evenness(rows: list[list[str]]) -> int:
-    """How many rows a separator splits alike."""
+def _consistency(rows: list[list[str]]) -> int:
+    """Counts the rows that have the most common number of cells. Returns 0 if that number is 1."""
     widths = [len(row) for row in rows if _used_width(row)] or [1]
     usual = statistics.mode(widths)
     return widths.count(usual) if usual > 1 else 0
 
 
 def _header_row(source: str, head: list[list[str]], skip_rows: int | None) -> int:
-    """The first row that is as wide as most: a title is narrower."""
+    """Returns the position of the header, which is the first row that is as wide as most rows.
+
+    A title above the header is narrower. With ``skip_rows``, the header is the first row after
+    those that is not empty.
+    """
     widths = {i: width for i, row in enumerate(head) if (width := _used_width(row))}
     widths = {i: width for i, width in widths.items() if i >= (skip_rows or 0)}
     if not widths:
-        raise UserError(f"{source} has no rows{' after data.skip_rows' * bool(skip_rows)}.")
+        raise UserError(f"{source} has no rows{' after data.skip_rows' if skip_rows else ''}.")
     usual = max(statistics.multimode(widths.values())) if skip_rows is None else 1
     row = next(i for i, width in widths.items() if width >= usual)
     names = pd.Series([cell.strip() for cell in head[row] if cell.strip()], dtype=TEXT)
@@ -148,7 +158,7 @@ def _header_row(source: str, head: list[list[str]], skip_rows: int | None) -> in
             " the file a line of column names, or set data.skip_rows or data.separator."
         )
     if row > min(widths):
-        _log.info("%s: the header is line %d. What is above it is skipped.", source, row + 1)
+        _log.info("%s: the header is line %d. The lines above it are skipped.", source, row + 1)
     return row
 
 
@@ -157,6 +167,6 @@ def _require_size(source: str, rows: int, columns: int) -> None:
     _require_at_most(source, rows * columns, MOST_CELLS, "cells")
 
 
-def _require_at_most(source: str, count: int, most: int, what: str) -> None:
-    if count > most:
-        raise UserError(f"{source} has more than {most:,} {what}, the limit. Give a part of it.")
+def _require_at_most(source: str, count: int, limit: int, unit: str) -> None:
+    if count > limit:
+        raise UserError(f"{source} has more than {limit:,} {unit}, the limit. Give a part of it.")

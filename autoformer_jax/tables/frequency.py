@@ -1,4 +1,4 @@
-"""The step between rows: by the clock, by the calendar, or by count."""
+"""The step between rows: a fixed duration, business days, months, or a plain count."""
 
 import dataclasses
 import re
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from autoformer_jax.errors import UserError
 
-DAY = 86_400_000_000  # In microseconds, as all lengths here.
+DAY = 86_400_000_000  # Every duration in this module is in microseconds.
 YEAR = 365.25 * DAY
 
 _FIXED = {
@@ -21,17 +21,21 @@ _FIXED = {
     "ms": 1000,
     "us": 1,
 }
-# The same day of each month, its last day, its first business day, and its last.
+# In order: the same day of each month, its last day, its first business day and its last one.
 _MONTHLY = ("MS", "ME", "BMS", "BME")
 _MONTHS = {"m": 1, "q": 3, "y": 12}
 
 
 @dataclasses.dataclass(frozen=True)
 class Frequency:
-    """``count`` microseconds (``us``), business days (``B``), months, or with no unit, steps.
+    """The step between consecutive rows of a series.
 
     Attributes:
-        wall: Whether it follows the wall clock through a change to summer time.
+        count: The number of units in one step.
+        unit: ``us`` for microseconds, ``B`` for business days, one of ``MS``, ``ME``, ``BMS`` and
+            ``BME`` for months, or the empty string for times that are plain integers.
+        wall: Whether steps follow the local wall clock across a daylight saving change. Otherwise
+            they follow elapsed time.
     """
 
     count: int
@@ -40,7 +44,7 @@ class Frequency:
 
     @classmethod
     def parse(cls, text: str) -> "Frequency":
-        """From pandas' spelling, such as ``15min``, or from a number of steps."""
+        """Parses a pandas frequency string such as ``15min``, or a plain number of steps."""
         found = re.fullmatch(r"([1-9]\d{0,8})?([a-zA-Z]*)", text.strip())
         count, unit = (int(found[1] or 1), found[2]) if found and found[0] else (1, "?")
         fixed = {name.lower(): length for name, length in _FIXED.items()}
@@ -52,7 +56,7 @@ class Frequency:
             return cls(count, unit.upper())
         raise UserError(
             f"data.frequency is {text!r}. Give one like 30s, 15min, h, D, B (business days), W, MS"
-            " or ME (a month's start or end), QS or YS, or a number for times that are counted."
+            " or ME (a month's start or end), QS or YS, or a number if the times are integers."
         )
 
     def __str__(self) -> str:
@@ -63,25 +67,35 @@ class Frequency:
 
     @property
     def length(self) -> float | None:
-        """Of a mean step. A counted step has none."""
+        """The mean duration of a step in microseconds, or None if the times are integers."""
         units = {"us": 1, "B": 1.4 * DAY, **dict.fromkeys(_MONTHLY, YEAR / 12)}
         return self.count * units[self.unit] if self.unit else None
 
     @property
     def season(self) -> int:
-        """Steps in a day, if they are shorter; in a week, if they are days; else in a year."""
+        """The number of steps in the natural seasonal cycle.
+
+        The cycle is a day for steps shorter than a day, a week for daily steps, and otherwise a
+        year. Integer times have a season of 1.
+        """
         if self.length is None:
             return 1
         cycle = DAY if self.length < DAY else 7 * DAY if self.length < 2 * DAY else YEAR
         return max(round(cycle / self.length), 1)
 
     def on_each_clock(self) -> list["Frequency"]:
-        """The likelier first: hours pass evenly, and days begin at midnight."""
-        both = [dataclasses.replace(self, wall=wall) for wall in (True, False)]
-        return both[:1] if self.unit != "us" else both[::-1] if self.count < DAY else both
+        """Returns this frequency by wall clock and by elapsed time, the likelier first.
+
+        Steps shorter than a day usually follow elapsed time, while days begin at local midnight.
+        Business days and months follow only the wall clock.
+        """
+        wall, elapsed = dataclasses.replace(self, wall=True), dataclasses.replace(self, wall=False)
+        if self.unit != "us":
+            return [wall]
+        return [elapsed, wall] if self.count < DAY else [wall, elapsed]
 
     def ticks(self, times: pd.Index) -> NDArray[np.int64]:
-        """The times, as a count of its units."""
+        """Returns each time as a number of ``unit`` since 1970. Integer times stay as they are."""
         if not self.unit:
             return times.to_numpy(np.int64)
         clock = self._clock(times)
@@ -90,7 +104,7 @@ class Frequency:
         return (clock if self.unit == "us" else clock.astype("M8[M]")).view(np.int64)
 
     def shifted(self, times: pd.Index, steps: NDArray[np.int64]) -> pd.Index:
-        """Each time, so many steps later."""
+        """Returns each time moved forward by its entry of ``steps``."""
         ticks = self.ticks(times) + steps * self.count
         if not isinstance(times, pd.DatetimeIndex):
             counted: pd.Index = pd.Index(ticks)
@@ -109,6 +123,7 @@ class Frequency:
         return (times.tz_localize(None) if self.wall else times).to_numpy("M8[us]")
 
     def _days(self, ticks: NDArray[np.int64], like: np.ndarray) -> np.ndarray:
+        """Converts ticks of business days or months to dates. ``like`` gives the day for ``MS``."""
         if self.unit == "B":
             return np.asarray(np.busday_offset(np.datetime64(0, "D"), ticks))
         first, last = ticks.view("M8[M]").astype("M8[D]"), (ticks + 1).view("M8[M]").astype("M8[D]")
@@ -123,13 +138,13 @@ class Frequency:
 
 
 def likely_frequencies(times: pd.Index, usual_gap: int) -> list[Frequency]:
-    """Those that rows mostly ``usual_gap`` apart may have, the likeliest first."""
+    """Returns the frequencies that fit rows mostly ``usual_gap`` apart, the likeliest first."""
     if not isinstance(times, pd.DatetimeIndex):
         return [Frequency(usual_gap, "")]
     found = [Frequency(usual_gap, "us")]
     months = round(usual_gap / (YEAR / 12))
     if months and abs(usual_gap - months * YEAR / 12) < 4 * DAY:
-        found[:0] = [Frequency(months, unit) for unit in ("ME", "MS", "BME", "BMS")]
+        return [Frequency(months, unit) for unit in ("ME", "MS", "BME", "BMS")] + found
     if usual_gap == DAY and times.max() - times.min() > pd.Timedelta(days=7):
-        found[:0] = [Frequency(1, "B")]
+        return [Frequency(1, "B"), *found]
     return found

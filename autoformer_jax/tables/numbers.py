@@ -1,4 +1,4 @@
-"""Reads columns of numbers, whichever marks they were written with."""
+"""Parses columns of numbers, with either decimal mark and any thousands separator."""
 
 import logging
 from collections.abc import Sequence
@@ -13,18 +13,19 @@ from autoformer_jax.tables.config import Reading
 _log = logging.getLogger(__name__)
 
 NUMBER = r"[-+]?[\d.,]*\d(e[-+]?\d+)?"
-_NOTHING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")
+_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")
 _BOOLEANS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
-_SPACES = "[ '\u2019\u00a0\u202f]"  # Those that group thousands.
-_OTHER = {".": ",", ",": "."}
+_SPACES = "[ '\u2019\u00a0\u202f]"  # These spaces and apostrophes may separate thousands.
+_OTHER_MARK = {".": ",", ",": "."}
 _USUAL_MARKERS = (-99, -200, -999, -9999, -99999)
-_LARGEST = 1e100  # Its square is finite.
+_LARGEST = 1e100  # The square of this is still finite.
 
 
 def kind_of(cells: Cells, column: str, reading: Reading) -> str:
-    """``number``, ``boolean``, ``empty`` or ``text``, by most of its cells.
+    """Classifies a column as "number", "boolean", "empty" or "text", by most of its cells.
 
-    A number with a unit or a currency counts, so that reading it fails, and it is not left out.
+    A number with a unit or a currency sign counts as a number. Parsing such a column then fails
+    with a message, so it is not silently ignored.
     """
     sample = _without_markers(cells.sample(column), reading).dropna()
     if sample.empty:
@@ -36,7 +37,7 @@ def kind_of(cells: Cells, column: str, reading: Reading) -> str:
 
 
 def read_numbers(cells: Cells, columns: Sequence[str], reading: Reading) -> NDArray[np.float64]:
-    """``[rows, columns]``, with NaN for what is missing and 1 and 0 for booleans."""
+    """Returns ``[rows, columns]`` values. A missing value is NaN, and a boolean is 1 or 0."""
     texts = {
         column: _without_markers(cells.text(column), reading)
         for column in columns
@@ -63,27 +64,32 @@ def read_numbers(cells: Cells, columns: Sequence[str], reading: Reading) -> NDAr
 
 
 def _without_markers(text: pd.Series, reading: Reading) -> pd.Series:
-    markers = [*_NOTHING, *(marker.lower() for marker in reading.missing)]
+    """Replaces the missing-value markers, both the standard ones and the user's, with NA."""
+    markers = [*_MISSING, *(marker.lower() for marker in reading.missing)]
     return text.mask(text.str.lower().isin(markers))
 
 
 def _decimal_mark(cells: Cells, texts: dict[str, pd.Series]) -> str:
-    """The mark of which more cells leave no doubt. ``1,234`` alone does not tell."""
+    """Returns the decimal mark that most of the unambiguous cells use.
+
+    A cell such as ``1,234`` is ambiguous, and raises a `UserError` if no other cell settles the
+    mark.
+    """
     votes = {".": 0, ",": 0}
     for text in texts.values():
-        for mark, other in _OTHER.items():
-            # Not three digits after it, or no group of thousands before it.
-            sure = rf"\d*[{mark}](\d\d?|\d{{4,}})(e.*)?|(0?|\d{{4,}})[{mark}]\d+"
+        for mark, other in _OTHER_MARK.items():
+            # A mark is decimal unless three digits follow it and a thousands group precedes it.
+            certain = rf"\d*[{mark}](\d\d?|\d{{4,}})(e.*)?|(0?|\d{{4,}})[{mark}]\d+"
             grouped = rf"\d+([{other}]|{_SPACES})\d{{3}}([{other}{mark}]\d+)+"
-            votes[mark] += matches(text, rf"[-+]?({sure}|{grouped})").sum()
+            votes[mark] += matches(text, rf"[-+]?({certain}|{grouped})").sum()
     if not any(votes.values()):
-        # Where semicolons part the columns, a point is as likely to group thousands.
+        # In a semicolon-separated file, a point is just as likely to separate thousands.
         marks = ",." if cells.separator == ";" else ","
         for column, text in texts.items():
             cells.refuse(
                 column,
                 matches(text, rf"[-+]?\d+[{marks}]\d{{3}}"),
-                ", whose mark may stand before decimals or group thousands. Set data.decimal to"
+                ", which may have a decimal mark or a thousands separator. Set data.decimal to"
                 " the decimal mark, '.' or ','.",
             )
     return max(votes, key=lambda mark: votes[mark])
@@ -91,18 +97,18 @@ def _decimal_mark(cells: Cells, texts: dict[str, pd.Series]) -> str:
 
 def _parse(cells: Cells, column: str, text: pd.Series, decimal: str) -> NDArray[np.float64]:
     plain = rf"[-+]?(\d+[{decimal}]?\d*|[{decimal}]\d+)(e[-+]?\d+)?"
-    if (odd := text.notna().to_numpy() & ~matches(text, plain)).any():
-        group = f"([{_OTHER[decimal]}]|{_SPACES})"
-        others = text[odd].str.lower().str.replace("\u2212", "-").replace(_BOOLEANS)
+    if (irregular := text.notna().to_numpy() & ~matches(text, plain)).any():
+        group = f"([{_OTHER_MARK[decimal]}]|{_SPACES})"
+        others = text[irregular].str.lower().str.replace("\u2212", "-").replace(_BOOLEANS)
         grouped = matches(others, rf"[-+]?[1-9]\d?\d?({group}\d{{3}})+([{decimal}]\d*)?")
         text = text.copy()
-        text[odd] = others.mask(grouped, others.str.replace(group, "", regex=True))
+        text[irregular] = others.mask(grouped, others.str.replace(group, "", regex=True))
         cells.refuse(
             column,
             text.notna().to_numpy() & ~matches(text, plain),
-            f", where a number like 12{decimal}5 belongs. Mend the cell, or name it in data.missing"
-            " if it marks a missing value. data.decimal sets the decimal mark, data.skip_rows the"
-            " lines above the header, and data.targets the columns to forecast.",
+            f", where a number like 12{decimal}5 belongs. Correct the cell, or name it in"
+            " data.missing if it marks a missing value. data.decimal sets the decimal mark,"
+            " data.skip_rows the lines above the header, and data.targets the columns to forecast.",
         )
     numbers = text.str.replace(decimal, ".", regex=False).astype("float64[pyarrow]")
     return np.asarray(numbers.to_numpy(float, na_value=np.nan), np.float64)

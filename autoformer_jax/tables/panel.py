@@ -1,4 +1,4 @@
-"""One series or many, laid end to end."""
+"""`Panel`, which stores one or more time series end to end in one frame."""
 
 import dataclasses
 import functools
@@ -15,46 +15,64 @@ Indices = NDArray[np.int64]
 
 
 def instants_of(times: pd.Index) -> Indices:
-    """Microseconds since 1970, in UTC if the times have a zone. Steps stay as they are."""
+    """Returns microseconds since 1970, in UTC if the times have a zone. Integers are unchanged."""
     dated = isinstance(times, pd.DatetimeIndex)
     return times.to_numpy("M8[us]").view(np.int64) if dated else times.to_numpy(np.int64)
 
 
 def instant_of(name: str, time: Any, times: pd.Index) -> int:
-    """A user's time, among ``times``. Only year first: 03/04/2024 has two readings."""
+    """Parses a time that the user gave for the setting ``name``, in the units of `instants_of`.
+
+    A time without a zone gets the zone of ``times``. A date must start with the year, because
+    03/04/2024 is ambiguous.
+    """
     try:
         if not isinstance(times, pd.DatetimeIndex):
             return int(time)
         if len(str(time)) <= 4:
-            raise ValueError("A row's number would be read as a year.")
-        read = pd.to_datetime(str(time), format="ISO8601")
-        read = read.tz_convert(times.tz or "") if read.tz else read.tz_localize(times.tz)
-        return int(instants_of(pd.DatetimeIndex([read]))[0])
+            raise ValueError("A row number would be read as a year.")
+        parsed = pd.to_datetime(str(time), format="ISO8601")
+        parsed = parsed.tz_convert(times.tz or "") if parsed.tz else parsed.tz_localize(times.tz)
+        return int(instants_of(pd.DatetimeIndex([parsed]))[0])
     except (ValueError, TypeError, LookupError) as error:
         form = ", year first" if isinstance(times, pd.DatetimeIndex) else ": the table has no dates"
         raise UserError(f"{name} is {time!r}. Give a time like {times[-1]}{form}.") from error
 
 
 def keys_of(ids: pd.Index | None) -> list[str]:
-    """The ids as text, so that 7 in one file is "7" in another."""
+    """Returns the series ids as strings, so that 7 in one file matches "7" in another."""
     if ids is None:
         return [""]
     return [str(name).removesuffix(".0") if ids.dtype.kind == "f" else str(name) for name in ids]
 
 
 def folded(keys: list[str]) -> list[str]:
-    """Without what differs between two typings of one name."""
+    """Normalises letter case, Unicode form and trailing dots, so that near-identical ids match."""
     return [unicodedata.normalize("NFKC", key).casefold().rstrip(".\0") for key in keys]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Panel:
-    """Each series has a row for every step from its first to its last.
+    """One or more evenly spaced series, stored end to end.
+
+    Each series has a row for every step from its first time to its last.
 
     Attributes:
-        frame: The values in original units, indexed by time. NaN: not observed.
-        borders: ``[series + 1]``, the row at which each starts, and the count of rows.
-        ids: The name of each. None: there is one, with no name.
+        frame: The values in original units, indexed by time. A value that was not observed is NaN.
+        borders: ``[series + 1]``, the first row of each series, followed by the total number of
+            rows.
+        ids: The id of each series, or None if there is a single unnamed series.
+
+    Example:
+        >>> import numpy as np
+        >>> import pandas as pd
+        >>> from autoformer_jax.tables.panel import Panel
+        >>> frame = pd.DataFrame({"load": [1, np.nan, 3, 10, 20]}, index=[0, 1, 2, 0, 1])
+        >>> panel = Panel(frame=frame, borders=np.array([0, 3, 5]), ids=pd.Index(["a", "b"]))
+        >>> panel.series_of([2, 3]).tolist()
+        [0, 1]
+        >>> panel.filled.ravel().tolist()
+        [1.0, 1.0, 3.0, 10.0, 20.0]
     """
 
     frame: pd.DataFrame
@@ -63,29 +81,44 @@ class Panel:
 
     @property
     def starts(self) -> Indices:
+        """The first row of each series."""
         return self.borders[:-1]
 
     @property
     def ends(self) -> Indices:
+        """The row after the last one of each series."""
         return self.borders[1:]
 
     @functools.cached_property
     def keys(self) -> list[str]:
+        """The id of each series as a string. A single unnamed series has the key ``""``."""
         return keys_of(self.ids)
 
     def count_by_series(self, marked: np.ndarray) -> Indices:
-        """``[rows, ...] -> [series, ...]``."""
+        """Counts the true entries of a ``[rows, ...]`` mask by series, as ``[series, ...]``."""
         return np.add.reduceat(marked.astype(np.int64), self.starts)
 
     def series_of(self, rows: ArrayLike) -> Indices:
+        """Returns the position of the series that each of the given rows belongs to."""
         return np.searchsorted(self.borders, np.asarray(rows), side="right") - 1
 
     def by_row(self, by_series: ArrayLike) -> np.ndarray:
-        """``[series, ...] -> [rows, ...]``."""
+        """Repeats ``[series, ...]`` values for every row of their series, as ``[rows, ...]``."""
         return np.repeat(by_series, np.diff(self.borders), axis=0)
 
     def since(self, name: str, time: Any) -> "Panel":
-        """The rows from ``time`` on, of the series that have any."""
+        """Drops the rows before a time.
+
+        Args:
+            name: The setting that gave the time, for error messages.
+            time: The first time to keep: a date that starts with the year, or an integer step.
+
+        Returns:
+            A panel of the remaining rows, without the series that have none left.
+
+        Raises:
+            UserError: If the time cannot be parsed, or no row remains.
+        """
         kept = instants_of(self.frame.index) >= instant_of(name, time, self.frame.index)
         if not kept.any():
             raise UserError(f"{name} is {time}, and the rows end at {self.frame.index.max()}.")
@@ -96,12 +129,15 @@ class Panel:
         )
 
     def describe(self, series: int) -> str:
-        """For a message."""
+        """Returns the name that messages use for the series at this position."""
         return "the series" if self.ids is None else f"series {self.keys[series]!r}"
 
     @functools.cached_property
     def filled(self) -> NDArray[np.float64]:
-        """The values, with each gap holding the last one before it. NaN before the first."""
+        """The ``[rows, columns]`` values, with gaps filled forward within each series.
+
+        The rows before a series' first observed value stay NaN.
+        """
         if not self.frame.isna().any(axis=None):
             return self.frame.to_numpy(float)
         series = self.by_row(np.arange(len(self.starts)))

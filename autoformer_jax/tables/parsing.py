@@ -1,4 +1,4 @@
-"""Understands a table's rows: the time, the series and the values of each."""
+"""Parses a table's cells into the time, the series and the values of each row."""
 
 import dataclasses
 import logging
@@ -21,15 +21,15 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class ParsedTable:
-    """The rows in the table's own order.
+    """The parsed rows of a table, in their original order.
 
     Attributes:
-        cells: The table, less its empty rows.
-        config: The settings, with the columns as this table spells them.
-        times: Dates, or steps as integers.
+        cells: The table without its empty rows.
+        config: The settings, with column names spelt as in this table.
+        times: The date or the integer step of each row.
         series: The position in ``ids`` of each row's series.
-        ids: None if no column names them.
-        values: ``[rows, columns]``: the targets, the past covariates, the future ones.
+        ids: The distinct series ids, or None if the table has no id column.
+        values: ``[rows, columns]``, in the order targets, past covariates, future covariates.
     """
 
     cells: Cells
@@ -41,22 +41,23 @@ class ParsedTable:
 
 
 def discover_rows(cells: Cells, config: TableConfig) -> ParsedTable:
-    """Finds the columns that ``config`` leaves open, and reads them."""
+    """Detects the columns that ``config`` does not name, and parses the table."""
     config = dataclasses.replace(config, time=time_columns(cells, config))
-    cells, times = _timed(cells, config)
+    cells, times = _drop_empty_and_read_times(cells, config)
     config = dataclasses.replace(config, series_id=series_column(cells, config, times))
     config = with_value_columns(cells, config)
     if zone := getattr(times, "tz", None):
         config = dataclasses.replace(config, timezone=config.timezone or pa.timestamp("s", zone).tz)
     elif config.timezone:
-        _log.info("The times have no zone, so they are taken to be %s's.", config.timezone)
+        _log.info("The times have no zone, so they are read as local times in %s.", config.timezone)
     return _read(cells, config, times)
 
 
 def read_rows(cells: Cells, config: TableConfig) -> ParsedTable:
-    """Reads the columns that ``config`` names, and looks for no others.
+    """Parses the columns that ``config`` names, and detects no others.
 
-    A table of future covariates alone need not name the series: it then holds for all.
+    A table that holds only future covariates may omit the id column. Its values then apply to every
+    series.
     """
     if not (config.targets or cells.has(config.series_id or "")):
         config = dataclasses.replace(config, series_id=None)
@@ -68,30 +69,30 @@ def read_rows(cells: Cells, config: TableConfig) -> ParsedTable:
         past=cells.find("data.past", config.past),
         future=cells.find("data.future", config.future),
     )
-    cells, times = _timed(cells, config)
+    cells, times = _drop_empty_and_read_times(cells, config)
     return _read(cells, config, times)
 
 
-def _timed(cells: Cells, config: TableConfig) -> tuple[Cells, pd.Index | None]:
-    """The table without its empty rows, and their times if it has any."""
+def _drop_empty_and_read_times(cells: Cells, config: TableConfig) -> tuple[Cells, pd.Index | None]:
+    """Returns the table without its empty rows, and the times, or None if it has no time column."""
     frame = cells.frame
     empty = np.ones(len(frame), bool)
     for column in cells.names:
-        text = frame[column].dtype.kind == "O"
-        empty &= (cells.text(column) if text else frame[column]).isna().to_numpy()
+        is_text = frame[column].dtype.kind == "O"
+        empty &= (cells.text(column) if is_text else frame[column]).isna().to_numpy()
         if not empty.any():
             break
     if empty.all():
         raise UserError(f"{cells.source} has no rows.")
     if not config.time and not cells.separator:
-        return cells, None  # NaN in a frame is a missing value.
+        return cells, None  # In a DataFrame, a row of NaN is a step whose values are missing.
     if not config.time:
-        within = np.maximum.accumulate(~empty) & np.maximum.accumulate(~empty[::-1])[::-1]
+        interior = np.maximum.accumulate(~empty) & np.maximum.accumulate(~empty[::-1])[::-1]
         cells.refuse(
             frame.columns[0],
-            empty & within,
-            ". With no time column, an empty row may be a missing step or nothing. Write NA there,"
-            " remove the row, or name a time column in data.time.",
+            empty & interior,
+            ". With no time column, an empty row may be a missing step or a blank line. Write NA"
+            " there, remove the row, or name a time column in data.time.",
         )
     if empty.any():
         cells = dataclasses.replace(cells, frame=frame[~empty])
@@ -99,11 +100,12 @@ def _timed(cells: Cells, config: TableConfig) -> tuple[Cells, pd.Index | None]:
 
 
 def _read(cells: Cells, config: TableConfig, times: pd.Index | None) -> ParsedTable:
+    """Parses the series ids and the values. Without ``times``, each series' rows are numbered."""
     series, ids = np.zeros(len(cells.frame), np.int64), None
     if name := config.series_id:
         column = cells.frame[name]
         names = column if column.dtype.kind in "biuf" else cells.text(name)
-        cells.refuse(name, names.isna(), ", where the name of its series belongs.")
+        cells.refuse(name, names.isna(), ", where a series id belongs.")
         series, ids = pd.factorize(names, sort=True)
     if times is None:
         times = pd.Index(pd.Series(series).groupby(series).cumcount())
@@ -127,11 +129,14 @@ def _read(cells: Cells, config: TableConfig, times: pd.Index | None) -> ParsedTa
 def _refuse_misspelt(
     cells: Cells, column: str, series: Indices, keys: list[str], times: pd.Index
 ) -> None:
-    """Two names that are nearly one, and never meet at a time, would cut a series in two."""
+    """Raises a `UserError` if two ids are nearly identical and never share a time.
+
+    They are probably two spellings of one id, which would split its series in two.
+    """
     seen: dict[str, int] = {}
     for number, key in enumerate(folded(keys)):
         other = seen.setdefault(key, number)
         if other != number and not times[series == number].isin(times[series == other]).any():
             rare, usual = sorted((number, other), key=lambda each: np.sum(series == each))
-            problem = f", and other rows have {keys[usual]!r}. Spell them alike, or further apart."
+            problem = f", and other rows have {keys[usual]!r}. Make the ids equal, or distinct."
             cells.refuse(column, series == rare, problem)

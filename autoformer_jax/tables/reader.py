@@ -1,4 +1,4 @@
-"""Reads a table as regular series."""
+"""Reads a table as evenly spaced series."""
 
 import dataclasses
 from pathlib import Path
@@ -16,13 +16,22 @@ C = TypeVar("C", bound=TableConfig)
 
 
 def read_series(table: TableLike, config: C) -> tuple[C, Grid]:
-    """The config with the columns that were found, and their rows from ``config.since`` on."""
+    """Reads a table, detects its columns, and puts its rows on an evenly spaced grid.
+
+    Args:
+        table: A DataFrame, or the path of a CSV or Parquet file.
+        config: How the table is written, and the roles of its columns where they are known.
+
+    Returns:
+        ``config`` with the path and the detected columns filled in, and the series from
+        ``config.since`` on.
+    """
     path = IN_MEMORY if isinstance(table, pd.DataFrame) else str(Path(table).expanduser().resolve())
     rows = discover_rows(read_cells(table, config), dataclasses.replace(config, path=path))
     config, grid = cast(C, rows.config), to_grid(rows)
     if config.since is not None:
         grid = dataclasses.replace(grid, panel=grid.panel.since("data.since", config.since))
     frame = grid.panel.frame
-    for name in frame.columns[frame.isna().all()]:
-        raise UserError(f"In {config.label}, column {name!r} has no values. Leave it out.")
+    if empty := frame.columns[frame.isna().all()].tolist():
+        raise UserError(f"In {config.label}, column {empty[0]!r} has no values. Leave it out.")
     return config, grid

@@ -8,7 +8,7 @@ import autoformer_jax as af
 from tests.tables import hourly, load, saved
 
 
-def test_a_clock_changes_repeated_and_missing_hours_are_mended_and_told(caplog):
+def test_a_clock_changes_repeated_and_missing_hours_are_handled_and_logged(caplog):
     caplog.set_level("INFO", "autoformer_jax")
     table = hourly(6000, end="2023-11-10", tz="Europe/Paris")
     table["time"] = table["time"].dt.tz_localize(None)

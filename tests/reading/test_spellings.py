@@ -83,7 +83,7 @@ REFUSED = {
     "infinity": (with_line(9, "2024-01-15 15:00,1e999"), "line 9, column 'load'"),
     "no such day": (with_line(9, "2024-02-31 15:00,1"), "line 9, column 'time'.*date_format"),
     "no time": (with_line(9, ",1"), "line 9, column 'time' has no value"),
-    "a mistyped year": (with_line(9, "2204-01-15 15:00,1"), "line 9.*Mend its year"),
+    "a mistyped year": (with_line(9, "2204-01-15 15:00,1"), "line 9.*Correct its year"),
     "off the grid": (with_line(9, "2024-01-15 15:07,1"), "line 9.*data.frequency"),
     "one zone": (with_line(9, "2024-01-15 15:00Z,1"), "line 9.*zone"),
     "a total": (spelt() + "Total,400000\n", "line 402, column 'time' has 'Total'"),
