@@ -1,1 +1,1 @@
-"""Pictures of what a model does."""
+"""Reports and plots about a data set, and about what a trained model does with it."""

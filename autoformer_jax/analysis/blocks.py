@@ -1,4 +1,4 @@
-"""What each auto-correlation block of a model did on some windows."""
+"""Collects the lags, weights and scores of each auto-correlation block of a model."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -14,15 +14,19 @@ from autoformer_jax.tables.panel import Indices
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Block:
-    """Arrays are ``[windows, targets, groups, ...]``, with an axis of 1 for what shares its lags.
+    """The lags that one auto-correlation block selected on a set of windows.
+
+    The arrays are ``[windows, targets, groups, ...]``. The targets or groups axis has size 1 where
+    they share their lags.
 
     Attributes:
-        name: For people.
-        lags: The kept ones, in steps.
-        weights: Theirs.
-        scores: Of every lag.
-        patch: Steps from one lag to the next.
-        lead: The steps by which its queries start after its keys. None: they are one sequence.
+        name: The block's name in reports, such as "encoder 1".
+        lags: The selected lags, in steps.
+        weights: The weight of each selected lag.
+        scores: The correlation score of every candidate lag.
+        patch: The number of steps between consecutive candidate lags.
+        lead: The number of steps by which the queries start after the keys, or None if both come
+            from the same sequence.
     """
 
     name: str
@@ -34,58 +38,66 @@ class Block:
 
     @property
     def every_lag(self) -> Indices:
+        """All candidate lags, in steps."""
         return np.arange(self.scores.shape[-1]) * self.patch
 
     @property
     def length(self) -> int:
-        """In steps."""
+        """The length of the block's sequence, in steps."""
         return int(self.scores.shape[-1] * self.patch)
 
     @property
     def taps(self) -> Values:
-        """Shaped like the scores: the size of each lag's weight, which is 0 unless it is kept."""
+        """The absolute weight of every lag, shaped like ``scores``. An unselected lag has 0."""
         taps = np.zeros_like(self.scores)
         np.put_along_axis(taps, self.lags // self.patch, np.abs(self.weights), axis=-1)
         return taps
 
     @property
     def shares(self) -> Values:
-        """Each lag's share of all weight."""
+        """Each candidate lag's share of the weight, averaged over windows, targets and groups."""
         return np.asarray(self.taps.mean(axis=(0, 1, 2)))
 
     def on_periods(self, periods: Sequence[float]) -> np.ndarray:
-        """Whether each lag spans whole periods, forwards or, as rolls wrap round, backwards."""
+        """Returns a mask of the candidate lags that span a whole number of one of the periods.
+
+        A lag counts in either direction, because the block rolls its sequence circularly.
+        """
         spans = self.every_lag + (self.lead or 0)
         spans = np.abs([spans, spans - self.length])[..., None]
         spans = np.where(self.every_lag[:, None] == 0, spans[0], spans)
         lengths = np.array(periods)
         cycles = np.round(spans / lengths)
-        slack = self.patch / 2 if self.patch > 1 else np.minimum(lengths / 24, 1)
-        near = np.abs(spans - cycles * lengths) <= np.maximum(slack, 0.5)
+        tolerance = self.patch / 2 if self.patch > 1 else np.minimum(lengths / 24, 1)
+        near = np.abs(spans - cycles * lengths) <= np.maximum(tolerance, 0.5)
         return np.asarray((near & (cycles > 0)).any(axis=(0, 2)))
 
 
 def blocks_of(model: Model, outputs: Outputs) -> list[Block]:
-    """In the order that they run. Only an Autoformer with its network on has any."""
+    """Returns the model's auto-correlation blocks in the order that they run.
+
+    The list is empty unless the model is an Autoformer whose network is enabled.
+    """
     if not (isinstance(model, Autoformer) and outputs.lags):
         return []
     config, tokens = model.config, model.tokens
-    dropped = max(tokens.context - tokens.overlap - tokens.horizon, 0) * (config.memory == "newest")
+    surplus = max(tokens.context - tokens.overlap - tokens.horizon, 0)
+    dropped = surplus if config.memory == "newest" else 0
     leads: dict[str, int | None] = {f"encoder {i + 1}": None for i in range(config.encoder_layers)}
     for i in range(config.decoder_layers):
         leads[f"decoder {i + 1}"] = None
         leads[f"cross {i + 1}"] = (tokens.context - dropped - tokens.overlap) * tokens.patch
 
-    def spread(x: object) -> np.ndarray:
+    def by_target(x: object) -> np.ndarray:
         array = np.asarray(x)
         return array.reshape(len(array), tokens.sequences, -1, array.shape[-1])
 
     return [
         Block(
             name=name,
-            lags=spread(outputs.lags[i]),
-            weights=spread(outputs.weights[i]),
-            scores=spread(outputs.scores[i]),
+            lags=by_target(outputs.lags[i]),
+            weights=by_target(outputs.weights[i]),
+            scores=by_target(outputs.scores[i]),
             patch=tokens.patch,
             lead=lead,
         )
@@ -94,7 +106,10 @@ def blocks_of(model: Model, outputs: Outputs) -> list[Block]:
 
 
 def lag_table(blocks: Sequence[Block], dataset: Dataset, origins: Indices) -> pd.DataFrame:
-    """A row for each kept lag. A column that would not vary is left out."""
+    """Returns a table with a row for each block, window and selected lag.
+
+    The ``series``, ``target`` and ``group`` columns are left out where they would not vary.
+    """
     panel, parts = dataset.panel, []
     series = np.array(panel.keys, object)[panel.series_of(origins)]
     for block in blocks:

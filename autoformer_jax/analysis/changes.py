@@ -12,20 +12,21 @@ from autoformer_jax.data.periods import detrended, periods_of, regular
 from autoformer_jax.data.transforms import Values
 
 _MOST_ROWS, _MOST_BLOCKS, _MOST_BREAKS = 100_000, 200, 4
-_SHORTEST_PIECE = 4  # In blocks.
-# What a break must gain in twice the log likelihood, over the logarithm of the count of blocks.
+_MIN_SEGMENT = 4  # The unit is blocks.
+# A break must raise twice the log likelihood by this times the log of the number of blocks.
 _PENALTY = 6
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Change:
-    """A break between two straight trends.
+    """A change point between two linear trends, as `find_change` returns it.
 
     Attributes:
-        time: The first step after it: its label in a pandas Series, else its position.
-        rows_after: The steps from there to the end.
-        jump: The change of level there.
-        slopes: The trend's rise in a step, before and after.
+        time: The first step after the break. It is an index label for a pandas Series, and
+            otherwise a position.
+        rows_after: The number of steps from ``time`` to the end of the series.
+        jump: The change of level at the break.
+        slopes: The trend's rise per step, before and after the break.
     """
 
     time: Any
@@ -35,20 +36,34 @@ class Change:
 
 
 def find_change(values: ArrayLike) -> Change | None:
-    """The latest break in the level or the slope of one series. None if it has none.
+    """Finds the latest break in the level or the slope of one series.
 
-    The series' periods are taken out, and `ruptures` fits straight pieces to the medians of 200
-    blocks of its last 100,000 steps. The last break between pieces is then placed row by row. Gaps
-    are skipped. A break in the last 1% of the values may not be seen yet.
+    The periodic part is removed, and the last 100,000 steps are reduced to the medians of 200
+    blocks. `ruptures` fits linear segments to those medians, and the last break between segments is
+    then refined to a single row. Gaps are skipped. A break in the last 1% of the values may not be
+    detected yet.
 
     Args:
-        values: As for `find_periods`.
+        values: Evenly spaced values in time order, with NaN for a gap. A pandas Series that is
+            indexed by dates may be in any order and may lack rows.
+
+    Returns:
+        The latest break, or None if there is none.
+
+    Example:
+        >>> import numpy as np
+        >>> import autoformer_jax as af
+        >>> values = np.random.RandomState(0).normal(0, 0.1, 400)
+        >>> values[300:] += 5
+        >>> change = af.find_change(values)
+        >>> int(change.time), change.rows_after, round(change.jump)
+        (300, 100, 5)
     """
     return change_of(regular(values)[0])
 
 
 def change_of(series: pd.Series) -> Change | None:
-    """`find_change`, of a series that has a value or NaN at every step."""
+    """Does the work of `find_change` on a series that has a value or NaN at every step."""
     series = series.iloc[-_MOST_ROWS:]
     raw = series.to_numpy(float)
     if detrended(raw) is None:
@@ -56,19 +71,19 @@ def change_of(series: pd.Series) -> Change | None:
     steps = np.flatnonzero(~np.isnan(raw))
     size = -(-len(steps) // _MOST_BLOCKS)
     steps = steps[len(steps) % size :]
-    rest = _without_periods(raw)[steps]
-    scaled = (rest - rest.mean()) / np.nanstd(raw)
+    adjusted = _without_periods(raw)[steps]
+    scaled = (adjusted - adjusted.mean()) / np.nanstd(raw)
     times, blocks = (np.median(x.reshape(-1, size), axis=1) for x in (steps / len(raw), scaled))
     *earlier, last, _ = [0, *_breaks(times, blocks)]
     if not last:
         return None
 
-    # A jump within a block can be given two borders, a shortest piece apart.
-    start = max((b + 1 for b in earlier if 0 < b < last - _SHORTEST_PIECE - 1), default=0)
-    steps, rest = steps[start * size :], rest[start * size :]
-    near = np.abs(np.arange(len(steps)) / size - (last - start)) <= _SHORTEST_PIECE + 2
-    row = _best_split(steps, rest, near)
-    before, after = (np.polyfit(steps[p], rest[p], 1) for p in (slice(row), slice(row, None)))
+    # A jump inside a block can be reported as two breaks, one minimal segment apart.
+    start = max((b + 1 for b in earlier if 0 < b < last - _MIN_SEGMENT - 1), default=0)
+    steps, adjusted = steps[start * size :], adjusted[start * size :]
+    near = np.abs(np.arange(len(steps)) / size - (last - start)) <= _MIN_SEGMENT + 2
+    row = _best_split(steps, adjusted, near)
+    before, after = (np.polyfit(steps[p], adjusted[p], 1) for p in (slice(row), slice(row, None)))
     return Change(
         time=series.index[steps[row]],
         rows_after=int(len(raw) - steps[row]),
@@ -78,10 +93,10 @@ def change_of(series: pd.Series) -> Change | None:
 
 
 def _best_split(steps: np.ndarray, values: Values, allowed: np.ndarray) -> int:
-    """The allowed row from which a second straight line lowers the squared error most."""
+    """Returns the allowed row at which starting a second line lowers the squared error most."""
 
     def explained(x: Values, y: Values) -> Values:
-        """By a line through the first rows, for each count of them."""
+        """Returns, for each n, the sum of squares that a line through the first n rows explains."""
         count, x = np.arange(1, len(x) + 1), x - x[0]
         sum_x, sum_y = x.cumsum(), y.cumsum()
         product = (x * y).cumsum() - sum_x * sum_y / count
@@ -95,30 +110,37 @@ def _best_split(steps: np.ndarray, values: Values, allowed: np.ndarray) -> int:
 
 
 def _without_periods(values: Values) -> Values:
-    """Fitted to the changes from step to step, which a break or a wandering trend hardly moves."""
-    steps, changes = np.arange(len(values)), np.diff(values)
-    rates = [k / period for period in periods_of(values)["period"][:5] for k in (1, 2, 3)]
-    angles = 2 * np.pi * np.outer(steps, rates)
-    waves, known = np.hstack([np.sin(angles), np.cos(angles)]), ~np.isnan(changes)
-    design = np.column_stack([np.diff(waves, axis=0), np.ones(len(changes))])
-    return np.asarray(values - waves @ np.linalg.lstsq(design[known], changes[known], 1e-6)[0][:-1])
+    """Subtracts sinusoids at the five strongest periods and their first harmonics.
+
+    They are fitted to the first differences, which a break or a wandering trend hardly affects.
+    """
+    steps, diffs = np.arange(len(values)), np.diff(values)
+    frequencies = [k / period for period in periods_of(values)["period"][:5] for k in (1, 2, 3)]
+    angles = 2 * np.pi * np.outer(steps, frequencies)
+    waves, known = np.hstack([np.sin(angles), np.cos(angles)]), ~np.isnan(diffs)
+    design = np.column_stack([np.diff(waves, axis=0), np.ones(len(diffs))])
+    return np.asarray(values - waves @ np.linalg.lstsq(design[known], diffs[known], 1e-6)[0][:-1])
 
 
 def _breaks(steps: Values, blocks: Values) -> list[int]:
-    """The ends of the pieces, for the number of them that pays."""
-    import ruptures  # Not at the top: importing it is slow.
+    """Returns the end of each linear segment, for the number of segments that scores best."""
+    import ruptures  # It is imported here because the import is slow.
 
-    search = ruptures.Binseg(model="linear", min_size=_SHORTEST_PIECE, jump=1)
+    search = ruptures.Binseg(model="linear", min_size=_MIN_SEGMENT, jump=1)
     search.fit(np.column_stack([blocks, steps, np.ones_like(steps)]))
 
     def criterion(ends: list[int]) -> float:
-        """By what the last residual cannot predict, so that a random walk's wandering is none."""
-        pieces = [slice(*pair) for pair in itertools.pairwise([0, *ends])]
-        fits = [np.polyval(np.polyfit(steps[p], blocks[p], 1), steps[p]) for p in pieces]
+        """Returns a penalised score of the fit, where lower is better.
+
+        It counts only the part of each residual that the previous one does not predict, so that the
+        drift of a random walk is not taken for a break.
+        """
+        segments = [slice(*pair) for pair in itertools.pairwise([0, *ends])]
+        fits = [np.polyval(np.polyfit(steps[p], blocks[p], 1), steps[p]) for p in segments]
         residual = blocks - np.concatenate(fits)
-        memory = np.clip(residual[1:] @ residual[:-1] / (residual @ residual + 1e-30), 0, 1)
-        variance = np.square(residual[1:] - memory * residual[:-1]).mean() + 1e-12
+        ar1 = np.clip(residual[1:] @ residual[:-1] / (residual @ residual + 1e-30), 0, 1)
+        variance = np.square(residual[1:] - ar1 * residual[:-1]).mean() + 1e-12
         return float(len(blocks) * np.log(variance) + _PENALTY * np.log(len(blocks)) * len(ends))
 
-    counts = range(1, min(_MOST_BREAKS, len(blocks) // (3 * _SHORTEST_PIECE)) + 1)
+    counts = range(1, min(_MOST_BREAKS, len(blocks) // (3 * _MIN_SEGMENT)) + 1)
     return min([[len(blocks)], *(search.predict(n_bkps=count) for count in counts)], key=criterion)

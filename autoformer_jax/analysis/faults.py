@@ -1,4 +1,4 @@
-"""The signs of a run that has gone wrong, each with its remedy."""
+"""Detects common faults of a trained model, and gives a remedy for each."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,26 +8,30 @@ import numpy as np
 from autoformer_jax.analysis.blocks import Block
 from autoformer_jax.data.transforms import Values
 
-# Of the truth's variation.
-_STILL = 0.1
+# A forecast is flat if it varies by less than this share of the truth's variation.
+_FLAT_SHARE = 0.1
 _SHORTEST_HORIZON = 4
-_NEAR, _STUCK = 3, 0.9
-_AGREEING = 0.25
+_NEAR_ZERO, _STUCK_SHARE = 3, 0.9
+_MIN_AGREEMENT = 0.25
 
 
 def forecast_faults(forecast: Values, truth: Values, periods: Sequence[float]) -> dict[str, str]:
-    """Of scaled ``[windows, horizon, targets]`` values."""
+    """Returns a warning, by its key, if the forecasts are flat or follow only the trend.
+
+    ``forecast`` and ``truth`` are scaled ``[windows, horizon, targets]`` values, and ``periods``
+    are the data's periods in steps.
+    """
     horizon = forecast.shape[1]
 
-    def still(degree: int) -> bool:
-        """Whether the forecast is little more than a polynomial, in a window that is more."""
+    def is_polynomial(degree: int) -> bool:
+        """Returns whether the forecast is nearly a polynomial of this degree, unlike the truth."""
         basis = np.linalg.qr(np.vander(np.linspace(-1, 1, horizon), degree + 1))[0]
-        moved, due = (np.abs(x - basis @ (basis.T @ x)).mean() for x in (forecast, truth))
-        return bool(due > 1e-6 and moved < _STILL * due)
+        predicted, actual = (np.abs(x - basis @ (basis.T @ x)).mean() for x in (forecast, truth))
+        return bool(actual > 1e-6 and predicted < _FLAT_SHARE * actual)
 
     if horizon < _SHORTEST_HORIZON:
         return {}
-    if still(0):
+    if is_polynomial(0):
         remedy = (
             "Train for longer or at another train.learning_rate, and raise data.context to a period"
             " or more."
@@ -35,10 +39,9 @@ def forecast_faults(forecast: Values, truth: Values, periods: Sequence[float]) -
             else "The data has no period, so that may be right. If --model.name=line scores as"
             " well, use it, or add covariates."
         )
-        return {
-            "flat": f"The forecast is flat: it moves under a tenth as much as the truth. {remedy}"
-        }
-    if (seen := [period for period in periods if period <= 2 * horizon]) and still(1):
+        cause = "The forecast is flat: it varies less than a tenth as much as the truth."
+        return {"flat": f"{cause} {remedy}"}
+    if (seen := [period for period in periods if period <= 2 * horizon]) and is_polynomial(1):
         return {
             "trend_only": "The forecast only copies the trend, and lacks the period of"
             f" {seen[0]:g} steps. Raise data.context to two periods and model.window to one, or"
@@ -48,17 +51,21 @@ def forecast_faults(forecast: Values, truth: Values, periods: Sequence[float]) -
 
 
 def lag_faults(runs: Sequence[Sequence[Block]], periods: Sequence[float]) -> dict[str, str]:
-    """Of the blocks of a run, and of other seeds' on the same windows."""
+    """Returns warnings, by their keys, if the lags are stuck near 0 or change with the seed.
+
+    ``runs[0]`` holds the blocks of the inspected run. The others hold those of other seeds on the
+    same windows.
+    """
     faults = {}
     # In a short sequence, every lag is near 0.
-    own = [block for block in runs[0] if block.lead is None and block.length > 4 * _NEAR]
-    if own and min(_share_near_zero(block) for block in own) > _STUCK:
+    blocks = [block for block in runs[0] if block.lead is None and block.length > 4 * _NEAR_ZERO]
+    if blocks and min(_share_near_zero(block) for block in blocks) > _STUCK_SHARE:
         faults["stuck_lags"] = (
-            f"The lags are stuck at 0 to {_NEAR} steps, so the blocks smooth the series and use no"
-            " period. Give --model.no_lag_zero, lower model.smoothing, or raise data.context to"
-            " two periods."
+            f"The lags are stuck at 0 to {_NEAR_ZERO} steps, so the blocks smooth the series and"
+            " use no period. Give --model.no_lag_zero, lower model.smoothing, or raise data.context"
+            " to two periods."
         )
-    if (shared := agreement(runs, periods)) is not None and shared < _AGREEING:
+    if (shared := agreement(runs, periods)) is not None and shared < _MIN_AGREEMENT:
         faults["unstable_lags"] = (
             f"The lags change from seed to seed: only {shared:.0%} of their weight is in common."
             " Do not read them as periods. Raise model.lags or model.smoothing, or train longer."
@@ -67,15 +74,17 @@ def lag_faults(runs: Sequence[Sequence[Block]], periods: Sequence[float]) -> dic
 
 
 def agreement(runs: Sequence[Sequence[Block]], periods: Sequence[float]) -> float | None:
-    """The mean share of weight that a block puts on the same lags of a window under two seeds.
+    """Returns the mean share of weight that two seeds put on the same lags of a block and window.
 
-    Lag 0 and those that span whole periods count as one, since they all fetch the same phase.
+    Lag 0 and all lags that span whole periods count as one lag, because they select the same phase.
+    The result is None if there is only one run, or no block.
     """
 
     def pooled(block: Block) -> Values:
-        taps, alike = block.taps, block.on_periods(periods)
-        alike[0] |= block.lead is None
-        return np.concatenate([taps[..., ~alike], taps[..., alike].sum(-1, keepdims=True)], -1)
+        taps, in_phase = block.taps, block.on_periods(periods)
+        in_phase[0] |= block.lead is None
+        merged = taps[..., in_phase].sum(-1, keepdims=True)
+        return np.concatenate([taps[..., ~in_phase], merged], -1)
 
     common = [
         np.minimum(pooled(one), pooled(other)).sum(axis=-1).mean()
@@ -87,4 +96,4 @@ def agreement(runs: Sequence[Sequence[Block]], periods: Sequence[float]) -> floa
 
 def _share_near_zero(block: Block) -> float:
     lags = block.every_lag
-    return float(block.shares[np.minimum(lags, block.length - lags) <= _NEAR].sum())
+    return float(block.shares[np.minimum(lags, block.length - lags) <= _NEAR_ZERO].sum())

@@ -11,13 +11,14 @@ _FORMATS = (".png", ".svg", ".pdf")
 
 
 def new_figure(width: float, height: float) -> Any:
-    from matplotlib.figure import Figure  # Not at the top: importing matplotlib is slow.
+    """Returns an empty matplotlib figure of this size in inches."""
+    from matplotlib.figure import Figure  # It is imported here because the import is slow.
 
     return Figure(figsize=(width, height), layout="constrained")
 
 
 def time_axis(axes: Any, times: pd.Index) -> pd.Index:
-    """Labels the axis for such times, and returns them as their own clock shows them."""
+    """Formats the x axis for these times, and returns them as local times without a zone."""
     from matplotlib import dates
 
     if not isinstance(times, pd.DatetimeIndex):
@@ -29,10 +30,12 @@ def time_axis(axes: Any, times: pd.Index) -> pd.Index:
 
 
 def require_picture(path: epath.PathLike) -> None:
+    """Raises a `UserError` unless the path ends in .png, .svg or .pdf."""
     require_choice("The plot's file ending", epath.Path(path).suffix.lower(), _FORMATS)
 
 
 def save_figure(figure: Any, path: epath.PathLike, title: str) -> None:
+    """Adds the title, and writes the figure in the format that the path's extension names."""
     require_picture(path)
     figure.suptitle(title, parse_math=False)
     with epath.Path(path).open("wb") as file:

@@ -1,4 +1,4 @@
-"""Plots of a dated forecast and of a backtest."""
+"""Plots a dated forecast, and the errors of a backtest."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -13,7 +13,13 @@ MOST_PANELS = 8
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Outlook:
-    """One target of one series: its history, and its columns of a forecast, both by time."""
+    """The history and the forecast of one target of one series.
+
+    Attributes:
+        label: The label of the y axis.
+        history: The observed values, indexed by time.
+        forecast: The target's forecast columns, indexed by time.
+    """
 
     label: str
     history: pd.Series
@@ -21,7 +27,11 @@ class Outlook:
 
 
 def plot_outlooks(outlooks: Sequence[Outlook], path: epath.PathLike, *, title: str) -> None:
-    """A row for each: the forecast in its bands, and beside it the parts, if it has them."""
+    """Draws a row of panels for each outlook, and saves the figure at ``path``.
+
+    A row shows the history and the forecast with its intervals. If the forecast has trend and
+    seasonal parts, they are drawn beside it.
+    """
     parts = ["trend", "seasonal"] if "trend" in outlooks[0].forecast else []
     figure = new_figure(9 + 3.5 * len(parts), 1.2 + 2.4 * len(outlooks))
     widths = [2.6] + [1] * len(parts)
@@ -45,23 +55,26 @@ def plot_outlooks(outlooks: Sequence[Outlook], path: epath.PathLike, *, title: s
 
 
 def plot_errors_by_step(by_step: pd.DataFrame, path: epath.PathLike, *, title: str) -> None:
-    """A row for each of the first targets: each method's MAE, and each band's coverage."""
+    """Draws each method's MAE and each interval's coverage against the number of steps ahead.
+
+    Each of the first `MOST_PANELS` targets gets a row of panels.
+    """
     targets = list(by_step.groupby("target", sort=False))[:MOST_PANELS]
     bands = [name for name in by_step.columns if name.startswith("coverage_")]
-    figure = new_figure(6.5 + 5 * bool(bands), 1.3 + 2.6 * len(targets))
-    grid = figure.subplots(len(targets), 1 + bool(bands), squeeze=False, sharex=True)
-    for (errors, *beside), (target, rows) in zip(grid, targets, strict=True):
-        methods = list(rows.groupby("method", sort=False))
-        for (method, own), color in zip(methods, ("C1", "0.6", "C0", "C2"), strict=False):
-            errors.plot(own["step"], own["mae"], marker=".", ms=3, color=color, label=method)
+    figure = new_figure(11.5 if bands else 6.5, 1.3 + 2.6 * len(targets))
+    grid = figure.subplots(len(targets), 2 if bands else 1, squeeze=False, sharex=True)
+    for panels, (target, rows) in zip(grid, targets, strict=True):
+        errors, methods = panels[0], list(rows.groupby("method", sort=False))
+        for (method, scores), color in zip(methods, ("C1", "0.6", "C0", "C2"), strict=False):
+            errors.plot(scores["step"], scores["mae"], marker=".", ms=3, color=color, label=method)
         errors.set_ylabel(f"MAE of {target}", parse_math=False)
         errors.set_ylim(bottom=0)
-        own = methods[0][1]
-        for axes in beside:
+        if bands:
+            axes, scores = panels[1], methods[0][1]
             for band in bands:
-                axes.plot(own["step"], 100 * own[band], marker=".", ms=3, color="C1")
+                axes.plot(scores["step"], 100 * scores[band], marker=".", ms=3, color="C1")
                 axes.axhline(float(band.removeprefix("coverage_")), color="k", ls="--", lw=0.8)
-            axes.set(ylabel="coverage, % (dashed: promised)", ylim=(0, 102))
+            axes.set(ylabel="coverage, % (dashed: nominal)", ylim=(0, 102))
     for axes in grid[-1]:
         axes.set_xlabel("steps ahead")
     figure.legend(handles=grid[0, 0].lines, loc="outside lower center", ncols=4, frameon=False)

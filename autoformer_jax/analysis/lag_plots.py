@@ -1,4 +1,4 @@
-"""The plot of a model's lags."""
+"""Plots the lags that a model selects."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,10 @@ _MOST_BLOCKS = 12
 def plot_lags(
     runs: Sequence[Sequence[Block]], periods: Sequence[float], path: epath.PathLike
 ) -> None:
-    """A row for each block of the first run. The other runs join the histograms."""
+    """Draws a heatmap of scores and a histogram of lags for each block of the first run.
+
+    The lags of the other runs are added to the histograms as dots.
+    """
     blocks = runs[0][:_MOST_BLOCKS]
     figure = new_figure(11, 1.2 + 2.2 * len(blocks))
     grid = figure.subplots(len(blocks), 2, squeeze=False)
@@ -44,12 +47,10 @@ def _plot_scores(axes: Any, block: Block) -> None:
 
 def _plot_shares(axes: Any, seeds: Sequence[Block], periods: Sequence[float]) -> None:
     block, others = seeds[0], seeds[1:]
-    lags, on = block.every_lag, block.on_periods(periods)
+    lags, on, width = block.every_lag, block.on_periods(periods), 0.8 * block.patch
     for chosen, color, label in ((on, "C1", "spans whole periods"), (~on, "0.55", "other lags")):
         if chosen.any():
-            axes.bar(
-                lags[chosen], block.shares[chosen], 0.8 * block.patch, color=color, label=label
-            )
+            axes.bar(lags[chosen], block.shares[chosen], width, color=color, label=label)
     for other in others:
         kept = np.flatnonzero(other.shares)
         axes.plot(lags[kept], other.shares[kept], "k.", label="other seeds")

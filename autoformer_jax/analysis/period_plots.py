@@ -1,4 +1,4 @@
-"""The plot of a series' periods."""
+"""Plots a series with its spectrum and its autocorrelation."""
 
 from typing import Any
 
@@ -24,19 +24,20 @@ def plot_periods(
     *,
     title: str,
 ) -> None:
-    """Draws the series with its break, and if it varies, its spectrum and its autocorrelation."""
-    rest = detrended(series.to_numpy())
-    figure = new_figure(10, 3 if rest is None else 8)
-    whole, *others = np.atleast_1d(figure.subplots(1 if rest is None else 3))
-    times = time_axis(whole, series.index)
-    whole.plot(times, series.to_numpy(), color="0.3", lw=0.5, marker="." * (len(series) < 100))
+    """Draws the series and its break, and if it varies, its spectrum and its autocorrelation."""
+    residual = detrended(series.to_numpy())
+    figure = new_figure(10, 3 if residual is None else 8)
+    top, *others = np.atleast_1d(figure.subplots(1 if residual is None else 3))
+    times = time_axis(top, series.index)
+    marker = "." if len(series) < 100 else ""
+    top.plot(times, series.to_numpy(), color="0.3", lw=0.5, marker=marker)
     if change:
-        whole.axvline(times[series.index.get_loc(change.time)], color="C3", label="break")
-        whole.legend(loc="upper left")
-    if rest is not None:
+        top.axvline(times[series.index.get_loc(change.time)], color="C3", label="break")
+        top.legend(loc="upper left")
+    if residual is not None:
         marked = periods["period"][:_MOST_MARKED].tolist()
-        _plot_spectrum(others[0], rest, marked)
-        _plot_autocorrelation(others[1], rest, marked)
+        _plot_spectrum(others[0], residual, marked)
+        _plot_autocorrelation(others[1], residual, marked)
     save_figure(figure, path, title)
 
 
@@ -45,7 +46,7 @@ def _plot_spectrum(axes: Any, values: Values, marked: list[float]) -> None:
     firsts = np.unique(np.geomspace(1, len(spectrum.power) - 1, _MOST_POINTS).astype(int))
     periods = len(values) / firsts
     axes.loglog(periods, np.maximum.reduceat(spectrum.power, firsts), color="0.3", lw=0.7)
-    axes.loglog(periods, spectrum.threshold[firsts], color="0.6", ls=":", label="reach of noise")
+    axes.loglog(periods, spectrum.threshold[firsts], color="0.6", ls=":", label="noise threshold")
     for i, period in enumerate(marked):
         axes.axvline(period, color=f"C{i}", lw=4, alpha=0.35, label=f"{period:g}")
     axes.set(xlabel="period, in steps", ylabel="power", yticks=[])
@@ -53,7 +54,10 @@ def _plot_spectrum(axes: Any, values: Values, marked: list[float]) -> None:
 
 
 def _plot_autocorrelation(axes: Any, values: Values, marked: list[float]) -> None:
-    """Over the periods that one scale can show, and without what is slower than those."""
+    """Draws the autocorrelation over the periods that fit on one linear axis.
+
+    Variation that is slower than the longest of those periods is removed first.
+    """
     shown = [period for period in marked if period <= 30 * min(marked)]
     longest = round(max(shown, default=100))
     rest = without_average(values, longest) if shown and 2 * longest < len(values) else values

@@ -1,4 +1,4 @@
-"""Plots of a run and of a sweep."""
+"""Plots the forecasts of a run, and the results of a sweep."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +18,8 @@ def plot_forecasts(
 ) -> None:
     """Draws history, truth and forecast in original units, with a row for each target.
 
-    Of more than eight targets, the last eight are drawn: benchmarks put their main one last.
+    If there are more than eight targets, the last eight are drawn, because benchmarks put their
+    main target last.
     """
     shapes, panel = dataset.shapes, dataset.panel
     targets = range(len(shapes.targets))[-_MOST_TARGETS:]
@@ -51,11 +52,12 @@ def plot_sweep(
     """Draws the validation MSE by step, and against each swept setting.
 
     Args:
-        table: A sweep's ranked table. Members that diverged are counted in the title only.
-        scales: For each setting, ``linear`` or ``log``, or None if its values are a list.
-        metrics: Its lines of metrics.
-        path: The picture's file.
-        title: Its title.
+        table: The sweep's ranked table. Members that diverged are only counted in the title.
+        scales: The axis scale of each setting: ``linear``, ``log``, or None if its values were
+            given as a list.
+        metrics: The sweep's logged metrics, with a row for each member and step.
+        path: The image file to write.
+        title: The figure's title.
     """
     ranked = table[table["rank"].notna()]
     columns = min(len(scales) + 1, 4)
@@ -65,9 +67,9 @@ def plot_sweep(
 
     winner = ranked["member"].iloc[0]
     measured = metrics[metrics["validation_mse"].notna() & metrics["member"].isin(ranked["member"])]
-    for member, own in measured.groupby("member"):
+    for member, curve in measured.groupby("member"):
         color, order = ("C1", 3) if member == winner else ("0.6", 2)
-        curves.plot(own["step"], own["validation_mse"], marker=".", color=color, zorder=order)
+        curves.plot(curve["step"], curve["validation_mse"], marker=".", color=color, zorder=order)
     curves.set(xlabel="step", ylabel="validation MSE")
     for axes, (name, scale) in zip(panels, scales.items(), strict=True):
         _plot_setting(axes, ranked[name], ranked["validation_mse"].to_numpy(), scale)
@@ -81,15 +83,15 @@ def plot_sweep(
 
 
 def _plot_setting(axes: Any, values: pd.Series, mse: np.ndarray, scale: str | None) -> None:
-    """A short list's values stand at even steps, and others on a number line."""
+    """Draws the MSE against one setting. A short list of values gets evenly spaced ticks."""
     if scale or (values.nunique() > 8 and values.notna().all()):
         x = values.to_numpy(float)
         axes.set_xscale(scale or ("log" if x.max() > 20 * x.min() > 0 else "linear"))
-        axes.tick_params("x", which="both", labelrotation=90 * (axes.get_xscale() == "log"))
+        axes.tick_params("x", which="both", labelrotation=90 if axes.get_xscale() == "log" else 0)
     else:
         x, labels = pd.factorize(values, sort=True, use_na_sentinel=False)
         texts = ["None" if pd.isna(label) else str(label) for label in labels]
-        axes.set_xticks(range(len(texts)), texts, rotation=45 * (len("".join(texts)) > 24))
+        axes.set_xticks(range(len(texts)), texts, rotation=45 if len("".join(texts)) > 24 else 0)
         axes.margins(x=0.2)
     axes.plot(x[1:], mse[1:], "o", color="0.6", label="other members")
     axes.plot(x[:1], mse[:1], "o", color="C1", label="winner")

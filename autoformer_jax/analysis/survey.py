@@ -1,4 +1,4 @@
-"""What a table shows before any training: its periods and breaks, and the settings they suggest."""
+"""Finds a table's periods and breaks before any training, and suggests settings from them."""
 
 import dataclasses
 import shlex
@@ -23,21 +23,21 @@ from autoformer_jax.data.splits import training_share
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.tables.reader import read_series
 
-# The share of the variance that periods must hold for a model of them to have much to gain.
-_STRONG = 0.2
+# Periods must explain this share of the variance for a periodic model to gain much.
+_STRONG_SHARE = 0.2
 _MOST_LAGS = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Survey:
-    """The findings, which print as a report.
+    """The periods and breaks of a table. Printing it gives a report.
 
     Attributes:
-        columns: The series and targets that were looked at, by name.
-        total: How many the table has.
-        periods: Those that half of them or more share.
-        changes: The latest break of each that has one.
-        context: The one that training would choose.
+        columns: The sampled columns by name. Each is one target of one series.
+        total: The number of such columns in the whole table.
+        periods: The periods that at least half of the sampled columns share.
+        changes: The latest break of each sampled column that has one.
+        context: The context length that training would choose.
     """
 
     columns: dict[str, pd.Series]
@@ -51,25 +51,26 @@ class Survey:
         if self.total > 1:
             found = (
                 f"Of {self.total:,} series and targets, these were looked at:"
-                f" {', '.join(self.columns)}. --data.targets picks others. A period counts if half"
-                f" have it, of those that are not too short or constant.\n\n{found}"
+                f" {', '.join(self.columns)}. --data.targets picks others. A period is listed if"
+                f" half of them have it, not counting short or constant ones.\n\n{found}"
             )
         breaks = "\n".join(_describe(name, change) for name, change in self.changes.items())
         parts = [found, self._verdict(), self._advice(), breaks or "No break in level or slope."]
         return "\n\n".join(part for part in parts if part)
 
     def plot(self, path: epath.PathLike) -> None:
-        """Draws the first of the columns."""
+        """Draws the first sampled column with its spectrum and its autocorrelation."""
         name, series = next(iter(self.columns.items()))
         plot_periods(series, self.periods, self.changes.get(name), path, title=name)
 
     @property
     def _usable(self) -> pd.DataFrame:
+        """The periods that fit in the longest default context."""
         return self.periods[self.periods["period"] <= LONGEST_CONTEXT]
 
     def _verdict(self) -> str:
-        if (most := max(series.count() for series in self.columns.values())) < FEWEST_VALUES:
-            return f"Too short to tell: it has {most} values, and a period needs {FEWEST_VALUES}."
+        if (count := max(series.count() for series in self.columns.values())) < FEWEST_VALUES:
+            return f"Too short to tell: it has {count} values, and a period needs {FEWEST_VALUES}."
         if all(detrended(series.to_numpy()) is None for series in self.columns.values()):
             return "The values are constant or a straight line, which needs no model."
         if self.periods.empty:
@@ -83,10 +84,10 @@ class Survey:
                 " better if it is averaged to a coarser step."
             )
         share = min(self.periods["strength"].sum(), 1)
-        held = f"periods hold {share:.0%} of the variance about the trend"
-        if share < _STRONG:
-            return f"It suits Autoformer only in part: {held}. Compare it with the line."
-        return f"It suits Autoformer: {held}."
+        explained = f"periods explain {share:.0%} of the variance about the trend"
+        if share < _STRONG_SHARE:
+            return f"It suits Autoformer only in part: {explained}. Compare it with the line."
+        return f"It suits Autoformer: {explained}."
 
     def _advice(self) -> str:
         if self._usable.empty:
@@ -103,7 +104,7 @@ class Survey:
 
 
 def survey(table: TableLike, config: DataConfig) -> Survey:
-    """Looks at all rows of up to 16 series and targets."""
+    """Analyses all rows of up to 16 of the table's columns, each one target of one series."""
     config, grid = read_series(table, config)
     panel, frequency, targets = grid.panel, grid.frequency, tuple(range(len(config.targets)))
     columns = sampled_columns(panel, targets, panel.ends)
@@ -127,5 +128,5 @@ def _describe(name: str, change: Change) -> str:
         f"{name} breaks at {change.time}, {change.rows_after:,} steps before its end: the level"
         f" moves by {change.jump:.3g}, and the slope from {before:.3g} to {after:.3g} a step.\n"
         f"  To use only the rows from then on, give train --data.since={time}, or forecast"
-        f" --since={time}. It pays most in a forecast soon after a jump."
+        f" --since={time}. That helps most in a forecast soon after a jump."
     )

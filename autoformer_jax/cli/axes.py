@@ -1,4 +1,4 @@
-"""Reads the words after --sweep.over."""
+"""Parses the arguments of --sweep.over."""
 
 import ast
 from collections.abc import Sequence
@@ -9,7 +9,10 @@ from autoformer_jax.runs.sweep_config import Range
 
 
 def parse_axes(words: Sequence[str]) -> dict[str, tuple[Any, ...] | Range]:
-    """Each word is ``NAME=A,B,C``, ``NAME=LOW..HIGH`` or ``NAME=log:LOW..HIGH``."""
+    """Returns the values or the range to sweep for each setting, by the setting's name.
+
+    Each word is ``NAME=A,B,C``, ``NAME=LOW..HIGH`` or ``NAME=log:LOW..HIGH``.
+    """
     axes: dict[str, tuple[Any, ...] | Range] = {}
     for word in words:
         name, _, text = word.partition("=")
@@ -26,7 +29,7 @@ def parse_axes(words: Sequence[str]) -> dict[str, tuple[Any, ...] | Range]:
 
 
 def _value(text: str) -> Any:
-    """A number or None, or else the word itself, such as ``gelu``."""
+    """Parses a Python literal such as a number or None. Other text, such as ``gelu``, is kept."""
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):

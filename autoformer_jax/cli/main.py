@@ -1,6 +1,6 @@
 """Picks the subcommand, and turns failures into short messages and exit statuses.
 
-It imports nothing slow at the top, so that Ctrl-C is answered from the first moment.
+This module imports nothing slow at the top, so that Ctrl-C is handled from the start.
 """
 
 import argparse
@@ -45,16 +45,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def subcommand(name: str) -> Command:
-    """The ``command`` of that module, which is imported when it is called."""
+    """Returns a function that imports the module ``cli.<name>`` and calls its ``command``."""
     return lambda argv, prog: importlib.import_module(f"{__package__}.{name}").command(argv, prog)
 
 
 def run(command: Command, argv: Sequence[str], prog: str) -> int:
-    """Returns 0 on success, 1 if training diverged, 2 on a user's mistake, and 128 + a signal.
+    """Runs a command, and returns its exit status.
 
-    A Ctrl-C that training does not hold back ends the process at once.
+    The status is 0 on success, 1 if training diverged, 2 for a user error, and 128 plus the
+    signal's number if a signal stopped it. Ctrl-C ends the process at once, unless training defers
+    it to save a checkpoint.
     """
-    handler = signal.signal(signal.SIGINT, _leave)
+    handler = signal.signal(signal.SIGINT, _exit_now)
     quiet_orbax()
     prepare_jax()
     try:
@@ -69,17 +71,18 @@ def run(command: Command, argv: Sequence[str], prog: str) -> int:
     except Stopped as stop:
         return _fail(128 + stop.signal, str(stop))
     except KeyboardInterrupt:
-        _leave()
+        _exit_now()
     finally:
         signal.signal(signal.SIGINT, handler)
     return 0
 
 
-def _leave(*_: object) -> NoReturn:
-    """A work folder is made to survive a kill, and nothing gentler is sure to work.
+def _exit_now(*_: object) -> NoReturn:
+    """Ends the process immediately after Ctrl-C, without Python's usual shutdown.
 
-    A KeyboardInterrupt is lost if it lands in JAX's hook in the garbage collector, and XLA crashes
-    if Python shuts down while it compiles on another thread.
+    A work folder is designed to survive a kill, and no cleaner exit is reliable. A
+    KeyboardInterrupt is lost if it is raised in JAX's garbage collector hook, and XLA crashes if
+    Python shuts down while it compiles on another thread.
     """
     show_cursor = b"\x1b[?25h\n" if os.isatty(2) else b""  # The progress bar hides it.
     os.write(2, show_cursor + b"Interrupted. Run the same command to go on.\n")

@@ -1,4 +1,4 @@
-"""`autoformer periods`."""
+"""The `autoformer periods` command, which reports a table's periods and breaks."""
 
 import dataclasses
 import logging
@@ -20,22 +20,22 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Columns(Reading):
-    """What to read. Each flag is that of `autoformer train`."""
+    """Which part of the table to read. These flags mean the same as in `autoformer train`."""
 
     targets: tuple[str, ...] = ()
-    """Columns to look at. Empty: all that hold numbers."""
+    """The columns to analyse. By default, all numeric columns."""
     time: tuple[str, ...] = ()
-    """The time column, or the date's and the time of day's. Empty: it is found."""
+    """The time column, or a date column and a time-of-day column. By default it is detected."""
     series_id: str | None = None
-    """The column that names each row's series, in a table of several."""
+    """The column that identifies each row's series, if the table has several."""
     frequency: str | None = None
-    """The step between rows, such as 15min or D. None: it is found."""
+    """The step between rows, such as 15min or D. By default it is detected."""
     timezone: str | None = None
-    """The zone whose clock times follow. None: the table's."""
+    """The time zone to use for local times. By default, the table's own."""
     since: str | None = None
     """Leave out the rows before this time."""
     horizon: int = 1
-    """Steps that you will forecast, for the suggested context."""
+    """The number of steps that you will forecast. It affects the suggested context."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,7 +47,7 @@ class Arguments:
     output: Path | None = None
     """Also write the periods into this .csv or .parquet file."""
     plot: Path | None = None
-    """A .png, .svg or .pdf file. None: NAME_periods.png, in the current folder."""
+    """The .png, .svg or .pdf file to draw. By default, NAME_periods.png in the current folder."""
     data: Columns = dataclasses.field(default_factory=Columns)
 
 
@@ -56,9 +56,9 @@ def command(argv: Sequence[str], prog: str) -> None:
     plot = arguments.plot or Path(f"{arguments.table.stem}_periods.png")
     require_picture(plot)
     require_not_read(arguments.output, arguments.table)
-    found = survey(arguments.table, DataConfig(path=str(arguments.table), **vars(arguments.data)))
-    print(found, flush=True)
+    report = survey(arguments.table, DataConfig(path=str(arguments.table), **vars(arguments.data)))
+    print(report, flush=True)
     if arguments.output:
-        write_table(found.periods, arguments.output)
-    found.plot(plot)
+        write_table(report.periods, arguments.output)
+    report.plot(plot)
     _log.info("The plot is in %s.", plot)

@@ -1,4 +1,4 @@
-"""What the command sets in its own process. The library leaves all this to its user."""
+"""Sets up JAX in the command's own process. The library leaves these settings to its caller."""
 
 import importlib.metadata
 import os
@@ -6,15 +6,15 @@ import sys
 
 import platformdirs
 
-# Beyond this, a device's share of a usual batch is too small to pay for the exchange.
+# With more devices, each one's share of a typical batch is too small to repay the communication.
 _MOST_CPU_DEVICES = 8
 _MOST_CACHE_BYTES = 2 * 10**9
 
 
 def prepare_jax() -> None:
-    """A CPU device for each core, and the compilation cache, unless the environment sets them.
+    """Sets up a CPU device per core and the compilation cache, unless the environment does.
 
-    One device leaves all but one core idle, outside its largest matrix products.
+    With a single device, all cores but one are idle outside the largest matrix products.
     """
     if "jax" in sys.modules:  # Another program called the command, and has its own settings.
         return
@@ -30,11 +30,12 @@ def prepare_jax() -> None:
     for name, value in defaults.items():
         os.environ.setdefault(name, str(value))
     if importlib.metadata.version("jaxlib").startswith("0.10."):
-        # Its new emitters make no faster a step, and take 300 MiB more to compile one.
+        # This version's fusion emitters need 300 MiB more to compile a step that is no faster.
         flags = os.environ.get("XLA_FLAGS", "")
         if "fusion_emitters" not in flags and flags[:2] in ("", "--"):  # It may name a file.
             os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {flags}"
 
 
 def usable_cores() -> int:
+    """Returns the number of CPU cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

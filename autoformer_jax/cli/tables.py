@@ -1,4 +1,4 @@
-"""The first arguments of `forecast` and `backtest`, and the writing of any command's table."""
+"""Holds the arguments that `forecast` and `backtest` share, and writes any command's table."""
 
 import contextlib
 import dataclasses
@@ -19,7 +19,7 @@ _FORMULA = r"^(?!-[\d.]+$)(?=[=+\-@\t\r])"
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OnTable:
-    """The flags."""
+    """The arguments of a command that applies a forecaster to a table."""
 
     forecaster: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="FORECASTER")]
     """The work folder of a run on a table, or a saved forecaster."""
@@ -30,30 +30,33 @@ class OnTable:
     plot: Path | None = None
     """Also draw it into this .png, .svg or .pdf file."""
     data: Reading = dataclasses.field(default_factory=Reading)
-    """How the table is written, if not as the training table was and it cannot be told."""
+    """The table's format, if it differs from the training table's and cannot be detected."""
 
     def reading(self) -> dict[str, Any]:
-        """Those of ``data`` that were set."""
+        """Returns the options in ``data`` that differ from their defaults."""
         return {k: v for k, v in vars(self.data).items() if v != getattr(Reading, k)}
 
 
 def require_not_read(output: epath.PathLike | None, *read: epath.PathLike | None) -> None:
-    """Refuses to write a result over a table that is read."""
+    """Raises a `UserError` if ``output`` would overwrite one of the input files in ``read``."""
     if output and Path(output).resolve() in [Path(path).resolve() for path in read if path]:
-        raise UserError(f"--output is {output}, which is read. Give another file.")
+        raise UserError(f"--output is {output}, which is read as input. Give another file.")
 
 
 def write_table(frame: pd.DataFrame, path: epath.PathLike | None) -> None:
-    """As CSV on standard output if there is no path. In CSV, an apostrophe keeps text as text."""
+    """Writes a table to a Parquet or CSV file, or as CSV to standard output if there is no path.
+
+    In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
     if path and epath.Path(path).suffix.lower() == ".parquet":
         frame.to_parquet(Path(path), index=False)
         return
     texts = [name for name in frame.columns if frame[name].dtype.kind == "O"]
-    frame = frame.assign(**{name: _as_text(frame[name]) for name in texts})
-    frame = frame.set_axis(_as_text(frame.columns.to_series()), axis="columns")
+    frame = frame.assign(**{name: _escape_formulas(frame[name]) for name in texts})
+    frame = frame.set_axis(_escape_formulas(frame.columns.to_series()), axis="columns")
     with epath.Path(path).open("w") if path else contextlib.nullcontext(sys.stdout) as file:
         frame.to_csv(file, index=False, lineterminator="\n")
 
 
-def _as_text(cells: pd.Series) -> pd.Series:
+def _escape_formulas(cells: pd.Series) -> pd.Series:
     return cells.astype(object).str.replace(_FORMULA, "'", regex=True)

@@ -1,4 +1,4 @@
-"""Progress, on standard error."""
+"""Shows training progress on standard error."""
 
 import contextlib
 import logging
@@ -13,9 +13,9 @@ from autoformer_jax.messages import describe_step, log_validation
 
 
 def quiet_orbax() -> None:
-    """Hides the many tracebacks that orbax prints for one bad file, which we report in a line.
+    """Hides the many tracebacks that orbax prints for one bad file, which we report in one line.
 
-    It is never undone, since they go on while the process exits.
+    This is never undone, because orbax keeps printing them while the process exits.
     """
     hook = sys.unraisablehook
 
@@ -29,9 +29,10 @@ def quiet_orbax() -> None:
 
 @contextlib.contextmanager
 def progress_bar(*, shown: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """Yields a function to call with each line of metrics.
+    """Yields a function to call with each record of metrics.
 
-    A terminal gets a bar. Every stream gets a line for each validation of a single run.
+    If ``shown`` is true and standard error is a terminal, the function updates a progress bar. On
+    any stream, it logs a line for each validation of a single run.
     """
     console = Console(stderr=True)
     bar = progress.Progress(

@@ -16,8 +16,9 @@ _REMEDY = "Restore the published file, or move this one away to have it download
 def read_benchmark(path: Path, benchmark: Benchmark) -> pd.DataFrame:
     """Returns the file's numeric columns, indexed by time.
 
-    The protocol takes rows as they stand, so nothing is filled, sorted or regridded. A file
-    that would need it is refused, as its scores would not compare with published ones.
+    The benchmark protocol uses the rows as they are, so nothing is filled, sorted or resampled. A
+    file that would need that raises a `UserError`, because its scores would not be comparable with
+    published ones.
     """
     try:
         cells = pd.read_csv(path, skip_blank_lines=False, skipinitialspace=True, low_memory=False)
@@ -36,7 +37,7 @@ def read_benchmark(path: Path, benchmark: Benchmark) -> pd.DataFrame:
         )
     cells = cells.set_axis(header, axis="columns").dropna(how="all")
     dates = cells.iloc[:, :1]
-    # Only the year-first spelling: 03/04/2020 has two readings.
+    # Dates must start with the year, because 03/04/2020 is ambiguous.
     times = pd.to_datetime(dates.iloc[:, 0], format="ISO8601", errors="coerce", utc=True)
     _refuse_first(path, dates, times.isna().to_frame(), "a date like 2016-07-01 00:00")
     backwards = times.diff() < pd.Timedelta(0)
@@ -46,18 +47,16 @@ def read_benchmark(path: Path, benchmark: Benchmark) -> pd.DataFrame:
 
     if table.shape != (benchmark.rows, benchmark.channels):
         _log.warning(
-            "%s has %d rows and %d channels, and the published file %d and %d. Its scores do not"
-            " compare with published ones.",
-            path,
-            *table.shape,
-            benchmark.rows,
-            benchmark.channels,
+            f"{path} has {len(table)} rows and {table.shape[1]} channels, and the published file"
+            f" {benchmark.rows} and {benchmark.channels}. Its scores are not comparable with"
+            " published ones."
         )
     return table.set_axis(pd.DatetimeIndex(times).tz_localize(None))
 
 
-def _refuse_first(path: Path, cells: pd.DataFrame, wrong: pd.DataFrame, expected: str) -> None:
-    rows, columns = np.nonzero(wrong.to_numpy())
+def _refuse_first(path: Path, cells: pd.DataFrame, invalid: pd.DataFrame, expected: str) -> None:
+    """Raises a `UserError` that names the first cell where ``invalid`` is true, if there is one."""
+    rows, columns = np.nonzero(invalid.to_numpy())
     if len(rows):
         cell = cells.iat[rows[0], columns[0]]
         found = "no value" if pd.isna(cell) else repr(str(cell)[:60])

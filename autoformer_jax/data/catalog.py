@@ -1,4 +1,4 @@
-"""The data sets that have a name, each with its standard protocol."""
+"""Lists the named data sets, each with its standard evaluation protocol."""
 
 import dataclasses
 from collections.abc import Callable
@@ -14,18 +14,18 @@ _LIBRARY = "https://huggingface.co/datasets/thuml/Time-Series-Library/resolve/ma
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Source:
-    """How a data set is used unless the config says otherwise.
+    """The default settings of a named data set, which a config may override.
 
     Attributes:
-        rows: Its length.
-        context: Steps of history.
-        horizon: Steps to forecast.
-        season: The seasonal naive forecast's period: a day for data finer than daily, a week
+        rows: The number of rows in the data set.
+        context: The number of steps of history that the model sees.
+        horizon: The number of steps to forecast.
+        season: The period of the seasonal naive forecast: a day for data finer than daily, a week
             for daily data, and a year for coarser data.
-        calendar: The cycles that its marks show.
-        resolution: Which marks the original's embeddings get. The paper's runs use the hourly
-            ones for all but ETTm, whatever the spacing of the rows.
-        borders: The rows at which training, validation and test end, where they are fixed.
+        calendar: The cycles that its calendar features encode.
+        resolution: The set of calendar features for the original implementation's embeddings. The
+            paper's runs use the hourly set for all data but ETTm, whatever the spacing of the rows.
+        borders: The rows at which training, validation and test end, if the protocol fixes them.
     """
 
     rows: int
@@ -39,14 +39,14 @@ class Source:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Synthetic(Source):
-    """A series that is computed from its length and a seed."""
+    """A data set that ``generate(rows, seed)`` computes."""
 
     generate: Callable[[int, int], pd.DataFrame]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Benchmark(Source):
-    """A published file, at ``site/path``."""
+    """A published file at the URL ``site/path``, with its checksum and its number of channels."""
 
     path: str
     sha256: str

@@ -1,4 +1,4 @@
-"""The season, the context and the calendar that suit a table."""
+"""Chooses the default season, context length and calendar cycles for a table."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,11 @@ LONGEST_CONTEXT = 720
 
 
 def season_for(frequency: Frequency, periods: Sequence[float], training_rows: int) -> int:
-    """The calendar's, unless the data has other ``periods`` and not that one. Strongest first."""
+    """Returns the seasonal period in steps, given the data's ``periods``, strongest first.
+
+    It is the frequency's natural season, such as 24 for hourly rows. If the data lacks that period
+    and has another that fits twice in the longest context, the strongest such period is used.
+    """
     usual = frequency.season if frequency.season <= training_rows else 1
     short = [period for period in periods if 2 * period <= LONGEST_CONTEXT]
     if not short or any(abs(period - usual) <= max(TOLERANCE * usual, 0.5) for period in periods):
@@ -21,7 +25,11 @@ def season_for(frequency: Frequency, periods: Sequence[float], training_rows: in
 def context_for(
     frequency: Frequency, periods: Sequence[float], season: int, horizon: int, training_rows: int
 ) -> int:
-    """Two horizons, a week or else two seasons, and the longest period, as the rows allow."""
+    """Returns the default context length.
+
+    It covers two horizons, a week or else two seasons, and the longest period, as far as
+    `LONGEST_CONTEXT` and the number of training rows allow.
+    """
     length = frequency.length or DAY
     week = round(7 * DAY / length)
     cycle = week if length < DAY and week <= LONGEST_CONTEXT else 2 * season
@@ -31,9 +39,9 @@ def context_for(
 
 
 def cycles_for(frequency: Frequency, training_rows: int) -> tuple[str, ...]:
-    """Those that a step resolves, and that the training rows pass through twice."""
+    """Returns the calendar cycles of two steps or more that fit twice in the training rows."""
     if not (step := frequency.length):
         return ()
     fitting = [name for name, length in CYCLES.items() if 2 <= length / step <= training_rows / 2]
-    # A few steps to the hour show nothing of their own.
+    # With six steps per hour or fewer, the position within the hour adds no information.
     return tuple(name for name in fitting if name != "hour" or CYCLES[name] / step > 6)

@@ -18,10 +18,11 @@ _TIMEOUT_SECONDS = 30
 
 
 def locate(benchmark: Benchmark) -> Path:
-    """Returns the file in ``AUTOFORMER_DATA``, else in the user's cache, downloading it there.
+    """Returns the path of a benchmark's file, and downloads the file if necessary.
 
-    Only a download is checked against the published hash: a user's copy may have other line
-    ends and still be the same data.
+    The folder ``AUTOFORMER_DATA`` is searched first, and then the user's cache, where downloads go.
+    Only a download is checked against the published hash, because a user's copy may have other line
+    endings and still hold the same data.
     """
     name = Path(benchmark.path).name
     cached = platformdirs.user_cache_path("autoformer_jax") / name
@@ -43,6 +44,7 @@ def locate(benchmark: Benchmark) -> Path:
 
 
 def _download(url: str, sha256: str, destination: Path) -> None:
+    """Downloads ``url``, checks its SHA-256, and writes it to ``destination`` atomically."""
     remedy = (
         f"Try again, or get {destination.name} another way and set AUTOFORMER_DATA to its folder."
     )
@@ -58,7 +60,7 @@ def _download(url: str, sha256: str, destination: Path) -> None:
             f" starts {found[:12]}, and the published file's {sha256[:12]}. {remedy}"
         )
     destination.parent.mkdir(parents=True, exist_ok=True)
-    # Runs that start together each write their own copy, and none sees half a file.
+    # Concurrent runs each write their own copy, so that none reads a partly written file.
     with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
         partial = Path(scratch, destination.name)
         partial.write_bytes(content)

@@ -14,36 +14,49 @@ from autoformer_jax.tables.panel import Indices, Panel
 from autoformer_jax.tables.reader import read_series
 
 FEWEST_VALUES = 24
-# Periods this close, as a share, are one.
+# Two periods count as the same if their relative difference is within this.
 TOLERANCE = 0.02
-_WEAKEST = 0.005
+_MIN_STRENGTH = 0.005
 _MOST_PEAKS, _MOST_WAVES = 200, 20
 _MOST_COLUMNS = 16
 _COLUMNS = ["period", "strength", "autocorrelation"]
 
 
 def find_periods(values: ArrayLike) -> pd.DataFrame:
-    """The periods of one series, strongest first. The frame is empty if there is none.
+    """Finds the periods of one series.
 
-    A period is a peak of the detrended series' spectrum that noise or a random walk would not
-    give, and that repeats three times or more. So a mere multiple of a period is none. A wave
-    that is no sine has a comb of harmonics, which count towards its period.
+    A period is a peak in the spectrum of the detrended series that neither noise nor a random walk
+    would produce, and that repeats at least three times. A multiple of a period has no peak of its
+    own, so it is not listed. The harmonics of a wave that is not a sine count towards that wave's
+    period.
 
     Args:
-        values: Evenly spaced and in order, with NaN for a gap. A pandas Series that is indexed by
-            dates may be in any order and lack rows.
+        values: Evenly spaced values in time order, with NaN for a gap. A pandas Series that is
+            indexed by dates may be in any order and may lack rows.
 
     Returns:
-        ``period``, in steps; ``strength``, its share of the variance without the trend;
-        ``autocorrelation``, of the series less its moving average over that period, at that lag;
-        and where there are dates, ``duration``.
+        A row for each period, strongest first, or an empty frame if there is none. ``period`` is
+        its length in steps. ``strength`` is its share of the detrended variance.
+        ``autocorrelation`` is measured at that lag, after subtracting the moving average over that
+        period. If the series has dates, ``duration`` is the period as a time span.
+
+    Example:
+        >>> import numpy as np
+        >>> import autoformer_jax as af
+        >>> noise = np.random.RandomState(0).normal(0, 0.3, 480)
+        >>> values = np.sin(2 * np.pi * np.arange(480) / 24) + noise
+        >>> af.find_periods(values)["period"].tolist()
+        [24.0]
     """
     series, step = regular(values)
     return with_durations(periods_of(np.asarray(series, float)), step)
 
 
 def regular(values: ArrayLike) -> tuple[pd.Series, float | None]:
-    """One series with a value or NaN at every step, and the step's microseconds if it is dated."""
+    """Returns one series with a value or NaN at every step, and the length of a step.
+
+    The length is in microseconds, or None if the series has no dates.
+    """
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     try:
@@ -62,6 +75,7 @@ def regular(values: ArrayLike) -> tuple[pd.Series, float | None]:
 
 
 def with_durations(periods: pd.DataFrame, step: float | None) -> pd.DataFrame:
+    """Adds the ``duration`` column, if the length of a step in microseconds is known."""
     if step is None:
         return periods
     duration = pd.to_timedelta(periods["period"] * step, unit="us")
@@ -69,49 +83,59 @@ def with_durations(periods: pd.DataFrame, step: float | None) -> pd.DataFrame:
 
 
 def detrended(values: Values) -> Values | None:
-    """Less its straight line, with gaps bridged. None if it is too short, or no more than that."""
+    """Interpolates the gaps, rescales the values and subtracts their least-squares line.
+
+    Returns None if the series is too short, or is only a straight line.
+    """
     known = np.flatnonzero(~np.isnan(values))
     if len(known) < FEWEST_VALUES:
         return None
     values = np.interp(np.arange(known[0], known[-1] + 1), known, values[known])
     values = values / (np.abs(values).max() or 1)
     steps = np.linspace(-1, 1, len(values))
-    rest = values - values.mean() - steps * (steps @ values) / (steps @ steps)
-    return rest if rest.std() > 1e-10 else None
+    residual = values - values.mean() - steps * (steps @ values) / (steps @ steps)
+    return residual if residual.std() > 1e-10 else None
 
 
 def periods_of(values: Values) -> pd.DataFrame:
-    """`find_periods`, of an array."""
-    rest = detrended(values)
-    return _ranked_rows([]) if rest is None else _periods_in(rest, values)
+    """Does the work of `find_periods` on an array that has a value or NaN at every step."""
+    residual = detrended(values)
+    return _ranked_rows([]) if residual is None else _periods_in(residual, values)
 
 
 def shared_periods(columns: Mapping[str, pd.Series]) -> pd.DataFrame:
-    """Those that half or more have, of the columns that could have any, with their mean figures."""
+    """Returns the periods that at least half of the columns have, with their average statistics.
+
+    Columns that are too short, or only a straight line, are not counted.
+    """
     arrays = (series.to_numpy(float) for series in columns.values())
-    found = [_periods_in(rest, x) for x in arrays if (rest := detrended(x)) is not None]
+    found = [_periods_in(residual, x) for x in arrays if (residual := detrended(x)) is not None]
     if not found:
         return _ranked_rows([])
-    every = pd.concat(found, keys=range(len(found)), names=["column"]).sort_values("period")
-    apart = every["period"].diff() > TOLERANCE * every["period"]
-    groups = every.reset_index("column").groupby(apart.cumsum().to_numpy())
-    figures = groups.agg({"period": "median", "strength": "sum", "autocorrelation": "mean"})
-    figures["strength"] /= len(found)
-    return _ranked(figures[2 * groups["column"].nunique() >= len(found)])
+    pooled = pd.concat(found, keys=range(len(found)), names=["column"]).sort_values("period")
+    starts_group = pooled["period"].diff() > TOLERANCE * pooled["period"]
+    groups = pooled.reset_index("column").groupby(starts_group.cumsum().to_numpy())
+    stats = groups.agg({"period": "median", "strength": "sum", "autocorrelation": "mean"})
+    stats["strength"] /= len(found)
+    return _ranked(stats[2 * groups["column"].nunique() >= len(found)])
 
 
 def sampled_columns(panel: Panel, targets: tuple[int, ...], ends: Indices) -> dict[str, pd.Series]:
-    """By name, up to 16 series and targets, spread evenly, each with its rows before ``ends``."""
+    """Returns up to 16 evenly spread columns by name, each one target of one series.
+
+    ``targets`` are positions of columns in the panel. Each series stops before its row in ``ends``.
+    """
     count, columns = len(ends) * len(targets), {}
-    for place in np.unique(np.linspace(0, count - 1, _MOST_COLUMNS).astype(int)):
-        series, target = divmod(int(place), len(targets))
+    for position in np.unique(np.linspace(0, count - 1, _MOST_COLUMNS).astype(int)):
+        series, target = divmod(int(position), len(targets))
         rows = panel.frame.iloc[panel.starts[series] : ends[series], targets[target]]
-        owner = f" of {panel.describe(series)}" * (panel.ids is not None)
-        columns[f"{rows.name!r}{owner}"] = rows
+        suffix = "" if panel.ids is None else f" of {panel.describe(series)}"
+        columns[f"{rows.name!r}{suffix}"] = rows
     return columns
 
 
 def describe_periods(periods: pd.DataFrame) -> str:
+    """Formats a table of periods for a report."""
     if periods.empty:
         return "No period was found."
     formats = dict(zip(_COLUMNS, ("{:g}".format, "{:.1%}".format, "{:.2f}".format), strict=True))
@@ -119,64 +143,73 @@ def describe_periods(periods: pd.DataFrame) -> str:
 
 
 def without_average(values: Values, window: int) -> Values:
-    """Less the centred moving average, for the steps at which that is whole."""
+    """Subtracts the centred moving average, keeping only the steps where its window is complete."""
     sums = np.append(0, values.cumsum())
     average = (sums[window:] - sums[:-window]) / window
     return np.asarray(values[window // 2 :][: len(average)] - average)
 
 
-def _periods_in(rest: Values, values: Values) -> pd.DataFrame:
-    """Of ``rest``, which is ``detrended(values)``."""
+def _periods_in(residual: Values, values: Values) -> pd.DataFrame:
+    """Returns the table of periods, given ``residual = detrended(values)``."""
     known = np.flatnonzero(~np.isnan(values))
-    rest = _with_waves_in_gaps(rest, known - known[0])
-    spectrum, rows = Spectrum.of(rest), []
+    residual = _with_waves_in_gaps(residual, known - known[0])
+    spectrum, rows = Spectrum.of(residual), []
     if peaks := spectrum.peaks(_MOST_PEAKS):
-        total = spectrum.power[int(peaks[0].cycles / 2) :].sum()  # What is slower is trend.
+        total = spectrum.power[int(peaks[0].cycles / 2) :].sum()  # Slower variation is trend.
         for peak in _fundamentals(peaks):
-            if peak.power >= _WEAKEST * total:
-                period = _rounded(len(rest) / peak.cycles, peak.cycles)
-                rows.append((period, min(peak.power / total, 1), _repeats(rest, round(period))))
+            if peak.power >= _MIN_STRENGTH * total:
+                period = _rounded(len(residual) / peak.cycles, peak.cycles)
+                strength = min(peak.power / total, 1)
+                rows.append((period, strength, _autocorrelation(residual, round(period))))
     return _ranked_rows(rows)
 
 
-def _with_waves_in_gaps(bridged: Values, known: Indices) -> Values:
-    """A straight bridge interrupts a wave, and so would put false peaks beside the true one."""
-    if len(known) > 0.99 * len(bridged):
-        return bridged
-    steps, waves, rest = np.arange(len(bridged)), np.zeros(len(bridged)), bridged[known]
-    for peak in sorted(Spectrum.of(bridged).peaks(_MOST_WAVES), key=lambda peak: -peak.power):
+def _with_waves_in_gaps(filled: Values, known: Indices) -> Values:
+    """Refills the linearly interpolated gaps with the sinusoids that fit the observed values.
+
+    A straight line across a gap interrupts a wave, which puts false peaks beside the true one.
+    """
+    if len(known) > 0.99 * len(filled):
+        return filled
+    steps, waves, residual = np.arange(len(filled)), np.zeros(len(filled)), filled[known]
+    for peak in sorted(Spectrum.of(filled).peaks(_MOST_WAVES), key=lambda peak: -peak.power):
         angles = 2 * np.pi * peak.cycles * steps / len(steps)
         pair = np.column_stack([np.sin(angles), np.cos(angles)])
-        wave = pair @ np.linalg.lstsq(pair[known], rest, 1e-3)[0]
-        waves, rest = waves + wave, rest - wave[known]
-    return np.asarray(waves + np.interp(steps, known, rest))
+        wave = pair @ np.linalg.lstsq(pair[known], residual, 1e-3)[0]
+        waves, residual = waves + wave, residual - wave[known]
+    return np.asarray(waves + np.interp(steps, known, residual))
 
 
 def _fundamentals(peaks: list[Peak]) -> Iterator[Peak]:
-    """Three weaker harmonics or more are one wave's shape. Fewer may be waves of their own."""
+    """Yields the peaks, with each run of three or more weaker harmonics merged into its base peak.
+
+    Such a run is the shape of one wave. One or two harmonics may be separate waves, and are kept.
+    """
     while peaks:
         first, *peaks = peaks
-        comb, last, cycles = [], 1, first.cycles
+        harmonics, last, cycles = [], 1, first.cycles
         for peak in peaks:
             number = round(peak.cycles / cycles)
             fits = abs(peak.cycles - number * cycles) < max(0.5, 0.002 * peak.cycles)
             if fits and last < number <= last + 4 and peak.power < 1.5 * first.power:
-                comb.append(peak)
+                harmonics.append(peak)
                 last, cycles = number, peak.cycles / number
-        comb = comb if len(comb) >= 3 else []
-        peaks = [peak for peak in peaks if peak not in comb]
-        yield Peak(cycles if comb else first.cycles, first.power + sum(p.power for p in comb))
+        if len(harmonics) < 3:
+            harmonics, cycles = [], first.cycles
+        peaks = [peak for peak in peaks if peak not in harmonics]
+        yield Peak(cycles, first.power + sum(peak.power for peak in harmonics))
 
 
 def _rounded(period: float, cycles: float) -> float:
-    """To whole steps, if the series is too short to tell the difference."""
+    """Rounds a period to whole steps if the series is too short to resolve the difference."""
     whole = abs(period - round(period)) < 0.25 * period / cycles
     return float(round(period) if whole else round(period, 2))
 
 
-def _repeats(values: Values, lag: int) -> float:
-    rest = without_average(values, lag)
-    early, late = rest[:-lag], rest[lag:]
+def _autocorrelation(values: Values, lag: int) -> float:
+    """Returns the autocorrelation at ``lag``, after subtracting the moving average over it."""
+    residual = without_average(values, lag)
+    early, late = residual[:-lag], residual[lag:]
     return float(early @ late / (np.linalg.norm(early) * np.linalg.norm(late) + 1e-300))
 
 

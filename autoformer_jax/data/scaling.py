@@ -9,10 +9,22 @@ from numpy.typing import NDArray
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scaler:
-    """Means and population deviations, each ``[series, columns]``.
+    """The statistics that standardise each column of each series.
 
-    They are float64, and values are scaled before they are narrowed for the device: float32
-    cannot tell 1e9 from 1e9 + 1.
+    They are float64, and values are scaled before they are cast to float32 for the device, because
+    float32 cannot tell 1e9 from 1e9 + 1.
+
+    Attributes:
+        mean: The ``[series, columns]`` means.
+        deviation: The ``[series, columns]`` population standard deviations.
+
+    Example:
+        >>> import numpy as np
+        >>> from autoformer_jax.data.scaling import Scaler
+        >>> values = np.array([[1.0], [5.0], [10.0], [10.0]])
+        >>> scaler = Scaler.fit(values, series=np.array([0, 0, 1, 1]))
+        >>> scaler.mean.tolist(), scaler.deviation.tolist()
+        ([[3.0], [10.0]], [[2.0], [1.0]])
     """
 
     mean: NDArray[np.float64]
@@ -20,12 +32,18 @@ class Scaler:
 
     @classmethod
     def fit(cls, values: NDArray[np.float64], series: NDArray[np.int64]) -> "Scaler":
-        """Measures ``[rows, columns]`` values, less the NaN, by the series of each row.
+        """Computes the mean and the standard deviation of each column of each series.
 
-        A constant column gets a deviation of 1. One with no values gets the other series' medians.
+        Args:
+            values: ``[rows, columns]``. NaN values are ignored.
+            series: ``[rows]``, the position of each row's series.
+
+        Returns:
+            The scaler. A constant column gets a deviation of 1. A column that has no values in one
+            series gets the median statistics of the other series.
         """
         groups = pd.DataFrame(values, copy=False).groupby(series)
-        # By range, not by deviation: rounding leaves a constant 0.1 a deviation just above 0.
+        # Constants are found by their range: rounding gives a constant 0.1 a deviation above 0.
         deviation = groups.std(ddof=0).mask(groups.min() == groups.max(), 1.0)
         mean, deviation = (
             each.fillna(each.median()).fillna(neutral)
@@ -34,8 +52,9 @@ class Scaler:
         return cls(mean.to_numpy(), deviation.to_numpy())
 
     def overridden(self, other: "Scaler") -> "Scaler":
-        """With the figures of ``other``, where they are not NaN."""
-        own = np.isnan(other.mean)
+        """Returns a scaler with the statistics of ``other``, and this one's where those are NaN."""
+        missing = np.isnan(other.mean)
         return Scaler(
-            np.where(own, self.mean, other.mean), np.where(own, self.deviation, other.deviation)
+            np.where(missing, self.mean, other.mean),
+            np.where(missing, self.deviation, other.deviation),
         )

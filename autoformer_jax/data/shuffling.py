@@ -1,4 +1,4 @@
-"""The order in which training meets its windows, as a grain data set."""
+"""Shuffles the training windows into batches, as a grain data set."""
 
 import functools
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def batches_per_epoch(windows: int, batch_size: int) -> int:
-    """The last partial batch is dropped, as in the paper."""
+    """Returns the number of full batches. The last partial batch is dropped, as in the paper."""
     require_integer("train.batch_size", batch_size, 1)
     if batch_size > windows:
         raise UserError(
@@ -27,13 +27,30 @@ def batches_per_epoch(windows: int, batch_size: int) -> int:
 def shuffled_origins(
     origins: Origins, *, batch_size: int, epochs: int, seed: int, steps_per_epoch: int | None = None
 ) -> "grain.MapDataset[NDArray[np.int32]]":
-    """Returns a data set whose element ``n`` is the ``[batch_size]`` origins for step ``n``.
+    """Returns the shuffled batch of window origins for every training step.
 
-    An element depends on its step alone, so a resumed run needs no state of the loader. Only
-    origins pass through grain: `cut_windows` cuts the windows on the device. An epoch is one
-    shuffled pass. With ``steps_per_epoch``, such passes follow each other whatever the epoch.
+    A batch depends only on its step, so a resumed run needs no loader state. Only origins pass
+    through grain: `cut_windows` cuts the windows on the device.
+
+    Args:
+        origins: The row at which each training window's forecast starts.
+        batch_size: The number of windows in a batch. A pass drops its last partial batch.
+        epochs: The number of epochs.
+        seed: The seed of the shuffle.
+        steps_per_epoch: The number of batches in an epoch. If it is None, an epoch is one shuffled
+            pass over the origins. Otherwise passes follow each other regardless of epochs, and
+            origins are repeated if they are too few for one batch.
+
+    Returns:
+        A grain data set whose element ``n`` is the ``[batch_size]`` origins for step ``n``.
+
+    Example:
+        >>> import autoformer_jax as af
+        >>> batches = af.data.shuffled_origins(range(10), batch_size=4, epochs=3, seed=0)
+        >>> len(batches), batches[0].shape
+        (6, (4,))
     """
-    import grain  # Not at the top: importing it adds a handler to the root logger.
+    import grain  # It is imported here because the import adds a handler to the root logger.
 
     rows = np.asarray(origins, np.int32)
     if steps_per_epoch and 0 < len(rows) < batch_size:

@@ -1,4 +1,4 @@
-"""A series' spectrum, and the peaks that stand out from its noise."""
+"""Computes the spectrum of a series, and finds the peaks that stand out from its noise."""
 
 import dataclasses
 
@@ -6,17 +6,22 @@ import numpy as np
 
 from autoformer_jax.data.transforms import Values
 
-# The chance that noise alone gives a peak, in the whole spectrum.
+# This is the probability that noise alone gives a peak anywhere in the spectrum.
 _FALSE_ALARM = 0.01
 _FEWEST_CYCLES = 3
-# The background at a frequency is a median over a quarter of it on either side, or so many bins.
+# The background is the median within 25% of a frequency, or this many bins on each side if more.
 _FEWEST_NEIGHBOURS = 25
 _KNOTS = 200
 
 
 @dataclasses.dataclass(frozen=True)
 class Peak:
-    """``cycles`` in the whole series, not always whole, and the power above the background."""
+    """A peak in a spectrum.
+
+    Attributes:
+        cycles: Its frequency, as the number of cycles in the whole series. It may be fractional.
+        power: Its power above the background.
+    """
 
     cycles: float
     power: float
@@ -24,12 +29,12 @@ class Peak:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Spectrum:
-    """Arrays by the number of cycles in the series, from 0.
+    """A power spectrum. Index ``k`` of each array is the frequency of ``k`` cycles in the series.
 
     Attributes:
-        power: The periodogram, under a Hann taper, which keeps a trend from leaking far.
-        background: What noise alone would give.
-        threshold: What noise alone is unlikely to pass anywhere.
+        power: The periodogram under a Hann taper, which keeps a trend from leaking far.
+        background: The power that noise alone would give.
+        threshold: The power that noise alone is unlikely to exceed at any frequency.
     """
 
     power: Values
@@ -38,47 +43,50 @@ class Spectrum:
 
     @classmethod
     def of(cls, values: Values) -> "Spectrum":
-        """For values that have no straight trend, and are not constant."""
+        """Computes the spectrum of values that are detrended and not constant."""
         power = np.abs(np.fft.rfft(values * np.hanning(len(values)))) ** 2
         power += 1e-14 * power.max()
         shape = _noise_shape(power, len(values))
         bins = np.arange(len(power))
         knots = np.unique(np.geomspace(1, bins[-1], _KNOTS).astype(int))
-        reach = np.maximum(knots // 4, _FEWEST_NEIGHBOURS)
-        bands = [slice(max(k - r, 1), k + r + 1) for k, r in zip(knots, reach, strict=True)]
+        radius = np.maximum(knots // 4, _FEWEST_NEIGHBOURS)
+        bands = [slice(max(k - r, 1), k + r + 1) for k, r in zip(knots, radius, strict=True)]
         bands = [slice(b.start, b.stop, max((b.stop - b.start) // 2000, 1)) for b in bands]
         ratios = [power[band] / shape[band] for band in bands]
-        # Noise's power is exponential, and a median is blind to the peaks among it.
+        # The power of noise is exponentially distributed, and its median is robust to peaks.
         background = shape * np.interp(bins, knots, [np.median(r) / np.log(2) for r in ratios])
-        # The background is itself uncertain, like a mean of a third as many independent bins.
-        sure = np.interp(bins, knots, [len(r) / 3 for r in ratios])
-        factor = sure * np.expm1(np.log(len(power) / _FALSE_ALARM) / sure)
+        # The background is as uncertain as the mean of a third as many independent bins.
+        samples = np.interp(bins, knots, [len(r) / 3 for r in ratios])
+        factor = samples * np.expm1(np.log(len(power) / _FALSE_ALARM) / samples)
         return cls(power=power, background=background, threshold=factor * background)
 
-    def peaks(self, most: int) -> list[Peak]:
-        """The highest, longest period first. Within 2% or two bins, the higher takes in a lower."""
-        power = np.append(self.power, self.power[-2])  # The spectrum mirrors at its end.
-        top = (power[1:-1] >= power[:-2]) & (power[1:-1] >= power[2:])
-        bins = np.flatnonzero(top & (self.power > self.threshold)[1:]) + 1
+    def peaks(self, limit: int) -> list[Peak]:
+        """Returns the ``limit`` highest peaks, ordered from the longest period to the shortest.
+
+        A peak absorbs any lower one within 2% of its frequency, or within two bins.
+        """
+        power = np.append(self.power, self.power[-2])  # The spectrum is symmetric about its end.
+        is_maximum = (power[1:-1] >= power[:-2]) & (power[1:-1] >= power[2:])
+        bins = np.flatnonzero(is_maximum & (self.power > self.threshold)[1:]) + 1
         bins = bins[bins >= _FEWEST_CYCLES]
         found: list[Peak] = []
-        while len(bins) and len(found) < most:
+        while len(bins) and len(found) < limit:
             best = bins[power[bins].argmax()]
-            reach = max(best // 50, 2)
-            near = slice(best - reach, best + reach + 1)
-            # Under this taper a peak is nearly a parabola in the logarithm.
+            radius = max(best // 50, 2)
+            near = slice(best - radius, best + radius + 1)
+            # Under this taper the log power near a peak is nearly a parabola.
             before, at, after = np.log(power[best - 1 : best + 2])
             offset = (after - before) / (2 * (2 * at - before - after) + 1e-12)
             excess = max((self.power[near] - self.background[near]).sum(), power[best] / 2)
             found.append(Peak(best + offset, excess))
-            bins = bins[np.abs(bins - best) > reach]
+            bins = bins[np.abs(bins - best) > radius]
         return sorted(found, key=lambda peak: peak.cycles)
 
 
 def _noise_shape(power: Values, length: int) -> Values:
-    """That of the mix of white noise and a random walk which fits best, up to a factor.
+    """Returns the spectrum of the best-fitting mix of white noise and a random walk, unscaled.
 
-    A running median cannot follow a walk's steep rise towards the longest periods.
+    A running median alone cannot follow a random walk's steep rise towards the longest periods.
     """
     bins = np.arange(len(power)).clip(1)
     walk = 1 / np.sin(np.pi * bins / length) ** 2

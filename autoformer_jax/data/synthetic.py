@@ -1,17 +1,20 @@
-"""Seeded hourly series that need no download."""
+"""Generates seeded hourly series, which need no download."""
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 # NumPy freezes the streams of RandomState, but not those of its newer generators. A stored run
-# must meet the same series again under any later NumPy.
+# must get the same series again under any later NumPy.
 
 JUMP = 3
 
 
 def sines(rows: int, seed: int) -> pd.DataFrame:
-    """Sines of period 24, 48 and 168 and amplitude 1, 0.6 and 0.8, plus noise of deviation 0.2."""
+    """Returns a sum of three sines, plus noise with a standard deviation of 0.2.
+
+    Their periods are 24, 48 and 168, and their amplitudes 1, 0.6 and 0.8.
+    """
     random = np.random.RandomState(seed)
     steps = np.arange(rows)
     waves = [
@@ -22,24 +25,25 @@ def sines(rows: int, seed: int) -> pd.DataFrame:
 
 
 def random_walk(rows: int, seed: int) -> pd.DataFrame:
-    """A sum of standard normal steps, on which no forecast can beat the last value for long."""
+    """Returns a sum of standard normal steps. No forecast beats its last value for long."""
     return _hourly(np.random.RandomState(seed).normal(size=rows).cumsum())
 
 
 def jump(rows: int, seed: int) -> pd.DataFrame:
-    """The sines, on a trend that rises by 2 in all, with a jump of 3 midway."""
+    """Returns `sines` plus a trend that rises by 2 in total, with a jump of 3 at the midpoint."""
     share = np.arange(rows) / rows
     return _hourly(sines(rows, seed)["value"].to_numpy() + 2 * share + JUMP * (share >= 0.5))
 
 
 def slope_change(rows: int, seed: int) -> pd.DataFrame:
-    """The sines, on a slope of 0.01 a step that doubles in the middle of the test rows."""
+    """Returns `sines` plus a slope of 0.01 per step, which doubles midway through the test rows."""
     steps = np.arange(rows)
     trend = 0.01 * (steps + np.maximum(steps - slope_doubles_at(rows), 0))
     return _hourly(sines(rows, seed)["value"].to_numpy() + trend)
 
 
 def slope_doubles_at(rows: int) -> int:
+    """Returns the row at which the slope of `slope_change` doubles."""
     return int(0.9 * rows)
 
 

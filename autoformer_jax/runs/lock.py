@@ -1,4 +1,4 @@
-"""One writer to a folder, by a lock that dies with its process."""
+"""Allows one writer per folder, with a lock that is released when its process dies."""
 
 import contextlib
 import logging
@@ -15,14 +15,17 @@ from autoformer_jax.runs.files import is_remote
 
 _log = logging.getLogger(__name__)
 
-# A bucket has no locks. Its writer renews a lease this often, and one that misses six is dead.
+# A bucket has no locks, so its writer renews a lease this often. Six missed renewals end the lease.
 RENEWAL_SECONDS = 5.0
 _MISSED_RENEWALS = 6
 
 
 @contextlib.contextmanager
 def sole_writer(folder: epath.Path) -> Iterator[Callable[[], None]]:
-    """Creates and holds ``folder``, or refuses. Yields a check that it is still held."""
+    """Creates and locks ``folder``, or raises a `UserError` if another run is writing to it.
+
+    Yields a function that raises the same error if the lock has since been lost.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     if is_remote(folder):
         with _Lease(folder / ".lock").held() as check:
@@ -43,16 +46,19 @@ def _in_use(folder: epath.Path) -> UserError:
 
 
 class _Lease:
-    """A file that its owner keeps rewriting. Watching it change needs no clocks that agree."""
+    """A lock file that its owner keeps rewriting.
+
+    Other processes watch it for changes, so their clocks need not agree with the owner's.
+    """
 
     def __init__(self, path: epath.Path) -> None:
         self._path, self._owner, self._renewals = path, secrets.token_hex(8), 0
 
     @contextlib.contextmanager
     def held(self) -> Iterator[Callable[[], None]]:
-        self._outwait()
+        self._wait_for_expiry()
         self._write()
-        time.sleep(RENEWAL_SECONDS / 2)  # Of two that start together, the later write stands.
+        time.sleep(RENEWAL_SECONDS / 2)  # If two runs start together, the later write wins.
         self._check()
         released = threading.Event()
         renewer = threading.Thread(target=self._renew, args=[released], daemon=True)
@@ -65,14 +71,13 @@ class _Lease:
             if self._is_mine():
                 self._path.unlink()
 
-    def _outwait(self) -> None:
+    def _wait_for_expiry(self) -> None:
+        """Waits until an existing lease is released or expires, and raises if it is renewed."""
         if not (seen := self._read()):
             return
-        patience = _MISSED_RENEWALS * RENEWAL_SECONDS
-        _log.info(
-            "Waiting up to %.0f s to see if the writer of %s lives.", patience, self._path.parent
-        )
-        deadline = time.monotonic() + patience
+        timeout = _MISSED_RENEWALS * RENEWAL_SECONDS
+        _log.info("Waiting up to %.0f s to see if another run holds %s.", timeout, self._path)
+        deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
             time.sleep(RENEWAL_SECONDS / 2)
             if not (now := self._read()):
@@ -86,7 +91,7 @@ class _Lease:
                 if not self._is_mine():
                     return
                 self._write()
-            except Exception as error:  # Each storage client has its own. The next try may work.
+            except Exception as error:  # Storage clients raise their own types. A retry may work.
                 _log.warning("The lock %s could not be renewed (%r).", self._path, error)
 
     def _check(self) -> None:

@@ -13,11 +13,11 @@ from etils import epath
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
-_DISPATCHES = 2  # Enough to show what the host does between two.
+_DISPATCHES = 2  # Two are enough to show what the host does between dispatches.
 
 
 def profiled(dispatches: Iterator[T], folder: epath.Path) -> Generator[T, None, None]:
-    """Passes the items on, and records what the first ones cost."""
+    """Yields the items of ``dispatches``, and writes a profile of the first two into ``folder``."""
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0  # Tracing each Python call slows what it measures.
     with tempfile.TemporaryDirectory() as scratch:  # The folder may be in a bucket.

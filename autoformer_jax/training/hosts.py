@@ -1,4 +1,4 @@
-"""Several processes that act as one: they start together, agree, and fail together."""
+"""Coordinates several processes, so that they start, decide and fail together."""
 
 import json
 import socket
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def connect(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
-    """Starts `jax.distributed`. With none of the three given, JAX asks the pod or Slurm."""
+    """Starts `jax.distributed`. If all arguments are None, JAX gets them from the pod or Slurm."""
     options: dict[str, Any] = {}
     if coordinator is not None and num_processes is not None and process_id is not None:
         host, _, port = coordinator.rpartition(":")
@@ -37,7 +37,7 @@ def connect(coordinator: str | None, num_processes: int | None, process_id: int 
             "Give all of --coordinator, --num_processes and --process_id, or none of them on a"
             " TPU pod or under Slurm."
         )
-    # That service would swallow a SIGTERM that comes before training has its own handler.
+    # The preemption service would swallow a SIGTERM that comes before training has a handler.
     jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(coordinator, num_processes, process_id, **options)
@@ -49,7 +49,7 @@ def connect(coordinator: str | None, num_processes: int | None, process_id: int 
 
 
 def _require_free(host: str, port: int) -> None:
-    """JAX crashes on a port that it cannot have."""
+    """Raises a `UserError` if the port cannot be bound, because JAX would crash on it."""
     try:
         socket.create_server((host, port)).close()
     except OSError as error:
@@ -60,21 +60,27 @@ def _require_free(host: str, port: int) -> None:
 
 
 class Hosts:
-    """The processes behind a mesh. All must make the same calls in the same order.
+    """The processes that share a device mesh. All must make the same calls in the same order.
 
-    Process 0 leads: it alone opens the work folder, so the others need not see it.
+    Process 0 is the leader. Only it opens the work folder, so the others need no access to it.
+
+    Attributes:
+        leads: Whether this process is the leader.
     """
 
     def __init__(self, mesh: DeviceMesh) -> None:
         self._alone = mesh.processes == 1
         self.leads = self._alone or jax.process_index() == 0
         if not self._alone and mesh.devices[0].platform == "cpu" and jax.__version_info__ > (0, 11):
-            # There, a step over several processes hangs if it comes from the persistent cache.
+            # In these versions, a multi-process CPU step hangs if it is loaded from the cache.
             jax.config.update("jax_enable_compilation_cache", False)
             compilation_cache.reset_cache()
 
     def each(self, action: Callable[..., T], *arguments: Any) -> T:
-        """Calls ``action`` here. If it fails in any process all raise, so that none waits."""
+        """Calls ``action(*arguments)`` in every process, and returns this process's result.
+
+        If it fails in any process, all of them raise, so that none is left waiting.
+        """
         try:
             result = action(*arguments)
         except Exception as error:
@@ -86,34 +92,37 @@ class Hosts:
         return result
 
     def leader(self, action: Callable[..., T], *arguments: Any) -> T | None:
-        """Like `each`, but only the leader calls it. The others get None."""
+        """Calls ``action`` in the leader only. The others return None, or raise if it fails."""
         return self.each(lambda: action(*arguments) if self.leads else None)
 
     def ask_leader(self, question: Callable[[], T]) -> T:
-        """Has the leader call it, and gives all the answer, which JSON must be able to hold."""
+        """Calls ``question`` in the leader, and returns its JSON-serialisable result in all."""
         answer: T = self.from_leader(self.leader(question))
         return answer
 
     def from_leader(self, value: Any) -> Any:
-        """The leader's value, which JSON must be able to hold."""
+        """Returns the leader's value, which must be JSON-serialisable, in every process."""
         return self._gather(value if self.leads else None)[0]
 
     def arrays_from_leader(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The leader's arrays. What the others give is ignored."""
+        """Returns the leader's arrays in every process. The others' arguments are ignored."""
         if self._alone:
             return dict(arrays)
-        forms = self.from_leader({name: [x.shape, x.dtype.name] for name, x in arrays.items()})
-        mine = dict(arrays) if self.leads else {name: np.zeros(*forms[name]) for name in forms}
-        return dict(multihost_utils.broadcast_one_to_all(mine)) if mine else {}
+        specs = self.from_leader({name: [x.shape, x.dtype.name] for name, x in arrays.items()})
+        local = dict(arrays) if self.leads else {name: np.zeros(*specs[name]) for name in specs}
+        return dict(multihost_utils.broadcast_one_to_all(local)) if local else {}
 
     def largest(self, number: int) -> int:
-        """The largest of the processes' numbers."""
+        """Returns the largest of the numbers that the processes pass."""
         if self._alone:
             return number
         return int(multihost_utils.process_allgather(np.int32(number)).max())
 
     def require_same(self, settings: Mapping[str, Any], fingerprint: str) -> None:
-        """Refuses processes that were given different work, whose gradients would mix silently."""
+        """Raises a `UserError` if the processes differ in their settings or their data.
+
+        Otherwise the gradients of different runs would be mixed silently.
+        """
         first, *others = self._gather({**settings, "the data's fingerprint": fingerprint})
         for process, other in enumerate(others, start=1):
             if changes := name_differences(first, other, "in process 0", f"in process {process}"):
@@ -122,11 +131,12 @@ class Hosts:
                 )
 
     def _gather(self, value: Any) -> list[Any]:
+        """Returns every process's JSON-serialisable value, in process order."""
         if self._alone:
             return [value]
         text = b"" if value is None else json.dumps(value).encode()
         if not (longest := self.largest(len(text))):
             return [None] * jax.process_count()
-        padded = text.ljust(1 << longest.bit_length())  # Few lengths, since each one compiles.
+        padded = text.ljust(1 << longest.bit_length())  # Each new length costs a compilation.
         rows = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
         return [json.loads(row.tobytes().strip() or "null") for row in rows]
