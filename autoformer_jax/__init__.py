@@ -4,13 +4,15 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from autoformer_jax import data, interop, models, ops, runs, sweeps, training
+    from autoformer_jax import data, interop, layers, models, ops, runs, sweeps, training
     from autoformer_jax.analysis.changes import find_change
-    from autoformer_jax.data import DataConfig, Inputs, Shapes
+    from autoformer_jax.batch import Inputs, Outputs, Shapes
+    from autoformer_jax.config_fields import traced
+    from autoformer_jax.data import DataConfig
     from autoformer_jax.data.periods import find_periods
     from autoformer_jax.errors import DivergenceError, Stopped, UserError
     from autoformer_jax.forecaster import Backtest, Forecaster
-    from autoformer_jax.models import Autoformer, AutoformerConfig, Outputs
+    from autoformer_jax.models import Autoformer, AutoformerConfig
     from autoformer_jax.runs import Config
     from autoformer_jax.runs.sweep_config import Range, SweepConfig
     from autoformer_jax.training import TrainConfig
@@ -35,10 +37,12 @@ __all__ = [
     "find_change",
     "find_periods",
     "interop",
+    "layers",
     "models",
     "ops",
     "runs",
     "sweeps",
+    "traced",
     "training",
 ]
 
@@ -46,10 +50,12 @@ __all__ = [
 _HOMES = {
     "analysis.changes": ("find_change",),
     "data.periods": ("find_periods",),
-    "data": ("DataConfig", "Inputs", "Shapes"),
+    "batch": ("Inputs", "Outputs", "Shapes"),
+    "config_fields": ("traced",),
+    "data": ("DataConfig",),
     "errors": ("DivergenceError", "Stopped", "UserError"),
     "forecaster": ("Backtest", "Forecaster"),
-    "models": ("Autoformer", "AutoformerConfig", "Outputs"),
+    "models": ("Autoformer", "AutoformerConfig"),
     "runs": ("Config",),
     "runs.sweep_config": ("Range", "SweepConfig"),
     "training": ("TrainConfig",),

@@ -11,6 +11,10 @@ class UserError(ValueError):
     """A mistake in a setting or a file. The message names the cause and the remedy."""
 
 
+class MissingCodeError(UserError):
+    """A stored model needs a class or a function of the user's that this process lacks."""
+
+
 class DivergenceError(ArithmeticError):
     """Training reached a loss or a weight that is not finite."""
 

@@ -8,6 +8,9 @@ from typing import Any
 
 _log = logging.getLogger(__name__)
 
+# A line of metrics.jsonl.
+Metrics = dict[str, Any]
+
 
 class _StandardError(logging.Handler):
     def __init__(self) -> None:
@@ -24,7 +27,7 @@ class _StandardError(logging.Handler):
 
 @contextlib.contextmanager
 def messages_to_stderr(*, shown: bool = True) -> Iterator[None]:
-    """Within another, or if not ``shown``, it leaves logging as it is."""
+    """Prints the package's messages while it is entered, if ``shown`` and if nothing else does."""
     logger, handler = logging.getLogger("autoformer_jax"), _StandardError()
     if not shown or any(isinstance(other, _StandardError) for other in logger.handlers):
         yield
@@ -42,7 +45,7 @@ def messages_to_stderr(*, shown: bool = True) -> Iterator[None]:
 
 
 def describe_step(metrics: Mapping[str, Any]) -> str:
-    """A line of metrics.jsonl, in words."""
+    """Returns a line of metrics in words."""
     member = f"member {metrics['member']}  " if "member" in metrics else ""
     return (
         f"{member}epoch {metrics['epoch']}  step {metrics['step']}/{metrics['last_step']}"
@@ -53,4 +56,9 @@ def describe_step(metrics: Mapping[str, Any]) -> str:
 def log_validation(metrics: Mapping[str, Any]) -> None:
     """Logs each validation of a single run."""
     if "validation_mse" in metrics and "member" not in metrics:
-        _log.info("%s  validation MSE %.4f", describe_step(metrics), metrics["validation_mse"])
+        score = (
+            f"  score {metrics['validation_score']:.4f}" if "validation_score" in metrics else ""
+        )
+        _log.info(
+            f"{describe_step(metrics)}  validation MSE {metrics['validation_mse']:.4f}{score}"
+        )

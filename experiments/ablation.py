@@ -48,14 +48,10 @@ def label(change: dict[str, Any]) -> str:
 
 
 def best_validation_mse(config: "Config") -> float:
-    from autoformer_jax.runs.parts import dataset_of, start_of
-    from autoformer_jax.training.loop import Loop
-    from autoformer_jax.training.sharding import DeviceMesh
+    from autoformer_jax.runs.run import finished_run
 
-    dataset = dataset_of(config.data, config.model.marks)
-    model, start = start_of(config, dataset.shapes)
-    reports = Loop(model, dataset, config.train, DeviceMesh.of(), start).run()
-    return min(mse for report in reports if (mse := report.progress.validation_mse) is not None)
+    with finished_run(config, None, None) as finished:
+        return float(finished.results["validation"]["mse"])
 
 
 def command(argv: Sequence[str], prog: str) -> None:

@@ -66,7 +66,7 @@ def grid(base: "Config", arguments: Arguments) -> Iterator[tuple[str, "Config"]]
 def run(config: "Config", workdir: Path) -> dict[str, Any]:
     """What is kept of a run. One that was resumed has no time."""
     from autoformer_jax import runs
-    from autoformer_jax.runs.config import to_json
+    from autoformer_jax.runs.stored_config import to_json
 
     fresh, start = not workdir.exists(), time.perf_counter()
     stored = to_json(config)
@@ -89,8 +89,8 @@ def run_grid(
     base: "Config", arguments: Arguments, probe: Callable[["Config", Path], dict[str, Any]] | None
 ) -> None:
     """Runs what has no result yet. ``probe`` adds figures of its own, from the work folder."""
-    from autoformer_jax.runs.config import from_json, identity
     from autoformer_jax.runs.files import as_path, write_json
+    from autoformer_jax.runs.stored_config import from_json, identity
 
     suite = arguments.config.stem
     for name, config in list(grid(base, arguments)):

@@ -43,15 +43,15 @@ def epoch_and_steps(argv: Sequence[str], prog: str) -> tuple[float, float]:
 
     from autoformer_jax import runs
     from autoformer_jax.cli.launch import Launch, parse_launch
-    from autoformer_jax.training.loop import Loop
+    from autoformer_jax.training.trainer import Trainer
 
     config, stepping, ends = parse_launch(Launch, argv, prog), [0.0], []
     config = dataclasses.replace(config, train=dataclasses.replace(config.train, epochs=4))
-    dispatch = Loop.dispatch
+    dispatch = Trainer.dispatch
 
-    def timed(loop: Loop, *arguments: object) -> object:
+    def timed(trainer: Trainer, *arguments: object) -> object:
         start = time.perf_counter()
-        result = jax.block_until_ready(dispatch(loop, *arguments))
+        result = jax.block_until_ready(dispatch(trainer, *arguments))
         stepping[0] += time.perf_counter() - start
         return result
 
@@ -59,7 +59,7 @@ def epoch_and_steps(argv: Sequence[str], prog: str) -> tuple[float, float]:
         if "validation_mse" in row:
             ends.append((time.perf_counter(), stepping[0]))
 
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(Loop, "dispatch", timed):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(Trainer, "dispatch", timed):
         runs.train(config, folder, on_metrics=note)
     whole, steps = (statistics.median(np.diff(marks)) for marks in zip(*ends, strict=True))
     return whole, steps

@@ -28,10 +28,10 @@ def ours(work: dict[str, Any]) -> tuple[Tasks, dict[str, Any]]:
     import numpy as np
 
     import autoformer_jax as af
-    from autoformer_jax.runs.parts import start_of
-    from autoformer_jax.training.loop import Loop
+    from autoformer_jax.runs.preparation import build_model
     from autoformer_jax.training.prediction import all_forecasts
     from autoformer_jax.training.sharding import DeviceMesh
+    from autoformer_jax.training.trainer import Slot, Trainer
 
     jax.config.update("jax_enable_compilation_cache", False)  # Compile times are cold ones.
     config = af.Config(
@@ -54,16 +54,17 @@ def ours(work: dict[str, Any]) -> tuple[Tasks, dict[str, Any]]:
     )
     dataset, mesh = af.data.load_dataset(config.data, marks="features"), DeviceMesh.of()
     assert (dataset.shapes.channels, dataset.shapes.marks) == (1, MARKS)
-    model, start = start_of(config, dataset.shapes)
+    model = build_model(config.model, dataset.shapes)
+    slot = Slot.of(model, dataset, config.train)
     before = time.perf_counter()
-    reports = Loop(model, dataset, config.train, mesh, start).run()
-    facts = {"compile_seconds": time.perf_counter() - before, "jax": jax.__version__}
-    facts |= {"devices": f"{len(mesh)} {mesh.devices[0].device_kind}"}
+    dispatches = Trainer(model, dataset, slot, mesh).train([slot])
+    metadata = {"compile_seconds": time.perf_counter() - before, "jax": jax.__version__}
+    metadata |= {"devices": f"{len(mesh)} {mesh.devices[0].device_kind}"}
     square = mesh.jit(lambda x: x[0] @ x[0], split=[True], split_result=True)
     matrices = mesh.split(np.ones((len(mesh), MATRIX, MATRIX), np.float32))
 
     def train() -> int:
-        next(reports)
+        next(dispatches)
         return config.train.steps_per_dispatch
 
     def infer() -> int:
@@ -75,7 +76,7 @@ def ours(work: dict[str, Any]) -> tuple[Tasks, dict[str, Any]]:
         square(matrices).block_until_ready()
         return len(mesh)
 
-    return {"train": train, "infer": infer, "multiply": multiply}, facts
+    return {"train": train, "infer": infer, "multiply": multiply}, metadata
 
 
 def peer(work: dict[str, Any]) -> tuple[Tasks, dict[str, Any]]:
@@ -134,8 +135,8 @@ def _timed(task: Callable[[], int], least_seconds: float) -> dict[str, float]:
 if __name__ == "__main__":
     answers, sys.stdout = sys.stdout, sys.stderr  # Libraries print too.
     given = json.loads(sys.argv[1])
-    tasks, facts = {"ours": ours, "peer": peer}[given["side"]](given)
-    print(json.dumps(facts), file=answers, flush=True)
+    tasks, metadata = {"ours": ours, "peer": peer}[given["side"]](given)
+    print(json.dumps(metadata), file=answers, flush=True)
     for line in sys.stdin:
         name, least = json.loads(line)
         print(json.dumps(_timed(tasks[name], least)), file=answers, flush=True)

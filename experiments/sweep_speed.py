@@ -53,9 +53,10 @@ def command(argv: Sequence[str], prog: str) -> None:
 
 
 def _whole_commands(config: "af.Config", steps: int) -> dict[str, Any]:
+    """Each side has the compilation cache that the commands use: empty at first, and then warm."""
     from autoformer_jax.sweeps.members import members_of
 
-    def seconds(module: str, *flags: str) -> float:
+    def seconds(cache: str, module: str, *flags: str) -> float:
         with tempfile.TemporaryDirectory() as folder:
             line = [
                 sys.executable,
@@ -64,36 +65,35 @@ def _whole_commands(config: "af.Config", steps: int) -> dict[str, Any]:
                 f"--workdir={folder}",
                 f"--train.max_steps={steps}",
             ]
-            environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
             start = time.perf_counter()
             subprocess.run([*line, *flags], check=True, stdout=subprocess.DEVNULL, env=environment)
             return time.perf_counter() - start
 
-    sweep = seconds("experiments.sweep", "--sweep.over", *config.sweep.axes())
-    separate = sum(
-        seconds(
-            "experiments.train", *(f"--{name}={value}" for name, value in member.values.items())
-        )
-        for member in members_of(config)
-    )
-    return {"steps": steps, "command_seconds": {"sweep": sweep, "separate": separate}}
+    flags = [[f"--{name}={x}" for name, x in m.values.items()] for m in members_of(config)]
+    figures = {}
+    with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
+        for cache in ("cold", "warm"):
+            figures[cache] = {
+                "sweep": seconds(one, "experiments.sweep", "--sweep.over", *config.sweep.axes()),
+                "separate": sum(seconds(other, "experiments.train", *own) for own in flags),
+            }
+    return {"steps": steps, "command_seconds": figures}
 
 
 def _steps_alone(config: "af.Config") -> dict[str, Any]:
     """The loops that the commands run, without start-up, compiling, validation and saving."""
     import jax
-    from flax import nnx
 
-    from autoformer_jax.runs.parts import dataset_of, start_of
-    from autoformer_jax.sweeps.members import members_of, shared_model
-    from autoformer_jax.training.loop import Loop
+    from autoformer_jax.runs.preparation import build_model
+    from autoformer_jax.sweeps.group import shared_model, slot_of
+    from autoformer_jax.sweeps.members import members_of
     from autoformer_jax.training.sharding import DeviceMesh
-    from autoformer_jax.training.sweep import Chunk, Seat
+    from autoformer_jax.training.trainer import Slot, Trainer
 
     mesh, members = DeviceMesh.of(), members_of(config)
-    dataset = dataset_of(config.data, config.model.marks)
-    model_config, hyperparams = shared_model(members, dataset.shapes)
-    model = model_config.build(dataset.shapes, rngs=nnx.Rngs(0))
+    dataset = af.data.load_dataset(config.data, marks=config.model.marks)
+    model, settings = shared_model(members, dataset)
     steps = config.train.steps_per_dispatch
 
     def rate(dispatches: Iterator[object], width: int) -> float:
@@ -103,16 +103,14 @@ def _steps_alone(config: "af.Config") -> dict[str, Any]:
     # Seed and learning rate cost nothing, so every fourth member stands for all.
     alone = []
     for member in members[::4]:
-        own_model, start = start_of(member.config, dataset.shapes)
-        alone.append(rate(Loop(own_model, dataset, member.config.train, mesh, start).run(), 1))
+        own = build_model(member.config.model, dataset.shapes)
+        slot = Slot.of(own, dataset, member.config.train)
+        alone.append(rate(Trainer(own, dataset, slot, mesh).train([slot]), 1))
     rates = {"separate": statistics.harmonic_mean(alone)}
     for width in (1, 16, 32):
-        seats = [
-            Seat(config=m.config.train, hyperparams=hyperparams[m.number], snapshot=start)
-            for m in (members * 2)[:width]
-        ]
-        chunk = Chunk(model, dataset, seats[0], mesh, width=width + -width % len(mesh))
-        rates[f"sweep_of_{width}"] = rate(chunk.run(seats), width)
+        slots = [slot_of(m, dataset, settings[m.number]) for m in (members * 2)[:width]]
+        trainer = Trainer(model, dataset, slots[0], mesh, width=width + -width % len(mesh))
+        rates[f"sweep_of_{width}"] = rate(trainer.train(slots), width)
     return {
         "devices": f"{len(mesh)} x {jax.devices()[0].device_kind}",
         "member_steps_per_second": rates,

@@ -43,8 +43,8 @@ def meters():
 METERS = {"series_id": "meter", "past": ["price"], "future": ["temperature", "holiday"]}
 
 
-def load(table, **settings):
-    return table_dataset(table, af.DataConfig(path=IN_MEMORY, **SIZES | settings), marks="features")
+def load(table, marks="features", **settings):
+    return table_dataset(table, af.DataConfig(path=IN_MEMORY, **SIZES | settings), marks=marks)
 
 
 def saved(text, folder, encoding="utf-8"):

@@ -24,7 +24,7 @@ def command(argv: Sequence[str], prog: str) -> None:
     require_not_read(arguments.output, arguments.table)
     if arguments.plot:
         require_picture(arguments.plot)
-    result = Forecaster.load(arguments.forecaster).backtest(
+    result = Forecaster.load(arguments.forecaster, config=arguments.config).backtest(
         arguments.table, levels=arguments.levels, stride=arguments.stride, **arguments.reading()
     )
     print(result)

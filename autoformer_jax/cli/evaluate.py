@@ -20,8 +20,10 @@ class Arguments:
     """The run's work folder. It is only read."""
     plot: Path | None = None
     """Also draw forecasts into this .png, .svg or .pdf file."""
+    config: Path | None = None
+    """For a model of your own: the config file that defines it, which is run."""
 
 
 def command(argv: Sequence[str], prog: str) -> None:
     arguments = parse_flags(Arguments, argv, prog)
-    print_results(runs.evaluate(arguments.workdir, plot=arguments.plot))
+    print_results(runs.evaluate(arguments.workdir, plot=arguments.plot, config=arguments.config))

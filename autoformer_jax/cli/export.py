@@ -12,6 +12,8 @@ from autoformer_jax import interop, runs
 from autoformer_jax.cli.flags import parse_flags
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster import store
+from autoformer_jax.interop.exporting import input_names
+from autoformer_jax.runs.config_file import as_config
 from autoformer_jax.runs.files import as_path, write_bytes
 
 _log = logging.getLogger(__name__)
@@ -27,6 +29,8 @@ class Arguments:
     """The file to write."""
     overwrite: bool = False
     """Replace it, if it exists."""
+    config: Path | None = None
+    """For a model of your own: the config file that defines it, which is run."""
 
 
 def command(argv: Sequence[str], prog: str) -> None:
@@ -34,8 +38,14 @@ def command(argv: Sequence[str], prog: str) -> None:
     source, output = arguments.source, arguments.output
     if output.exists() and not (arguments.overwrite and output.is_file()):
         raise UserError(f"{output} exists. Give another file, or --overwrite.")
-    model = store.load(source).model if store.locate(source) else runs.load_model(source)
+    config = as_config(arguments.config)
+    model = (
+        store.load(source, config).model
+        if store.locate(source)
+        else runs.load_model(source, config=config)
+    )
     exported = interop.export(model)
     write_bytes(as_path(output), bytes(exported.serialize()))
     shapes = ", ".join(f"[{', '.join(map(str, array.shape))}]" for array in exported.in_avals)
-    _log.info("%s takes history, history_marks and future_marks: %s.", output, shapes)
+    *names, last = input_names(model)
+    _log.info("%s takes %s and %s: %s.", output, ", ".join(names), last, shapes)

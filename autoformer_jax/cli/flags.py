@@ -1,13 +1,15 @@
 """Parses flags into a dataclass, through tyro."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from autoformer_jax.cli.axes import parse_axes
+from autoformer_jax.runs.stored_values import stored_value
 from autoformer_jax.runs.sweep_config import SweepConfig
+from autoformer_jax.training.config import Function
 
 T = TypeVar("T")
 
@@ -19,6 +21,7 @@ def parse_flags(form: type[T], argv: Sequence[str], prog: str, *, default: T | N
     registry = ConstructorRegistry()
     registry.primitive_rule(_optional_number)
     registry.primitive_rule(_axes)
+    registry.primitive_rule(_name_or_function)
     return tyro.cli(
         form,
         args=argv,
@@ -30,7 +33,7 @@ def parse_flags(form: type[T], argv: Sequence[str], prog: str, *, default: T | N
 
 
 def flag_names(argv: Sequence[str]) -> list[str]:
-    """Those that were given, such as ``data.path``."""
+    """Returns the names of the flags that were given, such as ``data.path``."""
     return [word[2:].partition("=")[0].replace("-", "_") for word in argv if word[:2] == "--"]
 
 
@@ -45,6 +48,22 @@ def _optional_number(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] |
         instance_from_str=lambda words: None if words[0] == "None" else kinds[0](words[0]),
         is_instance=lambda value: isinstance(value, int | float | None),
         str_from_instance=lambda value: [str(value)],
+    )
+
+
+def _name_or_function(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
+    """A flag gives one of the names. Only a config file can give a function."""
+    members = get_args(info.type)
+    if Function not in members:
+        return None
+    names = get_args(members[0])
+    return PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="{" + ",".join(names) + "}",
+        choices=names,
+        instance_from_str=lambda words: words[0],
+        is_instance=lambda value: True,
+        str_from_instance=lambda value: [stored_value(value)],
     )
 
 

@@ -30,7 +30,7 @@ class Arguments(OnTable):
 def command(argv: Sequence[str], prog: str) -> None:
     arguments = parse_flags(Arguments, argv, prog)
     require_not_read(arguments.output, arguments.table, arguments.future)
-    forecast = Forecaster.load(arguments.forecaster).predict(
+    forecast = Forecaster.load(arguments.forecaster, config=arguments.config).predict(
         arguments.table,
         future=arguments.future,
         levels=arguments.levels,

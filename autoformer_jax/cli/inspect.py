@@ -32,6 +32,8 @@ class Arguments:
     """A .csv or .parquet file for the lags and their weights. None: WORKDIR/lags.csv."""
     plot: Path | None = None
     """A .png, .svg or .pdf file. None: WORKDIR/lags.png."""
+    config: Path | None = None
+    """For a model of your own: the config file that defines it, which is run."""
 
 
 def command(argv: Sequence[str], prog: str) -> None:
@@ -39,9 +41,11 @@ def command(argv: Sequence[str], prog: str) -> None:
     output = arguments.output or as_path(arguments.workdir) / "lags.csv"
     plot = arguments.plot or as_path(arguments.workdir) / "lags.png"
     require_picture(plot)
-    trained_on = WorkFolder(arguments.workdir).read_record().config.data.path
+    trained_on = WorkFolder(arguments.workdir).read_record()["data"].get("path")
     require_not_read(output, arguments.table, trained_on)
-    found = runs.inspect(arguments.workdir, *arguments.others, table=arguments.table)
+    found = runs.inspect(
+        arguments.workdir, *arguments.others, table=arguments.table, config=arguments.config
+    )
     print(found, flush=True)
     if len(found.lags):
         write_table(found.lags, output)

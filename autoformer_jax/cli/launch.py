@@ -12,19 +12,22 @@ import jax
 
 from autoformer_jax.cli.flags import flag_names, parse_flags
 from autoformer_jax.data.dataset import Dataset
+from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.errors import UserError, require_choice
+from autoformer_jax.forecaster.fitting import forecaster_of
 from autoformer_jax.forecaster.prediction import key_columns
 from autoformer_jax.models.registry import as_model
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.config_file import load_config
-from autoformer_jax.runs.parts import dataset_of
+from autoformer_jax.runs.files import PathLike
+from autoformer_jax.runs.run import finished_run
 from autoformer_jax.training.hosts import Hosts, connect
 from autoformer_jax.training.sharding import DeviceMesh
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Launch(Config):
-    """The flags."""
+    """A config, and the flags that say where and how to run it."""
 
     config: Path | None = None
     """A Python file with get_config(). The other flags override what it sets."""
@@ -59,8 +62,11 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
     base = Config() if known.config is None else load_config(known.config)
     model = as_model(known.model or base.model.name, base.model)
     for setting in (name[6:] for name in flag_names(argv) if name.startswith("model.")):
+        name = setting.partition(".")[0]
         lacking = f"A setting that the model {model.name!r} lacks"
-        require_choice(lacking, setting.removeprefix("no_"), vars(model))
+        require_choice(
+            lacking, name if name in vars(model) else name.removeprefix("no_"), vars(model)
+        )
     defaults = form(data=base.data, model=model, train=base.train, sweep=base.sweep)
     launch = parse_flags(form, argv, prog, default=defaults)
     if launch.refit and not launch.data.path:
@@ -71,14 +77,22 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
 
 
 def load_for(config: Config) -> Dataset:
-    """Its data, in every process. A table must be one that forecasts can be written for."""
-    dataset = Hosts(DeviceMesh.of()).each(dataset_of, config.data, config.model.marks)
+    """Loads its data in every process. A table must be one that forecasts can be written for."""
+    dataset = Hosts(DeviceMesh.of()).each(
+        lambda: load_dataset(config.data, marks=config.model.marks)
+    )
     if config.data.path:
         key_columns(dataset.config)
     return dataset
 
 
-def start(launch: Launch) -> bool:
+def add_forecaster(config: Config, workdir: PathLike, dataset: Dataset, *, refit: bool) -> None:
+    """Keeps the forecaster of a finished run on a table in its work folder."""
+    with finished_run(config, workdir, dataset, say_if_finished=False) as finished:
+        forecaster_of(finished, refit=refit)
+
+
+def join_processes(launch: Launch) -> bool:
     """Joins the other processes, if asked to. Returns whether this is the one that speaks."""
     address = launch.coordinator, launch.num_processes, launch.process_id
     if not launch.distributed:

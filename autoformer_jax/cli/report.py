@@ -14,7 +14,8 @@ _MOST_ROWS = 20
 def print_ranking(members: pd.DataFrame) -> None:
     """Prints the top of a sweep's table."""
     shown = members.drop(columns="note").head(_MOST_ROWS).astype(object)
-    shown["validation_mse"] = [f"{mse:.4f}" for mse in shown["validation_mse"]]
+    for name in shown.columns.intersection(["validation_mse", "validation_score"]):
+        shown[name] = [f"{score:.4f}" for score in shown[name]]
     swept = [name for name in shown.columns if "." in name]
     shown[swept] = shown[swept].where(shown[swept].notna(), "None")
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)

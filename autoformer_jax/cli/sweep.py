@@ -2,17 +2,17 @@
 
 import dataclasses
 import logging
+import operator
 from collections.abc import Sequence
 
 from autoformer_jax import sweeps
 from autoformer_jax.cli.flags import flag_names
-from autoformer_jax.cli.launch import Launch, load_for, parse_launch, start
+from autoformer_jax.cli.launch import Launch, add_forecaster, join_processes, load_for, parse_launch
 from autoformer_jax.cli.report import print_ranking, print_results
 from autoformer_jax.cli.terminal import progress_bar
 from autoformer_jax.errors import UserError
-from autoformer_jax.forecaster.fitting import finish_run
-from autoformer_jax.runs.config import folder_name, settings
-from autoformer_jax.sweeps.folder import SweepFolder, sweep_identity
+from autoformer_jax.runs.stored_config import folder_name
+from autoformer_jax.sweeps.folder import SweepFolder, sweep_identity, sweep_to_json
 from autoformer_jax.sweeps.members import check_names, members_of
 
 _log = logging.getLogger(__name__)
@@ -25,9 +25,9 @@ class Arguments(Launch):
 
 def command(argv: Sequence[str], prog: str) -> None:
     launch = parse_launch(Arguments, argv, prog)
-    speaks = start(launch)
+    speaks = join_processes(launch)
     launch = _pinned(launch, argv)
-    name = folder_name(launch.data, sweep_identity(launch), "-sweep")
+    name = folder_name(launch.data, sweep_identity(sweep_to_json(launch)), "-sweep")
     folder = SweepFolder(launch.workdir or f"runs/{name}")
     with progress_bar(shown=speaks) as advance:
         table = sweeps.run(
@@ -39,7 +39,7 @@ def command(argv: Sequence[str], prog: str) -> None:
         )
     if launch.data.path:
         winner = members_of(launch)[table["member"].iloc[0]].config
-        finish_run(winner, folder.best.path, load_for(winner), refit=launch.refit)
+        add_forecaster(winner, folder.best.path, load_for(winner), refit=launch.refit)
     if speaks:
         print_ranking(table)
         print_results(folder.best.read_results())
@@ -54,7 +54,9 @@ def _pinned(launch: Arguments, argv: Sequence[str]) -> Arguments:
     if flags.count("sweep.over") > 1:
         raise UserError("Give --sweep.over once, with all settings after it, parted by spaces.")
     check_names(launch)
-    pins = {name: [settings(launch)[name]] for name in launch.sweep.over if name in flags}
+    pins = {
+        name: [operator.attrgetter(name)(launch)] for name in launch.sweep.over if name in flags
+    }
     for name, (value,) in pins.items():
         if "sweep.over" in flags:
             raise UserError(f"--{name} sets what --sweep.over varies. Leave one of them out.")

@@ -29,6 +29,8 @@ class OnTable:
     """Write the result into this .csv or .parquet file."""
     plot: Path | None = None
     """Also draw it into this .png, .svg or .pdf file."""
+    config: Path | None = None
+    """For a model of your own: the config file that defines it, which is run."""
     data: Reading = dataclasses.field(default_factory=Reading)
     """The table's format, if it differs from the training table's and cannot be detected."""
 

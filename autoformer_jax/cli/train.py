@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import tyro
 
 from autoformer_jax import runs
-from autoformer_jax.cli.launch import Launch, load_for, parse_launch, start
+from autoformer_jax.cli.launch import Launch, add_forecaster, join_processes, load_for, parse_launch
 from autoformer_jax.cli.report import print_results
 from autoformer_jax.cli.terminal import progress_bar
-from autoformer_jax.forecaster.fitting import finish_run
-from autoformer_jax.runs.config import folder_name, identity
+from autoformer_jax.models.registry import is_built_in
+from autoformer_jax.runs.stored_config import folder_name, identity
 from autoformer_jax.runs.sweep_config import SweepConfig
 
 _log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class Arguments(Launch):
 
 def command(argv: Sequence[str], prog: str) -> None:
     launch = parse_launch(Arguments, argv, prog)
-    speaks = start(launch)
+    speaks = join_processes(launch)
     if launch.sweep.over:
         _log.info("This is one run: the config's sweep is for `autoformer sweep`.")
     workdir = launch.workdir or f"runs/{folder_name(launch.data, identity(launch))}"
@@ -45,6 +45,8 @@ def command(argv: Sequence[str], prog: str) -> None:
         print_results(results)
     _log.info("The results, the checkpoints and forecast.png are in %s.", workdir)
     if launch.data.path:
-        finish_run(launch, workdir, dataset, refit=launch.refit)
-        words = [workdir, launch.data.path, *["--future=FILE"] * bool(launch.data.future)]
+        add_forecaster(launch, workdir, dataset, refit=launch.refit)
+        words = [workdir, launch.data.path, *(["--future=FILE"] if launch.data.future else [])]
+        if not is_built_in(type(launch.model)):
+            words.append(f"--config={launch.config}")
         _log.info("Next: autoformer forecast %s", shlex.join(words))

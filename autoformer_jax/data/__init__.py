@@ -1,11 +1,12 @@
 """From a named data set or a table to scaled windows on the device."""
 
+from autoformer_jax.batch import Batch, Inputs, Shapes
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.data.marks import time_features, time_indices
 from autoformer_jax.data.shuffling import shuffled_origins
-from autoformer_jax.data.windows import Batch, Inputs, Shapes, cut_windows
+from autoformer_jax.data.windows import cut_windows
 
 __all__ = [
     "Batch",

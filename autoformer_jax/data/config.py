@@ -16,6 +16,23 @@ _FOR_TABLES = (
 )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sizes:
+    """The steps of a window, once none is left open.
+
+    Attributes:
+        context: Steps that the model sees.
+        history: Rows that a forecast needs: one more than the context, if targets are differenced.
+        horizon: Steps to forecast.
+        season: Period of the seasonal naive forecast.
+    """
+
+    context: int
+    history: int
+    horizon: int
+    season: int
+
+
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig(TableConfig):
@@ -86,6 +103,16 @@ class DataConfig(TableConfig):
     def target_floor(self) -> float:
         """The number that every value of a target must be above, for its logarithm."""
         return Transform(self.transforms).floor
+
+    @property
+    def sizes(self) -> Sizes:
+        """The sizes of a config that leaves none open, as that of a `Dataset` does."""
+        if not (self.context and self.horizon and self.season):
+            raise UserError("The sizes are chosen when the data is loaded. Use dataset.config.")
+        history = self.context + Transform(self.transforms).differences
+        return Sizes(
+            context=self.context, history=history, horizon=self.horizon, season=self.season
+        )
 
     def with_standards(self) -> "DataConfig":
         """Returns this config with a named data set's standard sizes in place of None."""

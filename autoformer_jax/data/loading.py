@@ -1,22 +1,21 @@
 """From a config to its data set."""
 
+import dataclasses
 from typing import get_args
 
 import numpy as np
-import pandas as pd
 
+from autoformer_jax.batch import Marks
 from autoformer_jax.data.benchmark_file import read_benchmark
 from autoformer_jax.data.catalog import SOURCES, Benchmark
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.dataset import Dataset, assemble
+from autoformer_jax.data.dataset import Dataset, make_dataset
 from autoformer_jax.data.download import locate
 from autoformer_jax.data.from_table import table_dataset
-from autoformer_jax.data.marks import Marks, cycle_marks, harmonics_of, time_features, time_indices
-from autoformer_jax.data.splits import split_at, split_by_fractions
+from autoformer_jax.data.splits import benchmark_counts, split
 from autoformer_jax.errors import UserError, require_choice
-from autoformer_jax.tables.cells import find_columns
 from autoformer_jax.tables.config import IN_MEMORY
-from autoformer_jax.tables.panel import Panel, instants_of
+from autoformer_jax.tables.panel import Panel
 
 
 def load_dataset(config: DataConfig, *, marks: Marks = "cycles") -> Dataset:
@@ -24,8 +23,18 @@ def load_dataset(config: DataConfig, *, marks: Marks = "cycles") -> Dataset:
 
     Args:
         config: The data and its sizes.
-        marks: The ``marks`` of the model's config: ``cycles``, or ``features`` for the ``timeF``
-            embedding, or ``indices`` for the other two.
+        marks: The ``marks`` of the model's config: harmonics of the calendar's ``cycles``, or their
+            ``first_harmonics`` alone; the paper's ``features``, for the ``timeF`` embedding; or
+            ``indices``, for its two tables.
+
+    Returns:
+        The data set, whose ``config`` spells out all that was chosen.
+
+    Example:
+        >>> import autoformer_jax as af
+        >>> dataset = af.data.load_dataset(af.DataConfig(rows=1000, context=48, horizon=12))
+        >>> dataset.windows(dataset.splits.test[:5]).target.shape
+        (5, 12, 1)
     """
     require_choice("marks", marks, get_args(Marks))
     if config.path == IN_MEMORY:
@@ -40,31 +49,14 @@ def load_dataset(config: DataConfig, *, marks: Marks = "cycles") -> Dataset:
         table = read_benchmark(locate(source), source)
     else:
         table = source.generate(config.rows or source.rows, config.seed)
-    sizes = len(table), config.context or source.context, config.horizon or source.horizon
-    fractions = config.validation_fraction, config.test_fraction
-    if source.borders and fractions == (None, None):
-        splits = split_at(source.borders, *sizes)
-    else:
-        splits = split_by_fractions(*fractions, *sizes)
+    panel = Panel(frame=table, borders=np.array([0, len(table)]))
+    splits = split(panel, config, benchmark_counts(len(table), config, source.borders))
     if config.season > splits.ends[0, 0]:
         raise UserError(
             f"data.season is {config.season:,}, and only {splits.ends[0, 0]:,} rows come before the"
             " first forecast that is scored. Give a shorter data.season."
         )
-    columns = list(table.columns)
-    targets = find_columns("data.targets", config.targets, columns) or columns
-    times, cycles = pd.DatetimeIndex(table.index), config.calendar or ()
-    if marks == "cycles":
-        step = float(np.median(np.diff(instants_of(times))))
-        calendar = cycle_marks(times, cycles, harmonics_of(cycles, step))
-    else:
-        calendar = (time_features if marks == "features" else time_indices)(
-            times, source.resolution
-        )
-    return assemble(
-        Panel(frame=table, borders=np.array([0, len(table)])),
-        config,
-        targets=tuple(map(columns.index, targets)),
-        calendar=calendar,
-        splits=splits,
-    )
+    # With no gaps, the origins of each split are a range.
+    origins = {name: getattr(splits, name) for name in ("train", "validation", "test")}
+    ranges = {name: range(rows[0], rows[-1] + 1) for name, rows in origins.items()}
+    return make_dataset(panel, config, marks, dataclasses.replace(splits, **ranges))  # type: ignore[arg-type]

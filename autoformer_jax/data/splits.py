@@ -1,19 +1,24 @@
-"""Divides the rows, in time order, between training, validation and test."""
+"""Divides each series' rows, in time order, between training, validation and test."""
 
 import dataclasses
+import logging
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from autoformer_jax.data.config import DataConfig
 from autoformer_jax.errors import UserError
+from autoformer_jax.tables.panel import Indices, Panel
 
-Borders = tuple[int, int, int]
-Origins = Sequence[int] | NDArray[np.int64]
+_log = logging.getLogger(__name__)
+
+Origins = Sequence[int] | Indices
 
 VALIDATION_FRACTION = 0.1
 TEST_FRACTION = 0.2
+_SHORTEN = "Shorten data.horizon or data.context"
+_REMEDY = f"{_SHORTEN}, or change data.validation_fraction or data.test_fraction."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,11 +32,86 @@ class Splits:
     train: Origins
     validation: Origins
     test: Origins
-    ends: NDArray[np.int64]
+    ends: Indices
+
+
+def split(panel: Panel, config: DataConfig, counts: Indices) -> Splits:
+    """Gives the splits of each series their ``[series, 3]`` counts of observed rows.
+
+    Only observed rows count, so that no gap swallows a split.
+    """
+    totals, short = counts.sum(axis=1), counts[:, 0] < _needed(config)[0]
+    # A short series is all training rows: a scaler from a few of them would be no use.
+    kept = np.where(short[:, None], totals[:, None] * np.array([1, 0, 0]), counts)
+    ends = split_ends(panel, config, kept)
+    firsts = np.column_stack([panel.starts, ends[:, :2]])
+    train, validation, test = (
+        origins_between(panel, config, firsts[:, i], ends[:, i]) for i in range(3)
+    )
+    if not (len(train) and len(validation) and len(test)):
+        lengths = np.unique(np.geomspace(1, 1e9, 50_000).astype(int))
+        enough = lengths[(table_counts(lengths, config) >= _needed(config)).all(axis=1)]
+        raise UserError(
+            f"A window of context {config.context:,} and horizon {config.horizon:,} in each of the"
+            f" three splits takes {enough.min(initial=10**9):,} rows with values, and"
+            f" {panel.describe(int(totals.argmax()))} has {totals.max():,}. {_REMEDY}"
+        )
+    if short.any():
+        _log.warning(
+            f"{short.sum():,} series, the first of them {panel.keys[short.argmax()]!r}, are too"
+            " short to be split, and are not scored."
+        )
+    return Splits(train=train, validation=validation, test=test, ends=ends)
+
+
+def table_counts(rows: Indices, config: DataConfig) -> Indices:
+    """Returns the counts for a table. Training gets what the other two leave.
+
+    A standard share grows to hold one horizon.
+    """
+    training_share(config.validation_fraction, config.test_fraction)
+    validation, test = (
+        (rows * (named or standard)).astype(int).clip(0 if named else config.horizon or 0)
+        for named, standard in (
+            (config.validation_fraction, VALIDATION_FRACTION),
+            (config.test_fraction, TEST_FRACTION),
+        )
+    )
+    return np.stack([rows - validation - test, validation, test], axis=1)
+
+
+def benchmark_counts(rows: int, config: DataConfig, borders: Sequence[int] | None) -> Indices:
+    """Returns the counts by the papers' protocol.
+
+    The splits end at ``borders`` if it fixes them. Otherwise validation gets what the others leave.
+    """
+    validation, test, remedy = config.validation_fraction, config.test_fraction, f"{_SHORTEN}."
+    if borders is None or validation or test:
+        train = training_share(validation, test)
+        shares = train, validation or VALIDATION_FRACTION, test or TEST_FRACTION
+        borders = int(rows * train), rows - int(rows * shares[2]), rows
+        remedy = (
+            "A window in each of the three splits takes"
+            f" {math.ceil(round((_needed(config) / shares).max(), 6)):,} rows in all, and there are"
+            f" {rows:,}. {_REMEDY}"
+        )
+    if rows < borders[-1]:
+        raise UserError(
+            f"The standard split needs {borders[-1]:,} rows, and there are {rows:,}. Use the whole"
+            " file, or set data.validation_fraction and data.test_fraction."
+        )
+    counts, names = np.diff([0, *borders]), ("training", "validation", "test")
+    for name, count, needed in zip(names, counts, _needed(config), strict=True):
+        if count < needed:
+            raise UserError(
+                f"The {name} split has {count:,} rows, and needs {needed:,} for one window of"
+                f" context {config.context:,} and horizon {config.horizon:,}. {remedy}"
+            )
+    return counts[None]
 
 
 def training_share(validation: float | None, test: float | None) -> float:
-    """What the other two leave."""
+    """Returns the share of the rows that validation and test leave."""
     validation, test = validation or VALIDATION_FRACTION, test or TEST_FRACTION
     # Rounded, so that 1 - 0.1 - 0.2 is the protocol's 0.7 to the last bit.
     if (train := round(1 - validation - test, 12)) <= 0:
@@ -42,53 +122,42 @@ def training_share(validation: float | None, test: float | None) -> float:
     return train
 
 
-def at_most(origins: NDArray[np.int64], count: int) -> NDArray[np.int64]:
-    """A seeded sample: even steps could all fall at one time of day."""
+def split_ends(panel: Panel, config: DataConfig, counts: Indices) -> Indices:
+    """Returns the rows before which splits of those counts end in each series."""
+    before = np.append(0, observed_rows(panel, config).cumsum())
+    ends = np.searchsorted(before, before[panel.starts][:, None] + counts.cumsum(axis=1))
+    return np.asarray(np.maximum(ends, panel.starts[:, None]))
+
+
+def origins_between(panel: Panel, config: DataConfig, firsts: Indices, ends: Indices) -> Indices:
+    """Returns the origins whose horizon lies within each series' ``first..end``.
+
+    A window needs an observed value both in its history and in its horizon.
+    """
+    horizon, needed = config.sizes.horizon, config.sizes.history
+    rows = np.arange(len(panel.frame))
+    rows = rows[
+        (rows >= panel.by_row(np.maximum(firsts, panel.starts + needed)))
+        & (rows <= panel.by_row(ends - horizon))
+    ]
+    before = np.append(0, observed_rows(panel, config).cumsum())
+    return rows[(before[rows] > before[rows - needed]) & (before[rows + horizon] > before[rows])]
+
+
+def observed_rows(panel: Panel, config: DataConfig) -> Indices:
+    """Returns 1 for each row that has a target's value, and 0 for the others."""
+    targets = panel.frame.iloc[:, : len(config.targets) or None]
+    return np.asarray(targets.notna().any(axis=1), np.int64)
+
+
+def at_most(origins: Indices, count: int) -> Indices:
+    """Returns a seeded sample, since even steps could all fall at one time of day."""
     if len(origins) <= count:
         return origins
     return np.sort(np.random.RandomState(0).choice(origins, count, replace=False))
 
 
-def split_at(borders: Borders, rows: int, context: int, horizon: int) -> Splits:
-    """Splits where a protocol fixes the rows at which the three parts end."""
-    if rows < borders[-1]:
-        raise UserError(
-            f"The standard split needs {borders[-1]:,} rows, and there are {rows:,}. Use the whole"
-            " file, or set data.validation_fraction and data.test_fraction."
-        )
-    return _splits(borders, context, horizon, "Shorten data.horizon or data.context.")
-
-
-def split_by_fractions(
-    validation: float | None, test: float | None, rows: int, context: int, horizon: int
-) -> Splits:
-    """Gives training and test their shares rounded down, and validation the rows between."""
-    train = training_share(validation, test)
-    validation, test = validation or VALIDATION_FRACTION, test or TEST_FRACTION
-    needed = max((context + horizon) / train, horizon / validation, horizon / test)
-    remedy = (
-        f"A window in each of the three splits takes {math.ceil(round(needed, 6)):,} rows in all,"
-        f" and there are {rows:,}. Shorten data.horizon or data.context, or change"
-        " data.validation_fraction or data.test_fraction."
-    )
-    return _splits((int(rows * train), rows - int(rows * test), rows), context, horizon, remedy)
-
-
-def _splits(borders: Borders, context: int, horizon: int, remedy: str) -> Splits:
-    train, validation, test = borders
-    for name, size, needed in [
-        ("training", train, context + horizon),
-        ("validation", validation - train, horizon),
-        ("test", test - validation, horizon),
-    ]:
-        if size < needed:
-            raise UserError(
-                f"The {name} split has {size:,} rows, and needs {needed:,} for one window of"
-                f" context {context:,} and horizon {horizon:,}. {remedy}"
-            )
-    return Splits(
-        train=range(context, train - horizon + 1),
-        validation=range(train, validation - horizon + 1),
-        test=range(validation, test - horizon + 1),
-        ends=np.array([borders]),
-    )
+def _needed(config: DataConfig) -> Indices:
+    """Returns the rows that one window takes in each split."""
+    sizes = config.sizes
+    return np.array([sizes.history + sizes.horizon, sizes.horizon, sizes.horizon])

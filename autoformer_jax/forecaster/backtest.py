@@ -9,9 +9,8 @@ import pandas as pd
 from etils import epath
 
 from autoformer_jax.analysis.forecast_plots import plot_errors_by_step
-from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.from_table import origins_between, rows_needed
-from autoformer_jax.data.splits import TEST_FRACTION
+from autoformer_jax.data.scaled_panel import ScaledPanel
+from autoformer_jax.data.splits import TEST_FRACTION, origins_between
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.forecaster.fitted import Fitted
@@ -80,18 +79,18 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
     if not len(origins):
         raise UserError(
             f"A backtest needs {config.horizon:,} rows that the model was not trained on, after"
-            f" {rows_needed(config):,} rows of history, and no series has them with values."
-            + (" It was refitted on all its rows." * fitted.refitted)
+            f" {config.sizes.history:,} rows of history, and no series has them with values."
+            + (" It was refitted on all its rows." if fitted.refitted else "")
             + " Give a table that goes on further."
         )
     times = panel.frame.index[origins]
     _log.info(f"Scoring {len(origins):,} forecasts that start from {times.min()} to {times.max()}.")
 
-    dataset = fitted.dataset(panel, firsts)
+    dataset = fitted.preprocessor.for_series(panel.keys).transform(panel, firsts)
     seasons = {"repeat_last": 1, "seasonal_naive": dataset.season}
     if (length := grid.frequency.length or DAY) < DAY and 7 * DAY % length == 0:
         seasons["weekly_naive"] = int(7 * DAY // length)
-    yardsticks = _naive_mae(dataset, firsts)
+    divisors = _naive_mae(dataset, firsts)
     errors: dict[str, Errors] = collections.defaultdict(Errors)
     means: dict[str, dict[str, Mean]] = collections.defaultdict(
         lambda: collections.defaultdict(Mean)
@@ -99,14 +98,12 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
     batch_size, mesh = fitted.config.train.batch_size, DeviceMesh.local()
     for part in forecasts(fitted.model, dataset, origins, batch_size, mesh):
         rows = part.origins
-        truth, forecast = dataset.truth(rows), dataset.unscale(part.forecast, rows)
-        yardstick = yardsticks[panel.series_of(rows)][:, None]
+        truth, forecast = dataset.truth(rows), dataset.unscale(part.outputs.forecast, rows)
+        divisor = divisors[panel.series_of(rows)][:, None]
         naive = {method: dataset.naive(rows, season) for method, season in seasons.items()}
         for method, values in {_MODEL: forecast, **naive}.items():
             errors[method].add(values, truth)
-            means[method]["mase"].add(
-                np.abs(values - truth) / yardstick, ~np.isnan(truth + yardstick)
-            )
+            means[method]["mase"].add(np.abs(values - truth) / divisor, ~np.isnan(truth + divisor))
         for level, (low, high) in fitted.calibration.bands(dataset, rows, forecast, levels).items():
             means[_MODEL][f"coverage_{level}"].add(
                 (low <= truth) & (truth <= high), ~np.isnan(truth)
@@ -124,16 +121,20 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
 
 
 def _first_unseen(fitted: Fitted, panel: Panel) -> Indices:
-    """A new series is scored on its last rows, and scaled by those before."""
-    positions, sizes, config = fitted.positions(panel), np.diff(panel.borders), fitted.config.data
+    """Returns each series' first row to score. A new series is scored on its last rows."""
+    positions, sizes, config = (
+        fitted.preprocessor.positions(panel.keys),
+        np.diff(panel.borders),
+        fitted.config.data,
+    )
     seen = instants_of(panel.frame.index) <= panel.by_row(fitted.trained_until[positions])
-    test = (sizes * (config.test_fraction or TEST_FRACTION)).astype(int).clip(config.horizon or 1)
+    test = (sizes * (config.test_fraction or TEST_FRACTION)).astype(int).clip(config.sizes.horizon)
     skipped = np.where(positions < 0, sizes - test, panel.count_by_series(seen))
-    return np.minimum(panel.starts + np.maximum(skipped, rows_needed(config)), panel.ends)
+    return np.minimum(panel.starts + np.maximum(skipped, config.sizes.history), panel.ends)
 
 
-def _naive_mae(dataset: Dataset, firsts: Indices) -> Values:
-    """``[series, targets]``: MASE's divisor, from the rows before the backtest. NaN if it is 0."""
+def _naive_mae(dataset: ScaledPanel, firsts: Indices) -> Values:
+    """Returns MASE's ``[series, targets]`` divisor from the earlier rows, or NaN if it is 0."""
     panel = dataset.panel
     series = panel.by_row(np.arange(len(firsts)))
     before = dataset.table[dataset.target_names].reset_index(drop=True)

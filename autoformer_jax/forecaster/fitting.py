@@ -5,29 +5,29 @@ import functools
 import logging
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.from_table import origins_between
+from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaling import Scaler
-from autoformer_jax.data.splits import at_most
+from autoformer_jax.data.splits import at_most, origins_between
 from autoformer_jax.errors import UserError, name_differences
 from autoformer_jax.forecaster import store
 from autoformer_jax.forecaster.fitted import Fitted, is_zoned
 from autoformer_jax.forecaster.intervals import Calibration
 from autoformer_jax.models import Model
-from autoformer_jax.runs.config import Config, settings
-from autoformer_jax.runs.files import PathLike
-from autoformer_jax.runs.folder import WorkFolder
-from autoformer_jax.runs.parts import solved, start_of
-from autoformer_jax.runs.writer import Writer
+from autoformer_jax.models.weights import with_params
+from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.preparation import solved
+from autoformer_jax.runs.run import FinishedRun, train_in_memory
+from autoformer_jax.runs.stored_config import settings
 from autoformer_jax.tables.panel import instants_of
-from autoformer_jax.training.hosts import Hosts
-from autoformer_jax.training.loop import Loop
 from autoformer_jax.training.prediction import all_forecasts
 from autoformer_jax.training.sharding import DeviceMesh
-from autoformer_jax.training.state import params_of, with_params
+from autoformer_jax.training.snapshot import weights_to_score
+from autoformer_jax.training.trainer import Slot
 
 _log = logging.getLogger(__name__)
 
@@ -39,43 +39,33 @@ INHERITED = (
 )
 
 
-def finish_run(
-    config: Config,
-    workdir: PathLike,
-    dataset: Dataset,
-    *,
-    refit: bool = False,
-    earlier: Fitted | None = None,
-) -> Fitted:
-    """Makes the forecaster of a finished run, and keeps it in the run's folder.
+def forecaster_of(finished: FinishedRun, *, refit: bool, earlier: Fitted | None = None) -> Fitted:
+    """Makes the forecaster of a run on a table, and keeps it in the run's folder if it has one.
 
     Under `jax.distributed`, every process calls this.
 
     Args:
-        config: The run's settings.
-        workdir: Its folder.
-        dataset: Its data.
+        finished: The run.
         refit: Whether to train further, on all rows.
         earlier: The forecaster whose weights it started from.
     """
-    config = Config(data=dataset.config, model=config.model, train=config.train)
-    folder, mesh = WorkFolder(workdir), DeviceMesh.of()
-    hosts, place = Hosts(mesh), folder.path / store.IN_WORK_FOLDER
-    with Writer(folder, hosts) as writer:
-        checkpoint = writer.claim(lambda: store.require_room(place, overwrite=True))
-        results = hosts.ask_leader(folder.read_results)
-        kept = hosts.leader(lambda: store.load(place) if store.locate(place) else None)
+    config, dataset, writer = finished.run.config, finished.run.dataset, finished.writer
+    if writer:
+        path, hosts = writer.folder.path / store.IN_WORK_FOLDER, writer.hosts
+        hosts.leader(functools.partial(store.require_room, path, overwrite=True))
+        kept = hosts.leader(lambda: store.load(path, config) if store.locate(path) else None)
         if hosts.ask_leader(lambda: bool(kept and kept.refitted)) and not refit:
             _log.info("This folder's forecaster was refitted on all rows, and stays so.")
             refit = True
-        if mesh.processes == 1 and kept and (kept.results, kept.refitted) == (results, refit):
+        current = kept and (kept.results, kept.refitted) == (finished.results, refit)
+        if kept and current and finished.mesh.processes == 1:
             return kept
-        assert checkpoint
-        model, start = start_of(config, dataset.shapes)
-        model = with_params(model, start.resumed(checkpoint).chosen)
-        fitted = calibrated(config, model, dataset, results, mesh, refit=refit)
-        fitted = _after(earlier, fitted, dataset) if earlier else fitted
-        writer.write(functools.partial(store.save, fitted, place, overwrite=True))
+    fitted = calibrated(
+        config, finished.model, dataset, finished.results, finished.mesh, refit=refit
+    )
+    fitted = _after(earlier, fitted, dataset) if earlier else fitted
+    if writer:
+        writer.write(functools.partial(store.save, fitted, path, overwrite=True))
     return fitted
 
 
@@ -88,6 +78,7 @@ def calibrated(
     *,
     refit: bool,
 ) -> Fitted:
+    """Calibrates the intervals on the validation windows, and then refits if asked to."""
     panel, shapes = dataset.panel, dataset.shapes
     most = max(_MOST_CALIBRATION_VALUES // (shapes.horizon * len(shapes.targets)), 200)
     origins = at_most(np.asarray(dataset.splits.validation), most)
@@ -99,8 +90,9 @@ def calibrated(
     return Fitted(
         config=config,
         model=model,
-        keys=panel.keys,
-        scaler=dataset.scaler,
+        preprocessor=Preprocessor(
+            config=config.data, marks=config.model.marks, keys=panel.keys, scaler=dataset.scaler
+        ),
         trained_until=instants_of(panel.frame.index)[np.maximum(last, panel.starts)],
         zoned=is_zoned(panel.frame.index),
         calibration=calibration,
@@ -130,24 +122,25 @@ def _refitted(
     """Goes on from the best weights, for as many steps again, over the windows of all rows."""
     panel, train = dataset.panel, config.train
     origins = origins_between(panel, dataset.config, panel.starts, panel.ends)
-    if solution := solved(config, dataset, origins):
+    if line := solved(model, dataset, origins):
         _log.info(f"Refitted on all rows: {len(origins):,} windows.")
-        return with_params(model, solution)
+        return line
     epochs = -(-steps // train.epoch_length(len(dataset.splits.train)))
-    train = dataclasses.replace(train, epochs=epochs, patience=None, max_steps=steps)
+    train = dataclasses.replace(
+        train, epochs=epochs, patience=None, max_steps=steps, select_by="mse"
+    )
     # Nothing is held out any more, so validation only shows that the weights are sound.
     splits = dataclasses.replace(dataset.splits, train=origins, validation=origins[-1:])
     _log.info(f"Refitting on all rows: {steps:,} more steps over {len(origins):,} windows.")
-    _, start = start_of(config, dataset.shapes, params_of(model))
-    loop = Loop(model, dataclasses.replace(dataset, splits=splits), train, mesh, start)
-    for _ in loop.run():
-        pass
-    return with_params(model, loop.snapshot.state.params)
+    dataset = dataclasses.replace(dataset, splits=splits)
+    slot = Slot.of(model, dataset, train)
+    train_in_memory(model, dataset, slot, mesh)
+    return with_params(model, *jax.device_put(weights_to_score(slot.snapshot.state)))
 
 
 def _after(earlier: Fitted, fitted: Fitted, dataset: Dataset) -> Fitted:
     """Remembers the series and the rows that the starting weights were trained on."""
-    positions, panel = earlier.positions(dataset.panel), dataset.panel
+    positions, panel = earlier.preprocessor.positions(dataset.panel.keys), dataset.panel
     seen = np.where(positions < 0, np.iinfo(np.int64).min, earlier.trained_until[positions])
     validation = np.asarray(dataset.splits.validation)
     calibration = fitted.calibration
@@ -157,14 +150,17 @@ def _after(earlier: Fitted, fitted: Fitted, dataset: Dataset) -> Fitted:
             " it. The intervals stay as they were calibrated, and a backtest skips those rows."
         )
         calibration = earlier.calibration
-    others = ~pd.Index(earlier.keys).isin(fitted.keys)
+    old, new = earlier.preprocessor, fitted.preprocessor
+    others = ~pd.Index(old.keys).isin(new.keys)
+    assert old.scaler
+    scaler = Scaler(
+        np.concatenate([dataset.scaler.mean, old.scaler.mean[others]]),
+        np.concatenate([dataset.scaler.deviation, old.scaler.deviation[others]]),
+    )
+    keys = [*new.keys, *np.array(old.keys)[others].tolist()]
     return dataclasses.replace(
         fitted,
-        keys=[*fitted.keys, *np.array(earlier.keys)[others].tolist()],
-        scaler=Scaler(
-            np.concatenate([fitted.scaler.mean, earlier.scaler.mean[others]]),
-            np.concatenate([fitted.scaler.deviation, earlier.scaler.deviation[others]]),
-        ),
+        preprocessor=dataclasses.replace(new, keys=keys, scaler=scaler),
         trained_until=np.append(
             np.maximum(fitted.trained_until, seen), earlier.trained_until[others]
         ),

@@ -1,32 +1,35 @@
-"""The friendly object."""
+"""The forecaster: it trains on a table, and gives dated forecasts in the table's units."""
 
-import contextlib
 import dataclasses
-import tempfile
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
-from autoformer_jax import runs
 from autoformer_jax.analysis.figures import require_picture
+from autoformer_jax.batch import Inputs
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.from_table import table_dataset
-from autoformer_jax.data.windows import Inputs
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster import prediction, store
 from autoformer_jax.forecaster.backtest import Backtest, backtest
 from autoformer_jax.forecaster.fitted import Fitted
-from autoformer_jax.forecaster.fitting import INHERITED, finish_run, require_same_model
+from autoformer_jax.forecaster.fitting import INHERITED, forecaster_of, require_same_model
 from autoformer_jax.forecaster.intervals import checked_levels
+from autoformer_jax.interop.exporting import input_names
 from autoformer_jax.messages import log_validation, messages_to_stderr
 from autoformer_jax.models import AutoformerConfig, Model, ModelConfig
+from autoformer_jax.models.network import without_paper_features
+from autoformer_jax.models.weights import buffers_of, params_of
 from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.config_file import ConfigLike, as_config
 from autoformer_jax.runs.files import PathLike
+from autoformer_jax.runs.run import finished_run
 from autoformer_jax.tables.config import IN_MEMORY, READING
 from autoformer_jax.tables.files import TableLike
+from autoformer_jax.training.callbacks import Callback
 from autoformer_jax.training.config import TrainConfig
-from autoformer_jax.training.state import params_of
+from autoformer_jax.training.prediction import with_mask
 
 Names = str | Iterable[str] | None
 Levels = Iterable[float] | float | None
@@ -48,10 +51,19 @@ class Forecaster:
         series_id: The column that names each row's series.
         past: Covariates that are known up to a forecast's origin.
         future: Covariates that are also known over the horizon.
-        model: The network. None: ``AutoformerConfig()``.
+        model: The model's config, which may be one of your own. None: ``AutoformerConfig()``.
         train: How to train it. None: ``TrainConfig()``.
-        verbose: Print what is chosen and mended on standard error. Else it goes to `logging`.
+        verbose: Print what is chosen and corrected on standard error. Else it goes to `logging`.
         **data: Any other setting of `DataConfig` for a table, such as ``missing`` or ``timezone``.
+
+    Example:
+        >>> import numpy as np, pandas as pd
+        >>> import autoformer_jax as af
+        >>> days = pd.date_range("2024-01-01", periods=280)
+        >>> table = pd.DataFrame({"day": days, "sales": np.where(days.day_of_week < 5, 100, 20)})
+        >>> forecaster = af.Forecaster(7, model=af.models.LineConfig(), verbose=False).fit(table)
+        >>> forecaster.predict(table)["forecast"].round(-1).tolist()
+        [100.0, 100.0, 100.0, 100.0, 100.0, 20.0, 20.0]
     """
 
     def __init__(
@@ -88,6 +100,7 @@ class Forecaster:
         refit: bool = False,
         start_from: "Forecaster | PathLike | None" = None,
         workdir: PathLike | None = None,
+        callbacks: Iterable[Callback] = (),
     ) -> "Forecaster":
         """Trains on the first 70% of each series, and calibrates on the next 10%. Returns itself.
 
@@ -95,10 +108,14 @@ class Forecaster:
             table: The rows.
             refit: Then train further on all rows, for deployment. None is left to backtest on.
             start_from: A fitted or saved forecaster, whose weights and settings to start from.
-            workdir: Keep the run in this work folder, where the same call resumes it.
+            workdir: Keep the run in this work folder, where the same call resumes it. None: it
+                is trained in memory, and nothing is written.
+            callbacks: Functions to call with a `training.Report` after each dispatch, but not in
+                the refit.
         """
         if not isinstance(start_from, Forecaster | None):
-            start_from = Forecaster.load(start_from)
+            own = Config(model=self._model) if self._model else None
+            start_from = Forecaster.load(start_from, config=own)
         earlier = start_from._trained if start_from else None
         data, model = (
             self._data,
@@ -107,21 +124,26 @@ class Forecaster:
         if earlier:
             unset = [name for name in INHERITED if getattr(data, name) == getattr(DataConfig, name)]
             data = dataclasses.replace(data, **{n: getattr(earlier.config.data, n) for n in unset})
-        with messages_to_stderr(shown=self.verbose), contextlib.ExitStack() as stack:
+            if not getattr(earlier.config.model, "paper_features", True):
+                model = without_paper_features(model)
+        with messages_to_stderr(shown=self.verbose):
             dataset = table_dataset(table, data, marks=model.marks)
             config = Config(data=dataset.config, model=model, train=self._train)
             prediction.key_columns(config.data)
             if earlier:
                 require_same_model(earlier, config, dataset)
-            workdir = workdir or stack.enter_context(tempfile.TemporaryDirectory())
-            runs.train(
-                config,
-                workdir,
-                dataset=dataset,
-                weights=params_of(earlier.model) if earlier else None,
-                on_metrics=log_validation,
+            weights = (
+                (params_of(earlier.model), buffers_of(earlier.model)) if earlier else (None, None)
             )
-            self._fitted = finish_run(config, workdir, dataset, refit=refit, earlier=earlier)
+            with finished_run(
+                config,
+                workdir or None,
+                dataset,
+                weights,
+                callbacks=callbacks,
+                on_metrics=log_validation,
+            ) as finished:
+                self._fitted = forecaster_of(finished, refit=refit, earlier=earlier)
         return self
 
     def predict(
@@ -160,7 +182,7 @@ class Forecaster:
         if plot is not None:
             require_picture(plot)
         with messages_to_stderr(shown=self.verbose):
-            ahead = prediction.look_ahead(
+            request = prediction.read_request(
                 fitted,
                 table,
                 _checked(reading),
@@ -169,15 +191,25 @@ class Forecaster:
                 since=since,
                 context=context,
             )
-            forecast = prediction.predict(fitted, ahead, percentages, parts=parts)
+            forecast = prediction.predict(fitted, request, percentages, parts=parts)
         if plot is not None:
-            prediction.plot(ahead, forecast, plot)
+            prediction.plot(request, forecast, plot)
         return forecast
 
     def backtest(
         self, table: TableLike, *, levels: Levels = (80,), stride: int = 1, **reading: Any
     ) -> Backtest:
-        """Forecasts from every ``stride``-th row after those it was trained and calibrated on."""
+        """Scores forecasts on the rows after those that it was trained and calibrated on.
+
+        Args:
+            table: The rows, with the history that the first forecast needs.
+            levels: Percentages of the intervals whose coverage to measure.
+            stride: Steps from one forecast to the next.
+            **reading: How the table is written, as in `predict`.
+
+        Returns:
+            Its errors beside those of the naive forecasts.
+        """
         fitted, percentages = self._trained, checked_levels(levels)
         with messages_to_stderr(shown=self.verbose):
             prediction.warn_of_thin_calibration(fitted, percentages)
@@ -185,22 +217,32 @@ class Forecaster:
             return backtest(fitted, grid, percentages, stride)
 
     def inputs(self, table: TableLike, *, future: TableLike | None = None) -> Inputs:
-        """The scaled window of each series that `predict` gives the model, or its export."""
+        """Returns each series' scaled window, as `predict` gives it to the model or its export."""
         with messages_to_stderr(shown=self.verbose):
-            ahead = prediction.look_ahead(self._trained, table, {}, future=future)
-        return ahead.dataset.windows(ahead.origins).inputs
+            request = prediction.read_request(self._trained, table, {}, future=future)
+        scaled = request.preprocessor.transform(request.panel, request.origins)
+        inputs = with_mask(scaled.windows(request.origins).inputs)
+        return Inputs(**{name: getattr(inputs, name) for name in input_names(self.model)})
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Writes a new folder. ``overwrite`` replaces a saved forecaster, and nothing else."""
         store.save(self._trained, path, overwrite=overwrite)
 
     @classmethod
-    def load(cls, path: PathLike, *, verbose: bool = True) -> "Forecaster":
-        """Opens a saved forecaster, or that in the work folder of a run or a sweep on a table."""
-        fitted = store.load(path)
-        config = fitted.config
-        loaded = cls(fitted.model.shapes.horizon, model=config.model, train=config.train)
-        loaded.verbose, loaded._data, loaded._fitted = verbose, config.data, fitted
+    def load(
+        cls, path: PathLike, *, verbose: bool = True, config: ConfigLike = None
+    ) -> "Forecaster":
+        """Returns a saved forecaster, or that in the work folder of a run or a sweep on a table.
+
+        Args:
+            path: The folder.
+            verbose: As in the constructor.
+            config: For a model of your own, as in `runs.load_model`.
+        """
+        fitted = store.load(path, as_config(config))
+        stored = fitted.config
+        loaded = cls(fitted.model.shapes.horizon, model=stored.model, train=stored.train)
+        loaded.verbose, loaded._data, loaded._fitted = verbose, stored.data, fitted
         return loaded
 
     @property
@@ -227,5 +269,5 @@ class Forecaster:
 
 def _checked(reading: Mapping[str, Any]) -> Mapping[str, Any]:
     for name in reading:
-        require_choice("An argument that says how a table is written", name, READING)
+        require_choice("A keyword argument", name, READING)
     return reading

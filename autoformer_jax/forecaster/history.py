@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.from_table import observed_rows, rows_needed
+from autoformer_jax.data.splits import observed_rows
 from autoformer_jax.errors import UserError
 from autoformer_jax.tables.grid import Grid
 from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of, keys_of
@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 
 def history_lengths(grid: Grid, config: DataConfig, origin: Any, *, template: bool) -> Indices:
-    """The rows of each series that come before its forecast.
+    """Returns how many rows of each series come before its forecast.
 
     Args:
         grid: The table.
@@ -30,7 +30,7 @@ def history_lengths(grid: Grid, config: DataConfig, origin: Any, *, template: bo
     if origin is not None:
         times, instant = panel.frame.index, instant_of("origin", origin, panel.frame.index)
         after = grid.frequency.shifted(times[panel.starts], sizes)
-        for series in np.flatnonzero(instants_of(after) < instant)[:1]:
+        if (series := _first(instants_of(after) < instant)) is not None:
             raise UserError(
                 f"origin is {origin}, and {panel.describe(series)} ends at"
                 f" {times[panel.ends[series] - 1]}. Give at most the step after that."
@@ -42,34 +42,54 @@ def history_lengths(grid: Grid, config: DataConfig, origin: Any, *, template: bo
     return np.maximum(np.maximum.reduceat(counted, panel.starts) - panel.starts, 0)
 
 
-def with_horizon(grid: Grid, config: DataConfig, lengths: Indices) -> tuple[Panel, Indices]:
-    """The histories, each followed by a horizon with only future covariates, and the origins."""
-    panel, needed, horizon = grid.panel, rows_needed(config), config.horizon or 1
-    for series in np.flatnonzero(lengths < needed)[:1]:
+def with_horizon(
+    grid: Grid, config: DataConfig, lengths: Indices, whole: np.ndarray
+) -> tuple[Panel, Indices]:
+    """Returns each series' last rows and a horizon with only future covariates, and the origins.
+
+    Args:
+        grid: The table.
+        config: The forecaster's.
+        lengths: The rows of each series that come before its forecast.
+        whole: Marks the series of which all those rows are needed, and not only the context.
+    """
+    panel, needed, horizon = grid.panel, config.sizes.history, config.sizes.horizon
+    if (series := _first(lengths < needed)) is not None:
         raise UserError(
             f"A forecast needs {needed:,} rows of history, and {lengths[series]:,} were given for"
             f" {panel.describe(series)}. Give more rows, or a shorter context if the model allows."
         )
-    borders = np.append(0, (lengths + horizon).cumsum())
-    owners = np.repeat(np.arange(len(lengths)), lengths + horizon)
-    steps = np.arange(borders[-1]) - borders[owners]
+    skipped = np.where(
+        whole, 0, _filled_from(panel, panel.starts + lengths - needed) - panel.starts
+    )
+    counts = lengths - skipped + horizon
+    borders, owners = np.append(0, counts.cumsum()), np.repeat(np.arange(len(counts)), counts)
+    steps = np.arange(borders[-1]) - borders[owners] + skipped[owners]
     sources = panel.starts[owners] + steps
     values = panel.frame.to_numpy()[np.minimum(sources, len(panel.frame) - 1)]
     values[sources >= panel.ends[owners]] = np.nan
     values[steps >= lengths[owners], : values.shape[1] - len(config.future)] = np.nan
     times = grid.frequency.shifted(panel.frame.index[panel.starts][owners], steps)
     frame = pd.DataFrame(values, times, [*config.targets, *config.past, *config.future], copy=False)
-    longer, origins = Panel(frame=frame, borders=borders, ids=panel.ids), borders[1:] - horizon
-    _check_history(longer, config, origins)
-    return longer, origins
+    return Panel(frame=frame, borders=borders, ids=panel.ids), borders[1:] - horizon
+
+
+def _filled_from(panel: Panel, rows: Indices) -> Indices:
+    """Returns, for a row of each series, the earliest row whose value fills a gap in it."""
+    values, earliest = panel.frame.to_numpy(), rows.copy()
+    for series, column in np.argwhere(np.isnan(values[rows])):
+        known = np.flatnonzero(~np.isnan(values[panel.starts[series] : rows[series], column]))
+        if len(known):
+            earliest[series] = min(earliest[series], panel.starts[series] + known[-1])
+    return earliest
 
 
 def with_backcast(panel: Panel, config: DataConfig, origins: Indices, since: Any) -> Panel:
     """Replaces each target's value before ``since`` by the first that is whole seasons later."""
-    times, season, count = panel.frame.index, config.season or 1, len(config.targets)
+    times, season, count = panel.frame.index, config.sizes.season, len(config.targets)
     earlier = instants_of(times) < instant_of("since", since, times)
     cuts = panel.starts + panel.count_by_series(earlier)
-    for series in np.flatnonzero((origins - cuts < season) & (cuts > panel.starts))[:1]:
+    if (series := _first((origins - cuts < season) & (cuts > panel.starts))) is not None:
         raise UserError(
             f"since is {since}, which leaves {max(origins[series] - cuts[series], 0):,} rows of"
             f" {panel.describe(series)}. A forecast needs a season of {season:,} or more."
@@ -78,16 +98,14 @@ def with_backcast(panel: Panel, config: DataConfig, origins: Indices, since: Any
     values = panel.frame.to_numpy(copy=True)
     values[rows, :count] = values[cut + (rows - cut) % season, :count]
     frame = pd.DataFrame(values, times, panel.frame.columns, copy=False)
-    cut_panel = dataclasses.replace(panel, frame=frame)
-    _check_history(cut_panel, config, origins)
-    return cut_panel
+    return dataclasses.replace(panel, frame=frame)
 
 
 def with_future(
     panel: Panel, config: DataConfig, origins: Indices, future: ParsedTable | None
 ) -> Panel:
     """Takes the horizon's covariates from ``future`` where it has them, and refuses any gap."""
-    rows = (origins[:, None] + np.arange(config.horizon or 1)).ravel()
+    rows = (origins[:, None] + np.arange(config.sizes.horizon)).ravel()
     values, names = panel.frame.to_numpy(copy=True), list(config.future)
     ahead, times = values[rows, -len(names) :], panel.frame.index[rows]
     if future is not None:
@@ -106,7 +124,7 @@ def with_future(
             )
         found = given.mean().reindex(wanted).to_numpy()
         ahead = np.where(np.isnan(found), ahead, found)
-    for column in np.flatnonzero(np.isnan(ahead).any(axis=0))[:1]:
+    if (column := _first(np.isnan(ahead).any(axis=0))) is not None:
         gaps = np.flatnonzero(np.isnan(ahead[:, column]))
         series = panel.series_of(rows[gaps])
         own = [str(time) for time in times[gaps[series == series[0]]]]
@@ -121,21 +139,28 @@ def with_future(
     return dataclasses.replace(panel, frame=frame)
 
 
-def _check_history(panel: Panel, config: DataConfig, origins: Indices) -> None:
-    context, names = config.context or 1, panel.frame.columns
-    for series, column in np.argwhere(np.isnan(panel.filled[origins - 1]))[:1]:
+def check_history(panel: Panel, config: DataConfig, origins: Indices) -> None:
+    """Refuses a history with a column that has no value, and warns of one that has few."""
+    context, empty = config.sizes.context, np.isnan(panel.filled[origins - 1])
+    if (series := _first(empty.any(axis=1))) is not None:
         raise UserError(
-            f"{names[column]!r} has no value in the history of {panel.describe(series)}."
+            f"{panel.frame.columns[empty[series].argmax()]!r} has no value in the history of"
+            f" {panel.describe(series)}. Give it one, or leave that series out."
         )
     seen = observed_rows(panel, config)[origins[:, None] + np.arange(-context, 0)]
     stale = seen[:, ::-1].cumsum(axis=1) == 0
-    for series in np.flatnonzero(stale[:, 0])[:1]:
+    if (series := _first(stale[:, 0])) is not None:
         _log.warning(
             f"The last {stale[series].sum():,} steps of {panel.describe(series)} have no target."
             " Its forecast starts after them all the same."
         )
-    for series in np.flatnonzero(2 * seen.sum(axis=1) < context)[:1]:
+    if (series := _first(2 * seen.sum(axis=1) < context)) is not None:
         _log.warning(
             f"Only {seen[series].sum():,} of the last {context:,} steps of"
             f" {panel.describe(series)} have a value, so its forecast has little to go on."
         )
+
+
+def _first(marked: Any) -> int | None:
+    """Returns the first position that is marked, if any is."""
+    return int(marked.argmax()) if marked.any() else None

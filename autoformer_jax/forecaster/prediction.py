@@ -8,44 +8,54 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from etils import epath
-from flax import nnx
 
 from autoformer_jax.analysis.forecast_plots import MOST_PANELS, Outlook, plot_outlooks
+from autoformer_jax.batch import Shapes
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.dataset import Dataset
+from autoformer_jax.data.preprocessor import Preprocessor
+from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError, require_integer
+from autoformer_jax.forecaster import history
 from autoformer_jax.forecaster.fitted import Fitted
-from autoformer_jax.forecaster.history import (
-    history_lengths,
-    with_backcast,
-    with_future,
-    with_horizon,
-)
+from autoformer_jax.models import Model
+from autoformer_jax.models.weights import buffers_of, params_of, with_params
+from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.tables.cells import UNNAMED
 from autoformer_jax.tables.files import TableLike
-from autoformer_jax.tables.panel import Indices
+from autoformer_jax.tables.panel import Indices, Panel
 from autoformer_jax.training.prediction import all_forecasts
 from autoformer_jax.training.sharding import DeviceMesh
-from autoformer_jax.training.state import params_of, with_params
 
 _log = logging.getLogger(__name__)
 
+# Series are preprocessed in chunks of about so many rows, since their marks take much memory.
+_ROWS_AT_ONCE = 500_000
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Ahead:
-    """One window for each series, with the zone that its table's times were in."""
+class Request:
+    """One window to forecast for each series.
 
-    dataset: Dataset
+    Attributes:
+        panel: The rows that the windows need, in original units.
+        origins: The row at which each forecast starts.
+        preprocessor: The forecaster's, for these series and this context.
+        zone: The one that the table's times were in.
+    """
+
+    panel: Panel
     origins: Indices
+    preprocessor: Preprocessor
     zone: Any
 
     def times(self, rows: Any) -> pd.Index:
-        times = self.dataset.table.index[rows]
+        """Returns the times of these rows, in the table's zone."""
+        times = self.panel.frame.index[rows]
         return pd.DatetimeIndex(times).tz_convert(self.zone) if self.zone else times
 
 
 def key_columns(config: DataConfig) -> tuple[str | None, str]:
-    """What forecasts call the series and the time."""
+    """Returns what forecasts call the series and the time, and refuses a name that they use."""
     time = config.time[0] if config.time else "step"
     names = config.series_id, "time" if time.startswith(UNNAMED) else time
     for name in names:
@@ -54,7 +64,7 @@ def key_columns(config: DataConfig) -> tuple[str | None, str]:
     return names
 
 
-def look_ahead(
+def read_request(
     fitted: Fitted,
     table: TableLike,
     reading: Mapping[str, Any],
@@ -63,7 +73,7 @@ def look_ahead(
     origin: Any = None,
     since: Any = None,
     context: int | None = None,
-) -> Ahead:
+) -> Request:
     """Reads the tables, and lays out the windows."""
     config = fitted.config.data
     if context is not None:
@@ -78,80 +88,106 @@ def look_ahead(
         )
     rows = fitted.read(table, reading)
     grid = fitted.grid(rows)
-    lengths = history_lengths(grid, config, origin, template=bool(config.future) and future is None)
-    panel, origins = with_horizon(grid, config, lengths)
+    template = bool(config.future) and future is None
+    lengths = history.history_lengths(grid, config, origin, template=template)
+    preprocessor = dataclasses.replace(fitted.preprocessor, config=config)
+    whole = (preprocessor.positions(grid.panel.keys) < 0) | (since is not None)
+    panel, origins = history.with_horizon(grid, config, lengths, whole)
     if since is not None:
-        panel = with_backcast(panel, config, origins, since)
+        panel = history.with_backcast(panel, config, origins, since)
+    history.check_history(panel, config, origins)
     if config.future:
         given = None
         if future is not None:
             given = fitted.read(future, reading, name="The future table", targets=(), past=())
-        panel = with_future(panel, config, origins, given)
-    dataset = fitted.dataset(panel, origins, context=context)
-    return Ahead(dataset=dataset, origins=origins, zone=getattr(rows.times, "tz", None))
-
-
-def predict(fitted: Fitted, ahead: Ahead, levels: list[float], *, parts: bool) -> pd.DataFrame:
-    """A row for each series, target and time, in that order."""
-    dataset, origins, model = ahead.dataset, ahead.origins, fitted.model
-    if model.shapes != dataset.shapes:
-        other = model.config.for_other_contexts(model.shapes).build(
-            dataset.shapes, rngs=nnx.Rngs(0)
-        )
-        model = with_params(other, params_of(model))
-        _log.warning(
-            "The model and its intervals were made for a context of %d.",
-            fitted.model.shapes.context,
-        )
-    scaled = all_forecasts(
-        model, dataset, origins, fitted.config.train.batch_size, DeviceMesh.local()
+        panel = history.with_future(panel, config, origins, given)
+    zone = getattr(rows.times, "tz", None)
+    return Request(
+        panel=panel, origins=origins, preprocessor=preprocessor.for_series(panel.keys), zone=zone
     )
-    forecast = dataset.unscale(scaled.forecast, origins)
-    values = {"forecast": forecast}
-    warn_of_thin_calibration(fitted, levels)
-    for level, band in fitted.calibration.bands(dataset, origins, forecast, levels).items():
-        values[f"lo_{level}"], values[f"hi_{level}"] = band
-    if parts:
-        trend = dataset.unscale(scaled.trend, origins)
-        values |= {"trend": trend, "seasonal": forecast - trend}
 
-    count, horizon, targets = forecast.shape
-    series, target, step = np.indices((count, targets, horizon)).reshape(3, -1)
-    id_name, time_name = key_columns(dataset.config)
-    ids = dataset.panel.ids
+
+def predict(fitted: Fitted, request: Request, levels: list[float], *, parts: bool) -> pd.DataFrame:
+    """Returns a row for each series, target and time, in that order."""
+    panel, config = request.panel, request.preprocessor.config
+    model = _with_context(fitted.model, config.sizes.context)
+    warn_of_thin_calibration(fitted, levels)
+
+    def columns_of(series: Indices) -> dict[str, Values]:
+        first, stop = series[0], series[-1] + 1
+        origins = request.origins[series] - panel.starts[first]
+        data = request.preprocessor.transform(panel.take(first, stop), origins)
+        scaled = all_forecasts(
+            model, data, origins, fitted.config.train.batch_size, DeviceMesh.local()
+        )
+        columns = {"forecast": (forecast := data.unscale(scaled.forecast, origins))}
+        for level, band in fitted.calibration.bands(data, origins, forecast, levels).items():
+            columns[f"lo_{level}"], columns[f"hi_{level}"] = band
+        if parts:
+            trend = data.unscale(scaled.trend, origins)
+            columns |= {"trend": trend, "seasonal": forecast - trend}
+        return columns
+
+    count = len(request.origins)
+    borders = np.flatnonzero(np.diff(panel.starts // _ROWS_AT_ONCE)) + 1
+    chunks = [columns_of(series) for series in np.split(np.arange(count), borders)]
+    series, target, step = np.indices((count, len(config.targets), config.sizes.horizon)).reshape(
+        3, -1
+    )
+    id_name, time_name = key_columns(config)
     return pd.DataFrame(
         {
-            **({} if ids is None else {str(id_name): ids[series]}),
-            time_name: ahead.times(origins[series] + step),
-            "target": pd.Index(dataset.target_names)[target],
-            **{name: array[series, step, target] for name, array in values.items()},
+            **({} if panel.ids is None else {str(id_name): panel.ids[series]}),
+            time_name: request.times(request.origins[series] + step),
+            "target": pd.Index(config.targets)[target],
+            **{
+                name: np.concatenate([c[name] for c in chunks])[series, step, target]
+                for name in chunks[0]
+            },
         }
     )
 
 
-def plot(ahead: Ahead, forecast: pd.DataFrame, path: epath.PathLike) -> None:
+def _with_context(model: Model, context: int) -> Model:
+    """Returns the model with its weights, built for windows of this context."""
+    if context == model.shapes.context:
+        return model
+    _log.warning("The model and its intervals were made for a context of %d.", model.shapes.context)
+    shapes: Shapes = dataclasses.replace(model.shapes, context=context)
+    other = build_model(model.config.for_other_contexts(model.shapes), shapes)
+    try:
+        return with_params(other, params_of(model), buffers_of(model))
+    except AssertionError as error:
+        raise UserError(
+            f"The model has weights that are sized by its context of {model.shapes.context:,}"
+            " steps, and takes no other. Leave context out."
+        ) from error
+
+
+def plot(request: Request, forecast: pd.DataFrame, path: epath.PathLike) -> None:
     """Draws the first of the forecasts that `predict` gave."""
-    dataset, outlooks = ahead.dataset, []
-    horizon, names = dataset.shapes.horizon, dataset.target_names
+    panel, config, outlooks = request.panel, request.preprocessor.config, []
+    horizon, names = config.sizes.horizon, config.targets
     total = len(forecast) // horizon
     for i in range(min(total, MOST_PANELS)):
         series, target = divmod(i, len(names))
-        origin = ahead.origins[series]
-        past = slice(origin - min(dataset.shapes.context, max(4 * horizon, 48)), origin)
+        origin = request.origins[series]
+        past = slice(origin - min(config.sizes.context, max(4 * horizon, 48)), origin)
         own = forecast.iloc[i * horizon : (i + 1) * horizon]
         outlooks.append(
             Outlook(
-                label=f"{dataset.panel.keys[series]}\n{names[target]}".strip(),
-                history=dataset.table.iloc[past, target].set_axis(ahead.times(past)),
-                forecast=own.set_index(key_columns(dataset.config)[1]),
+                label=f"{panel.keys[series]}\n{names[target]}".strip(),
+                history=panel.frame.iloc[past, target].set_axis(request.times(past)),
+                forecast=own.set_index(key_columns(config)[1]),
             )
         )
-    shown = f": the first {MOST_PANELS} of {total:,}" * (total > MOST_PANELS)
-    zone = f" ({ahead.zone})" * bool(ahead.zone)
+    shown = f": the first {MOST_PANELS} of {total:,}" if total > MOST_PANELS else ""
+    zone = f" ({request.zone})" if request.zone else ""
     plot_outlooks(outlooks, path, title=f"Forecast of {horizon:,} steps{zone}{shown}")
 
 
 def warn_of_thin_calibration(fitted: Fitted, levels: list[float]) -> None:
+    """Warns if too few held-out windows stand behind the widest interval."""
     windows, horizon = fitted.calibration.windows, fitted.model.shapes.horizon
     if levels and windows < max(2 * horizon, 400 / (100 - levels[-1])):
         _log.warning(

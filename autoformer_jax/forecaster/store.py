@@ -1,25 +1,25 @@
 """A forecaster's folder. docs/formats.md describes it."""
 
 import dataclasses
-import functools
 import secrets
-from typing import Any
 
 from etils import epath
-from flax import nnx
 
+from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaling import Scaler
-from autoformer_jax.data.windows import Shapes
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.intervals import Calibration
-from autoformer_jax.runs.config import from_json, to_json
-from autoformer_jax.runs.files import PathLike, as_path, exists, read_versioned, write_json
+from autoformer_jax.models.weights import buffers_of, params_of
+from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.files import PathLike, as_path, exists, read_record, reading, write_json
+from autoformer_jax.runs.probes import probe
+from autoformer_jax.runs.stored_config import to_json
+from autoformer_jax.runs.stored_runs import stored_model
 from autoformer_jax.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from autoformer_jax.training.snapshot import by_name, from_names
-from autoformer_jax.training.state import params_of, with_params
+from autoformer_jax.training.snapshot import by_name, with_stored_weights
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Where a work folder keeps its forecaster.
 IN_WORK_FOLDER = "forecaster"
@@ -35,18 +35,18 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
         "format_version": FORMAT_VERSION,
         **to_json(fitted.config),
         "shapes": dataclasses.asdict(fitted.model.shapes),
-        "series": fitted.keys,
+        "series": fitted.preprocessor.keys,
         "zoned": fitted.zoned,
         "refitted": fitted.refitted,
         "calibration_windows": fitted.calibration.windows,
         "results": fitted.results,
+        "probes": probe(fitted.model),
     }
-    arrays = by_name({"params": params_of(fitted.model)}) | {
-        "scaler.mean": fitted.scaler.mean,
-        "scaler.deviation": fitted.scaler.deviation,
+    weights = {"params": params_of(fitted.model), "buffers": buffers_of(fitted.model)}
+    arrays = by_name(weights | {"scaler": vars(fitted.preprocessor.scaler)}) | {
         "trained_until": fitted.trained_until,
         "calibration.quantiles": fitted.calibration.quantiles,
-        "calibration.usual_unrest": fitted.calibration.usual_unrest,
+        "calibration.usual_unrest": fitted.calibration.usual_volatility,
     }
     partial, old = (
         folder.with_name(f".{folder.name}.{state}-{secrets.token_hex(3)}")
@@ -54,7 +54,7 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
     )
     partial.mkdir(parents=True)
     try:
-        write_checkpoint(partial / _ARRAYS, Checkpoint(number=0, arrays=arrays, facts={}))
+        write_checkpoint(partial / _ARRAYS, Checkpoint(number=0, arrays=arrays, metadata={}))
         write_json(partial / _RECORD, record)
         if entries is not None:
             folder.rename(old)
@@ -80,41 +80,40 @@ def require_room(folder: epath.Path, *, overwrite: bool) -> set[str] | None:
 
 
 def locate(path: PathLike) -> epath.Path | None:
-    """The forecaster at ``path``, or that of the run or the sweep whose folder it is."""
+    """Finds the forecaster at ``path``, or that of the run or the sweep whose folder it is."""
     folder = as_path(path)
-    places = (folder, folder / IN_WORK_FOLDER, folder / "best" / IN_WORK_FOLDER)
-    return next((place for place in places if exists(place / _RECORD)), None)
+    candidates = (folder, folder / IN_WORK_FOLDER, folder / "best" / IN_WORK_FOLDER)
+    return next((each for each in candidates if exists(each / _RECORD)), None)
 
 
-def load(path: PathLike) -> Fitted:
+def load(path: PathLike, given: Config | None = None) -> Fitted:
+    """Opens the forecaster that `locate` finds. A user's own code comes from ``given``."""
     if (folder := locate(path)) is None:
         raise UserError(
             f"{path} holds no forecaster. Give the folder of a saved one, or the work folder of a"
             " finished run on a table (--data.path)."
         )
-    read_versioned(folder / _RECORD, FORMAT_VERSION, dict)  # A later format may store otherwise.
-    parse = functools.partial(_parse, read_checkpoint(folder / _ARRAYS).arrays)
-    return read_versioned(folder / _RECORD, FORMAT_VERSION, parse)
-
-
-def _parse(arrays: dict[str, Any], stored: dict[str, Any]) -> Fitted:
-    config = from_json(stored)
-    model = config.model.build(Shapes(**stored["shapes"]), rngs=nnx.Rngs(0))
-    weights = {name: array for name, array in arrays.items() if name.startswith("params.")}
-    if len(stored["series"]) != len(arrays["trained_until"]):
-        raise ValueError("its series are not those of the arrays")
-    return Fitted(
-        config=config,
-        model=with_params(model, from_names({"params": params_of(model)}, weights)["params"]),
-        keys=stored["series"],
-        scaler=Scaler(arrays["scaler.mean"], arrays["scaler.deviation"]),
-        trained_until=arrays["trained_until"],
-        zoned=stored["zoned"],
-        calibration=Calibration(
-            quantiles=arrays["calibration.quantiles"],
-            usual_unrest=arrays["calibration.usual_unrest"],
-            windows=stored["calibration_windows"],
-        ),
-        results=stored["results"],
-        refitted=stored["refitted"],
-    )
+    record = read_record(folder / _RECORD, FORMAT_VERSION, "shapes")
+    config, model = stored_model(record, folder / _RECORD, given)
+    arrays = read_checkpoint(folder / _ARRAYS).arrays
+    model = with_stored_weights(model, arrays)
+    with reading(folder / _RECORD):
+        if len(record["series"]) != len(arrays["trained_until"]):
+            raise ValueError("its series are not those of the arrays")
+        scaler = Scaler(arrays["scaler.mean"], arrays["scaler.deviation"])
+        return Fitted(
+            config=config,
+            model=model,
+            preprocessor=Preprocessor(
+                config=config.data, marks=config.model.marks, keys=record["series"], scaler=scaler
+            ),
+            trained_until=arrays["trained_until"],
+            zoned=record["zoned"],
+            calibration=Calibration(
+                quantiles=arrays["calibration.quantiles"],
+                usual_volatility=arrays["calibration.usual_unrest"],
+                windows=record["calibration_windows"],
+            ),
+            results=record["results"],
+            refitted=record["refitted"],
+        )

@@ -1,30 +1,51 @@
 """A model as a program that runs without this package."""
 
-import jax
-import jax.numpy as jnp
+from collections.abc import Sequence
 
-from autoformer_jax.data.windows import Inputs
+import jax
+
+from autoformer_jax.batch import Inputs
 from autoformer_jax.models import Model
+from autoformer_jax.models.registry import is_built_in
 
 
 def export(model: Model) -> jax.export.Exported:
-    """The model in evaluation mode, with its weights, for any batch size on a CPU, GPU or TPU.
+    """Returns the model in evaluation mode, for any batch size on a CPU, GPU or TPU.
 
-    Its ``call(history, history_marks, future_marks)`` takes the float32 arrays of `Inputs`, and
-    returns a dict of ``forecast``, ``trend`` and ``seasonal``. All are scaled values.
+    Args:
+        model: Its weights and buffers become part of the program.
+
+    Returns:
+        A program whose ``call`` takes the float32 arrays ``history``, ``history_marks`` and
+        ``future_marks`` of `Inputs`, and after them ``observed``, ``static`` and ``categories``
+        where the model uses them. It returns a dict of ``forecast``, ``trend`` and ``seasonal``,
+        and of any quantiles under names such as ``q_0.1``. All are scaled values.
     """
+    return _exported(model, input_names(model), ("cpu", "cuda", "tpu"))
 
-    def forecast(
-        history: jax.Array, history_marks: jax.Array, future_marks: jax.Array
-    ) -> dict[str, jax.Array]:
-        out = model(Inputs(history=history, history_marks=history_marks, future_marks=future_marks))
-        return {"forecast": out.forecast, "trend": out.trend, "seasonal": out.seasonal}
 
-    (batch,), shapes = jax.export.symbolic_shape("batch"), model.shapes
-    sizes = [
-        (shapes.context, shapes.channels),
-        (shapes.context, shapes.marks),
-        (shapes.horizon, shapes.marks),
-    ]
-    arguments = [jax.ShapeDtypeStruct((batch, *size), jnp.float32) for size in sizes]
-    return jax.export.export(jax.jit(forecast), platforms=("cpu", "cuda", "tpu"))(*arguments)
+def input_names(model: Model) -> list[str]:
+    """Returns the fields of `Inputs` that a model's export takes, in order."""
+    names = list(model.shapes.of_inputs())
+    if _is_ours(model):
+        used: Sequence[int] = ()  # None of ours reads the mask.
+    else:
+        used = _exported(model, names, ("cpu",)).module_kept_var_idx
+    return [name for i, name in enumerate(names) if name != "observed" or i in used]
+
+
+def _is_ours(model: Model) -> bool:
+    return is_built_in(type(model)) and is_built_in(type(model.config))
+
+
+def _exported(model: Model, names: list[str], platforms: Sequence[str]) -> jax.export.Exported:
+    def forecast(*arrays: jax.Array) -> dict[str, jax.Array]:
+        # A window at a time, a user's code never meets the symbolic size of the batch.
+        call = model if _is_ours(model) else jax.vmap(model)
+        out = call(Inputs(**dict(zip(names, arrays, strict=True))))
+        parts = {"forecast": out.forecast, "trend": out.trend, "seasonal": out.seasonal}
+        return parts | {f"q_{level:g}": x for level, x in out.quantiles.items()}
+
+    (batch,), forms = jax.export.symbolic_shape("batch"), model.shapes.of_inputs()
+    arguments = [jax.ShapeDtypeStruct((batch, *forms[name][0]), forms[name][1]) for name in names]
+    return jax.export.export(jax.jit(forecast), platforms=platforms)(*arguments)

@@ -8,7 +8,7 @@ import numpy as np
 from flax import nnx
 from numpy.typing import ArrayLike, NDArray
 
-from autoformer_jax.data.windows import Shapes
+from autoformer_jax.batch import Shapes
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import AutoformerConfig, Model, TransformerConfig
 from autoformer_jax.models.network import NetworkConfig
@@ -64,6 +64,9 @@ def from_torch(state_dict: Mapping[str, ArrayLike], args: Mapping[str, Any]) -> 
             it is there. With ``features="MS"``, or weights for one output, the model forecasts
             the last channel alone. Weights of the original's Transformer give that model, and
             need ``n_heads`` in place of ``moving_avg`` and ``factor``.
+
+    Returns:
+        An `Autoformer`, or the Transformer.
     """
     transformer = any(".norm1." in name for name in state_dict)
     settings = _SETTINGS | (_TRANSFORMER if transformer else _AUTOFORMER)
@@ -75,7 +78,7 @@ def from_torch(state_dict: Mapping[str, ArrayLike], args: Mapping[str, Any]) -> 
         if not name.endswith("position_embedding.pe")
     }
     config = (TransformerConfig if transformer else AutoformerConfig.paper)(
-        **{ours: args[theirs] for theirs, ours in settings.items()},
+        **{ours: args[original] for original, ours in settings.items()},
         dropout=args.get("dropout", AutoformerConfig.paper().dropout),
     )
     if args.get("features") == "MS":

@@ -1,7 +1,6 @@
 """Small layers on ``[channels, batch, time]``, with the starting weights that PyTorch gives."""
 
 import math
-from collections.abc import Callable
 from typing import Literal, TypeVar
 
 import jax
@@ -9,11 +8,9 @@ import jax.numpy as jnp
 from flax import nnx
 
 from autoformer_jax.ops.convolution import circular_convolution
-from autoformer_jax.ops.layout import map_channels, per_channel
-from autoformer_jax.ops.normalization import layer_norm, seasonal_norm
+from autoformer_jax.ops.layout import channels_first, channels_last, map_channels, per_channel
+from autoformer_jax.ops.normalization import layer_norm
 
-Activation = Literal["gelu", "relu"]
-Dropout = Callable[[jax.Array], jax.Array]
 M = TypeVar("M", bound=nnx.Module)
 
 
@@ -23,7 +20,7 @@ def _uniform(key: jax.Array, shape: tuple[int, ...], fan_in: int) -> nnx.Param[j
 
 
 def zeroed(module: M) -> M:
-    """A module like this one, with every weight zero."""
+    """Returns a module like this one, with every weight zero."""
     zeros: M = jax.tree.map(jnp.zeros_like, module)
     return zeros
 
@@ -40,7 +37,7 @@ class Linear(nnx.Module):
         return y if self.bias is None else y + per_channel(self.bias[...], y)
 
     def matrix(self) -> jax.Array:
-        """``[inputs + 1, outputs]``: the kernel, with the bias as its last row."""
+        """Returns the kernel with the bias as its last row, as ``[inputs + 1, outputs]``."""
         assert self.bias is not None
         return jnp.concatenate([self.kernel[...], self.bias[...][None]])
 
@@ -60,10 +57,15 @@ class CircularConvolution(nnx.Module):
     """Three taps over time, ``inputs -> outputs``, with no bias."""
 
     def __init__(
-        self, inputs: int, outputs: int, *, start: Literal["uniform", "normal"], rngs: nnx.Rngs
+        self,
+        inputs: int,
+        outputs: int,
+        *,
+        initializer: Literal["uniform", "normal"],
+        rngs: nnx.Rngs,
     ) -> None:
         shape, fan_in = (3, inputs, outputs), 3 * inputs
-        if start == "uniform":
+        if initializer == "uniform":
             self.kernel = _uniform(rngs.params(), shape, fan_in)
         else:
             noise = jax.random.normal(rngs.params(), shape, jnp.float32)
@@ -74,7 +76,7 @@ class CircularConvolution(nnx.Module):
 
 
 class LayerNorm(nnx.Module):
-    """The weights of `layer_norm`."""
+    """Layer norm over the channels of each step."""
 
     def __init__(self, width: int) -> None:
         self.scale = nnx.Param(jnp.ones(width, jnp.float32))
@@ -84,29 +86,15 @@ class LayerNorm(nnx.Module):
         return layer_norm(x, self.scale[...], self.bias[...])
 
 
-class SeasonalNorm(LayerNorm):
-    """The same weights, for `seasonal_norm`."""
+class Projection(Linear):
+    """A `Linear` map that takes and returns ``[batch, time, channels]``."""
+
+    def __call__(self, x: jax.Array, *, bfloat16: bool = False) -> jax.Array:
+        return channels_last(super().__call__(channels_first(x), bfloat16=bfloat16))
+
+
+class CircularProjection(CircularConvolution):
+    """A `CircularConvolution` that takes and returns ``[batch, time, channels]``."""
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return seasonal_norm(x, self.scale[...], self.bias[...])
-
-
-class FeedForward(nnx.Module):
-    """``width -> hidden -> width`` at each step."""
-
-    def __init__(
-        self, width: int, hidden: int, activation: Activation, *, bias: bool = False, rngs: nnx.Rngs
-    ) -> None:
-        self.expand = Linear(width, hidden, bias=bias, rngs=rngs)
-        self.contract = Linear(hidden, width, bias=bias, rngs=rngs)
-        self.activation = activation
-
-    def __call__(self, x: jax.Array, drop: Dropout, *, bfloat16: bool) -> jax.Array:
-        x = self.expand(x, bfloat16=bfloat16)
-        x = _gelu(x) if self.activation == "gelu" else jax.nn.relu(x)
-        return drop(self.contract(drop(x), bfloat16=bfloat16))
-
-
-def _gelu(x: jax.Array) -> jax.Array:
-    """The exact GELU of the original. `jax.nn.gelu` is an approximation by default."""
-    return 0.5 * x * (1 + jax.lax.erf(x * math.sqrt(0.5)))
+        return channels_last(super().__call__(channels_first(x)))

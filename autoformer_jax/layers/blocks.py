@@ -1,133 +1,172 @@
-"""The encoder and decoder layers: equations 3 and 4 of the paper."""
+"""The blocks that fill the slots of an encoder or decoder layer, and the norm that ends a stack."""
 
 import dataclasses
-from collections.abc import Callable
+import math
+from typing import Any, Literal
 
 import jax
 from flax import nnx
 
 from autoformer_jax import ops
-from autoformer_jax.layers.basic import (
-    Activation,
-    CircularConvolution,
-    Dropout,
-    FeedForward,
-    Linear,
-)
+from autoformer_jax.layers.basic import LayerNorm, Linear
+from autoformer_jax.layers.options import EVALUATION, ForwardOptions
 from autoformer_jax.ops.autocorrelation import Memory, by_groups, fit_length
 from autoformer_jax.ops.decomposition import Edges
 from autoformer_jax.ops.folded import Projections, folded_auto_correlation
 from autoformer_jax.ops.lags import Selection
 from autoformer_jax.ops.layout import channels_first, channels_last
+from autoformer_jax.ops.normalization import seasonal_norm
 
-# The sum of the trends that a stack has shed, for its feed-forward blocks to see. The paper's see
-# only the seasonal part, and so cannot tell a hot day from a cold one: None.
-Level = jax.Array | None
+Activation = Literal["gelu", "relu"]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Pass:
-    """What the layers of one stack share during one forward pass, apart from their weights.
+class Decomposition(nnx.Module):
+    """Series decomposition (equation 1). It takes ``x``, and returns ``(seasonal, trend)``.
 
-    ``groups`` counts the groups of channels that have lags of their own.
+    Args:
+        window: Steps in the moving average. None: ``options.settings["window"]``.
+        edges: As in `ops.decompose`.
     """
 
-    window: int | jax.Array
-    edges: Edges
-    selection: Selection
-    groups: int
-    memory: Memory
-    drop: Dropout
-    bfloat16: bool
+    def __init__(self, window: int | None = None, *, edges: Edges = "repeat") -> None:
+        self.window, self.edges = window, edges
 
-    def decompose(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return ops.decompose(x, window=self.window, edges=self.edges, axis=-1)
+    def __call__(
+        self, x: jax.Array, options: ForwardOptions = EVALUATION
+    ) -> tuple[jax.Array, jax.Array]:
+        window = options.settings["window"] if self.window is None else self.window
+        seasonal, trend = ops.decompose(channels_first(x), window=window, edges=self.edges, axis=-1)
+        return channels_last(seasonal), channels_last(trend)
 
 
 class AutoCorrelationLayer(nnx.Module):
-    """Auto-correlation between the original's four projections."""
+    """Auto-correlation between the original's four projections: the paper's mixer.
 
-    def __init__(self, width: int, *, rngs: nnx.Rngs) -> None:
-        self.query = Linear(width, width, bias=True, rngs=rngs)
-        self.key = Linear(width, width, bias=True, rngs=rngs)
-        self.value = Linear(width, width, bias=True, rngs=rngs)
-        self.out = Linear(width, width, bias=True, rngs=rngs)
+    It takes the queries' input ``x`` and the keys' and values' input ``source``, and returns an
+    `ops.AutoCorrelation` whose ``values`` are shaped like ``x``. If ``options.settings`` has
+    ``kept_lags``, only so many lags get weight.
 
-    def __call__(self, x: jax.Array, source: jax.Array, run: Pass) -> ops.AutoCorrelation:
-        if run.groups > 1:
-            return self._unfolded(x, source, run)
-        projections = Projections(
-            query=self.query.matrix().astype(x.dtype),
-            key=self.key.matrix().astype(x.dtype),
-            value=self.value.matrix().astype(x.dtype),
-            out=self.out.matrix().astype(x.dtype),
+    Args:
+        width: Channels of both inputs.
+        groups: Groups of channels that have lags of their own. They must divide the width.
+        share_lags: Whether the batch shares one set of lags in training.
+        memory: As in `ops.auto_correlation`.
+        bfloat16: Round the factors of the large matrix products to it.
+        rngs: For the starting weights.
+        **selection: ``factor``, ``lags``, ``lag_zero``, ``by_magnitude`` and ``smoothing``, as in
+            `ops.auto_correlation`.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> from flax import nnx
+        >>> import autoformer_jax as af
+        >>> layer = af.layers.AutoCorrelationLayer(8, lags=3, rngs=nnx.Rngs(0))
+        >>> x = jnp.ones((2, 24, 8))
+        >>> found = jax.jit(lambda x: layer(x, x))(x)
+        >>> found.values.shape, found.lags.shape
+        ((2, 24, 8), (2, 3))
+    """
+
+    def __init__(
+        self,
+        width: int,
+        *,
+        groups: int = 1,
+        share_lags: bool = False,
+        memory: Memory = "oldest",
+        bfloat16: bool = False,
+        rngs: nnx.Rngs,
+        **selection: Any,
+    ) -> None:
+        self.groups, self.memory, self.bfloat16 = groups, memory, bfloat16
+        self.selection = Selection(share_lags=share_lags, **selection)
+        self.query, self.key, self.value, self.out = (
+            Linear(width, width, bias=True, rngs=rngs) for _ in range(4)
         )
+
+    def __call__(
+        self, x: jax.Array, source: jax.Array, options: ForwardOptions = EVALUATION
+    ) -> ops.AutoCorrelation:
+        selection = dataclasses.replace(
+            self.selection,
+            keep=options.settings.get("kept_lags"),
+            share_lags=options.shard if options.training and self.selection.share_lags else False,
+        )
+        correlate = self._by_groups if self.groups > 1 else self._folded
+        found = correlate(channels_first(x), channels_first(source), selection)
+        return dataclasses.replace(found, values=channels_last(found.values))
+
+    def _folded(self, x: jax.Array, source: jax.Array, selection: Selection) -> ops.AutoCorrelation:
+        names = ("query", "key", "value", "out")
+        maps = Projections(**{name: getattr(self, name).matrix().astype(x.dtype) for name in names})
         return folded_auto_correlation(
-            x, source, projections, run.selection, memory=run.memory, bfloat16=run.bfloat16
+            x, source, maps, selection, memory=self.memory, bfloat16=self.bfloat16
         )
 
-    def _unfolded(self, x: jax.Array, source: jax.Array, run: Pass) -> ops.AutoCorrelation:
-        """Rolls that differ between channels do not commute with a map over them."""
+    def _by_groups(
+        self, x: jax.Array, source: jax.Array, selection: Selection
+    ) -> ops.AutoCorrelation:
+        """Rolls that differ between channels do not commute with a map over them, so none folds."""
         width, batch, length = x.shape
 
         def grouped(linear: Linear, x: jax.Array) -> jax.Array:
-            mapped = fit_length(channels_last(linear(x, bfloat16=run.bfloat16)), length, run.memory)
-            return mapped.reshape(batch, length, run.groups, width // run.groups)
+            mapped = channels_last(linear(x, bfloat16=self.bfloat16))
+            return fit_length(mapped, length, self.memory).reshape(
+                batch, length, self.groups, width // self.groups
+            )
 
         q, k, v = grouped(self.query, x), grouped(self.key, source), grouped(self.value, source)
-        found = by_groups(q, k, v, run.selection, 1)
+        found = by_groups(q, k, v, selection, 1)
         merged = channels_first(found.values.reshape(batch, length, width))
-        return dataclasses.replace(found, values=self.out(merged, bfloat16=run.bfloat16))
+        return dataclasses.replace(found, values=self.out(merged, bfloat16=self.bfloat16))
 
 
-class EncoderLayer(nnx.Module):
-    """Keeps the seasonal part after each of its two steps."""
+class FeedForward(nnx.Module):
+    """Maps each step from ``width`` channels to ``hidden`` and back, with dropout after each map.
 
-    def __init__(self, width: int, hidden: int, activation: Activation, *, rngs: nnx.Rngs) -> None:
-        self.correlation = AutoCorrelationLayer(width, rngs=rngs)
-        self.feed_forward = FeedForward(width, hidden, activation, rngs=rngs)
+    A layer calls it with its seasonal part ``x``, and with the ``trend`` removed so far.
 
-    def __call__(
-        self, h: jax.Array, level: Level, run: Pass
-    ) -> tuple[jax.Array, Level, ops.AutoCorrelation]:
-        found = self.correlation(h, h, run)
-        h, trend = run.decompose(h + run.drop(found.values))
-        h, _, level = _feed(self.feed_forward, h, trend, level, run)
-        return h, level, found
-
-
-class DecoderLayer(nnx.Module):
-    """Refines the seasonal part, and projects the three trends that it sheds to the targets."""
+    Args:
+        width: Channels of the input and of the result.
+        hidden: Channels between the two maps.
+        activation: The exact ``gelu``, or ``relu``.
+        bias: Whether the maps have a bias.
+        sees_trend: Whether the trend is added to the input. In the paper it is not.
+        bfloat16: Round the factors of both matrix products to it.
+        rngs: For the starting weights.
+    """
 
     def __init__(
         self,
         width: int,
         hidden: int,
-        activation: Activation,
-        make_projection: Callable[[], Linear | CircularConvolution],
+        activation: Activation = "gelu",
         *,
+        bias: bool = False,
+        sees_trend: bool = False,
+        bfloat16: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
-        self.correlation = AutoCorrelationLayer(width, rngs=rngs)
-        self.cross_correlation = AutoCorrelationLayer(width, rngs=rngs)
-        self.feed_forward = FeedForward(width, hidden, activation, rngs=rngs)
-        self.trend_projection = make_projection()
+        self.activation, self.sees_trend, self.bfloat16 = activation, sees_trend, bfloat16
+        self.expand = Linear(width, hidden, bias=bias, rngs=rngs)
+        self.contract = Linear(hidden, width, bias=bias, rngs=rngs)
 
     def __call__(
-        self, h: jax.Array, level: Level, memory: jax.Array, run: Pass
-    ) -> tuple[jax.Array, Level, jax.Array, list[ops.AutoCorrelation]]:
-        own = self.correlation(h, h, run)
-        h, trend1 = run.decompose(h + run.drop(own.values))
-        cross = self.cross_correlation(h, memory, run)
-        h, trend2 = run.decompose(h + run.drop(cross.values))
-        h, shed, level = _feed(self.feed_forward, h, trend1 + trend2, level, run)
-        return h, level, self.trend_projection(shed), [own, cross]
+        self, x: jax.Array, trend: jax.Array | float = 0.0, options: ForwardOptions = EVALUATION
+    ) -> jax.Array:
+        h = self.expand(channels_first(x + trend if self.sees_trend else x), bfloat16=self.bfloat16)
+        h = options.dropout(channels_last(_gelu(h) if self.activation == "gelu" else nnx.relu(h)))
+        h = self.contract(channels_first(h), bfloat16=self.bfloat16)
+        return options.dropout(channels_last(h))
 
 
-def _feed(
-    block: FeedForward, h: jax.Array, shed: jax.Array, level: Level, run: Pass
-) -> tuple[jax.Array, jax.Array, Level]:
-    """A layer's last step. Returns the seasonal part, all that the layer shed, and the level."""
-    seen = h if level is None else h + level + shed
-    h, trend = run.decompose(h + block(seen, run.drop, bfloat16=run.bfloat16))
-    return h, shed + trend, None if level is None else level + shed + trend
+class SeasonalNorm(LayerNorm):
+    """Layer norm over ``width`` channels, less its mean over time, so that it has no level."""
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return channels_last(seasonal_norm(channels_first(x), self.scale[...], self.bias[...]))
+
+
+def _gelu(x: jax.Array) -> jax.Array:
+    """The exact GELU of the original. `jax.nn.gelu` is an approximation by default."""
+    return 0.5 * x * (1 + jax.lax.erf(x * math.sqrt(0.5)))

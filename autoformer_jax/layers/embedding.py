@@ -1,4 +1,4 @@
-"""Values and calendar marks, embedded to the model's width."""
+"""Values, calendar marks and static inputs, embedded to the model's width."""
 
 from typing import Literal
 
@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from autoformer_jax.batch import Inputs
 from autoformer_jax.errors import UserError
 from autoformer_jax.layers.basic import CircularConvolution, Linear
-from autoformer_jax.ops.layout import channels_first
+from autoformer_jax.ops.layout import channels_first, channels_last
 
 EmbeddingKind = Literal["cycles", "timeF", "learned", "fixed"]
 
@@ -52,7 +53,7 @@ class CalendarTables(nnx.Module):
 
 
 def sinusoids(rows: int, width: int, dtype: type = np.float64) -> jax.Array:
-    """A table of positions, whose angles are rounded to ``dtype``."""
+    """Returns a table of positions, whose angles are rounded to ``dtype``."""
     columns = np.arange(width)
     rates = 10000.0 ** (-(columns - columns % 2) / width)
     angles = np.outer(np.arange(rows, dtype=dtype), rates.astype(dtype))
@@ -62,14 +63,17 @@ def sinusoids(rows: int, width: int, dtype: type = np.float64) -> jax.Array:
 class Embedding(nnx.Module):
     """A map of each token's values, plus an embedding of its marks.
 
+    It takes ``[batch * sequences, tokens, values]`` and ``[batch, tokens, marks * patch]``, since
+    the sequences of a window share their marks. It returns ``[batch * sequences, tokens, width]``.
+
     Args:
-        values: In a token.
-        marks: Of a step.
-        width: Of the result.
+        values: The count of values in a token.
+        marks: The count of marks of a step.
+        width: Channels of the result.
         kind: How the marks enter. A table takes those of a token's first step.
         patch: Steps in a token.
         circular: Map the values by the original's three taps.
-        places: The sequences in a window and the tokens in a sequence, to learn a vector for
+        positions: The sequences in a window and the tokens in a sequence, to learn a vector for
             each. None: there is no positional term, as in the original.
         rngs: For the starting weights.
     """
@@ -79,38 +83,38 @@ class Embedding(nnx.Module):
         values: int,
         marks: int,
         width: int,
-        kind: EmbeddingKind,
+        kind: EmbeddingKind = "cycles",
         *,
         patch: int = 1,
         circular: bool = True,
-        places: tuple[int, int] | None = None,
+        positions: tuple[int, int] | None = None,
         rngs: nnx.Rngs,
     ) -> None:
         self.values = (
-            CircularConvolution(values, width, start="normal", rngs=rngs)
+            CircularConvolution(values, width, initializer="normal", rngs=rngs)
             if circular
             else Linear(values, width, bias=False, rngs=rngs)
         )
         self.marks: Linear | CalendarTables | None
         if kind in ("learned", "fixed"):
             self.marks = CalendarTables(marks, width, learned=kind == "learned", rngs=rngs)
-        else:  # Orbax cannot store an empty kernel.
+        else:
             self.marks = Linear(marks * patch, width, bias=False, rngs=rngs) if marks else None
-        self.places = Places(width, *places, rngs=rngs) if places else None
+        # Stored weights have this name.
+        self.places = Positions(width, *positions, rngs=rngs) if positions else None
 
     def __call__(self, values: jax.Array, marks: jax.Array) -> jax.Array:
-        """The marks are given once for each window, whose sequences share them."""
-        embedded = self.values(values)
-        by_window = embedded.reshape(len(embedded), marks.shape[1], -1, embedded.shape[-1])
+        embedded = self.values(channels_first(values))
+        by_window = embedded.reshape(len(embedded), marks.shape[0], -1, embedded.shape[-1])
         if self.marks is not None:
-            by_window += self.marks(marks.astype(values.dtype))[:, :, None]
+            by_window += self.marks(channels_first(marks).astype(values.dtype))[:, :, None]
         if self.places is not None:
             by_window += self.places().astype(values.dtype)[:, None]
-        return by_window.reshape(embedded.shape)
+        return channels_last(by_window.reshape(embedded.shape))
 
 
-class Places(nnx.Module):
-    """``[width, sequences, tokens]``: a vector for each sequence plus one for each token."""
+class Positions(nnx.Module):
+    """A vector for each sequence plus one for each token, as ``[width, sequences, tokens]``."""
 
     def __init__(self, width: int, sequences: int, tokens: int, *, rngs: nnx.Rngs) -> None:
         noise = jax.random.uniform(rngs.params(), (width, sequences, 1), jnp.float32, -0.3, 0.3)
@@ -119,3 +123,36 @@ class Places(nnx.Module):
 
     def __call__(self) -> jax.Array:
         return self.sequence[...] + self.token[...]
+
+
+class StaticEmbedding(nnx.Module):
+    """Takes `Inputs`, and returns ``[batch, width]`` for their static and categorical fields.
+
+    It is a linear map of the numbers and of each category's one-hot code, so a category that is
+    out of range adds nothing.
+
+    Args:
+        static: As in `Shapes`.
+        categories: As in `Shapes`.
+        width: Channels of the result.
+        rngs: For the starting weights.
+    """
+
+    def __init__(
+        self, static: int, categories: tuple[int, ...], width: int, *, rngs: nnx.Rngs
+    ) -> None:
+        self.static = Linear(static, width, bias=False, rngs=rngs) if static else None
+        self.tables = nnx.List(Linear(count, width, bias=False, rngs=rngs) for count in categories)
+
+    def __call__(self, inputs: Inputs) -> jax.Array:
+        terms = []
+        if self.static is not None and inputs.static is not None:
+            terms.append(self.static(inputs.static.T).T)
+        if inputs.categories is not None:
+            terms += [
+                table.kernel[...]
+                .at[codes]
+                .get(mode="fill", fill_value=0, wrap_negative_indices=False)
+                for table, codes in zip(self.tables, inputs.categories.T, strict=True)
+            ]
+        return jnp.stack([term.astype(inputs.history.dtype) for term in terms]).sum(axis=0)

@@ -1,175 +1,231 @@
-"""Autoformer (Wu, Xu, Wang and Long, NeurIPS 2021)."""
+"""Autoformer as its paper has it (Wu, Xu, Wang and Long, NeurIPS 2021).
+
+`layers/encoder_decoder.py` has equations 2 to 4, and `recipe.py` builds our additions around this.
+"""
 
 import dataclasses
-import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from autoformer_jax import ops
-from autoformer_jax.data.windows import Inputs, Shapes
-from autoformer_jax.layers.basic import CircularConvolution, Linear, SeasonalNorm, TimeMap, zeroed
-from autoformer_jax.layers.blocks import DecoderLayer, EncoderLayer, Pass
-from autoformer_jax.layers.embedding import Embedding
-from autoformer_jax.layers.start import Start, Started, with_rows
-from autoformer_jax.models.autoformer_config import AutoformerConfig
-from autoformer_jax.models.base import Call, Model, Parts
-from autoformer_jax.ops.lags import Selection
+from autoformer_jax import layers
+from autoformer_jax.batch import Inputs, Outputs, Shapes
+from autoformer_jax.config_fields import document_inherited_fields, traced
+from autoformer_jax.errors import require_choice, require_integer, require_number
+from autoformer_jax.layers import ForwardOptions
+from autoformer_jax.layers.basic import CircularProjection, Projection
+from autoformer_jax.layers.encoder_decoder import (
+    Correlations,
+    DecompositionSlot,
+    MixerSlot,
+    decoder_start,
+)
+from autoformer_jax.models.base import Model, ModelConfig
+from autoformer_jax.models.network import NetworkConfig, require_heads
+from autoformer_jax.models.registry import is_built_in
+from autoformer_jax.ops.autocorrelation import Memory
+from autoformer_jax.ops.decomposition import Edges
+from autoformer_jax.ops.lags import lag_count
+
+LagSharing = Literal["batch", "window", "head", "channel"]
+ArrayMap = Callable[[jax.Array], jax.Array]
 
 
-class Autoformer(Model):
-    """A start, which the encoder and decoder correct. `Model` says how it is called."""
+@document_inherited_fields
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PaperConfig(NetworkConfig):
+    """The settings of decomposition and auto-correlation, and the blocks that they make.
 
-    config: AutoformerConfig
+    Attributes:
+        window: Steps in the moving average that splits trend from season.
+        edges: Past an end, that average repeats the end value, takes only what is inside, or has
+            zeros.
+        factor: A block of L tokens keeps floor(factor * ln L) lags.
+        lags: A fixed number of lags for every block, in place of the factor's.
+        lag_sharing: Who shares a set of lags: the whole batch in training, a window, a head or a
+            channel.
+        heads: For lags by head. They must divide d_model.
+        lag_zero: Whether lag 0 may be kept.
+        by_magnitude: Rank lags by their absolute scores, and subtract those whose score is
+            negative.
+        smoothing: Smooth the scores' spectrum over so many frequencies on either side.
+        memory: Which tokens of the encoder's output a shorter decoder correlates with.
+    """
 
-    def __init__(self, config: AutoformerConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
-        self.config, self.shapes, self.tokens = config, shapes, config.tokens_for(shapes)
-        # An effect that is linear in a table's row number would mean nothing.
-        effects = config.mark_effects and shapes.marks and config.marks != "indices"
-        self.start = Start(
-            shapes.targets,
-            shapes.horizon,
-            effects=zeroed(Linear(shapes.marks, len(shapes.targets), bias=False, rngs=rngs))
-            if effects
-            else None,
-            normalize=config.normalize,
-            line=zeroed(TimeMap(shapes.context, shapes.horizon, rngs=rngs))
-            if config.linear_start
-            else None,
-        )
-        if config.network:
-            self._add_network(rngs)
+    window: int = traced(25)
+    edges: Edges = "repeat"
+    factor: float = 1.5
+    lags: int | None = traced(None)
+    lag_sharing: LagSharing = "window"
+    heads: int = 8
+    lag_zero: bool = True
+    by_magnitude: bool = False
+    smoothing: int = 0
+    memory: Memory = "oldest"
 
-    def _add_network(self, rngs: nnx.Rngs) -> None:
-        config, tokens, width = self.config, self.tokens, self.config.d_model
-        layer = width, config.d_ff, config.activation
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_integer("model.window", self.window, 1, 100_000)
+        require_number("model.factor", self.factor)
+        if self.lags is not None:
+            require_integer("model.lags", self.lags, 1)
+        require_choice("model.lag_sharing", self.lag_sharing, get_args(LagSharing))
+        require_choice("model.edges", self.edges, get_args(Edges))
+        require_choice("model.memory", self.memory, get_args(Memory))
+        require_integer("model.smoothing", self.smoothing, 0, 10_000)
+        require_integer("model.heads", self.heads, 1)
+        if self.lag_sharing == "head":
+            require_heads(self.heads, self.d_model)
 
-        def embedding(length: int) -> Embedding:
-            return Embedding(
-                tokens.inputs,
-                self.shapes.marks,
-                width,
-                config.embedding,
-                patch=tokens.patch,
-                circular=config.circular,
-                places=(tokens.sequences, length) if config.positions else None,
-                rngs=rngs,
-            )
+    def make_mixer(self, length: int, source_length: int, *, rngs: nnx.Rngs) -> MixerSlot:
+        """Returns a block that mixes along time. Override it to replace auto-correlation.
 
-        def output(*, trend: bool) -> Linear | CircularConvolution:
-            made = (
-                CircularConvolution(width, tokens.outputs, start="uniform", rngs=rngs)
-                if trend and config.circular
-                else Linear(width, tokens.outputs, bias=not trend, rngs=rngs)
-            )
-            return zeroed(made) if config.linear_start else made
-
-        self.encoder_embedding = embedding(tokens.context)
-        self.encoder = nnx.List(
-            EncoderLayer(*layer, rngs=rngs) for _ in range(config.encoder_layers)
-        )
-        self.decoder_embedding = embedding(tokens.overlap + tokens.horizon)
-        self.decoder = nnx.List(
-            DecoderLayer(*layer, functools.partial(output, trend=True), rngs=rngs)
-            for _ in range(config.decoder_layers)
-        )
-        self.encoder_norm = None if config.keep_levels else SeasonalNorm(width)
-        self.decoder_norm = None if config.keep_levels else SeasonalNorm(width)
-        self.projection = output(trend=False)
-        self.bridge = TimeMap(tokens.context, tokens.horizon, rngs=rngs) if config.bridge else None
-
-    def _parts(self, inputs: Inputs, call: Call) -> Parts:
-        window = self.config.window if call.window is None else call.window
-        start = self.start(inputs.history, inputs.history_marks, inputs.future_marks)
-        trend, seasonal = start.forecast, jnp.zeros_like(start.forecast)
-        blocks: list[ops.AutoCorrelation] = []
-        if self.config.network:
-            shed, seasonal, blocks = self._network(start, inputs, window, call)
-            trend += shed
-        forecast = start.restored(trend + seasonal) + start.effects
-        if not self.config.linear_start:
-            return forecast, start.restored(trend), blocks
-        # A linear start holds the season too, so the running sum is no trend.
-        whole = jnp.concatenate([inputs.history[np.array(self.shapes.targets)], forecast], axis=-1)
-        _, trend = ops.decompose(whole, window=window, edges=self.config.edges, axis=-1)
-        return forecast, trend[..., self.shapes.context :], blocks
-
-    def _network(
-        self, start: Started, inputs: Inputs, window: int | jax.Array, call: Call
-    ) -> Parts:
-        """What the decoder adds to the trend and to the seasonal part, and the blocks."""
-        tokens, (encoding, decoding) = self.tokens, self._passes(window, call)
-        trend: jax.Array | float = 0.0
-        blocks = []
-
-        h = self.encoder_embedding(
-            tokens.of_values(start.history, ahead=False),
-            tokens.of_marks(inputs.history_marks, ahead=False),
-        )
-        h, level = call.drop(h), jnp.zeros_like(h) if self.config.keep_levels else None
-        for encoder_layer in self.encoder:
-            h, level, block = call.layer(encoder_layer, run=encoding)(h, level)
-            blocks.append(block)
-        memory = h if self.encoder_norm is None else self.encoder_norm(h)
-
-        h = self.decoder_embedding(*self._decoder_inputs(start, inputs, window))
-        if self.bridge is not None:
-            carried = self.bridge(memory if level is None else memory + level)
-            h += jnp.pad(carried, [(0, 0), (0, 0), (tokens.overlap, 0)])
-        h, level = call.drop(h), jnp.zeros_like(h) if self.config.keep_levels else None
-        for decoder_layer in self.decoder:
-            h, level, shed, pair = call.layer(decoder_layer, run=decoding)(h, level, memory)
-            trend += shed[..., tokens.overlap :]
-            blocks.extend(pair)
-        h = h if self.decoder_norm is None else self.decoder_norm(h)
-        seasonal = self.projection(h[..., tokens.overlap :])
-        in_steps = [dataclasses.replace(b, lags=b.lags * tokens.patch, values=None) for b in blocks]
-        return (
-            tokens.to_steps(jnp.asarray(trend)),
-            tokens.to_steps(seasonal),
-            jax.tree.map(tokens.by_window, in_steps),
+        Args:
+            length: Tokens of the block's input ``x``, and of its result.
+            source_length: Tokens of its ``source``, which is ``x`` or the encoder's output.
+            rngs: For its starting weights.
+        """
+        names = ("factor", "lags", "lag_zero", "by_magnitude", "smoothing", "memory")
+        return layers.AutoCorrelationLayer(
+            self.d_model,
+            groups={"head": self.heads, "channel": self.d_model}.get(self.lag_sharing, 1),
+            share_lags=self.lag_sharing == "batch",
+            bfloat16=self.precision == "bfloat16",
+            rngs=rngs,
+            **{name: getattr(self, name) for name in names},
         )
 
-    def _passes(self, window: int | jax.Array, call: Call) -> list[Pass]:
-        """The encoder's and the decoder's."""
-        keep = (None, None) if call.lags is None else jnp.broadcast_to(call.lags, (2,))
-        config = self.config
-        shard = call.shard if config.lag_sharing == "batch" else None
-        if shard and shard.mask is not None:
-            shard = dataclasses.replace(shard, mask=jnp.repeat(shard.mask, self.tokens.sequences))
-        return [
-            Pass(
-                window=self.tokens.window(window),
-                edges=config.edges,
-                selection=Selection(
-                    lags=count,
-                    keep=keep[stack],
-                    share_lags=shard or False,
-                    lag_zero=config.lag_zero,
-                    by_magnitude=config.by_magnitude,
-                    smoothing=config.smoothing,
-                ),
-                groups={"head": config.heads, "channel": config.d_model}.get(config.lag_sharing, 1),
-                memory=config.memory,
-                drop=call.drop,
-                bfloat16=config.precision == "bfloat16",
-            )
-            for stack, count in enumerate(config.lags_for(self.shapes))
+    def make_decomposition(self, *, rngs: nnx.Rngs) -> DecompositionSlot:
+        """Returns a layer's decomposition. ``options.settings["window"]`` counts tokens there."""
+        return layers.Decomposition(edges=self.edges)
+
+    def lengths_for(self, shapes: Shapes) -> tuple[int, int]:
+        """Returns the length of the encoder's sequence, and that of the decoder's."""
+        return shapes.context, self.overlap_for(shapes) + shapes.horizon
+
+    def lags_for(self, shapes: Shapes) -> tuple[int, int]:
+        """Returns the number of lags in the encoder's blocks, and in the decoder's."""
+        encoder, decoder = (lag_count(n, self.factor, self.lags) for n in self.lengths_for(shapes))
+        return encoder, decoder
+
+    def _sweepable(self) -> set[str]:
+        # A mixer of the user's may not mask its lags, so there they are compiled in.
+        names = super()._sweepable()
+        return names | {"factor"} if is_built_in(type(self)) else names - {"lags"}
+
+    def _shared_by(
+        self, configs: Sequence[Any], shapes: Shapes
+    ) -> tuple[ModelConfig, list[dict[str, Any]]]:
+        """The step is compiled for the most lags, and each member masks the rest."""
+        _, settings = super()._shared_by(configs, shapes)
+        settings = [{name: x for name, x in own.items() if name != "lags"} for own in settings]
+        counts = [config.lags_for(shapes) for config in configs]
+        if len(set(counts)) == 1:
+            return self, settings
+        return dataclasses.replace(self, lags=max(map(max, counts))), [
+            own | {"lags": np.array(pair)} for own, pair in zip(settings, counts, strict=True)
         ]
 
-    def _decoder_inputs(
-        self, start: Started, inputs: Inputs, window: int | jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """Its values and marks. Without a linear start, they are those of equation 2."""
-        tokens, history = self.tokens, start.history
-        first = self.shapes.context - tokens.overlap * tokens.patch
-        future = jnp.zeros((*history.shape[:2], self.shapes.horizon), history.dtype)
-        if self.config.linear_start:
-            future = with_rows(future, self.shapes.targets, start.forecast)
-        else:
-            history, _ = ops.decompose(history, window=window, edges=self.config.edges, axis=-1)
-        values = jnp.concatenate([history[..., first:], future], axis=-1)
-        marks = jnp.concatenate([inputs.history_marks[..., first:], inputs.future_marks], axis=-1)
-        return tokens.of_values(values, ahead=True), tokens.of_marks(marks, ahead=True)
+
+class PaperAutoformer(Model):
+    """An encoder of the history, and a decoder that refines a seasonal part and a trend."""
+
+    config: PaperConfig
+
+    def __init__(self, config: PaperConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
+        self.config, self.shapes = config, shapes
+        encoder_length, decoder_length = config.lengths_for(shapes)
+        self.encoder_embedding = self._make_embedding(encoder_length, rngs)
+        self.encoder = nnx.List(
+            layers.EncoderLayer(
+                mixer=config.make_mixer(encoder_length, encoder_length, rngs=rngs),
+                feed_forward=config.make_feed_forward(rngs=rngs),
+                decomposition=config.make_decomposition(rngs=rngs),
+            )
+            for _ in range(config.encoder_layers)
+        )
+        self.decoder_embedding = self._make_embedding(decoder_length, rngs)
+        self.decoder = nnx.List(
+            layers.DecoderLayer(
+                mixer=config.make_mixer(decoder_length, decoder_length, rngs=rngs),
+                cross_mixer=config.make_mixer(decoder_length, encoder_length, rngs=rngs),
+                feed_forward=config.make_feed_forward(rngs=rngs),
+                decomposition=config.make_decomposition(rngs=rngs),
+                trend_projection=self._make_projection(rngs, of_trend=True),
+            )
+            for _ in range(config.decoder_layers)
+        )
+        self.encoder_norm, self.decoder_norm = self._make_norm(), self._make_norm()
+        self.projection = self._make_projection(rngs, of_trend=False)
+
+    def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
+        """Computes the outputs for a batch whose shapes are checked. Call the model, not this."""
+        shapes, overlap = self.shapes, self.config.overlap_for(self.shapes)
+        history, marks = inputs.history, inputs.history_marks
+        encoded, _, encoder_lags = self._encode(self.encoder_embedding(history, marks), options)
+
+        seasonal, _ = layers.Decomposition(edges=self.config.edges)(history, options)
+        seasonal, trend = decoder_start(history, seasonal, overlap, shapes.horizon)
+        marks = jnp.concatenate([marks[:, shapes.context - overlap :], inputs.future_marks], axis=1)
+        embedded = self.decoder_embedding(seasonal, marks)
+        decoded, _, decoder_lags, added = self._decode(embedded, encoded, options)
+
+        trend = shapes.select_targets(trend) + added[:, overlap:]
+        forecast = trend + self.projection(decoded[:, overlap:])
+        return outputs_with_lags(encoder_lags + decoder_lags, forecast=forecast, trend=trend)
+
+    def _encode(
+        self, x: jax.Array, options: ForwardOptions
+    ) -> tuple[jax.Array, jax.Array, Correlations]:
+        """Returns the encoder's output, the sum of the trends that it removed, and its lags."""
+        x, trend, lags = options.dropout(x), jnp.zeros_like(x), []
+        for layer in self.encoder:
+            x, trend, found = _for_stack(options, 0).checkpointed(layer)(x, trend)
+            lags += found
+        return x if self.encoder_norm is None else self.encoder_norm(x), trend, lags
+
+    def _decode(
+        self, x: jax.Array, encoded: jax.Array, options: ForwardOptions
+    ) -> tuple[jax.Array, jax.Array, Correlations, jax.Array]:
+        """Returns the same for the decoder, and what it adds to the forecast's trend."""
+        x, trend = options.dropout(x), jnp.zeros_like(x)
+        lags, additions = Correlations(), list[jax.Array]()
+        for layer in self.decoder:
+            x, trend, found, added = _for_stack(options, 1).checkpointed(layer)(x, encoded, trend)
+            lags, additions = lags + found, [*additions, added]
+        x = x if self.decoder_norm is None else self.decoder_norm(x)
+        return x, trend, lags, sum(additions[1:], additions[0])
+
+    def _make_embedding(self, length: int, rngs: nnx.Rngs) -> layers.Embedding:
+        shapes, config = self.shapes, self.config
+        return layers.Embedding(
+            shapes.channels, shapes.marks, config.d_model, config.embedding, rngs=rngs
+        )
+
+    def _make_projection(self, rngs: nnx.Rngs, *, of_trend: bool) -> ArrayMap:
+        sizes = self.config.d_model, len(self.shapes.targets)
+        if of_trend:
+            return CircularProjection(*sizes, initializer="uniform", rngs=rngs)
+        return Projection(*sizes, bias=True, rngs=rngs)
+
+    def _make_norm(self) -> ArrayMap | None:
+        return layers.SeasonalNorm(self.config.d_model)
+
+
+def outputs_with_lags(correlations: Correlations, **fields: Any) -> Outputs:
+    """Returns `Outputs` with these fields, and the lags, weights and scores of each block."""
+    for name in ("lags", "weights", "scores"):
+        fields[name] = tuple(getattr(found, name) for found in correlations)
+    return Outputs(**fields)
+
+
+def _for_stack(options: ForwardOptions, stack: int) -> ForwardOptions:
+    """Gives the encoder (0) or the decoder (1) its own number of lags, if one is set."""
+    lags: Any = options.settings.get("lags")
+    return options.with_settings(
+        kept_lags=None if lags is None else jnp.broadcast_to(jnp.asarray(lags), 2)[stack]
+    )

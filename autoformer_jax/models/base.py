@@ -1,82 +1,128 @@
 """What all models share: a config that builds them, and one way to be called."""
 
 import dataclasses
-import functools
-import itertools
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import ArrayLike
 
 from autoformer_jax import ops
-from autoformer_jax.data.marks import Marks
-from autoformer_jax.data.windows import Inputs, Shapes
-from autoformer_jax.errors import UserError, require_number
-from autoformer_jax.layers.basic import Dropout
-from autoformer_jax.models.outputs import Outputs
-from autoformer_jax.ops.layout import channels_first, channels_last
+from autoformer_jax.batch import Inputs, Marks, Outputs, Shapes
+from autoformer_jax.config_fields import use_plain_values
+from autoformer_jax.errors import UserError, require_choice
+from autoformer_jax.layers.options import ForwardOptions, dropout_stream
+from autoformer_jax.models.weights import prepared_for
+
+# Every config class that this process has defined, the newest first.
+DEFINED: list[type["ModelConfig"]] = []
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelConfig:
-    """The settings of any model."""
+    """The settings of a model. Subclass it as a frozen dataclass, and give it `build`.
+
+    Attributes:
+        name: What ``--model.name``, reports and stored folders call the model.
+    """
 
     name: str = ""
 
+    def __init_subclass__(cls) -> None:
+        DEFINED.insert(0, cls)
+
     def __post_init__(self) -> None:
+        use_plain_values(self)
         if self.name != type(self).name:
             raise UserError(
-                f"model.name is {self.name!r} in a {type(self).__name__}. Leave it out."
+                f"model.name is {self.name!r} in a {type(self).__name__}, whose name is"
+                f" {type(self).name!r}. Leave the name out, and make a config class of your own a"
+                " @dataclasses.dataclass(frozen=True, kw_only=True)."
             )
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Model":
-        """The model, with its starting weights."""
-        raise NotImplementedError
+        """Returns the model for windows of these shapes, with weights drawn from ``rngs``."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method build(shapes, *, rngs).")
 
     @property
     def marks(self) -> Marks:
-        """The kind of calendar marks that it takes, for `load_dataset`."""
-        kinds: dict[str, Marks] = {"cycles": "cycles", "timeF": "features"}
-        return kinds.get(getattr(self, "embedding", "cycles"), "indices")
-
-    def for_other_contexts(self, shapes: Shapes) -> "ModelConfig":
-        """The config under which weights trained on ``shapes`` take a context of any length."""
-        raise UserError(f"The {self.name} model takes only the context that it was trained on.")
+        """The kind of calendar marks that the model takes, for `data.load_dataset`."""
+        kinds: dict[str, Marks] = {"timeF": "features", "learned": "indices", "fixed": "indices"}
+        return kinds.get(getattr(self, "embedding", ""), "cycles")
 
     @property
     def dropout_rate(self) -> float:
+        """The setting ``dropout``, or 0 if the model has none."""
         return float(getattr(self, "dropout", 0))
 
+    def for_other_contexts(self, shapes: Shapes) -> "ModelConfig":
+        """Returns the config under which weights trained on ``shapes`` take any context."""
+        raise UserError(f"The {self.name} model takes only the context that it was trained on.")
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Call:
-    """The options of one forward pass. ``shard`` is None in evaluation."""
+    def traced_settings(self) -> dict[str, Any]:
+        """Returns the value of each setting that is declared with `traced`."""
+        fields = [field for field in dataclasses.fields(self) if field.metadata.get("traced")]
+        return {field.name: getattr(self, field.name) for field in fields}
 
-    key: jax.Array | None
-    drop: Dropout
-    window: jax.Array | None
-    lags: ArrayLike | None
-    shard: ops.Shard | None
-    remat: bool
+    def _sweepable(self) -> set[str]:
+        """Returns the settings in which the members of one compiled step may differ."""
+        return set(self.traced_settings())
 
-    def layer(self, layer: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-        """A function of the layer's arrays alone, which is computed again if ``remat`` says so."""
-        bound = functools.partial(layer, **options)
-        return jax.checkpoint(bound) if self.remat else bound
+    def _shared_by(
+        self, configs: Sequence[Any], shapes: Shapes
+    ) -> tuple["ModelConfig", list[dict[str, Any]]]:
+        """Returns the config to compile for these members, and the settings to trace for each.
+
+        A setting is traced only where it differs, since a traced window costs more.
+        """
+        every = [config.traced_settings() for config in configs]
+        varied = [name for name in every[0] if any(own[name] != every[0][name] for own in every)]
+        columns = {name: np.array([own[name] for own in every]) for name in varied}
+        for name in (name for name in varied if isinstance(getattr(type(self), name), float)):
+            columns[name] = columns[name].astype(float)
+        return self, [{name: x[i] for name, x in columns.items()} for i in range(len(every))]
 
 
 class Model(nnx.Module):
-    """From `Inputs` to `Outputs`. It holds weights only: randomness comes with each call.
+    """A Flax NNX module from `Inputs` to `Outputs`. Subclass it, and give it `forward`.
 
-    It computes in the wider of the weights' and the history's dtypes.
+    Its `nnx.Param` variables are the weights that training changes. Its other variables and
+    arrays, such as batch statistics, are buffers: `forward` may update them in training, and they
+    are stored with the weights. It computes in the wider of its weights' and the history's dtypes.
+
+    Attributes:
+        config: The config that built it, which ``__init__`` must keep.
+        shapes: The shapes that it was built for, which ``__init__`` must keep too.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> import autoformer_jax as af
+        >>> class RepeatLast(af.models.Model):
+        ...     def __init__(self, config, shapes):
+        ...         self.config, self.shapes = config, shapes
+        ...     def forward(self, inputs, options):
+        ...         last = self.shapes.select_targets(inputs.history[:, -1:])
+        ...         return af.Outputs(forecast=last.repeat(self.shapes.horizon, axis=1))
+        >>> shapes = af.Shapes(context=3, horizon=2, channels=1, marks=0)
+        >>> window = af.Inputs(
+        ...     history=jnp.array([[1.0], [2.0], [3.0]]),
+        ...     history_marks=jnp.zeros((3, 0)),
+        ...     future_marks=jnp.zeros((2, 0)),
+        ... )
+        >>> RepeatLast(af.models.ModelConfig(), shapes)(window).forecast.tolist()
+        [[3.0], [3.0]]
     """
 
     config: ModelConfig
     shapes: Shapes
+
+    def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
+        """Computes the outputs for a batch whose shapes are checked. Call the model, not this."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method forward(inputs, options).")
 
     def __call__(
         self,
@@ -87,75 +133,85 @@ class Model(nnx.Module):
         dropout: ArrayLike | None = None,
         window: ArrayLike | None = None,
         lags: ArrayLike | None = None,
+        settings: Mapping[str, ArrayLike] | None = None,
         shard: ops.Shard | None = None,
         remat: bool = False,
     ) -> Outputs:
         """Forecasts the horizon of each window. An option that a model has no use for is ignored.
 
         Args:
-            inputs: Windows of the model's `Shapes`.
-            training: Apply dropout, and let the batch share its lags if the config says so.
-                Without it, a window's forecast does not depend on the rest of the batch.
+            inputs: A batch of windows of the model's `Shapes`, or one window with no batch axis.
+            training: Apply dropout, update the buffers, and let the batch share its lags if the
+                config says so. Without it, a window's forecast does not depend on its batch.
             key: The random key for dropout. Training needs one unless the rate is 0.
             dropout: A rate in place of the config's. It may be traced.
             window: A window in place of the config's. It may be traced.
             lags: A number of lags, or the pair of the encoder's and the decoder's. It may be
                 traced. The model is compiled for the config's number, and more gives NaN.
+            settings: Values in place of any that the config declares with `traced`.
             shard: For training on a batch that is padded or split over devices. The lags and
                 the dropout masks are then those that the whole batch gets on one device.
             remat: Have the gradient compute each layer again, in place of keeping its activations.
+
+        Returns:
+            The `Outputs` of `forward`, with both parts of the forecast.
         """
-        rate = self.config.dropout_rate if dropout is None else dropout
+        values = self.config.traced_settings()
+        for name in settings or ():
+            require_choice("A name in settings", name, values)
+        window = None if window is None else jnp.asarray(window)
+        given = {"dropout": dropout, "window": window, "lags": lags}
+        values |= {name: x for name, x in given.items() if x is not None} | dict(settings or {})
+        rate = values.get("dropout", self.config.dropout_rate)
         shard = shard or ops.Shard()
-        call = Call(
+        options = ForwardOptions(
+            training=training,
             key=key if training else None,
-            drop=_dropout_stream(key, rate if training else 0.0, shard),
-            window=None if window is None else jnp.asarray(window),
-            lags=lags,
-            shard=shard if training else None,
+            settings=values,
+            dropout=dropout_stream(key, rate if training else 0.0, shard),
+            shard=shard,
             remat=remat,
         )
-        forecast, trend, blocks = self._parts(self._checked(inputs), call)
-        forecast, trend = channels_last(forecast), channels_last(trend)
-        return Outputs(
-            forecast=forecast,
-            trend=trend,
-            seasonal=forecast - trend,
-            lags=tuple(block.lags for block in blocks),
-            weights=tuple(block.weights for block in blocks),
-            scores=tuple(block.scores for block in blocks),
-        )
-
-    def _parts(self, inputs: Inputs, call: Call) -> "Parts":
-        """The forecast, its trend and the blocks. Arrays have their channels first."""
-        raise NotImplementedError
+        inputs = jax.tree.map(jnp.asarray, inputs)
+        single = inputs.history.ndim == 2
+        inputs = self._checked(jax.tree.map(lambda x: x[None], inputs) if single else inputs)
+        with prepared_for(self, options) as model:
+            outputs = self._completed(model.forward(inputs, options), inputs.history.shape[0])
+        return jax.tree.map(lambda x: x[0], outputs) if single else outputs
 
     def _checked(self, inputs: Inputs) -> Inputs:
-        """Asserts the shapes, and brings all inputs to the dtype and the layout to compute in."""
-        inputs = jax.tree.map(jnp.asarray, inputs)
-        shapes = self.shapes
-        chex.assert_shape(inputs.history, (None, shapes.context, shapes.channels))
-        batch = inputs.history.shape[0]
-        chex.assert_shape(inputs.history_marks, (batch, shapes.context, shapes.marks))
-        chex.assert_shape(inputs.future_marks, (batch, shapes.horizon, shapes.marks))
+        """Asserts the shapes, and brings the numbers to the dtype to compute in."""
+        forms, batch = self.shapes.of_inputs(), inputs.history.shape[0]
+        if unmatched := (vars(inputs).keys() ^ forms.keys()) - {"observed"}:
+            raise UserError(
+                f"Give inputs.{min(unmatched)} if the model's Shapes has {min(unmatched)}, and only"
+                f" then. The model is built for {self.shapes}."
+            )
+        weights = jax.tree.leaves(nnx.state(self, nnx.Param))
         with jax.numpy_dtype_promotion("standard"):
-            dtype = jnp.result_type(inputs.history, jax.tree.leaves(self)[-1])
-        ready: Inputs = jax.tree.map(lambda x: channels_first(x.astype(dtype)), inputs)
-        return ready
+            dtype = jnp.result_type(float, inputs.history, *weights[-1:])
+        ready = {}
+        for name, x in vars(inputs).items():
+            shape, kind = forms[name]
+            chex.assert_shape(x, (batch, *shape), custom_message=f"inputs.{name}")
+            ready[name] = x.astype(dtype if jnp.issubdtype(kind, jnp.floating) else kind)
+        return Inputs(**ready)
 
-
-Parts = tuple[jax.Array, jax.Array, list[ops.AutoCorrelation]]
-
-
-def _dropout_stream(key: jax.Array | None, rate: ArrayLike, shard: ops.Shard) -> Dropout:
-    """Returns a function that drops with a fresh mask each time that it is called."""
-    if isinstance(rate, int | float):
-        require_number("dropout", rate, allow_zero=True, below=1)
-        if rate == 0:
-            return lambda x: x
-    if key is None:
-        raise UserError("Training with dropout needs a key: pass key=jax.random.key(0).")
-    sites, part = itertools.count(), shard.index()
-    return lambda x: ops.dropout(
-        x, jax.random.fold_in(key, next(sites)), rate=rate, part=part, axis=1
-    )
+    def _completed(self, outputs: Outputs, batch: int) -> Outputs:
+        """Checks what `forward` returned, and fills in the parts that it left out."""
+        name = f"{type(self).__name__}.forward"
+        if not isinstance(outputs, Outputs):
+            raise UserError(f"{name} must return af.Outputs(forecast=...).")
+        if not all(isinstance(level, float) and 0 < level < 1 for level in outputs.quantiles):
+            raise UserError(f"{name} must give its quantiles by levels between 0 and 1, as floats.")
+        forecast, trend, seasonal = outputs.forecast, outputs.trend, outputs.seasonal
+        shape = batch, self.shapes.horizon, len(self.shapes.targets)
+        for x in jax.tree.leaves([forecast, trend, seasonal, outputs.quantiles]):
+            if x.shape != shape:
+                raise UserError(
+                    f"{name} returned an array of shape {x.shape}, where [batch, horizon, targets]"
+                    f" is {shape}. Shapes.select_targets picks the targets from all channels."
+                )
+        if trend is None:
+            trend = forecast if seasonal is None else forecast - seasonal
+        return dataclasses.replace(outputs, trend=trend, seasonal=forecast - trend)

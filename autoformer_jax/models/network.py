@@ -3,38 +3,51 @@
 import dataclasses
 from typing import Literal, get_args
 
-from autoformer_jax.data.windows import Shapes
+from flax import nnx
+
+from autoformer_jax.batch import Marks, Shapes
+from autoformer_jax.config_fields import document_inherited_fields, traced
 from autoformer_jax.errors import UserError, require_choice, require_integer, require_number
-from autoformer_jax.layers.basic import Activation
+from autoformer_jax.layers.blocks import Activation, FeedForward
 from autoformer_jax.layers.embedding import EmbeddingKind
+from autoformer_jax.layers.encoder_decoder import FeedForwardSlot
 from autoformer_jax.models.base import ModelConfig
 
 Precision = Literal["float32", "bfloat16"]
 
 
+@document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NetworkConfig(ModelConfig):
-    """The defaults suit a CPU."""
+    """The settings of an encoder and a decoder. The defaults suit a CPU.
+
+    Attributes:
+        d_model: Width of the network. The paper's is 512.
+        d_ff: Width inside each feed-forward block. The paper's is 2048.
+        encoder_layers: Layers in the encoder. The paper has 2.
+        decoder_layers: Layers in the decoder.
+        overlap: Steps of history that the decoder starts from. None: half the context.
+        dropout: Share of activations dropped in training.
+        activation: The feed-forward blocks' activation.
+        embedding: How the calendar enters: a linear map of its cycles' harmonics or of the
+            original's features (timeF), or the original's learned or sinusoidal (fixed) tables.
+        paper_features: Whether timeF takes the original's features. Without them it takes one sine
+            and one cosine of each cycle, as models on a table did in format version 1.
+        precision: With bfloat16, the large matrix products round their factors to it. All else is
+            float32.
+    """
 
     d_model: int = 32
-    """Width of the network. The paper's is 512."""
     d_ff: int = 64
-    """Width inside each feed-forward block. The paper's is 2048."""
     encoder_layers: int = 1
-    """Layers in the encoder. The paper has 2."""
     decoder_layers: int = 1
-    """Layers in the decoder."""
     overlap: int | None = None
-    """Steps of history that the decoder starts from. None: half the context."""
-    dropout: float = 0.1
-    """Share of activations dropped in training."""
+    dropout: float = traced(0.1)
     activation: Activation = "gelu"
-    """The feed-forward blocks' activation."""
     embedding: EmbeddingKind = "cycles"
-    """How the calendar enters: a linear map of its cycles' harmonics or of the original's features
-    (timeF), or the original's learned or sinusoidal (fixed) tables."""
+    # It changes the data and not the network, so a stored config still equals the one that made it.
+    paper_features: bool = dataclasses.field(default=True, compare=False)
     precision: Precision = "float32"
-    """With bfloat16, the large matrix products round their factors to it. All else is float32."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -49,11 +62,26 @@ class NetworkConfig(ModelConfig):
         require_choice("model.embedding", self.embedding, get_args(EmbeddingKind))
         require_choice("model.precision", self.precision, get_args(Precision))
 
+    @property
+    def marks(self) -> Marks:
+        """The kind of calendar marks that the model takes, for `data.load_dataset`."""
+        kind = super().marks
+        return "first_harmonics" if kind == "features" and not self.paper_features else kind
+
+    def make_feed_forward(self, *, rngs: nnx.Rngs) -> FeedForwardSlot:
+        """Returns a layer's feed-forward block. Override it to use another."""
+        return self._feed_forward(rngs)
+
+    def _feed_forward(self, rngs: nnx.Rngs, **options: bool) -> FeedForward:
+        options["bfloat16"] = self.precision == "bfloat16"
+        return FeedForward(self.d_model, self.d_ff, self.activation, rngs=rngs, **options)
+
     def for_other_contexts(self, shapes: Shapes) -> ModelConfig:
+        """Returns the config under which weights trained on ``shapes`` take any context."""
         return self
 
     def overlap_for(self, shapes: Shapes) -> int:
-        """The steps of history that the decoder starts from."""
+        """Returns the steps of history that the decoder starts from."""
         overlap = shapes.context // 2 if self.overlap is None else self.overlap
         if overlap > shapes.context:
             raise UserError(
@@ -64,7 +92,14 @@ class NetworkConfig(ModelConfig):
         return overlap
 
 
+def without_paper_features(config: ModelConfig) -> ModelConfig:
+    """Returns the config with the marks that timeF had on a table in format version 1."""
+    is_network = isinstance(config, NetworkConfig)
+    return dataclasses.replace(config, paper_features=False) if is_network else config  # type: ignore[call-arg]
+
+
 def require_heads(heads: int, width: int) -> None:
+    """Refuses a number of heads that does not divide the width."""
     require_integer("model.heads", heads, 1)
     if width % heads:
         raise UserError(f"model.heads is {heads}. Give a divisor of model.d_model, {width}.")

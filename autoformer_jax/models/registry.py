@@ -1,30 +1,72 @@
-"""The models by name."""
+"""The models by name, and the classes that a stored folder may ask for."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from typing import TypeVar
 
-from autoformer_jax.errors import require_choice
-from autoformer_jax.models.autoformer_config import AutoformerConfig
-from autoformer_jax.models.base import ModelConfig
-from autoformer_jax.models.baselines.linear import DLinearConfig, LineConfig
-from autoformer_jax.models.baselines.transformer import InformerConfig, TransformerConfig
+from autoformer_jax.errors import MissingCodeError, UserError, require_choice
+from autoformer_jax.models.base import DEFINED, ModelConfig
 
-CONFIGS: dict[str, type[ModelConfig]] = {
-    config.name: config
-    for config in (AutoformerConfig, TransformerConfig, InformerConfig, DLinearConfig, LineConfig)
-}
+C = TypeVar("C", bound=type[ModelConfig])
+
+CONFIGS: dict[str, type[ModelConfig]] = {}
 
 
-def config_from(fields: Mapping[str, Any]) -> ModelConfig:
-    """The inverse of `dataclasses.asdict`."""
-    require_choice("model.name", fields["name"], CONFIGS)
-    return CONFIGS[fields["name"]](**fields)
+def register(config_class: C) -> C:
+    """Makes a model known by its config's ``name``, to ``--model.name`` and to stored folders.
+
+    Registering a name again replaces the class, as a notebook that runs a cell again needs.
+
+    Args:
+        config_class: A frozen dataclass that subclasses `ModelConfig`, with a name of its own.
+
+    Returns:
+        That class, so that this serves as a decorator above ``@dataclasses.dataclass``.
+    """
+    is_config = isinstance(config_class, type) and issubclass(config_class, ModelConfig)
+    if not (is_config and "__dataclass_fields__" in vars(config_class)):
+        raise UserError(
+            f"{config_class!r} cannot be registered. Subclass af.models.ModelConfig, and put"
+            " @af.models.register above @dataclasses.dataclass(frozen=True, kw_only=True)."
+        )
+    name = config_class.name
+    taken = name in CONFIGS and is_built_in(CONFIGS[name]) and not is_built_in(config_class)
+    if taken or not name:
+        raise UserError(
+            f"{config_class.__name__} has the name {name!r}, which is empty or a built-in model's."
+            ' Give it a name of its own, as in name: str = "mine".'
+        )
+    CONFIGS[name] = config_class
+    return config_class
+
+
+def is_built_in(config_class: type) -> bool:
+    """Says whether a class is part of this package, and not a user's own."""
+    return config_class.__module__.startswith("autoformer_jax.")
+
+
+def find_class(name: str, class_name: str | None, given: ModelConfig | None) -> type[ModelConfig]:
+    """Returns the config class of a stored model, from those that this process has defined.
+
+    Args:
+        name: The model's stored name.
+        class_name: Its stored class. None: it is built in, or is from format version 1.
+        given: The model of the user's config, whose class comes first if it fits.
+    """
+    own = [] if given is None else [type(given)]
+    for candidate in (*own, *CONFIGS.values(), *DEFINED):
+        if candidate.name == name and class_name in (None, candidate.__name__):
+            return candidate
+    raise MissingCodeError(
+        f"The model {name!r} ({class_name or 'class unknown'}) is not built in, and a folder never"
+        " runs code by itself. Give the file that defines it as --config=FILE. In Python, import"
+        " its class or pass config=."
+    )
 
 
 def as_model(name: str, like: ModelConfig) -> ModelConfig:
-    """The config of the model of that name, with the settings that it shares with ``like``."""
+    """Returns the config of the model of that name, with the settings that ``like`` shares."""
+    if name == like.name:
+        return like
     require_choice("model.name", name, CONFIGS)
-    shared = {field.name for field in dataclasses.fields(CONFIGS[name])}
-    fields = {field: value for field, value in vars(like).items() if field in shared}
-    return config_from(fields | {"name": name})
+    shared = {field.name for field in dataclasses.fields(CONFIGS[name])} - {"name"}
+    return CONFIGS[name](**{field: value for field, value in vars(like).items() if field in shared})

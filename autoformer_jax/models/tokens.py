@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autoformer_jax.data.windows import Shapes
+from autoformer_jax.batch import Shapes
+from autoformer_jax.layers import ForwardOptions
+from autoformer_jax.ops.layout import channels_last
 from autoformer_jax.ops.patches import from_patches, to_patches
 
 
@@ -39,25 +41,32 @@ class Tokens:
 
     @property
     def sequences(self) -> int:
-        """In a window."""
+        """The count of sequences in a window."""
         return len(self.shapes.targets) if self.separate else 1
 
     @property
     def outputs(self) -> int:
-        """The targets' values in a token."""
+        """The count of the targets' values in a token."""
         return self.patch * len(self.shapes.targets) // self.sequences
 
     @property
     def inputs(self) -> int:
-        """All values in a token."""
+        """The count of all values in a token."""
         return self.outputs + self.patch * (self.shapes.channels - len(self.shapes.targets))
 
-    def window(self, steps: int | jax.Array) -> int | jax.Array:
-        """The centred window of tokens that reaches as far as one of ``steps`` does."""
-        return steps if self.patch == 1 else 2 * -(-(steps // 2) // self.patch) + 1
+    def options(self, options: ForwardOptions) -> ForwardOptions:
+        """Returns the options for layers that work on these sequences.
+
+        Their window is the centred one of tokens that reaches as far as the one of steps does.
+        """
+        steps, shard = options.settings["window"], options.shard
+        if shard.mask is not None:
+            shard = dataclasses.replace(shard, mask=jnp.repeat(shard.mask, self.sequences))
+        window = steps if self.patch == 1 else 2 * -(-(steps // 2) // self.patch) + 1
+        return dataclasses.replace(options, shard=shard).with_settings(window=window)
 
     def of_values(self, values: jax.Array, *, ahead: bool) -> jax.Array:
-        """``[channels, batch, time] -> [inputs, batch * sequences, tokens]``.
+        """``[channels, batch, time] -> [batch * sequences, tokens, inputs]``.
 
         ``ahead`` says that the steps are the decoder's, and not the context.
         """
@@ -69,9 +78,9 @@ class Tokens:
         return self.of_marks(values, ahead=ahead)
 
     def of_marks(self, marks: jax.Array, *, ahead: bool) -> jax.Array:
-        """``[marks, batch, time] -> [marks * patch, batch, tokens]``."""
+        """``[marks, batch, time] -> [batch, tokens, marks * patch]``."""
         before = 0 if ahead else -self.shapes.context % self.patch
-        return to_patches(marks, self.patch, before=before)
+        return channels_last(to_patches(marks, self.patch, before=before))
 
     def to_steps(self, x: jax.Array) -> jax.Array:
         """``[outputs, batch * sequences, the horizon's tokens] -> [targets, batch, horizon]``."""

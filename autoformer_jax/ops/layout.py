@@ -1,8 +1,9 @@
-"""Inside a network, arrays are ``[channels, batch, time]``.
+"""Inside a layer, arrays are ``[channels, batch, time]``.
 
 A map over channels is then one matrix product, as are both of its gradients, and FFTs and moving
-averages run along the last axis. Nothing is transposed between them. With channels last, a CPU
-spends a third of a training step on transposes.
+averages run along the last axis. With channels last, a CPU spends a third of a training step on
+transposes. Public layers take and return ``[batch, time, channels]`` all the same: XLA cancels the
+transpose that ends one layer against the one that begins the next.
 """
 
 import jax

@@ -1,17 +1,19 @@
 """Paths that may be on a disk or in a bucket, through the path type that orbax uses."""
 
+import contextlib
 import json
+import operator
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from etils import epath
 
-from autoformer_jax.errors import UserError
+from autoformer_jax.errors import MissingCodeError, UserError
+from autoformer_jax.runs.stored_config import migrated, settings
 
-T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 
 
@@ -30,7 +32,7 @@ def is_remote(path: epath.Path) -> bool:
 
 
 def exists(path: epath.Path) -> bool:
-    """For the first look at a folder, which is where missing credentials show."""
+    """Says whether a path exists. It is the first look, which shows missing credentials."""
     try:
         return bool(path.exists())
     except Exception as error:  # Each storage client has its own.
@@ -60,26 +62,36 @@ def write_json(path: epath.Path, content: dict[str, Any]) -> None:
     write_text(path, json.dumps(content, indent=2) + "\n")
 
 
-def read_versioned(path: epath.Path, version: int, parse: Callable[[dict[str, Any]], T]) -> T:
-    """Parses the JSON file that says what a folder is, if this release knows its format."""
+@contextlib.contextmanager
+def reading(path: epath.Path) -> Iterator[None]:
+    """Reports a failure to understand the record at ``path`` as damage."""
     try:
-        stored = json.loads(path.read_bytes())
-        if stored["format_version"] == version:
-            return parse(stored)
-    except (ValueError, KeyError, TypeError) as error:
+        yield
+    except MissingCodeError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         cause = error if isinstance(error, UserError) else repr(error)
         raise UserError(
             f"{path} is damaged, or is another program's ({cause}). Restore it, or use another"
             " folder."
         ) from error
+
+
+def read_record(path: epath.Path, newest_version: int, *keys: str) -> dict[str, Any]:
+    """Reads the JSON file that says what a folder is, which must have a config and these keys."""
+    with reading(path):
+        stored = json.loads(path.read_bytes())
+        if 1 <= (version := stored["format_version"]) <= newest_version:
+            operator.itemgetter(*keys)(stored), settings(stored)
+            return migrated(stored)
     raise UserError(
-        f"{path.parent} has format version {stored['format_version']}, and this release reads"
-        f" version {version}. Upgrade autoformer_jax."
+        f"{path.parent} has format version {version}, and this release reads up to version"
+        f" {newest_version}. Upgrade autoformer_jax."
     )
 
 
 def json_objects(path: epath.Path, *, by_line: bool) -> list[dict[str, Any]]:
-    """The whole objects in a file. One that a kill cut short is passed over."""
+    """Returns the whole objects in a file. One that a kill cut short is passed over."""
     content = path.read_bytes() if path.exists() else b""
     objects = []
     for text in content.splitlines() if by_line else [content]:

@@ -1,38 +1,32 @@
 """The files of a work folder. docs/formats.md describes them."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 from etils import epath
 
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.windows import Shapes
-from autoformer_jax.errors import UserError, name_differences
-from autoformer_jax.runs.config import Config, from_json, identity, to_json
+from autoformer_jax.errors import UserError
+from autoformer_jax.models.network import without_paper_features
+from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.files import (
     PathLike,
     as_path,
     exists,
     json_objects,
-    read_versioned,
+    read_record,
     write_json,
 )
+from autoformer_jax.runs.preparation import Run
+from autoformer_jax.runs.probes import require_unchanged
+from autoformer_jax.runs.stored_config import Stored, identity, identity_differences, to_json
 from autoformer_jax.training.checkpoint import Checkpoint, Checkpoints
+from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.snapshot import Snapshot
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _KINDS = {"config.json": "a single run", "sweep.json": "a sweep, whose winner's is best/ inside it"}
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Record:
-    """What config.json says of a run."""
-
-    config: Config
-    shapes: Shapes
-    fingerprint: str
 
 
 class Folder:
@@ -48,8 +42,26 @@ class Folder:
         self.tensorboard = self.path / "tensorboard"
         self.profile = self.path / "profile"
 
+    def read_record(self) -> dict[str, Any]:
+        """Reads the JSON file that says what the folder is."""
+        raise NotImplementedError
+
+    def continued(self, config: Config, hosts: Hosts) -> Config:
+        """Returns the config with the calendar marks that the folder's stored run was begun with.
+
+        On a table, timeF had other marks in format version 1, and a command does not say so.
+        """
+
+        def has_paper_features() -> bool:
+            begun = exists(self.record) and self._has_saved()
+            return not begun or bool(self.read_record()["model"].get("paper_features", True))
+
+        if not config.data.path or hosts.ask_leader(has_paper_features):
+            return config
+        return dataclasses.replace(config, model=without_paper_features(config.model))
+
     def newest_checkpoint(self) -> Checkpoint | None:
-        """The one to go on from. Results are never thrown away to start again."""
+        """Returns the one to go on from. Results are never thrown away to start again."""
         checkpoint = self.checkpoints.newest()
         if checkpoint is None and self.results.exists():
             raise UserError(
@@ -59,12 +71,12 @@ class Folder:
         return checkpoint
 
     def drop_results(self) -> None:
-        """Training is about to outdate them."""
+        """Deletes the results and their plot, which training is about to outdate."""
         self.results.unlink(missing_ok=True)
         self.plot.unlink(missing_ok=True)
 
     def _is_claimed(self, *others: epath.Path) -> bool:
-        """Whether it has a record. Without one, it must have no file that would be overwritten."""
+        """Says whether it has a record. Without one, it must have no file to be overwritten."""
         if exists(self.path) and self.path.is_file():
             raise UserError(f"The work folder {self.path} is a file. Give another --workdir.")
         if self.record.exists():
@@ -83,16 +95,18 @@ class Folder:
     def _has_saved(self) -> bool:
         return self.results.exists() or bool(self.checkpoints.numbers())
 
-    def _check_settings(self, there: Mapping[str, Any], here: Mapping[str, Any]) -> None:
-        if changes := name_differences(there, here, "there", "here"):
+    def _check_settings(self, record: Stored, there: Stored, here: Stored) -> None:
+        if record["format_version"] == 1:  # It does not say which class its model had.
+            here = {name: value for name, value in here.items() if name != "model.class"}
+        if changes := identity_differences(there, here, "there", "here"):
             raise UserError(
                 f"{self.path} was started with other settings: {changes}. Give the same settings"
                 " to resume it, or another --workdir."
             )
 
-    def check_data(self, fingerprint: str, dataset: Dataset) -> None:
+    def check_data(self, record: Stored, dataset: Dataset) -> None:
         """Refuses data other than that which the folder was started on."""
-        if fingerprint != dataset.fingerprint():
+        if record["data_fingerprint"] != dataset.fingerprint():
             remedy = (
                 "Give that table" if dataset.config.path else "Point AUTOFORMER_DATA to that file"
             )
@@ -108,44 +122,43 @@ class WorkFolder(Folder):
     def __init__(self, path: PathLike) -> None:
         super().__init__(path, record="config.json", results="results.json", plot="forecast.png")
 
-    def read_record(self) -> Record:
+    def read_record(self) -> dict[str, Any]:
         """Reads config.json."""
         if not exists(self.record):
             state = "has no config.json" if self.path.exists() else "does not exist"
             best = self.path / "best"
             hint = f", such as {best}" if (best / self.record.name).exists() else ""
             raise UserError(f"{self.path} {state}. Give the work folder of a run{hint}.")
-        return read_versioned(
-            self.record,
-            FORMAT_VERSION,
-            lambda stored: Record(
-                config=from_json(stored),
-                shapes=Shapes(**stored["shapes"]),
-                fingerprint=stored["data_fingerprint"],
-            ),
-        )
+        return read_record(self.record, FORMAT_VERSION, "shapes", "data_fingerprint")
 
-    def check_fit_for(self, config: Config, dataset: Dataset) -> None:
+    def check_fit_for(self, run: Run) -> None:
         """Refuses a folder in which this run would overwrite files or continue another run."""
-        if not self._is_claimed():
+        record = self.read_record() if self._is_claimed() else None
+        if not (record and self._has_saved()):  # A run that never saved has nothing to lose.
             return
-        record = self.read_record()
-        if self._has_saved():  # A run that never saved has nothing to lose.
-            if config.data.path and record.config.data.path:  # Its rows set what was chosen.
-                self.check_data(record.fingerprint, dataset)
-            self._check_settings(identity(record.config), identity(config))
-            self.check_data(record.fingerprint, dataset)
+        if run.config.data.path and record["data"]["path"]:  # Its rows set what was chosen.
+            self.check_data(record, run.dataset)
+        self._check_settings(record, identity(record), identity(run.config))
+        self.check_data(record, run.dataset)
+        if record.get("starting_weights", run.starting_weights) != run.starting_weights:
+            raise UserError(
+                f"{self.path} was started from other weights. Give the same start_from or weights"
+                " to resume it, or another work folder."
+            )
+        require_unchanged(record.get("probes", {}), run.probes, self.path)
 
-    def write_record(self, config: Config, dataset: Dataset) -> None:
+    def write_record(self, run: Run) -> None:
         """Writes config.json."""
-        scaler = dataset.scaler
+        dataset, scaler = run.dataset, run.dataset.scaler
         stored = {
             "format_version": FORMAT_VERSION,
-            **to_json(config),
+            **to_json(run.config),
             "shapes": dataclasses.asdict(dataset.shapes),
             "columns": list(dataset.table.columns),
             "scaler": {"mean": scaler.mean.tolist(), "deviation": scaler.deviation.tolist()},
             "data_fingerprint": dataset.fingerprint(),
+            "starting_weights": run.starting_weights,
+            "probes": run.probes,
         }
         write_json(self.record, stored)
 

@@ -8,11 +8,10 @@ from typing import Any
 from etils import epath
 
 from autoformer_jax.errors import UserError
+from autoformer_jax.messages import Metrics
 from autoformer_jax.runs.files import is_remote, json_objects, write_text
 
-Row = dict[str, Any]
-
-_SCALARS = ("train_loss", "learning_rate", "validation_mse")
+_SCALARS = ("train_loss", "learning_rate", "validation_mse", "validation_score")
 _OURS = ".autoformer"
 
 
@@ -34,7 +33,10 @@ class MetricsLog:
     """
 
     def __init__(
-        self, path: epath.Path, keep: Callable[[Row], bool], tensorboard: epath.Path | None = None
+        self,
+        path: epath.Path,
+        keep: Callable[[Metrics], bool],
+        tensorboard: epath.Path | None = None,
     ) -> None:
         self._path = path
         self._rows = [row for row in json_objects(path, by_line=True) if keep(row)]
@@ -42,7 +44,7 @@ class MetricsLog:
         self._events = None if tensorboard is None else _fresh_events(tensorboard)
         self._mirror(self._rows)
 
-    def add(self, rows: list[Row]) -> None:
+    def add(self, rows: list[Metrics]) -> None:
         if is_remote(self._path):
             self._rows += rows
         else:
@@ -51,7 +53,7 @@ class MetricsLog:
         self._mirror(rows)
 
     def flush(self) -> None:
-        """An object in a bucket cannot grow, so there the file is written whole, and only now."""
+        """Writes what is pending. An object in a bucket cannot grow, so it is written whole."""
         if is_remote(self._path):
             write_text(self._path, _lines(self._rows))
         if self._events:
@@ -61,7 +63,7 @@ class MetricsLog:
         if self._events:
             self._events.close()
 
-    def _mirror(self, rows: Iterable[Row]) -> None:
+    def _mirror(self, rows: Iterable[Metrics]) -> None:
         if self._events is None:
             return
         for row in rows:
@@ -70,7 +72,7 @@ class MetricsLog:
                 self._events.add_scalar(name + member, row[name], row["step"])
 
 
-def _lines(rows: Iterable[Row]) -> str:
+def _lines(rows: Iterable[Metrics]) -> str:
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 

@@ -8,20 +8,29 @@ from typing import Any
 
 import numpy as np
 
+from autoformer_jax.config_fields import use_plain_values
 from autoformer_jax.errors import UserError, require_integer
+from autoformer_jax.runs.stored_values import stored_value
 
 MOST_MEMBERS = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Range:
-    """Values to draw evenly from ``low`` to ``high``, or evenly in their logarithm."""
+    """Values for a sweep to draw from, evenly.
+
+    Attributes:
+        low: The lowest value.
+        high: The highest.
+        log: Draw evenly in the logarithm.
+    """
 
     low: float
     high: float
     log: bool = dataclasses.field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
+        use_plain_values(self)
         numbers = all(
             isinstance(x, int | float) and math.isfinite(x) for x in (self.low, self.high)
         )
@@ -31,23 +40,34 @@ class Range:
             )
 
     def __str__(self) -> str:
-        return f"{'log:' * self.log}{self.low}..{self.high}"
+        return f"{'log:' if self.log else ''}{self.low}..{self.high}"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SweepConfig:
-    """What to vary. The other sections give the settings that all members share."""
+    """What to vary. The other sections give the settings that all members share.
+
+    Attributes:
+        over: The values of each setting, by dotted name, such as model.window=13,25 or, with
+            draws, NAME=0..0.3 or NAME=log:1e-4..0.1.
+        draws: Members to draw at random. None: the whole grid.
+        seed: Seed of the draws.
+        chunk_size: Most members that train at once. None: as many as fit in memory.
+
+    Example:
+        >>> import autoformer_jax as af
+        >>> over = {"model.window": [13, 25], "model.dropout": af.Range(0, 0.3)}
+        >>> af.SweepConfig(over=over, draws=8).axes()
+        ['model.window=13,25', 'model.dropout=0..0.3']
+    """
 
     over: Mapping[str, Iterable[Any] | Range] = dataclasses.field(default_factory=dict)
-    """Such as model.window=13,25 or, with draws, NAME=0..0.3 or NAME=log:1e-4..0.1."""
     draws: int | None = None
-    """Members to draw at random. None: the whole grid."""
     seed: int = 0
-    """Seed of the draws."""
     chunk_size: int | None = None
-    """Most members that train at once. None: as many as fit in memory."""
 
     def __post_init__(self) -> None:
+        use_plain_values(self)
         if not isinstance(self.over, Mapping):
             raise UserError(f"sweep.over is {self.over!r}. Give a dict from names to values.")
         over = {name: _checked(name, values) for name, values in self.over.items()}
@@ -62,11 +82,10 @@ class SweepConfig:
         return hash((frozenset(self.over.items()), self.draws, self.seed, self.chunk_size))
 
     def axes(self) -> list[str]:
-        """Each entry of ``over``, as it is written on the command line."""
-        return [
-            f"{name}={values if isinstance(values, Range) else ','.join(map(str, values))}"
-            for name, values in self.over.items()
-        ]
+        """Returns each entry of ``over``, as it is written on the command line."""
+        listed = {name: x for name, x in self.over.items() if not isinstance(x, Range)}
+        texts = {name: ",".join(map(str, stored_value(x))) for name, x in listed.items()}
+        return [f"{name}={texts.get(name, values)}" for name, values in self.over.items()]
 
 
 def _checked(name: str, values: Any) -> tuple[Any, ...] | Range:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from autoformer_jax.errors import UserError
+from autoformer_jax.messages import Metrics
 from autoformer_jax.runs.folder import Folder
 from autoformer_jax.runs.lock import sole_writer
-from autoformer_jax.runs.metrics import MetricsLog, Row, require_tensorboard
+from autoformer_jax.runs.metrics import MetricsLog, require_tensorboard
 from autoformer_jax.runs.profiling import profiled
 from autoformer_jax.training.checkpoint import Checkpoint
 from autoformer_jax.training.hosts import Hosts
@@ -33,7 +34,7 @@ class Writer(contextlib.ExitStack):
         *,
         tensorboard: bool = False,
         profile: bool = False,
-        on_metrics: Callable[[Row], None] | None = None,
+        on_metrics: Callable[[Metrics], None] | None = None,
     ) -> None:
         super().__init__()
         self.hosts = hosts
@@ -52,10 +53,10 @@ class Writer(contextlib.ExitStack):
             return self.folder.newest_checkpoint()
 
         found = self.hosts.leader(claim)
-        if (head := self.hosts.from_leader(found and [found.number, found.facts])) is None:
+        if (head := self.hosts.from_leader(found and [found.number, found.metadata])) is None:
             return None
         arrays = self.hosts.arrays_from_leader(found.arrays if found else {})
-        return Checkpoint(number=head[0], arrays=arrays, facts=head[1])
+        return Checkpoint(number=head[0], arrays=arrays, metadata=head[1])
 
     def write(self, action: Callable[..., object], *arguments: Any) -> None:
         """Has the leader call ``action``, if the folder is still its own."""
@@ -67,7 +68,7 @@ class Writer(contextlib.ExitStack):
 
         self.hosts.leader(write)
 
-    def start_metrics(self, keep: Callable[[Row], bool]) -> None:
+    def start_metrics(self, keep: Callable[[Metrics], bool]) -> None:
         """Opens metrics.jsonl, cut back to the rows that ``keep`` picks."""
 
         def start() -> None:
@@ -77,7 +78,7 @@ class Writer(contextlib.ExitStack):
 
         self.write(start)
 
-    def log(self, rows: list[Row], save: Callable[[], None] | None = None) -> None:
+    def log(self, rows: list[Metrics], save: Callable[[], None] | None = None) -> None:
         """Adds rows of metrics, then calls ``save``: no checkpoint is ever ahead of the rows."""
 
         def log() -> None:

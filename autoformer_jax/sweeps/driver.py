@@ -1,27 +1,32 @@
 """A whole sweep: its groups in turn, then its winner and its table."""
 
-import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
+import jax
 import pandas as pd
 
 from autoformer_jax.data.dataset import Dataset
+from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.errors import DivergenceError
-from autoformer_jax.models.network import NetworkConfig
-from autoformer_jax.runs.config import Config, settings
+from autoformer_jax.models.weights import with_params
+from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.files import PathLike
-from autoformer_jax.runs.parts import dataset_of, describe, start_of
+from autoformer_jax.runs.preparation import Run, describe, prepare
 from autoformer_jax.runs.results import conclude
+from autoformer_jax.runs.run import OnMetrics
+from autoformer_jax.runs.stored_config import settings
 from autoformer_jax.runs.writer import Writer
-from autoformer_jax.sweeps.folder import SweepFolder, sweep_identity
+from autoformer_jax.sweeps.folder import SweepFolder, sweep_identity, sweep_to_json
 from autoformer_jax.sweeps.group import train_group
 from autoformer_jax.sweeps.leaderboard import Leaderboard
-from autoformer_jax.sweeps.members import Member, members_of
+from autoformer_jax.sweeps.members import Member, groups_of, members_of
+from autoformer_jax.sweeps.tracing import untraceable_settings
+from autoformer_jax.training.callbacks import Callback, checked_callbacks
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.sharding import Device, DeviceMesh
+from autoformer_jax.training.snapshot import Snapshot
 
 _log = logging.getLogger(__name__)
 
@@ -33,7 +38,8 @@ def run(
     devices: Sequence[Device] | None = None,
     tensorboard: bool = False,
     profile: bool = False,
-    on_metrics: Callable[[dict[str, Any]], None] | None = None,
+    on_metrics: OnMetrics | None = None,
+    callbacks: Iterable[Callback] = (),
 ) -> pd.DataFrame:
     """Trains each member of ``config.sweep``, and returns the table that results.csv holds.
 
@@ -46,39 +52,45 @@ def run(
         DivergenceError: Every member diverged.
         Stopped: SIGTERM or Ctrl-C came during training, and a checkpoint was saved.
     """
-    mesh, folder = DeviceMesh.of(devices), SweepFolder(workdir)
-    hosts = Hosts(mesh)
-    members = hosts.each(members_of, config)
-    groups: dict[int, list[Member]] = {}
-    for member in members:
-        groups.setdefault(member.group, []).append(member)
-    load = functools.lru_cache(maxsize=1)(dataset_of)
+    mesh, folder, callbacks = (
+        DeviceMesh.of(devices),
+        SweepFolder(workdir),
+        checked_callbacks(callbacks),
+    )
+    hosts, load = Hosts(mesh), functools.lru_cache(maxsize=1)(load_dataset)
+    config = folder.continued(config, hosts)
 
     def dataset_for(member: Member) -> Dataset:
-        return hosts.each(load, member.config.data, member.config.model.marks)
+        return hosts.each(lambda: load(member.config.data, marks=member.config.model.marks))
 
-    for first, *_ in groups.values():  # All before any, so that no mistake waits for hours.
-        _check_fit(first.config, dataset := dataset_for(first))
-    hosts.require_same(settings(config) | sweep_identity(config), dataset.fingerprint())
+    # Every group is checked before any trains, so that no mistake waits for hours.
+    probes, untraceable = [], set()
+    for group in groups_of(hosts.each(members_of, config)):
+        dataset = dataset_for(group[0])
+        probes.append(hosts.each(prepare, group[0].config, dataset).probes)
+        untraceable |= untraceable_settings(group, dataset.shapes)
+    members = members_of(config, untraceable)
+    hosts.require_same(
+        settings(config) | sweep_identity(sweep_to_json(config)), dataset.fingerprint()
+    )
 
     writer = Writer(folder, hosts, tensorboard=tensorboard, profile=profile, on_metrics=on_metrics)
     with writer:
-        checkpoint = writer.claim(functools.partial(folder.check_fit_for, config, dataset))
+        checkpoint = writer.claim(functools.partial(folder.check_fit_for, config, dataset, probes))
         leaderboard = Leaderboard(members, checkpoint)
         if leaderboard.ended() < len(members):
             _log.info(f"Sweeping {len(members):,} members on {mesh}, in {folder.path}.")
             if checkpoint:
                 _log.info("Resuming, with %d of them ended.", leaderboard.ended())
-            writer.write(folder.write_record, config, members, dataset)
+            writer.write(folder.write_record, config, members, dataset, probes)
             writer.write(folder.drop_results)
             writer.start_metrics(leaderboard.covers)
-        for group in groups.values():
+        for group in groups_of(members):
             if not all(leaderboard[member.number].stopped_by for member in group):
                 dataset = dataset_for(group[0])
                 _log.info(describe(dataset))
-                train_group(
-                    group, dataset, leaderboard, folder, writer, mesh, config.sweep.chunk_size
-                )
+                chunk_size = config.sweep.chunk_size
+                train_group(group, dataset, leaderboard, writer, mesh, chunk_size, callbacks)
 
         if not leaderboard.ranked():
             raise DivergenceError(
@@ -86,41 +98,30 @@ def run(
                 " or set train.clip_norm, in a new work folder."
             )
         winner = members[leaderboard.ranked()[0]]
-        _hand_over(winner, dataset_for(winner), leaderboard, folder, hosts, mesh)
+        best = prepare(winner.config, dataset_for(winner))
+        _write_winner(best, winner.number, leaderboard, folder, mesh)
         table = leaderboard.table()
         if not hosts.ask_leader(folder.has_results):
             writer.write(folder.write_results, table, config)
         return table
 
 
-def _check_fit(config: Config, dataset: Dataset) -> None:
-    if isinstance(config.model, NetworkConfig):
-        config.model.overlap_for(dataset.shapes)
-    config.train.epoch_length(len(dataset.splits.train))
-
-
-def _hand_over(
-    winner: Member,
-    dataset: Dataset,
-    leaderboard: Leaderboard,
-    folder: SweepFolder,
-    hosts: Hosts,
-    mesh: DeviceMesh,
+def _write_winner(
+    run: Run, number: int, leaderboard: Leaderboard, folder: SweepFolder, mesh: DeviceMesh
 ) -> None:
     """Makes ``best`` the folder that the winner's own run would have left, and scores it."""
-    best, config = folder.best, dataclasses.replace(winner.config, data=dataset.config)
+    best, hosts = folder.best, Hosts(mesh)
     with Writer(best, hosts) as writer:
-        checkpoint = writer.claim(functools.partial(best.check_fit_for, config, dataset))
+        checkpoint = writer.claim(functools.partial(best.check_fit_for, run))
         if hosts.ask_leader(best.read_results):
             return
-        model, start = start_of(config, dataset.shapes)
-        last = (
-            start.resumed(checkpoint) if checkpoint else leaderboard.snapshot(winner.number, start)
-        )
+        first = Snapshot.first(run.model, run.config.train)
+        last = first.restored(checkpoint) if checkpoint else leaderboard.snapshot(number, first)
         if not checkpoint:
-            rows = hosts.leader(folder.read_metrics) or []
-            own = [row for row in rows if row.pop("member") == winner.number]
-            writer.write(best.write_record, config, dataset)
-            writer.start_metrics(lambda row: False)
+            lines = hosts.leader(folder.read_metrics) or []
+            writer.write(best.write_record, run)
+            writer.start_metrics(lambda line: False)
+            own = [line for line in lines if line.pop("member") == number]
             writer.log(own, functools.partial(best.save, last))
-        conclude(config, model, dataset, last, writer, devices=mesh.devices)
+        model = with_params(run.model, *jax.device_put(last.chosen))
+        conclude(run, model, last.progress, mesh, writer)

@@ -1,6 +1,5 @@
 """The files of a sweep's folder. docs/formats.md describes them."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,26 +7,47 @@ import pandas as pd
 
 from autoformer_jax.analysis.plots import plot_sweep
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.runs.config import Config, from_json, identity, to_json
-from autoformer_jax.runs.files import PathLike, json_objects, read_versioned, write_json, write_text
+from autoformer_jax.messages import Metrics
+from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.files import (
+    PathLike,
+    json_objects,
+    read_record,
+    reading,
+    write_json,
+    write_text,
+)
 from autoformer_jax.runs.folder import Folder, WorkFolder
-from autoformer_jax.runs.sweep_config import Range, SweepConfig
+from autoformer_jax.runs.probes import Probes, require_unchanged
+from autoformer_jax.runs.stored_config import Stored, identity, to_json
+from autoformer_jax.runs.stored_values import stored_value
+from autoformer_jax.runs.sweep_config import Range
 from autoformer_jax.sweeps.members import Member
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
-def sweep_identity(config: Config) -> dict[str, Any]:
-    """The settings that make a sweep the sweep that it is.
+def sweep_to_json(config: Config) -> dict[str, Any]:
+    """Returns a sweep's settings as sweep.json holds them."""
+    over = {name: vars(x) if isinstance(x, Range) else x for name, x in config.sweep.over.items()}
+    return to_json(config) | {"sweep": stored_value(vars(config.sweep) | {"over": over})}
+
+
+def sweep_identity(stored: Stored) -> dict[str, Any]:
+    """Returns the settings that make a sweep the sweep that it is, from `sweep_to_json`'s.
 
     ``max_steps`` is one: members that have ended are not kept, so it cannot be raised later.
     """
-    sweep = config.sweep
-    shared = identity(config) | {"train.max_steps": config.train.max_steps}
-    return {name: value for name, value in shared.items() if name not in sweep.over} | {
-        "sweep.over": " ".join(sweep.axes()),
-        "sweep.draws": sweep.draws,
-        "sweep.seed": sweep.seed if sweep.draws else None,
+    sweep = stored["sweep"]
+    shared = identity(stored) | {"train.max_steps": stored["train"]["max_steps"]}
+    axes = (
+        f"{name}={Range(**x) if isinstance(x, dict) else ','.join(map(str, x))}"
+        for name, x in sweep["over"].items()
+    )
+    return {name: value for name, value in shared.items() if name not in sweep["over"]} | {
+        "sweep.over": " ".join(axes),
+        "sweep.draws": sweep["draws"],
+        "sweep.seed": sweep["seed"] if sweep["draws"] else None,
     }
 
 
@@ -38,30 +58,41 @@ class SweepFolder(Folder):
         super().__init__(path, record="sweep.json", results="results.csv", plot="sweep.png")
         self.best = WorkFolder(self.path / "best")
 
-    def check_fit_for(self, config: Config, dataset: Dataset) -> None:
-        """Refuses a folder in which this sweep would overwrite files or continue another."""
-        if not self._is_claimed(self.best.path):
-            return
-        stored, fingerprint = read_versioned(self.record, FORMAT_VERSION, _parse)
-        if self._has_saved():
-            self._check_settings(sweep_identity(stored), sweep_identity(config))
-            self.check_data(fingerprint, dataset)
+    def read_record(self) -> dict[str, Any]:
+        """Reads sweep.json."""
+        return read_record(self.record, FORMAT_VERSION, "sweep", "data_fingerprint")
 
-    def write_record(self, config: Config, members: Sequence[Member], dataset: Dataset) -> None:
-        """Writes sweep.json."""
+    def check_fit_for(self, config: Config, dataset: Dataset, probes: Sequence[Probes]) -> None:
+        """Refuses a folder in which this sweep would overwrite files or continue another."""
+        record = self.read_record() if self._is_claimed(self.best.path) else None
+        if not (record and self._has_saved()):
+            return
+        with reading(self.record):
+            there = sweep_identity(record)
+        self._check_settings(record, there, sweep_identity(sweep_to_json(config)))
+        self.check_data(record, dataset)
+        for then, now in zip(record.get("probes", []), probes, strict=False):
+            require_unchanged(then, now, self.path)
+
+    def write_record(
+        self, config: Config, members: Sequence[Member], dataset: Dataset, probes: Sequence[Probes]
+    ) -> None:
+        """Writes sweep.json. ``probes`` has those of each group."""
         stored = {
             "format_version": FORMAT_VERSION,
-            **to_json(config),
-            "sweep": dataclasses.asdict(config.sweep),
-            "members": [member.values for member in members],
+            **sweep_to_json(config),
+            "members": stored_value([member.values for member in members]),
             "data_fingerprint": dataset.fingerprint(),
+            "probes": probes,
         }
         write_json(self.record, stored)
 
-    def read_metrics(self) -> list[dict[str, Any]]:
+    def read_metrics(self) -> list[Metrics]:
+        """Reads metrics.jsonl."""
         return json_objects(self.metrics, by_line=True)
 
     def has_results(self) -> bool:
+        """Says whether results.csv and its plot are written."""
         return bool(self.results.exists() and self.plot.exists())
 
     def write_results(self, table: pd.DataFrame, config: Config) -> None:
@@ -74,12 +105,3 @@ class SweepFolder(Folder):
         }
         plot_sweep(table, scales, metrics, self.plot, title=title)
         write_text(self.results, table.to_csv(index=False, lineterminator="\n"))
-
-
-def _parse(stored: dict[str, Any]) -> tuple[Config, str]:
-    over = {
-        name: Range(**values) if isinstance(values, dict) else values
-        for name, values in stored["sweep"]["over"].items()
-    }
-    sweep = SweepConfig(**stored["sweep"] | {"over": over})
-    return dataclasses.replace(from_json(stored), sweep=sweep), stored["data_fingerprint"]

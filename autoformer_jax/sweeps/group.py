@@ -1,23 +1,27 @@
 """Trains the members that share a compiled step, as many at once as fit."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
-from flax import nnx
+import numpy as np
 
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError
-from autoformer_jax.runs.parts import start_of
+from autoformer_jax.models import Model
+from autoformer_jax.models.weights import Params, params_of, with_params
+from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.runs.signals import StopRequests
 from autoformer_jax.runs.writer import Writer
-from autoformer_jax.sweeps.folder import SweepFolder
 from autoformer_jax.sweeps.leaderboard import Leaderboard
-from autoformer_jax.sweeps.members import Member, shared_model
+from autoformer_jax.sweeps.members import Member
+from autoformer_jax.training.callbacks import Callback
 from autoformer_jax.training.sharding import DeviceMesh
-from autoformer_jax.training.sweep import Chunk, Seat, bytes_per_member
+from autoformer_jax.training.trainer import Slot, Trainer
 
 _log = logging.getLogger(__name__)
 
@@ -26,84 +30,94 @@ _CPU_BYTES = 2**29
 
 
 def chunk_width(members: int, devices: int, most: int) -> int:
-    """The width of the fewest, evenest chunks of ``most`` or fewer, rounded up for the devices."""
+    """Returns the width of the fewest, evenest chunks of up to ``most``, for so many devices."""
     rows = -(-members // devices)
     chunks = -(-rows // max(most // devices, 1))
     return -(-rows // chunks) * devices
+
+
+def shared_model(group: Sequence[Member], dataset: Dataset) -> tuple[Model, list[dict[str, Any]]]:
+    """Returns the model to compile for a group, and the settings that make it each member's."""
+    configs = [member.config.model for member in group]
+    config, settings = configs[0]._shared_by(configs, dataset.shapes)
+    return build_model(config, dataset.shapes), settings
+
+
+def slot_of(member: Member, dataset: Dataset, settings: dict[str, Any]) -> Slot:
+    """Returns a member's slot before its first step."""
+    train = member.config.train
+    slot = Slot.of(build_model(member.config.model, dataset.shapes, train.seed), dataset, train)
+    hyperparams = dataclasses.replace(slot.hyperparams, settings=settings)
+    return dataclasses.replace(slot, member=member.number, hyperparams=hyperparams)
 
 
 def train_group(
     group: Sequence[Member],
     dataset: Dataset,
     leaderboard: Leaderboard,
-    folder: SweepFolder,
     writer: Writer,
     mesh: DeviceMesh,
     chunk_size: int | None,
+    callbacks: Sequence[Callback],
 ) -> None:
-    """Trains each member that has not ended to its end, with a checkpoint after each round."""
-    model_config, hyperparams = shared_model(group, dataset.shapes)
-    model = model_config.build(dataset.shapes, rngs=nnx.Rngs(0))
-    batch_size = group[0].config.train.batch_size
-    per_epoch = group[0].config.train.epoch_length(len(dataset.splits.train))
+    """Trains each member that has not ended to its end, and saves whenever one is due to."""
+    model, settings = shared_model(group, dataset)
     if chunk_size is None:
-        room = memory // 2 if (memory := mesh.memory()) else _CPU_BYTES
-        fit = len(mesh) * (room // bytes_per_member(model, dataset, batch_size))
-        chunk_size = int(writer.hosts.from_leader(fit))
+        room = total // 2 if (total := mesh.bytes_per_device()) else _CPU_BYTES
+        each = bytes_per_member(model, dataset, group[0].config.train.batch_size)
+        chunk_size = int(writer.hosts.from_leader(len(mesh) * (room // each)))
     # From the whole group, so that a resumed sweep compiles the program that it had.
     width = chunk_width(len(group), len(mesh), chunk_size)
     _log.info(
         "Compiling one step for %d members, %d at a time.", len(group), min(width, len(group))
     )
 
-    def seated(before: dict[int, Seat]) -> dict[int, Seat]:
-        waiting = [member for member in group if not leaderboard[member.number].stopped_by]
-        return {
-            member.number: before.get(member.number)
-            or Seat(
-                config=member.config.train,
-                hyperparams=hyperparams[member.number],
-                snapshot=leaderboard.snapshot(
-                    member.number, start_of(member.config, dataset.shapes)[1]
-                ),
-            )
-            for member in waiting[:width]
-        }
+    def waiting() -> Iterator[Slot]:
+        for member, own in zip(group, settings, strict=True):
+            if not leaderboard[member.number].stopped_by:
+                slot = slot_of(member, dataset, own)
+                slot.snapshot = leaderboard.snapshot(member.number, slot.snapshot)
+                yield slot
 
-    seats = seated({})
     with _memory_errors(width):
-        chunk = Chunk(model, dataset, next(iter(seats.values())), mesh, width=width)
+        trainer = Trainer(model, dataset, next(waiting()), mesh, width=width)
         with StopRequests(writer.hosts) as stop:
-            while seats:
-                numbers = list(seats)
-                for reports in writer.watch(chunk.run(list(seats.values()), stop.requested)):
-                    writer.log([{"member": numbers[i], **r.metrics} for i, r in reports.items()])
-                _take_stock(seats, leaderboard, per_epoch)
-                writer.log(
-                    [], functools.partial(folder.checkpoints.save, leaderboard.next_checkpoint())
-                )
-                stop.answer("The sweep is saved.")
-                seats = seated(seats)
+            for dispatch in writer.watch(trainer.train(waiting(), callbacks, stop.requested)):
+                writer.log(dispatch.metrics)
+                if dispatch.to_save:
+                    _take_stock(dispatch.to_save, leaderboard)
+                    checkpoint = leaderboard.next_checkpoint()
+                    writer.log([], functools.partial(writer.folder.checkpoints.save, checkpoint))
+                    stop.answer("The sweep is saved.")
 
 
-def _take_stock(seats: dict[int, Seat], leaderboard: Leaderboard, per_epoch: int) -> None:
-    for number, seat in seats.items():
-        if seat.divergence:
-            leaderboard.diverged(number, seat.divergence)
-            _log.info("Member %d diverged. %s", number, seat.divergence)
-        else:
-            stopped_by = seat.snapshot.progress.stop_reason(seat.config, per_epoch)
-            leaderboard.update(number, seat.snapshot, stopped_by)
-    measured = {
-        number: progress
-        for number in seats
-        if (progress := leaderboard[number].progress).validation_mse is not None
-    }
-    if measured:
-        best = min(measured, key=lambda number: measured[number].chosen_mse)
+def bytes_per_member(model: Model, dataset: Dataset, batch_size: int) -> int:
+    """Estimates a member's memory from the shapes of all that the backward pass keeps."""
+
+    def kept(params: Params, inputs: Any) -> Any:
+        def forecast(params: Params) -> jax.Array:
+            return with_params(model, params)(inputs, training=True, key=jax.random.key(0)).forecast
+
+        # The weights, their gradient and two moments, before and after a step.
+        return jax.vjp(forecast, params), [params] * 8
+
+    inputs = dataset.host_windows(np.zeros(batch_size, np.int64)).inputs
+    shapes = jax.eval_shape(kept, params_of(model), inputs)
+    return max(sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes)), 1)
+
+
+def _take_stock(slots: Sequence[Slot], leaderboard: Leaderboard) -> None:
+    for slot in slots:
+        assert slot.member is not None
+        leaderboard.update(slot.member, slot)
+        if slot.divergence:
+            _log.info("Member %d diverged. %s", slot.member, slot.divergence)
+    measured = [s for s in slots if not s.divergence and s.snapshot.progress.validation_mse]
+    if best := min(measured, key=lambda slot: slot.snapshot.progress.chosen_score, default=None):
+        progress = best.snapshot.progress
         _log.info(
-            f"step {measured[best].step}  best validation MSE in this chunk"
-            f" {measured[best].chosen_mse:.4f} (member {best})"
+            f"step {progress.step}  validation MSE of the best in this chunk"
+            f" {progress.chosen_mse:.4f} (member {best.member})"
             f"  {leaderboard.ended()}/{len(leaderboard.members)} members ended"
         )
 

@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from autoformer_jax.runs.stored_values import stored_value
 from autoformer_jax.sweeps.members import Member
 from autoformer_jax.training.checkpoint import Checkpoint
 from autoformer_jax.training.progress import Progress
 from autoformer_jax.training.snapshot import Snapshot
+from autoformer_jax.training.trainer import Slot
 
 _DIVERGED = "divergence"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Standing:
-    """Of one member.
+    """Where one member stands.
 
     Attributes:
         progress: At its last snapshot.
@@ -31,7 +33,7 @@ class Standing:
 
 
 class Leaderboard:
-    """Of all members. It holds the arrays of those under way and of the best that has ended."""
+    """All members' standings, and the arrays of those under way and of the best that has ended."""
 
     def __init__(self, members: Sequence[Member], checkpoint: Checkpoint | None) -> None:
         self.members = members
@@ -39,41 +41,42 @@ class Leaderboard:
         self._standings = [Standing() for _ in members]
         self._arrays: dict[int, dict[str, np.ndarray]] = {}
         if checkpoint:
-            self._take_up(checkpoint)
+            self._restore(checkpoint)
 
     def __getitem__(self, number: int) -> Standing:
         return self._standings[number]
 
     def ended(self) -> int:
+        """Returns the count of members that have ended."""
         return sum(standing.stopped_by is not None for standing in self._standings)
 
     def ranked(self) -> list[int]:
-        """The members that ended in health, by validation MSE. A tie goes to the first."""
+        """Returns the members that ended without diverging, best first. The first wins a tie."""
         numbers = [
             n for n, s in enumerate(self._standings) if s.stopped_by not in (None, _DIVERGED)
         ]
-        return sorted(numbers, key=lambda number: self[number].progress.chosen_mse)
+        return sorted(numbers, key=lambda number: self[number].progress.chosen_score)
 
     def snapshot(self, number: int, start: Snapshot) -> Snapshot:
-        """Where a member stands, given where it started."""
+        """Returns where a member stands, given where it started."""
         if number not in self._arrays:
             return start
-        return start.restored(self._arrays[number], self[number].progress)
+        progress = dataclasses.asdict(self[number].progress)
+        return start.restored(Checkpoint(number=0, arrays=self._arrays[number], metadata=progress))
 
     def covers(self, row: dict[str, Any]) -> bool:
-        """Whether this line of metrics is of steps that will not be taken again."""
+        """Says whether this line of metrics is of steps that will not be taken again."""
         standing = self[row["member"]]
         return standing.stopped_by is not None or row["step"] <= standing.progress.step
 
-    def update(self, number: int, snapshot: Snapshot, stopped_by: str | None) -> None:
-        self._standings[number] = Standing(progress=snapshot.progress, stopped_by=stopped_by)
-        self._arrays[number] = snapshot.arrays()
-
-    def diverged(self, number: int, note: str) -> None:
-        self._standings[number] = Standing(stopped_by=_DIVERGED, note=note)
+    def update(self, number: int, slot: Slot) -> None:
+        """Takes a member's standing from its slot."""
+        progress = Progress() if slot.divergence else slot.snapshot.progress
+        standing = Standing(progress=progress, stopped_by=slot.stopped_by, note=slot.divergence)
+        self._standings[number], self._arrays[number] = standing, slot.snapshot.checkpoint().arrays
 
     def next_checkpoint(self) -> Checkpoint:
-        """All of it. The arrays of a group's members are stacked, since orbax pays by the array."""
+        """Returns all of it. A group's arrays are stacked, since orbax pays by the array."""
         best = self.ranked()[:1]
         self._arrays = {
             number: arrays
@@ -87,21 +90,23 @@ class Leaderboard:
             for name in self._arrays[numbers[0]]
         }
         self.saves += 1
-        facts = {"members": [dataclasses.asdict(standing) for standing in self._standings]}
-        return Checkpoint(number=self.saves, arrays={"held": held, **stacked}, facts=facts)
+        metadata = {"members": [dataclasses.asdict(standing) for standing in self._standings]}
+        return Checkpoint(number=self.saves, arrays={"held": held, **stacked}, metadata=metadata)
 
     def table(self) -> pd.DataFrame:
-        """What results.csv holds. Members that diverged come last, with no rank."""
+        """Returns what results.csv holds. Members that diverged come last, with no rank."""
         ranks = {number: rank for rank, number in enumerate(self.ranked(), start=1)}
-        rows = []
+        rows, has_scores = [], self.members[0].config.train.select_by != "mse"
         for number in [*ranks, *(n for n in range(len(self.members)) if n not in ranks)]:
             standing, ranked = self[number], number in ranks
+            score = standing.progress.chosen_score if ranked else np.nan
             rows.append(
                 {
                     "rank": ranks.get(number),
                     "member": number,
-                    **self.members[number].values,
+                    **{name: _cell(x) for name, x in self.members[number].values.items()},
                     "validation_mse": standing.progress.chosen_mse if ranked else np.nan,
+                    **({"validation_score": score} if has_scores else {}),
                     "best_step": standing.progress.chosen_step if ranked else None,
                     "steps": standing.progress.step if ranked else None,
                     "stopped_by": standing.stopped_by,
@@ -123,11 +128,11 @@ class Leaderboard:
             groups.setdefault(self.members[number].group, []).append(number)
         return groups
 
-    def _take_up(self, checkpoint: Checkpoint) -> None:
+    def _restore(self, checkpoint: Checkpoint) -> None:
         self.saves = checkpoint.number
         self._standings = [
-            Standing(**stored | {"progress": Progress(**stored["progress"])})
-            for stored in checkpoint.facts["members"]
+            Standing(**stored | {"progress": Progress.from_stored(stored["progress"])})
+            for stored in checkpoint.metadata["members"]
         ]
         for group, numbers in self._by_group(checkpoint.arrays["held"]).items():
             for row, number in enumerate(numbers):
@@ -136,3 +141,9 @@ class Leaderboard:
                     for name, stack in checkpoint.arrays.items()
                     if name.startswith(f"{group}.")
                 }
+
+
+def _cell(value: Any) -> Any:
+    """Returns a swept value as the table shows it: a function by its name, and a tuple as text."""
+    stored = stored_value(value)
+    return str(stored) if isinstance(stored, list | dict) else stored

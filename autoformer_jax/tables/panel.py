@@ -106,6 +106,14 @@ class Panel:
         """Repeats ``[series, ...]`` values for every row of their series, as ``[rows, ...]``."""
         return np.repeat(by_series, np.diff(self.borders), axis=0)
 
+    def take(self, first: int, stop: int) -> "Panel":
+        """Returns the series at the positions from ``first`` to before ``stop``."""
+        borders, ids = self.borders[first : stop + 1], self.ids
+        frame = self.frame.iloc[borders[0] : borders[-1]]
+        return Panel(
+            frame=frame, borders=borders - borders[0], ids=ids if ids is None else ids[first:stop]
+        )
+
     def since(self, name: str, time: Any) -> "Panel":
         """Drops the rows before a time.
 

@@ -20,18 +20,18 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    """What is stored under one number: arrays by name, and what JSON can hold."""
+    """What is stored under one number: arrays by name, and metadata that JSON can hold."""
 
     number: int
     arrays: dict[str, np.ndarray]
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
 
     def checksum(self) -> str:
-        """Of the content and not of the files, so that it covers all that orbax does to it."""
+        """Returns a hash of the content and not of the files, so that it covers orbax's work."""
         names = sorted(self.arrays)
         forms = [[name, self.arrays[name].dtype.str, self.arrays[name].shape] for name in names]
         digest = hashlib.sha256(
-            json.dumps([self.number, self.facts, forms], sort_keys=True).encode()
+            json.dumps([self.number, self.metadata, forms], sort_keys=True).encode()
         )
         for name in names:
             digest.update(self.arrays[name].tobytes())
@@ -52,12 +52,12 @@ class Checkpoints:
         self._bad: list[int] = []
 
     def numbers(self) -> list[int]:
-        """Those of all subfolders, good or not, the highest first."""
+        """Returns the numbers of all subfolders, good or not, the highest first."""
         names = [path.name for path in self._entries()]
         return sorted({int(n) for n in names if n.isdecimal() and n == str(int(n))}, reverse=True)
 
     def newest(self) -> Checkpoint | None:
-        """The newest good checkpoint, with a warning for each newer one. It changes no file.
+        """Returns the newest good checkpoint, and warns of each newer one. It changes no file.
 
         Raises:
             UserError: Checkpoints were saved, and none is good.
@@ -112,7 +112,7 @@ class Checkpoints:
 
 
 def write_checkpoint(path: epath.Path, checkpoint: Checkpoint) -> None:
-    """Orbax takes no relative path."""
+    """Writes one checkpoint. The path must be absolute, as orbax takes no other."""
     try:
         _write(path, checkpoint)
     except Exception as error:  # Orbax reports a full disk in many ways.
@@ -123,7 +123,7 @@ def write_checkpoint(path: epath.Path, checkpoint: Checkpoint) -> None:
 
 
 def read_checkpoint(path: epath.Path) -> Checkpoint:
-    """One that stands alone, and has the number 0."""
+    """Reads a checkpoint that stands alone, and so has the number 0."""
     try:
         if checkpoint := _read(path if path.is_absolute() else path.resolve(), 0):
             return checkpoint
@@ -141,6 +141,7 @@ def _checkpointer() -> tuple[Any, Any]:
 
     here = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=here, active_processes={here})
+    # On disk, the metadata is the item `facts`.
     handlers = ocp.handlers.create_default_handler_registry(
         arrays=ocp.PyTreeCheckpointHandler(multiprocessing_options=alone),
         facts=ocp.JsonCheckpointHandler(multiprocessing_options=alone),
@@ -156,7 +157,7 @@ def _write(path: epath.Path, checkpoint: Checkpoint) -> None:
     ocp, checkpointer = _checkpointer()
     items = ocp.args.Composite(
         arrays=ocp.args.PyTreeSave(checkpoint.arrays),
-        facts=ocp.args.JsonSave(checkpoint.facts | {"sha256": checkpoint.checksum()}),
+        facts=ocp.args.JsonSave(checkpoint.metadata | {"sha256": checkpoint.checksum()}),
     )
     with checkpointer:
         checkpointer.save(path, args=items)
@@ -170,10 +171,10 @@ def _read(path: epath.Path, number: int) -> Checkpoint | None:
         items = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), facts=ocp.args.JsonRestore())
         with checkpointer:
             stored = checkpointer.restore(path, args=items)
-        facts = dict(stored["facts"])
-        expected = facts.pop("sha256")
+        metadata = dict(stored["facts"])
+        expected = metadata.pop("sha256")
         arrays = {name: np.asarray(x) for name, x in stored["arrays"].items()}
-        checkpoint = Checkpoint(number=number, arrays=arrays, facts=facts)
+        checkpoint = Checkpoint(number=number, arrays=arrays, metadata=metadata)
     except Exception as error:  # Orbax reports damage in many ways, bare Exception among them.
         raise _DamageError(f"it cannot be read ({_brief(error)})") from error
     if checkpoint.checksum() != expected:
@@ -184,4 +185,4 @@ def _read(path: epath.Path, number: int) -> Checkpoint | None:
 def _brief(error: Exception) -> str:
     """Tensorstore gives a chain of places, then the cause, then pages of settings in brackets."""
     text = " ".join(re.split(r" \[\w+=", str(error))[0].split())
-    return f"{type(error).__name__}: {'...' * (len(text) > 160)}{text[-160:]}"
+    return f"{type(error).__name__}: {'...' if len(text) > 160 else ''}{text[-160:]}"

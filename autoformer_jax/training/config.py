@@ -1,72 +1,105 @@
 """The settings of training."""
 
 import dataclasses
-from typing import Literal, get_args
+from collections.abc import Callable
+from typing import Any, Literal, get_args
 
+import optax
+
+from autoformer_jax.config_fields import use_plain_values
 from autoformer_jax.data.shuffling import batches_per_epoch
 from autoformer_jax.errors import UserError, require_choice, require_integer, require_number
 
 Optimizer = Literal["adam", "adamw"]
 Schedule = Literal["cosine", "halving", "constant"]
-Loss = Literal["mse", "mae"]
+Loss = Literal["mse", "mae", "pinball"]
+Function = Callable[..., Any]
+
+# The settings that take a name or the user's own code, and their names.
+OWN_PARTS = {"loss": Loss, "select_by": Loss, "optimizer": Optimizer, "schedule": Schedule}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """How to train."""
+    """How to train.
+
+    Attributes:
+        learning_rate: The rate that a named schedule starts from.
+        schedule: Cosine falls to 0 over all epochs. Halving, the paper's, halves the rate in each
+            epoch after the second. Or an optax schedule, from the step to the learning rate.
+        optimizer: AdamW adds decoupled weight decay. Or a function from the learning rate to an
+            optax optimiser, such as optax.lion; or an optax optimiser with a rate of its own.
+        weight_decay: For AdamW. None: 0.01.
+        clip_norm: Largest global norm of a gradient. None: no clipping.
+        loss: The loss to train on. Or a function of one window's outputs and batch.
+        spectrum_weight: Add this times the mean magnitude of the error's spectrum to the losses
+            mse and mae.
+        select_by: The validation score, lower being better, that chooses the best weights and
+            ranks a sweep. Or a function of the outputs and the batch of all validation windows.
+        average: Validate and keep a moving average of the weights with this decay, such as 0.99.
+            None: the weights themselves.
+        batch_size: Windows in a step.
+        microbatches: Take each batch in so many parts, and add their gradients. It saves memory.
+        remat: Compute each layer again for its gradient. It saves memory, and changes no result.
+        epochs: Most epochs. Each ends with a validation.
+        steps_per_epoch: The length of an epoch. None: one pass over the training windows.
+        patience: Stop after this many epochs without a better validation score. None: run them
+            all, as suits the cosine schedule, whose gains come late.
+        max_steps: Stop at this step. It leaves the schedule alone, so raising it continues the
+            same run.
+        seed: Seed of the starting weights, the order of the windows and dropout.
+        steps_per_dispatch: Steps in one call to the device, and so between lines of metrics.jsonl.
+        checkpoint_every: Steps between checkpoints, besides the one at each epoch's end.
+
+    Example:
+        >>> import optax
+        >>> import autoformer_jax as af
+        >>> def huber(outputs, batch):
+        ...     return optax.huber_loss(outputs.forecast, batch.target)
+        >>> config = af.TrainConfig(loss=huber, optimizer=optax.lion, average=0.99)
+        >>> sorted(config.own_parts())
+        ['loss', 'optimizer']
+    """
 
     learning_rate: float = 3e-3
-    """The rate that the schedule starts from."""
-    schedule: Schedule = "cosine"
-    """Cosine falls to 0 over all epochs. Halving, the paper's, halves the rate in each epoch
-    after the second."""
-    optimizer: Optimizer = "adam"
-    """AdamW adds decoupled weight decay."""
+    schedule: Schedule | Function = "cosine"
+    optimizer: Optimizer | Function | optax.GradientTransformation = "adam"
     weight_decay: float | None = None
-    """For AdamW. None: 0.01."""
     clip_norm: float | None = 1.0
-    """Largest global norm of a gradient. None: no clipping."""
-    loss: Loss = "mae"
-    """The loss to train on. The best weights are chosen by validation MSE either way."""
+    loss: Loss | Function = "mae"
     spectrum_weight: float = 1.0
-    """Add this times the mean magnitude of the error's spectrum to the loss."""
+    select_by: Loss | Function = "mse"
+    average: float | None = None
     batch_size: int = 32
-    """Windows in a step."""
     microbatches: int = 1
-    """Take each batch in so many parts, and add their gradients. It saves memory."""
     remat: bool = False
-    """Compute each layer again for its gradient. It saves memory, and changes no result."""
     epochs: int = 8
-    """Most epochs. Each ends with a validation."""
     steps_per_epoch: int | None = 500
-    """The length of an epoch. None: one pass over the training windows."""
     patience: int | None = None
-    """Stop after this many epochs without a better validation MSE. None: run them all, as suits
-    the cosine schedule, whose gains come late."""
     max_steps: int | None = None
-    """Stop at this step. It leaves the schedule alone, so raising it continues the same run."""
     seed: int = 0
-    """Seed of the starting weights, the order of the windows and dropout."""
     steps_per_dispatch: int = 16
-    """Steps in one call to the device, and so between lines of metrics.jsonl."""
     checkpoint_every: int = 1000
-    """Steps between checkpoints, besides the one at each epoch's end."""
 
     def __post_init__(self) -> None:
+        use_plain_values(self)
+        if callable(self.learning_rate):
+            raise UserError("train.learning_rate is a function. Give a schedule as train.schedule.")
         require_number("train.learning_rate", self.learning_rate)
-        require_choice("train.schedule", self.schedule, get_args(Schedule))
-        require_choice("train.optimizer", self.optimizer, get_args(Optimizer))
-        require_choice("train.loss", self.loss, get_args(Loss))
+        for field in OWN_PARTS.keys() - self.own_parts():
+            require_choice(f"train.{field}", getattr(self, field), get_args(OWN_PARTS[field]))
         require_number("train.spectrum_weight", self.spectrum_weight, allow_zero=True)
         if self.weight_decay is not None:
             require_number("train.weight_decay", self.weight_decay, allow_zero=True)
-        if self.weight_decay and self.optimizer == "adam":
+        if self.weight_decay and self.optimizer != "adamw":
             raise UserError(
-                f"train.weight_decay is {self.weight_decay}, and Adam has none."
-                " Set train.optimizer to adamw."
+                f"train.weight_decay is {self.weight_decay}, and only AdamW takes it. Set"
+                " train.optimizer to adamw, or give an optimiser of your own its decay directly."
             )
         if self.clip_norm is not None:
             require_number("train.clip_norm", self.clip_norm)
+        if self.average is not None:
+            require_number("train.average", self.average, below=1)
         for field in ("batch_size", "checkpoint_every"):
             require_integer(f"train.{field}", getattr(self, field), 1)
         require_integer("train.microbatches", self.microbatches, 1, self.batch_size)
@@ -80,5 +113,30 @@ class TrainConfig:
         require_integer("train.seed", self.seed, 0)
 
     def epoch_length(self, windows: int) -> int:
-        """The steps in an epoch over so many training windows."""
+        """Returns the steps in an epoch over so many training windows."""
         return self.steps_per_epoch or batches_per_epoch(windows, self.batch_size)
+
+    def own_parts(self) -> dict[str, Any]:
+        """Returns the settings that hold the user's own code in place of a name."""
+        parts = {name: getattr(self, name) for name in OWN_PARTS}
+        return {
+            name: part
+            for name, part in parts.items()
+            if callable(part) or (name == "optimizer" and self._has_whole_optimizer)
+        }
+
+    def unused_settings(self) -> dict[str, str]:
+        """Returns the settings that the other choices leave without effect, each with the cause."""
+        unused = {}
+        if self._has_whole_optimizer:
+            cause = "the optimiser has a rate of its own (give a function of the rate to use ours)"
+            unused = dict.fromkeys(("learning_rate", "schedule"), cause)
+        elif callable(self.schedule):
+            unused["learning_rate"] = "the schedule gives the learning rate itself"
+        if self.loss not in ("mse", "mae"):
+            unused["spectrum_weight"] = "it is a term of the losses mse and mae alone"
+        return unused
+
+    @property
+    def _has_whole_optimizer(self) -> bool:
+        return isinstance(self.optimizer, optax.GradientTransformation)

@@ -1,6 +1,4 @@
-"""Adam and AdamW, and the schedules of their learning rate."""
-
-from collections.abc import Callable
+"""The optimiser and the schedule of its learning rate, ours and the user's."""
 
 import jax
 import jax.numpy as jnp
@@ -10,31 +8,36 @@ from jax.typing import ArrayLike
 from autoformer_jax.training.config import TrainConfig
 
 
-def make_schedule(config: TrainConfig, steps_per_epoch: int) -> Callable[[ArrayLike], jax.Array]:
-    """Returns the share of the base learning rate at each step, counted from 0."""
-
-    def share(step: ArrayLike) -> jax.Array:
-        if config.schedule == "cosine":
-            cosine = optax.cosine_decay_schedule(1.0, config.epochs * steps_per_epoch)
-            return jnp.asarray(cosine(jnp.asarray(step, float)))
-        if config.schedule == "halving":
-            halvings = jnp.maximum(jnp.asarray(step) // steps_per_epoch - 1, 0)
-            return 0.5 ** halvings.astype(float)
-        return jnp.ones(())
-
-    return share
+def learning_rate_at(
+    config: TrainConfig, steps_per_epoch: ArrayLike, step: ArrayLike, base: ArrayLike
+) -> jax.Array:
+    """Returns the rate of a step, counted from 0. A named schedule starts from ``base``."""
+    if callable(config.schedule):
+        with jax.numpy_dtype_promotion("standard"):
+            return jnp.asarray(config.schedule(step), float)
+    if config.schedule == "cosine":
+        done = jnp.asarray(step, float) / jnp.asarray(steps_per_epoch, float) / config.epochs
+        return 0.5 * (1 + jnp.cos(jnp.pi * jnp.minimum(done, 1))) * base
+    if config.schedule == "halving":
+        halvings = jnp.maximum(jnp.asarray(step) // steps_per_epoch - 1, 0)
+        return 0.5 ** halvings.astype(float) * base
+    return jnp.asarray(base)
 
 
 def make_optimizer(
-    learning_rate: ArrayLike, weight_decay: ArrayLike, clip_norm: float | None
-) -> optax.GradientTransformation:
-    """AdamW at these rates, which may be traced. With no decay, it is Adam.
+    config: TrainConfig, learning_rate: ArrayLike, weight_decay: ArrayLike
+) -> optax.GradientTransformationExtraArgs:
+    """Returns the optimiser at these rates, which may be traced.
 
-    Its state is Adam's alone, whatever the arguments, so it can be built anew at each step.
-    The names of the links are those under which checkpoints store that state.
+    The rates are no part of its state, so it is built anew at each step. Checkpoints store that
+    state under the names of the links.
     """
+    norm, own = config.clip_norm, config.optimizer
+    clip = "clip", optax.identity() if norm is None else optax.clip_by_global_norm(norm)
+    if not isinstance(own, str):
+        return optax.named_chain(clip, ("own", own(learning_rate) if callable(own) else own))
     return optax.named_chain(
-        ("clip", optax.identity() if clip_norm is None else optax.clip_by_global_norm(clip_norm)),
+        clip,
         ("adam", optax.scale_by_adam()),
         ("decay", optax.add_decayed_weights(weight_decay)),
         ("rate", optax.scale_by_learning_rate(learning_rate)),

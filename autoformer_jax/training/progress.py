@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any
 
 from autoformer_jax.training.config import TrainConfig
 
@@ -13,29 +14,42 @@ class Progress:
 
     Attributes:
         step: The count of steps taken.
-        validation_mse: At this step, if it was measured.
-        best_step: The end of the epoch with the lowest validation MSE, once there is one.
-        best_mse: That MSE.
+        validation_score: What ``train.select_by`` gave at this step, if it was measured.
+        validation_mse: The validation MSE there.
+        best_step: The end of the epoch with the lowest score, once there is one.
+        best_score: That score.
+        best_mse: The validation MSE there.
         stale_epochs: The epochs that have ended since.
+        stop_requested: Whether a callback has ended the run.
     """
 
     step: int = 0
+    validation_score: float | None = None
     validation_mse: float | None = None
     best_step: int | None = None
+    best_score: float | None = None
     best_mse: float | None = None
     stale_epochs: int = 0
+    stop_requested: bool = False
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> "Progress":
+        """Undoes `dataclasses.asdict`. In format version 1 the score was always the MSE."""
+        scores = {"validation_score": stored["validation_mse"], "best_score": stored["best_mse"]}
+        return cls(**scores | dict(stored))
 
     def after_epoch(self) -> "Progress":
-        """Counts this step's validation MSE as that of an epoch's end.
+        """Counts this step's score as that of an epoch's end.
 
         The measurement at ``max_steps`` in mid-epoch is not counted, so that a run which is
         continued from there ends as an unbroken one does.
         """
-        if self._beats_best:
-            return dataclasses.replace(
-                self, best_step=self.step, best_mse=self.validation_mse, stale_epochs=0
-            )
-        return dataclasses.replace(self, stale_epochs=self.stale_epochs + 1)
+        if not self._beats_best:
+            return dataclasses.replace(self, stale_epochs=self.stale_epochs + 1)
+        score, mse = self.validation_score, self.validation_mse
+        return dataclasses.replace(
+            self, best_step=self.step, best_score=score, best_mse=mse, stale_epochs=0
+        )
 
     @property
     def chosen_step(self) -> int:
@@ -43,24 +57,27 @@ class Progress:
         return self.step if self.best_step is None or self._beats_best else self.best_step
 
     @property
-    def chosen_mse(self) -> float:
-        """The validation MSE of those weights. Infinite if none has been measured."""
-        measured = [mse for mse in (self.validation_mse, self.best_mse) if mse is not None]
-        return min(measured, default=math.inf)
+    def chosen_score(self) -> float:
+        """The score of those weights. It is infinite if none has been measured."""
+        score = self.validation_score if self._beats_best else self.best_score
+        return math.inf if score is None else score
 
-    def stop_reason(
-        self, config: TrainConfig, steps_per_epoch: int
-    ) -> Literal["epochs", "patience", "max_steps"] | None:
-        """The setting that ends the run here, if one does."""
-        if self.step >= config.epochs * steps_per_epoch:
-            return "epochs"
-        if config.patience is not None and self.stale_epochs >= config.patience:
-            return "patience"
-        if config.max_steps is not None and self.step >= config.max_steps:
-            return "max_steps"
-        return None
+    @property
+    def chosen_mse(self) -> float | None:
+        """The validation MSE of those weights, if it has been measured."""
+        return self.validation_mse if self._beats_best else self.best_mse
+
+    def stop_reason(self, config: TrainConfig, steps_per_epoch: int) -> str | None:
+        """Returns the setting that ends the run here, or ``callback``, or None to go on."""
+        reasons = {
+            "epochs": self.step >= config.epochs * steps_per_epoch,
+            "patience": self.stale_epochs >= (config.patience or math.inf),
+            "callback": self.stop_requested,
+            "max_steps": self.step >= (config.max_steps or math.inf),
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
 
     @property
     def _beats_best(self) -> bool:
-        best = math.inf if self.best_mse is None else self.best_mse
-        return self.validation_mse is not None and self.validation_mse < best
+        best = math.inf if self.best_score is None else self.best_score
+        return self.validation_score is not None and self.validation_score < best

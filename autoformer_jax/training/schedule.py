@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,96 +11,77 @@ import numpy as np
 from autoformer_jax.data.shuffling import shuffled_origins
 from autoformer_jax.data.splits import Origins
 from autoformer_jax.errors import DivergenceError
-from autoformer_jax.training.config import Schedule, TrainConfig
-from autoformer_jax.training.optimizer import make_schedule
+from autoformer_jax.messages import Metrics
+from autoformer_jax.training.config import TrainConfig
+from autoformer_jax.training.evaluation import Validation
+from autoformer_jax.training.optimizer import learning_rate_at
 from autoformer_jax.training.progress import Progress
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Report:
-    """What one dispatch did.
-
-    Attributes:
-        progress: The step reached, and the validation MSE if it was measured there.
-        metrics: Its line of metrics.jsonl.
-        checkpoint_due: Whether this state is one to save.
-    """
-
-    progress: Progress
-    metrics: dict[str, Any]
-    checkpoint_due: bool
+_learning_rate_at = jax.jit(learning_rate_at, static_argnums=0)
 
 
 class StepSchedule:
-    """The plan of one run, alone or in a sweep.
+    """The plan of one run over the training windows at ``origins``, alone or in a sweep."""
 
-    Args:
-        config: Its settings.
-        origins: Those of the training windows.
-        own_rows: Picks this process's rows from a batch of origins.
-    """
-
-    def __init__(
-        self,
-        config: TrainConfig,
-        origins: Origins,
-        own_rows: Callable[[np.ndarray], np.ndarray] = np.asarray,
-    ) -> None:
-        self.config = config
-        self.per_epoch = config.epoch_length(len(origins))
-        self._loader = shuffled_origins(
+    def __init__(self, config: TrainConfig, origins: Origins) -> None:
+        self.config, self.per_epoch = config, config.epoch_length(len(origins))
+        self._batches = shuffled_origins(
             origins,
             batch_size=config.batch_size,
             epochs=config.epochs,
             seed=config.seed,
             steps_per_epoch=config.steps_per_epoch,
-        ).map(own_rows)
-        self.last_step = min(len(self._loader), config.max_steps or len(self._loader))
+        )
+        self.last_step = min(len(self._batches), config.max_steps or len(self._batches))
+        # The rate's schedule as one of a single epoch of this length, which the step takes traced.
+        self.period = self.per_epoch * (config.epochs if config.schedule == "cosine" else 1)
+        timing = TrainConfig(schedule=config.schedule, epochs=1)
+        self._rate_at = functools.partial(_learning_rate_at, timing, self.period)
 
-    def next_origins(self, start: int) -> tuple[np.ndarray, int]:
-        """The ``[batch, steps_per_dispatch]`` origins from ``start``, and the steps to take."""
+    def next_origins(self, step: int) -> tuple[np.ndarray, int]:
+        """Returns the ``[batch, steps_per_dispatch]`` origins from a step, and how many to take."""
         most = self.config.steps_per_dispatch
         intervals = (most, self.config.checkpoint_every, self.per_epoch)
-        stop = min(self.last_step, *((start // every + 1) * every for every in intervals))
-        origins = np.stack([self._loader[step] for step in range(start, stop)], axis=1)
-        return np.pad(origins, [(0, 0), (0, most - (stop - start))]), stop - start
+        stop = min(self.last_step, *((step // every + 1) * every for every in intervals))
+        origins = np.stack([self._batches[each] for each in range(step, stop)], axis=1)
+        return np.pad(origins, [(0, 0), (0, most - (stop - step))]), stop - step
 
-    def validates_at(self, step: int) -> bool:
-        return step % self.per_epoch == 0 or step == self.last_step
+    def is_checkpoint(self, progress: Progress) -> bool:
+        """Says whether the state at this progress is one to save."""
+        measured = progress.validation_score is not None
+        return measured or progress.step % self.config.checkpoint_every == 0
 
-    def report(
-        self, before: Progress, losses: np.ndarray, finite: bool, validate: Callable[[], float]
-    ) -> Report:
-        """Takes stock after the steps that had these losses.
+    def advance(
+        self, before: Progress, losses: np.ndarray, finite: bool, validate: Callable[[], Validation]
+    ) -> tuple[Progress, Metrics]:
+        """Returns the progress after steps that had these losses, and its line of metrics.
 
         Raises:
-            DivergenceError: A loss, a weight or the validation MSE is not finite.
+            DivergenceError: A loss, a weight or a validation score is not finite.
         """
-        start, stop = before.step, before.step + len(losses)
+        step = before.step + len(losses)
         if (bad := np.flatnonzero(~np.isfinite(losses))).size:
-            raise DivergenceError(f"The loss turned {losses[bad[0]]} at step {start + bad[0] + 1}.")
+            at = before.step + bad[0] + 1
+            raise DivergenceError(f"The loss turned {losses[bad[0]]} at step {at}.")
         if not finite:
-            raise DivergenceError(f"The weights are not finite after step {stop}.")
-        mse = validate() if self.validates_at(stop) else None
-        if mse is not None and not math.isfinite(mse):
-            raise DivergenceError(f"The validation MSE is {mse} after step {stop}.")
-
-        progress = dataclasses.replace(before, step=stop, validation_mse=mse)
-        share = _share(self.config.schedule, self.config.epochs, self.per_epoch, stop - 1)
-        metrics = {
-            "step": stop,
+            raise DivergenceError(f"The weights are not finite after step {step}.")
+        metrics: Metrics = {
+            "step": step,
             "last_step": self.last_step,
-            "epoch": start // self.per_epoch + 1,
+            "epoch": before.step // self.per_epoch + 1,
             "train_loss": float(losses.mean(dtype=np.float64)),
-            "learning_rate": self.config.learning_rate * float(share),
         }
-        return Report(
-            progress=progress.after_epoch() if stop % self.per_epoch == 0 else progress,
-            metrics=metrics if mse is None else metrics | {"validation_mse": mse},
-            checkpoint_due=mse is not None or stop % self.config.checkpoint_every == 0,
-        )
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _share(schedule: Schedule, epochs: int, per_epoch: int, step: int) -> jax.Array:
-    return make_schedule(TrainConfig(schedule=schedule, epochs=epochs), per_epoch)(step)
+        if "schedule" not in self.config.unused_settings():
+            base = 1 if callable(self.config.schedule) else self.config.learning_rate
+            metrics["learning_rate"] = base * float(self._rate_at(step - 1, 1.0))
+        ends_epoch, mse, score = step % self.per_epoch == 0, None, None
+        if ends_epoch or step == self.last_step or before.stop_requested:
+            mse, score = validate()
+            for name, value in (("MSE", mse), ("score of train.select_by", score)):
+                if not math.isfinite(value):
+                    raise DivergenceError(f"The validation {name} is {value} after step {step}.")
+            metrics["validation_mse"] = mse
+            if self.config.select_by != "mse":
+                metrics["validation_score"] = score
+        after = dataclasses.replace(before, step=step, validation_mse=mse, validation_score=score)
+        return after.after_epoch() if ends_epoch else after, metrics

@@ -11,7 +11,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from autoformer_jax.data.windows import Batch
+from autoformer_jax.batch import Batch
 from autoformer_jax.errors import UserError, require_integer
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ AXIS = "devices"
 
 
 def all_devices() -> Sequence[Device]:
-    """Every device of every process."""
+    """Returns every device of every process."""
     return jax.devices()
 
 
@@ -33,7 +33,7 @@ class DeviceMesh:
 
     @classmethod
     def of(cls, devices: Sequence[Device] | None = None) -> "DeviceMesh":
-        """A mesh of these devices, or of all. Those of one process stand together."""
+        """Returns a mesh of these devices, or of all. Those of one process stand together."""
         chosen = set(all_devices() if devices is None else devices)
         if not chosen or not (chosen <= set(jax.local_devices()) or chosen == set(jax.devices())):
             raise UserError(
@@ -44,7 +44,7 @@ class DeviceMesh:
 
     @classmethod
     def local(cls) -> "DeviceMesh":
-        """Of this process's devices, for work that needs no other process."""
+        """Returns a mesh of this process's devices, for work that needs no other process."""
         return cls.of([each for each in all_devices() if each in jax.local_devices()])
 
     def __len__(self) -> int:
@@ -53,25 +53,25 @@ class DeviceMesh:
     def __str__(self) -> str:
         count, kind = len(self), self.devices[0].platform.upper()
         hosts = f" of {self.processes} processes" if self.processes > 1 else ""
-        return f"{count} {kind} device{'s' * (count > 1)}{hosts}"
+        return f"{count} {kind} device{'s' if count > 1 else ''}{hosts}"
 
     @property
     def processes(self) -> int:
         return len({device.process_index for device in self.devices})
 
-    def memory(self) -> int | None:
-        """The bytes that each device has. A CPU does not say."""
+    def bytes_per_device(self) -> int | None:
+        """Returns the size of each device's memory, or None for a CPU, which does not say."""
         return (self.devices[self._local[0]].memory_stats() or {}).get("bytes_limit")
 
     def own_rows(self, rows: np.ndarray, *, fill: int = 0) -> np.ndarray:
         """Pads the first axis until the devices divide it, and returns this process's part."""
         each = -(-len(rows) // len(self))
         padding = [(0, each * len(self) - len(rows))] + [(0, 0)] * (rows.ndim - 1)
-        padded = np.pad(rows, padding, constant_values=fill)
+        padded = np.pad(rows, padding, constant_values=fill) if padding[0][1] else rows
         return padded[each * self._local[0] : each * (self._local[-1] + 1)]
 
     def join(self, own_rows: np.ndarray) -> jax.Array:
-        """The split array of which each process holds its `own_rows`."""
+        """Returns the split array of which each process holds its `own_rows`."""
         sharding = self._sharding(split=True)
         joined: jax.Array = jax.make_array_from_process_local_data(sharding, own_rows)
         return joined
@@ -95,7 +95,7 @@ class DeviceMesh:
         return placed
 
     def fetch(self, tree: T) -> T:
-        """Whole copies in NumPy. Every process must call it."""
+        """Returns whole copies in NumPy. Every process must call it."""
 
         def whole(x: jax.Array) -> np.ndarray:
             here = x.is_fully_addressable or x.is_fully_replicated
@@ -126,6 +126,13 @@ class DeviceMesh:
         )
         return jax.jit(mapped, donate_argnums=tuple(donate))
 
+    def jit_members(
+        self, function: Callable[..., Any], *, stacked: Sequence[bool], donate: Sequence[int] = ()
+    ) -> Any:
+        """Compiles ``function`` under vmap, over the members on the ``stacked`` arguments' axis."""
+        mapped = jax.vmap(function, in_axes=tuple(0 if flag else None for flag in stacked))
+        return self.jit(mapped, split=stacked, split_result=True, donate=donate)
+
     @functools.cached_property
     def _mesh(self) -> Mesh:
         return Mesh(np.array(self.devices), (AXIS,), axis_types=(AxisType.Auto,))
@@ -140,17 +147,35 @@ class DeviceMesh:
         return NamedSharding(self._mesh, spec)
 
 
+def stacked(trees: Sequence[Any], count: int) -> Any:
+    """Stacks trees on a new first axis, in JAX's widths. The first one fills up to ``count``."""
+
+    def stack(*arrays: Any) -> np.ndarray:
+        whole = np.stack(arrays)
+        return whole.astype(jax.dtypes.canonicalize_dtype(whole.dtype), copy=False)
+
+    return jax.tree.map(stack, *trees, *[trees[0]] * (count - len(trees)))
+
+
 def split_batch(batch: Batch, parts: int) -> Batch:
-    """``[batch, ...] -> [parts, batch / parts, ...]`` for `jax.pmap`, padded and masked to fit."""
+    """Splits a batch for `jax.pmap`, padded and masked if ``parts`` does not divide it.
+
+    Args:
+        batch: Its arrays are ``[batch, ...]``.
+        parts: The number of devices.
+
+    Returns:
+        The same windows as ``[parts, batch / parts, ...]``.
+    """
     require_integer("parts", parts, 1)
-    stacked: Batch = jax.tree.map(
+    split: Batch = jax.tree.map(
         lambda x: x.reshape(parts, len(x) // parts, *x.shape[1:]), padded(batch, parts)
     )
-    return stacked
+    return split
 
 
 def padded(batch: Batch, parts: int) -> Batch:
-    """With a mask, and as many more windows as make ``parts`` divide it."""
+    """Returns the batch with a mask, and as many more windows as make ``parts`` divide it."""
     size = len(batch.target)
     if batch.mask is None:
         batch = dataclasses.replace(batch, mask=jnp.ones(size, bool))

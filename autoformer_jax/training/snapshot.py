@@ -2,17 +2,34 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from autoformer_jax.errors import UserError
+from autoformer_jax.models import Model
+from autoformer_jax.models.weights import Params, buffers_of, params_of, with_params
 from autoformer_jax.training.checkpoint import Checkpoint
+from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.progress import Progress
-from autoformer_jax.training.state import Params, TrainState
+from autoformer_jax.training.state import TrainState, initial_state
 
 T = TypeVar("T")
+Arrays = Mapping[str, np.ndarray]
+
+
+class Weights(NamedTuple):
+    """The arrays that `with_params` takes."""
+
+    params: Params
+    buffers: Params
+
+
+def weights_to_score(state: TrainState) -> Weights:
+    """Returns the averaged weights if the state has any, and otherwise its own."""
+    return Weights(state.params if state.average is None else state.average, state.buffers)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,68 +43,99 @@ class Snapshot:
     """
 
     state: TrainState
-    best: Params
+    best: Weights
     progress: Progress
 
     @classmethod
-    def first(cls, state: TrainState) -> "Snapshot":
-        """Before the first step."""
-        state = jax.tree.map(np.array, state)
-        return cls(state=state, best=state.params, progress=Progress())
+    def first(cls, model: Model, config: TrainConfig) -> "Snapshot":
+        """Returns a run before its first step."""
+        state = jax.tree.map(np.array, initial_state(model, seed=config.seed, config=config))
+        return cls(state=state, best=weights_to_score(state), progress=Progress())
 
     def advanced(self, state: TrainState, progress: Progress) -> "Snapshot":
-        """The next snapshot. One must be taken at each epoch's end, or the best is missed."""
-        best = state.params if progress.best_step == progress.step else self.best
+        """Returns the next snapshot. One must be taken at each epoch's end, to keep the best."""
+        best = weights_to_score(state) if progress.best_step == progress.step else self.best
         return Snapshot(state=state, best=best, progress=progress)
 
     @property
-    def chosen(self) -> Params:
+    def chosen(self) -> Weights:
         """The weights that stand for the run if it ends here."""
-        return self.state.params if self.progress.chosen_step == self.progress.step else self.best
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        """By flat names such as ``params.projection.bias``, which owe nothing to Flax's classes."""
-        return by_name(self.state) | by_name({"best": self.best})
+        current = self.progress.chosen_step == self.progress.step
+        return weights_to_score(self.state) if current else self.best
 
     def checkpoint(self) -> Checkpoint:
-        """What a run stores."""
-        facts = dataclasses.asdict(self.progress)
-        return Checkpoint(number=self.progress.step, arrays=self.arrays(), facts=facts)
+        """Returns what a run stores. Flat names such as ``params.bias`` owe nothing to Flax."""
+        arrays = by_name(self.state) | by_name(_best_by_name(self.best))
+        metadata = dataclasses.asdict(self.progress)
+        return Checkpoint(number=self.progress.step, arrays=arrays, metadata=metadata)
 
-    def resumed(self, checkpoint: Checkpoint) -> "Snapshot":
-        """A snapshot of the same model as this one, from what `checkpoint` gave."""
-        return self.restored(checkpoint.arrays, Progress(**checkpoint.facts))
-
-    def restored(self, arrays: Mapping[str, np.ndarray], progress: Progress) -> "Snapshot":
-        """A snapshot of the same model as this one, from what `arrays` gave."""
-        best = {name: array for name, array in arrays.items() if name.startswith("best.")}
-        state = {name: array for name, array in arrays.items() if name not in best}
+    def restored(self, checkpoint: Checkpoint) -> "Snapshot":
+        """Returns a snapshot of the same model as this one, from what `checkpoint` gave."""
         return Snapshot(
-            state=from_names(self.state, state),
-            best=from_names({"best": self.best}, best)["best"],
-            progress=progress,
+            state=from_names(self.state, checkpoint.arrays, ("params", "buffers")),
+            best=_weights_under(("best", "best_buffers"), self.best, checkpoint.arrays),
+            progress=Progress.from_stored(checkpoint.metadata),
         )
 
 
-def from_names(like: T, arrays: Mapping[str, np.ndarray]) -> T:
-    """The inverse of `by_name`, for a tree of the same structure, shapes and dtypes as ``like``."""
+def with_chosen_weights(model: Model, checkpoint: Checkpoint) -> Model:
+    """Returns the model with the weights that stand for a stored run. It needs no optimiser."""
+    progress, names = Progress.from_stored(checkpoint.metadata), ("best", "best_buffers")
+    if progress.chosen_step == progress.step:
+        averaged = any(name.startswith("average.") for name in checkpoint.arrays)
+        names = "average" if averaged else "params", "buffers"
+    return with_stored_weights(model, checkpoint.arrays, names)
+
+
+def with_stored_weights(
+    model: Model, arrays: Arrays, names: tuple[str, str] = ("params", "buffers")
+) -> Model:
+    """Returns the model with the weights and the buffers that are stored under these names."""
+    like = Weights(params_of(model), buffers_of(model))
+    return with_params(model, *jax.device_put(_weights_under(names, like, arrays)))
+
+
+def _best_by_name(best: Weights) -> dict[str, Params]:
+    return {"best": best.params, "best_buffers": best.buffers}
+
+
+def _weights_under(names: tuple[str, str], like: Weights, arrays: Arrays) -> Weights:
+    found = from_names(dict(zip(names, like, strict=True)), arrays, names)
+    return Weights(found[names[0]], found[names[1]])
+
+
+def from_names(like: T, arrays: Arrays, whole: tuple[str, ...]) -> T:
+    """Undoes `by_name`, for a tree like ``like``. Floats may have been stored in another width.
+
+    Of the stored names that start with one of ``whole``, none may be left over.
+    """
     mine = by_name(like)
-    for name in sorted(mine.keys() | arrays.keys()):
-        if (stored := _form(arrays.get(name))) != (built := _form(mine.get(name))):
+    for name in sorted(mine.keys() | {name for name in arrays if name.split(".")[0] in whole}):
+        stored, built = arrays.get(name), mine.get(name)
+        if _form(stored, "float") != _form(built, "float"):
             raise UserError(
-                f"The checkpoint is of another model: {name} is {stored} there, and {built} by the"
-                " folder's settings. Restore the folder from a copy, or use a new one."
+                f"The checkpoint is of another model: {name} is {_form(stored)} there, and"
+                f" {_form(built)} by the folder's settings and the code. Restore what has changed,"
+                " or use a new folder."
             )
-    tree: T = jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in mine])
+    tree: T = jax.tree.map_with_path(
+        lambda path, x: arrays[_name(path)].astype(x.dtype) if x.size else x, like
+    )
     return tree
 
 
 def by_name(tree: Any) -> dict[str, np.ndarray]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="."): np.asarray(leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+    """Returns a tree's arrays by their dotted paths, but for empty ones, which orbax refuses."""
+    return {_name(path): np.asarray(x) for path, x in jax.tree.leaves_with_path(tree) if x.size}
 
 
-def _form(x: np.ndarray | None) -> str:
-    return "absent" if x is None else f"{x.dtype}{list(x.shape)}"
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def _form(x: np.ndarray | None, floats: str | None = None) -> str:
+    if x is None:
+        return "absent"
+    return (
+        f"{floats if floats and jnp.issubdtype(x.dtype, jnp.floating) else x.dtype}{list(x.shape)}"
+    )

@@ -1,20 +1,19 @@
 """What the update step carries and what it is given, as plain pytrees."""
 
 import dataclasses
-from typing import Any
+from typing import Any, TypeVar
 
-import chex
 import jax
 import jax.numpy as jnp
 import optax
-from flax import nnx
 from jax.typing import ArrayLike
 
 from autoformer_jax.models import Model, ModelConfig
+from autoformer_jax.models.weights import Params, buffers_of, params_of
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.optimizer import make_optimizer
 
-Params = dict[str, Any]
+T = TypeVar("T")
 
 _ADAMW_DECAY = 0.01
 
@@ -24,8 +23,13 @@ _ADAMW_DECAY = 0.01
 class Hyperparams:
     """The settings that are traced, so that changing or vmapping them compiles nothing.
 
-    ``window`` and ``lags`` go to the model's call, and None leaves them to its config. Give the
-    model the largest number of lags that will be asked for.
+    Attributes:
+        learning_rate: The rate that a named schedule starts from.
+        weight_decay: AdamW's.
+        dropout: The model's rate of dropout.
+        window: For the model's call. None: its config's.
+        lags: Likewise. Give the model the largest number of lags that will be asked for.
+        settings: For the model's call: values of the settings that its config declares as traced.
     """
 
     learning_rate: ArrayLike
@@ -33,10 +37,11 @@ class Hyperparams:
     dropout: ArrayLike
     window: ArrayLike | None = None
     lags: ArrayLike | None = None
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def from_configs(cls, model: ModelConfig, train: TrainConfig) -> "Hyperparams":
-        """The values that these configs set."""
+        """Returns the values that these configs set."""
         decay = _ADAMW_DECAY if train.weight_decay is None else train.weight_decay
         return cls(
             learning_rate=float(train.learning_rate),
@@ -53,38 +58,58 @@ class TrainState:
     Attributes:
         step: The count of steps taken.
         params: The weights, as nested dicts of arrays.
-        optimizer_state: Adam's moments.
+        optimizer_state: The optimiser's, such as Adam's moments.
         key: The raw data of the run's random key. Each step folds its number into it.
+        buffers: The model's state that is not weights, as `buffers_of` gives it.
+        average: The moving average of the weights. None: the config asks for none.
     """
 
     step: jax.Array
     params: Params
     optimizer_state: optax.OptState
     key: jax.Array
+    buffers: Params = dataclasses.field(default_factory=dict)
+    average: Params | None = None
 
 
-def initial_state(model: Model, *, seed: ArrayLike = 0) -> TrainState:
-    """The state before the first step. It has its own copy of the weights, fit to donate."""
-    params = jax.tree.map(jnp.copy, params_of(model))
-    # Folded, so that dropout shares no stream with weights drawn from the same seed.
-    key = jax.random.fold_in(jax.random.key(seed), 2**31 - 1)
-    return TrainState(
+def initial_state(
+    model: Model, *, seed: ArrayLike = 0, config: TrainConfig | None = None
+) -> TrainState:
+    """Returns the state before the first step. It has its own copy of each array, fit to donate.
+
+    Args:
+        model: Gives the starting weights and buffers.
+        seed: Of dropout.
+        config: That of `make_update`. It is needed for an optimiser of your own, or an average.
+    """
+    config, params = config or TrainConfig(), params_of(model)
+    optimizer = make_optimizer(config, config.learning_rate, 0.0)
+    state = TrainState(
         step=jnp.zeros((), jnp.int32),
         params=params,
-        optimizer_state=make_optimizer(0.0, 0.0, None).init(params),
-        key=jax.random.key_data(key),
+        optimizer_state=optimizer.init(params),
+        # Folded, so that dropout shares no stream with weights drawn from the same seed.
+        key=jax.random.fold_in(jax.random.key(seed), 2**31 - 1),
+        buffers=buffers_of(model),
+        average=params if config.average else None,
     )
+    copied: TrainState = jax.tree.map(jnp.array, with_raw_keys(state))
+    return copied
 
 
-def params_of(model: Model) -> Params:
-    """The weights that training changes."""
-    return nnx.to_pure_dict(nnx.state(model, nnx.Param))
+def with_raw_keys(tree: T) -> T:
+    """Replaces each random key by its data, since NumPy can hold no key."""
+    raw: T = jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, tree)
+    return raw
 
 
-def with_params(model: Model, params: Params) -> Model:
-    """A model like this one, with those weights. It is pure, and works under jit and grad."""
-    weights, fixed = nnx.state(model, nnx.Param), nnx.state(model, nnx.Not(nnx.Param))
-    chex.assert_trees_all_equal_shapes(nnx.to_pure_dict(weights), params)
-    weights = jax.tree.unflatten(jax.tree.structure(weights), jax.tree.leaves(params))
-    merged: Model = nnx.merge(nnx.graphdef(model), weights, fixed)
-    return merged
+def with_typed_keys(tree: T, like: T) -> T:
+    """Undoes `with_raw_keys`, for a tree that had its keys where ``like`` has them."""
+    typed: T = jax.tree.map(
+        lambda x, y: jax.random.wrap_key_data(x) if _is_key(y) else x, tree, like
+    )
+    return typed
+
+
+def _is_key(x: Any) -> bool:
+    return hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)

@@ -1,113 +1,150 @@
 """The update step, alone and several in a dispatch."""
 
 import dataclasses
-import functools
+import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
 from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
 
 from autoformer_jax import ops
-from autoformer_jax.data.windows import Batch, Series, Shapes, cut_windows
+from autoformer_jax.batch import Batch, Shapes
+from autoformer_jax.data.windows import ScaledRows, cut_windows
+from autoformer_jax.errors import UserError
 from autoformer_jax.models import Model
+from autoformer_jax.models.weights import Params, buffers_of, with_params
 from autoformer_jax.training.config import TrainConfig
-from autoformer_jax.training.losses import window_losses
-from autoformer_jax.training.optimizer import make_optimizer, make_schedule
+from autoformer_jax.training.objective import window_losses
+from autoformer_jax.training.optimizer import learning_rate_at, make_optimizer
 from autoformer_jax.training.sharding import padded
-from autoformer_jax.training.state import Hyperparams, Params, TrainState, with_params
+from autoformer_jax.training.state import Hyperparams, TrainState, with_raw_keys, with_typed_keys
 
 Update = Callable[[TrainState, Batch, Hyperparams], tuple[TrainState, jax.Array]]
-Dispatch = Callable[
-    [TrainState, Series, jax.Array, int, Hyperparams], tuple[TrainState, jax.Array, jax.Array]
-]
-# The loss and the count of windows, and the loss's gradient.
-Sums = tuple[tuple[jax.Array, jax.Array], Params]
+# The sum of the losses, the count of windows, and that sum's gradient.
+Sums = tuple[jax.Array, jax.Array, Params]
 
 # The origin of a window that only fills a batch. No real one can be 0, for lack of history.
 PADDING = 0
 
 
 def make_update(
-    model: Model, config: TrainConfig, *, steps_per_epoch: int, axis_name: str | None = None
+    model: Model, config: TrainConfig, *, steps_per_epoch: ArrayLike, axis_name: str | None = None
 ) -> Update:
     """Returns the pure function ``(state, batch, hyperparams) -> (next state, loss)``.
 
     Args:
-        model: Gives the architecture. The weights come from the state.
-        config: Gives the loss, the schedule, the clipping and the options that save memory.
+        model: Gives the architecture. The weights and the buffers come from the state.
+        config: Gives the loss, the optimiser, the schedule and the options that save memory.
         steps_per_epoch: The schedule's unit of time.
         axis_name: The axis of `jax.pmap` or `jax.shard_map` over which the batch is split. Every
             device then takes the step that one device takes with the whole batch.
     """
-    schedule = make_schedule(config, steps_per_epoch)
 
     def update(
         state: TrainState, batch: Batch, hyperparams: Hyperparams
     ) -> tuple[TrainState, jax.Array]:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
-
-        def own_sums(params: Params, part: Batch, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-            shard = ops.Shard(mask=part.mask, axis_name=axis_name)
-            outputs = with_params(model, params)(
-                part.inputs,
-                training=True,
-                key=key,
-                dropout=hyperparams.dropout,
-                window=hyperparams.window,
-                lags=hyperparams.lags,
-                shard=shard,
-                remat=config.remat,
-            )
-            losses = window_losses(
-                outputs.forecast,
-                part.target,
-                config.loss,
-                part.observed,
-                spectrum_weight=config.spectrum_weight,
-            )
-            return shard.local_sum(losses), shard.local_sum(jnp.ones_like(losses))
-
+        options: dict[str, Any] = {
+            n: getattr(hyperparams, n) for n in ("dropout", "window", "lags")
+        }
+        options |= settings_option(hyperparams.settings)
         # Without this, shard_map adds up the gradient of weights that all devices share.
-        params = lax.pcast(state.params, axis_name, to="varying") if axis_name else state.params
-        sums_of = functools.partial(jax.value_and_grad(own_sums, has_aux=True), params)
-        loss, gradients = _means(_accumulated(sums_of, batch, key, config.microbatches), axis_name)
-        rate = schedule(state.step) * hyperparams.learning_rate
-        optimizer = make_optimizer(rate, hyperparams.weight_decay, config.clip_norm)
-        with jax.numpy_dtype_promotion("standard"):  # Optax raises a float to an integer power.
-            changes, moments = optimizer.update(gradients, state.optimizer_state, state.params)
-        return dataclasses.replace(
-            state,
-            step=state.step + 1,
-            params=optax.apply_updates(state.params, changes),
-            optimizer_state=moments,
-        ), loss
+        params, buffers = arrays = state.params, state.buffers
+        if axis_name:
+            params, buffers = lax.pcast(arrays, axis_name, to="varying")
+
+        def sums_of(buffers: Params, part: Batch, key: jax.Array) -> tuple[Sums, Params]:
+            shard = ops.Shard(mask=part.mask, axis_name=axis_name)
+
+            def total(params: Params) -> tuple[jax.Array, tuple[jax.Array, Params]]:
+                current = with_params(model, params, buffers)
+                outputs = current(
+                    part.inputs, training=True, key=key, shard=shard, remat=config.remat, **options
+                )
+                weight = config.spectrum_weight
+                losses = window_losses(config.loss, outputs, part, spectrum_weight=weight)
+                after = jax.tree.map(
+                    lambda x, old: x.astype(old.dtype), buffers_of(current), buffers
+                )
+                return shard.local_sum(losses), (shard.local_sum(jnp.ones_like(losses)), after)
+
+            (loss, (count, after)), gradients = jax.value_and_grad(total, has_aux=True)(params)
+            return (loss, count, gradients), after
+
+        sums, buffers = _accumulated(sums_of, buffers, batch, key, config.microbatches)
+        loss, gradients = _means(sums, axis_name)
+        if axis_name:
+            buffers = jax.tree.map(lambda a, b: _agreed(a, b, axis_name), state.buffers, buffers)
+        rate = learning_rate_at(config, steps_per_epoch, state.step, hyperparams.learning_rate)
+        optimizer = make_optimizer(config, rate, hyperparams.weight_decay)
+        state = apply_gradients(config, optimizer, state, gradients, loss)
+        return dataclasses.replace(state, buffers=buffers), loss
 
     return update
 
 
+def settings_option(settings: dict[str, Any]) -> dict[str, Any]:
+    """Returns the keyword for a model's call. It is left out if empty, for calls that lack it."""
+    return {"settings": settings} if settings else {}
+
+
+def apply_gradients(
+    config: TrainConfig, optimizer: Any, state: TrainState, gradients: Params, loss: jax.Array
+) -> TrainState:
+    """Returns the state with the next weights, their average, and the optimiser's state."""
+    moments, own = state.optimizer_state, not isinstance(config.optimizer, str)
+    if own != ("own" in moments) or bool(config.average) != (state.average is not None):
+        raise UserError("The state was made for another config. Pass config= to initial_state.")
+    with jax.numpy_dtype_promotion("standard"):  # Optax raises a float to an integer power.
+        if own:
+            moments = with_typed_keys(moments, jax.eval_shape(optimizer.init, state.params))
+        changes, moments = optimizer.update(gradients, moments, state.params, value=loss)
+    step, params, average = state.step + 1, optax.apply_updates(state.params, changes), None
+    if config.average:
+        # The weights of the steps so far add up to 1, so the starting weights have no share.
+        share = (1 - config.average) / -jnp.expm1(step.astype(float) * math.log(config.average))
+        average = jax.tree.map(
+            lambda a, x: a + share.astype(a.dtype) * (x - a), state.average, params
+        )
+    return dataclasses.replace(
+        state, step=step, params=params, optimizer_state=with_raw_keys(moments), average=average
+    )
+
+
 def _accumulated(
-    sums_of: Callable[[Batch, jax.Array], Sums], batch: Batch, key: jax.Array, parts: int
-) -> Sums:
+    sums_of: Callable[[Params, Batch, jax.Array], tuple[Sums, Params]],
+    buffers: Params,
+    batch: Batch,
+    key: jax.Array,
+    parts: int,
+) -> tuple[Sums, Params]:
     """Deals the windows out like cards, so that the devices do not change who shares lags."""
     if parts == 1:
-        return sums_of(batch, key)
+        return sums_of(buffers, batch, key)
     dealt = jax.tree.map(
         lambda x: x.reshape(len(x) // parts, parts, *x.shape[1:]), padded(batch, parts)
     )
 
-    def part(i: jax.Array | int) -> Sums:
-        return sums_of(jax.tree.map(lambda x: x[:, i], dealt), jax.random.fold_in(key, i))
+    @jax.jit  # So that the model is traced once, and not again for the shapes.
+    def part(i: jax.Array, buffers: Params) -> tuple[Sums, Params]:
+        return sums_of(buffers, jax.tree.map(lambda x: x[:, i], dealt), jax.random.fold_in(key, i))
 
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(part, 0))
-    total: Sums = lax.fori_loop(0, parts, lambda i, s: jax.tree.map(jnp.add, s, part(i)), zeros)
+    def add(i: jax.Array, carry: tuple[Sums, Params]) -> tuple[Sums, Params]:
+        sums, buffers = part(i, carry[1])
+        return jax.tree.map(jnp.add, carry[0], sums), buffers
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(part, 0, buffers)[0])
+    total: tuple[Sums, Params] = lax.fori_loop(0, parts, add, (zeros, buffers))
     return total
 
 
 def _means(sums: Sums, axis_name: str | None) -> tuple[jax.Array, Params]:
-    """Of the whole batch: each device has differentiated its own sum, and the sums are added.
+    """Returns the whole batch's loss and gradient, from each device's gradient of its own sum.
 
     A sum across devices inside the gradient would count once under `jax.shard_map`, and once for
     each device under `jax.pmap`.
@@ -116,31 +153,44 @@ def _means(sums: Sums, axis_name: str | None) -> tuple[jax.Array, Params]:
         with jax.numpy_dtype_promotion("standard"):
             flat, unflatten = ravel_pytree(sums)  # One message, not one for each array.
         sums = unflatten(lax.psum(flat, axis_name))
-    (total, count), gradients = sums
+    total, count, gradients = sums
     return total / count, jax.tree.map(lambda x: x / count.astype(x.dtype), gradients)
 
 
-def make_dispatch(update: Update, shapes: Shapes) -> Dispatch:
+def _agreed(old: jax.Array, new: jax.Array, axis_name: str) -> jax.Array:
+    """Returns a buffer after the devices' mean change, or for whole numbers their largest."""
+    floating = jnp.issubdtype(old.dtype, jnp.inexact)
+    agreed: jax.Array = (
+        old + lax.pmean(new - old, axis_name) if floating else lax.pmax(new, axis_name)
+    )
+    return agreed
+
+
+def make_dispatch(update: Update, shapes: Shapes) -> Callable[..., Any]:
     """Returns a run of steps that cuts its own windows.
 
     It takes ``[batch, most steps]`` origins and the count of steps to take. That count is traced,
     so the short run at an epoch's end compiles nothing new, and a step's result does not depend
-    on where the runs divide. It returns the state, each step's loss, and whether the state is
+    on where the runs divide. It returns the state, each step's loss, and whether the weights are
     still finite.
     """
 
     def dispatch(
-        state: TrainState, series: Series, origins: jax.Array, count: int, hyperparams: Hyperparams
+        state: TrainState,
+        rows: ScaledRows,
+        origins: jax.Array,
+        count: int,
+        hyperparams: Hyperparams,
     ) -> tuple[TrainState, jax.Array, jax.Array]:
         def one_step(i: int, carry: tuple[TrainState, jax.Array]) -> tuple[TrainState, jax.Array]:
             state, losses = carry
-            batch = cut_windows(series, origins[:, i], shapes)
+            batch = cut_windows(rows, origins[:, i], shapes)
             batch = dataclasses.replace(batch, mask=origins[:, i] != PADDING)
             state, loss = update(state, batch, hyperparams)
             return state, losses.at[i].set(loss.astype(losses.dtype))
 
         state, losses = lax.fori_loop(0, count, one_step, (state, jnp.zeros(origins.shape[1])))
         finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params)]
-        return state, losses, jnp.stack(finite).all()
+        return state, losses, jnp.array(finite).all()
 
     return dispatch

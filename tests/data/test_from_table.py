@@ -40,7 +40,7 @@ def test_past_covariates_are_channels_and_future_ones_marks():
 def test_marks_follow_the_named_zones_clock():
     table = hourly(end="2023-11-03", tz="UTC")
     hours = table["time"].dt.tz_convert("Europe/Paris").dt.hour
-    marks = load(table, timezone="Europe/Paris", calendar="day").series.marks
+    marks = load(table, timezone="Europe/Paris", calendar="day", marks="cycles").series.marks
     np.testing.assert_allclose(marks[:, 0], np.sin(2 * np.pi * hours / 24), atol=1e-6)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.data.line import line_forecast
+from autoformer_jax.ops.line import line_forecast
 from tests.tables import hourly, load
 
 
@@ -48,6 +48,6 @@ def test_on_the_published_files(name, mse, published):
     published(name)
     dataset = af.data.load_dataset(af.DataConfig(name=name))
     origins = np.array(dataset.splits.test)
-    forecast = line_forecast(dataset.line, dataset.series, dataset.shapes, origins)
+    forecast = line_forecast(dataset.line, dataset.host_windows(origins).inputs.history)
     error = forecast - dataset.scale(dataset.truth(origins), origins)
     assert np.mean(error**2) == pytest.approx(mse, abs=6e-4)

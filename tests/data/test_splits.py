@@ -1,9 +1,19 @@
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import autoformer_jax as af
-from autoformer_jax.data.splits import split_at, split_by_fractions
+from autoformer_jax.data.splits import benchmark_counts, split
+from autoformer_jax.tables.panel import Panel
+
+
+def split_by_fractions(validation, test, rows, context, horizon, borders=None):
+    fractions = {"validation_fraction": validation, "test_fraction": test}
+    config = af.DataConfig(context=context, horizon=horizon, season=1, **fractions)
+    panel = Panel(frame=pd.DataFrame({"value": np.zeros(rows)}), borders=np.array([0, rows]))
+    return split(panel, config, benchmark_counts(rows, config, borders))
 
 
 @settings(max_examples=200)
@@ -34,4 +44,4 @@ def test_fractions_must_leave_rows_for_training():
 
 def test_a_file_shorter_than_its_standard_split_is_refused():
     with pytest.raises(af.UserError, match="needs 14,400 rows, and there are 9,000"):
-        split_at((8640, 11520, 14400), 9000, 96, 96)
+        split_by_fractions(None, None, 9000, 96, 96, borders=(8640, 11520, 14400))

@@ -16,7 +16,7 @@ import jax
 
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
-from autoformer_jax.training.schedule import StepSchedule
+from autoformer_jax.training.trainer import Trainer
 from tests.devices.ten_steps import TEN_STEPS, TWO_EPOCHS
 from tests.samples import changed
 
@@ -36,22 +36,22 @@ def command(folder, port, process):
 
 def terminated(folder, process):
     """Process 1 gets SIGTERM before the dispatch from step 12, and process 0 much later."""
-    next_origins, fed = StepSchedule.next_origins, []
+    dispatch, fed = Trainer.dispatch, []
 
-    def spy(course, start):
-        origins, count = next_origins(course, start)
-        fed.append(origins[:, 0].tolist())
-        if start == (12 if process else 20):
+    def spy(trainer, state, rows, origins, *others):
+        own = sorted(origins.addressable_shards, key=lambda shard: shard.index[0].start)
+        fed.append([int(origin) for shard in own for origin in shard.data[:, 0]])
+        if state.step.addressable_data(0) == (12 if process else 20):
             os.kill(os.getpid(), signal.SIGTERM)
-        return origins, count
+        return dispatch(trainer, state, rows, origins, *others)
 
-    StepSchedule.next_origins = spy
+    Trainer.dispatch = spy
     try:
         af.runs.train(TWO_EPOCHS, folder)
     except af.Stopped as stop:
         return str(stop), fed[0]
     finally:
-        StepSchedule.next_origins = next_origins
+        Trainer.dispatch = dispatch
 
 
 def refusal(config, folder):

@@ -8,10 +8,9 @@ import pytest
 from jax.sharding import PartitionSpec
 
 import autoformer_jax as af
-from autoformer_jax.runs.parts import start_of
 from autoformer_jax.training import Hyperparams, initial_state, split_batch
-from autoformer_jax.training.loop import Loop
 from autoformer_jax.training.sharding import DeviceMesh
+from autoformer_jax.training.trainer import Slot, Trainer
 from tests.devices.ten_steps import TEN_STEPS
 from tests.samples import changed, metrics, newest
 
@@ -49,13 +48,14 @@ def test_batch_32_on_six_devices_has_the_loss_gradient_and_dropout_of_one(refere
 
 
 def test_only_the_gradient_and_the_lag_scores_cross_devices(reference):
-    model, start = start_of(TEN_STEPS, reference.dataset.shapes)
-    loop = Loop(model, reference.dataset, TEN_STEPS.train, DeviceMesh.of(cpus(4)), start)
-    program = loop.compiled.as_text()
+    slot = Slot.of(reference.model, reference.dataset, TEN_STEPS.train)
+    program = Trainer(
+        reference.model, reference.dataset, slot, DeviceMesh.of(cpus(4))
+    ).compiled.as_text()
     assert not re.search("all-gather|all-to-all|collective-permute|collective-broadcast", program)
     sums = re.findall(r"= (.*) all-reduce(?:-start)?\(", program)
     sizes = [int(size) for size in re.findall(r"f32\[(\d+)\]", " ".join(sums))]
-    weights = sum(leaf.size for leaf in jax.tree.leaves(start.best))
+    weights = sum(leaf.size for leaf in jax.tree.leaves(slot.snapshot.best))
     # The lags of three blocks, then the gradient with the loss and the count of windows.
     assert sorted(sizes) == [14 + 8, 14 + 8, 28, weights + 2]
     assert "input_output_alias" in program  # The state's buffers are reused.

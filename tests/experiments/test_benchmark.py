@@ -5,7 +5,7 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.cli import main
-from autoformer_jax.runs.config import from_json, identity
+from autoformer_jax.runs.stored_config import from_json, identity
 from experiments import benchmark, recipe, studies, tables
 from tests.samples import TINY_RUN, files
 

@@ -4,8 +4,7 @@ import pandas as pd
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.training.losses import window_losses
-from autoformer_jax.training.state import params_of
+from autoformer_jax.training import params_of
 from tests.samples import noise
 from tests.tables import hourly, meters, trained
 
@@ -47,11 +46,6 @@ def test_the_test_rows_change_neither_the_weights_nor_the_intervals(forecaster):
     other = trained(TABLE.assign(load=TABLE["load"].mask(TABLE.index >= 320, 5e4)))
     rows = [each.predict(TABLE, levels=80) for each in (forecaster, other)]
     pd.testing.assert_frame_equal(*rows, check_exact=True)
-
-
-def test_the_loss_skips_what_was_not_observed():
-    target, observed = np.float32([[[1], [9], [3]]]), np.array([[[True], [False], [True]]])
-    assert window_losses(np.zeros_like(target), target, "mse", observed) == 5
 
 
 def test_a_refit_trains_further_and_leaves_nothing_to_backtest(forecaster):

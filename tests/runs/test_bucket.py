@@ -81,7 +81,7 @@ def test_orbax_is_given_the_address_unchanged(folder, monkeypatch):
     paths = []
     monkeypatch.setattr(checkpoint, "_write", lambda path, _: paths.append(path))
     WorkFolder("gs://bucket/run").checkpoints.save(
-        checkpoint.Checkpoint(number=7, arrays={}, facts={})
+        checkpoint.Checkpoint(number=7, arrays={}, metadata={})
     )
     assert paths == [epath.Path("gs://bucket/run/checkpoints/7")]
 

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.training import loop
 from tests.samples import TINY_RUN, changed, files, metrics, noise, write_benchmark
 
 HUNDRED_STEPS = changed(
@@ -121,39 +120,28 @@ def test_another_programs_file_is_not_overwritten(tmp_path, name):
     assert files(tmp_path) == {tmp_path / name: b'{"mine": 1}'}
 
 
-@pytest.fixture
-def rates(monkeypatch):
-    """Returns a function that makes the learning rate ``rate`` from step ``after + 1``."""
-    make_update = loop.make_update
+def with_rate(rate, *, after, **train):
+    """The run, with the learning rate ``rate`` from step ``after + 1``."""
 
-    def switch(after, rate):
-        def make(*arguments, **options):
-            def update(state, batch, hyperparams):
-                now = jnp.where(state.step < after, hyperparams.learning_rate, rate)
-                hyperparams = dataclasses.replace(hyperparams, learning_rate=now)
-                return make_update(*arguments, **options)(state, batch, hyperparams)
+    def schedule(step):
+        return jnp.where(step < after, 0.01, rate)
 
-            return update
-
-        monkeypatch.setattr(loop, "make_update", make)
-
-    return switch
+    return changed(HUNDRED_STEPS, train={"schedule": schedule, **train})
 
 
-def test_early_stopping_keeps_the_best_weights(tmp_path, rates):
-    rates(after=24, rate=-0.03)  # Uphill, from the third epoch on.
-    results = af.runs.train(changed(HUNDRED_STEPS, train={"patience": 2}), tmp_path)
+def test_early_stopping_keeps_the_best_weights(tmp_path):
+    uphill = with_rate(-0.03, after=24, patience=2)  # From the third epoch on.
+    results = af.runs.train(uphill, tmp_path)
     assert (results["stopped_by"], results["steps"], results["best_step"]) == ("patience", 48, 24)
     assert kept_steps(tmp_path) == {24, 36, 48}
     errors = {row["step"]: row.get("validation_mse") for row in metrics(tmp_path)}
     assert results["validation"]["mse"] == errors[24] < errors[48]
 
 
-def test_a_nan_loss_stops_the_run_and_keeps_the_good_checkpoints(tmp_path, rates):
-    rates(after=52, rate=np.nan)
+def test_a_nan_loss_stops_the_run_and_keeps_the_good_checkpoints(tmp_path):
     message = r"nan at step 54.*last good checkpoint \(step 50\) and the best \(step 48\)"
     with pytest.raises(af.DivergenceError, match=message):
-        af.runs.train(HUNDRED_STEPS, tmp_path)
+        af.runs.train(with_rate(np.nan, after=52), tmp_path)
     assert kept_steps(tmp_path) == {48, 50}
     assert not (tmp_path / "results.json").exists()
     errors = {row["step"]: row.get("validation_mse") for row in metrics(tmp_path)}

@@ -11,7 +11,8 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.runs.config import with_settings
-from autoformer_jax.training import Hyperparams, initial_state, make_update, sweep, with_params
+from autoformer_jax.sweeps import group
+from autoformer_jax.training import Hyperparams, initial_state, make_update, with_params
 from tests.samples import TINY_RUN, TINY_SWEEP, changed, files, metrics, newest, tiny_model
 
 
@@ -133,7 +134,7 @@ def test_a_stopped_sweep_goes_on_in_chunks_on_other_devices_to_the_same_table(un
     pd.testing.assert_frame_equal(table, unbroken[1], rtol=1e-5)
 
 
-def test_members_stop_and_diverge_on_their_own_and_free_their_seats(tmp_path):
+def test_members_stop_and_diverge_on_their_own_and_free_their_slots(tmp_path):
     # At the least rate no weight moves, so only the first epoch counts as better.
     over = {"train.learning_rate": [1e-30, 1e30, 0.01], "train.patience": [1, 2]}
     config = changed(TINY_RUN, train={"epochs": 4}, sweep={"over": over, "chunk_size": 3})
@@ -146,7 +147,7 @@ def test_members_stop_and_diverge_on_their_own_and_free_their_seats(tmp_path):
     assert table.loc[2, "note"] == "The loss turned nan at step 2."
     assert "\n,2,1e+30,1,,,,divergence," in (tmp_path / "results.csv").read_text()
 
-    # Members 4 and 5 are one run, which took its seats at different times beside different others.
+    # Members 4 and 5 are one run, which took its slots at different times beside different others.
     assert table.loc[4, "validation_mse"] == pytest.approx(table.loc[5, "validation_mse"], rel=1e-5)
     order = [(row["member"], row["step"]) for row in metrics(tmp_path)]
     assert order.index((4, 12)) < order.index((5, 12)) < order.index((4, 48))
@@ -172,8 +173,8 @@ def test_the_chunk_follows_the_memory_and_running_out_names_the_remedy(tmp_path,
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
 
     dataset = af.data.load_dataset(TINY_RUN.data, marks="features")
-    each = sweep.bytes_per_member(tiny_model(dataset.shapes, lags=6), dataset, 32)
-    monkeypatch.setattr(sweep.DeviceMesh, "memory", lambda mesh: 9 * each)
-    monkeypatch.setattr(sweep.Chunk, "__init__", no_room)
+    each = group.bytes_per_member(tiny_model(dataset.shapes, lags=6), dataset, 32)
+    monkeypatch.setattr(group.DeviceMesh, "bytes_per_device", lambda mesh: 9 * each)
+    monkeypatch.setattr(group.Trainer, "__init__", no_room)
     with pytest.raises(af.UserError, match=r"4 members do not fit.*--sweep\.chunk_size"):
         af.sweeps.run(TINY_SWEEP, tmp_path)

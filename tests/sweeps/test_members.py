@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import autoformer_jax as af
-from autoformer_jax.sweeps.group import chunk_width
-from autoformer_jax.sweeps.members import members_of, shared_model
+from autoformer_jax.sweeps.group import chunk_width, shared_model
+from autoformer_jax.sweeps.members import members_of
 from tests.samples import TINY_RUN, changed
 
 
@@ -22,11 +22,11 @@ def test_a_grid_forms_a_group_for_each_shape():
 
 
 def test_a_group_is_compiled_for_its_most_lags():
-    shapes = af.Shapes(context=28, horizon=100, channels=1, marks=4)
-    model, hyperparams = shared_model(members({"model.factor": [1, 10]}), shapes)
+    dataset = af.data.load_dataset(af.DataConfig(context=28, horizon=100), marks="features")
+    model, settings = shared_model(members({"model.factor": [1, 10]}), dataset)
     # ln 28 is 3.33 and ln 114 is 4.74. The encoder has only 28 lags to keep.
-    assert [own.lags.tolist() for own in hyperparams.values()] == [[3, 4], [28, 47]]
-    assert (model.lags_for(shapes), hyperparams[0].window) == ((28, 47), None)
+    assert [own["lags"].tolist() for own in settings] == [[3, 4], [28, 47]]
+    assert (model.config.lags_for(dataset.shapes), list(settings[0])) == ((28, 47), ["lags"])
 
 
 RANGES = {

@@ -13,7 +13,7 @@ from tests.samples import files, noise
 
 def checkpoint(number, size=300):
     arrays = {"a.weights": noise(size, seed=number), "step": np.asarray(number, np.int32)}
-    return Checkpoint(number=number, arrays=arrays, facts={"mse": number / 7, "best": None})
+    return Checkpoint(number=number, arrays=arrays, metadata={"mse": number / 7, "best": None})
 
 
 def opened(folder):
@@ -21,7 +21,7 @@ def opened(folder):
 
 
 def assert_is(found, number):
-    assert (found.number, found.facts) == (number, checkpoint(number).facts)
+    assert (found.number, found.metadata) == (number, checkpoint(number).metadata)
     np.testing.assert_equal(found.arrays, checkpoint(number).arrays)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.training.optimizer import make_optimizer, make_schedule
+from autoformer_jax.training.optimizer import learning_rate_at, make_optimizer
 
 
 @pytest.mark.parametrize(
@@ -16,13 +16,14 @@ from autoformer_jax.training.optimizer import make_optimizer, make_schedule
     ],
 )
 def test_schedules(name, shares):
-    schedule = make_schedule(af.TrainConfig(schedule=name, epochs=4), steps_per_epoch=10)
-    assert {step: float(schedule(step)) for step in shares} == pytest.approx(shares, abs=1e-6)
+    config = af.TrainConfig(schedule=name, epochs=4)
+    found = {step: float(learning_rate_at(config, 10, step, base=2.0)) / 2 for step in shares}
+    assert found == pytest.approx(shares, abs=1e-6)
 
 
 @pytest.mark.parametrize(("decay", "clip"), [(0.0, None), (0.1, None), (0.0, 1.0)])
 def test_equals_adamw_by_hand(decay, clip):
-    optimizer = make_optimizer(0.1, decay, clip)
+    optimizer = make_optimizer(af.TrainConfig(clip_norm=clip), 0.1, decay)
     weights, first, second = np.array([1.0, -2.0]), 0, 0
     state = optimizer.init(jnp.asarray(weights))
     for step, gradient in enumerate(np.array([[3.0, 4.0], [0.1, -0.2], [-6.0, 1.0]]), 1):

@@ -13,7 +13,7 @@ def test_stops_after_its_patience_and_chooses_the_first_best(errors, patience):
     config, progress = af.TrainConfig(epochs=len(errors), patience=patience), Progress()
     while not progress.stop_reason(config, steps_per_epoch=1):
         progress = dataclasses.replace(
-            progress, step=progress.step + 1, validation_mse=errors[progress.step]
+            progress, step=progress.step + 1, validation_score=errors[progress.step]
         ).after_epoch()
 
     def best(epochs):
@@ -25,5 +25,5 @@ def test_stops_after_its_patience_and_chooses_the_first_best(errors, patience):
 
 
 def test_a_stop_in_mid_epoch_is_chosen_only_if_it_is_better():
-    assert Progress(step=15, validation_mse=0.4, best_step=10, best_mse=0.5).chosen_step == 15
-    assert Progress(step=15, validation_mse=0.6, best_step=10, best_mse=0.5).chosen_step == 10
+    assert Progress(step=15, validation_score=0.4, best_step=10, best_score=0.5).chosen_step == 15
+    assert Progress(step=15, validation_score=0.6, best_step=10, best_score=0.5).chosen_step == 10

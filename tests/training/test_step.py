@@ -8,17 +8,27 @@ from jax.flatten_util import ravel_pytree
 
 import autoformer_jax as af
 from autoformer_jax.training import Hyperparams, initial_state, make_update
-from autoformer_jax.training.losses import window_losses
+from autoformer_jax.training.objective import window_losses
 from autoformer_jax.training.step import make_dispatch
 from tests.samples import TINY_RUN, forward, noise, tiny_model
 
 
+def losses_of(name, forecast, target, observed=None, **options):
+    batch = af.data.Batch(inputs=None, target=target, observed=observed)
+    return window_losses(name, af.Outputs(forecast=forecast), batch, **options)
+
+
+def test_the_loss_skips_what_was_not_observed():
+    target, observed = np.float32([[[1], [9], [3]]]), np.array([[[True], [False], [True]]])
+    assert losses_of("mse", np.zeros_like(target), target, observed) == 5
+
+
 def test_losses():
     forecast, target = jnp.array([[[1.0], [-3.0]]]), jnp.zeros((1, 2, 1))
-    assert window_losses(forecast, target, "mse").tolist() == [5]
-    assert window_losses(forecast, target, "mae").tolist() == [2]
+    assert losses_of("mse", forecast, target).tolist() == [5]
+    assert losses_of("mae", forecast, target).tolist() == [2]
     with pytest.raises(AssertionError, match="Chex"):
-        window_losses(forecast, target[:, :1], "mse")
+        losses_of("mse", forecast, target[:, :1])
 
 
 def test_the_spectrum_term_is_the_mean_magnitude_of_a_direct_transform_without_the_gaps():
@@ -28,7 +38,7 @@ def test_the_spectrum_term_is_the_mean_magnitude_of_a_direct_transform_without_t
     expected = np.abs(error).mean(axis=(1, 2), where=observed) + 0.5 * spectrum
 
     def losses(forecast):
-        return window_losses(forecast, 0 * error, "mae", observed, spectrum_weight=0.5)
+        return losses_of("mae", forecast, 0 * error, observed, spectrum_weight=0.5)
 
     np.testing.assert_allclose(losses(jnp.array(error)), expected, rtol=1e-5)
     assert np.isfinite(jax.grad(lambda x: losses(x).sum())(0 * error)).all()

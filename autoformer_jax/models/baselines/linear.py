@@ -3,17 +3,22 @@
 import dataclasses
 
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 
 from autoformer_jax import ops
-from autoformer_jax.data.line import steps_seen
-from autoformer_jax.data.windows import Inputs, Shapes
+from autoformer_jax.batch import Inputs, Outputs, Shapes
+from autoformer_jax.config_fields import document_inherited_fields, traced
 from autoformer_jax.errors import require_integer
+from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.layers.basic import TimeMap
-from autoformer_jax.models.base import Call, Model, ModelConfig, Parts
+from autoformer_jax.models.base import Model, ModelConfig
+from autoformer_jax.models.registry import register
+from autoformer_jax.ops.layout import channels_first, channels_last
+from autoformer_jax.ops.line import steps_seen
 
 
+@register
+@document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LineConfig(ModelConfig):
     """The least-squares line. It is solved, so the settings of training do not apply."""
@@ -21,22 +26,29 @@ class LineConfig(ModelConfig):
     name: str = "line"
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Line":
+        """Returns the line for windows of these shapes, with every weight zero."""
         return Line(self, shapes)
 
 
+@register
+@document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DLinearConfig(ModelConfig):
-    """DLinear (Zeng, Chen, Zhang and Xu, AAAI 2023)."""
+    """DLinear (Zeng, Chen, Zhang and Xu, AAAI 2023).
+
+    Attributes:
+        window: Steps in the moving average that splits trend from season.
+    """
 
     name: str = "dlinear"
-    window: int = 25
-    """Steps in the moving average that splits trend from season."""
+    window: int = traced(25)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_integer("model.window", self.window, 1, 100_000)
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "DLinear":
+        """Returns the model for windows of these shapes, with weights drawn from ``rngs``."""
         return DLinear(self, shapes, rngs=rngs)
 
 
@@ -45,28 +57,29 @@ class Line(Model):
 
     def __init__(self, config: LineConfig, shapes: Shapes) -> None:
         self.config, self.shapes = config, shapes
-        self.kernel = nnx.Param(jnp.zeros((steps_seen(shapes), shapes.horizon), jnp.float32))
+        sizes = steps_seen(shapes.context), shapes.horizon
+        self.kernel = nnx.Param(jnp.zeros(sizes, jnp.float32))
 
-    def _parts(self, inputs: Inputs, call: Call) -> Parts:
-        history = inputs.history[np.array(self.shapes.targets), :, -steps_seen(self.shapes) :]
+    def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
+        history = channels_first(self.shapes.select_targets(inputs.history))
+        history = history[..., -steps_seen(self.shapes.context) :]
         level = history.mean(axis=-1, keepdims=True)
         rest = (history - level) @ self.kernel[...].astype(history.dtype)
-        return level + rest, jnp.broadcast_to(level, rest.shape), []
+        trend = jnp.broadcast_to(level, rest.shape)
+        return Outputs(forecast=channels_last(level + rest), trend=channels_last(trend))
 
 
 class DLinear(Model):
-    """A map for each part of the history."""
-
-    config: DLinearConfig
+    """One map for the history's trend, and one for its seasonal part."""
 
     def __init__(self, config: DLinearConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
         self.config, self.shapes = config, shapes
         self.seasonal = TimeMap(shapes.context, shapes.horizon, rngs=rngs)
         self.trend = TimeMap(shapes.context, shapes.horizon, rngs=rngs)
 
-    def _parts(self, inputs: Inputs, call: Call) -> Parts:
-        window = self.config.window if call.window is None else call.window
-        history = inputs.history[np.array(self.shapes.targets)]
-        seasonal, trend = ops.decompose(history, window=window, axis=-1)
+    def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
+        history = channels_first(self.shapes.select_targets(inputs.history))
+        seasonal, trend = ops.decompose(history, window=options.settings["window"], axis=-1)
         trend = self.trend(trend)
-        return trend + self.seasonal(seasonal), trend, []
+        forecast = trend + self.seasonal(seasonal)
+        return Outputs(forecast=channels_last(forecast), trend=channels_last(trend))

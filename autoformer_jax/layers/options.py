@@ -1,0 +1,72 @@
+"""What the layers share during one forward pass, apart from their weights."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+from jax.typing import ArrayLike
+
+from autoformer_jax import ops
+from autoformer_jax.errors import UserError, require_number
+from autoformer_jax.ops.layout import channels_first, channels_last
+
+Dropout = Callable[[jax.Array], jax.Array]
+
+
+def _keep_all(x: jax.Array) -> jax.Array:
+    return x
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ForwardOptions:
+    """The options of one forward pass. The defaults are those of evaluation.
+
+    Attributes:
+        training: Whether the pass is part of a training step.
+        key: The step's random key, which is the same on every device. None in evaluation.
+        settings: The value of each setting that the config declares with `traced`.
+        dropout: Takes a ``[batch, ..., channels]`` array, and drops at the config's ``dropout``
+            rate, with a fresh mask that the number of devices does not change. In evaluation it
+            returns the array as it is.
+        shard: Which samples are padding, and the axis over which the batch is split.
+        remat: Whether `checkpointed` layers are computed again for the gradient.
+    """
+
+    training: bool = False
+    key: jax.Array | None = None
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    dropout: Dropout = _keep_all
+    shard: ops.Shard = dataclasses.field(default_factory=ops.Shard)
+    remat: bool = False
+
+    def checkpointed(self, layer: Callable[..., Any], **fixed: Any) -> Callable[..., Any]:
+        """Returns ``layer`` as a function of its arrays, under `jax.checkpoint` if ``remat``."""
+        bound = functools.partial(layer, options=self, **fixed)
+        return jax.checkpoint(bound) if self.remat else bound
+
+    def with_settings(self, **settings: Any) -> "ForwardOptions":
+        """Returns these options with some settings added or replaced."""
+        return dataclasses.replace(self, settings={**self.settings, **settings})
+
+
+EVALUATION = ForwardOptions()
+
+
+def dropout_stream(key: jax.Array | None, rate: ArrayLike, shard: ops.Shard) -> Dropout:
+    """Returns a function that drops with a fresh mask each time that it is called."""
+    if isinstance(rate, int | float):
+        require_number("dropout", rate, allow_zero=True, below=1)
+        if rate == 0:
+            return _keep_all
+    if key is None:
+        raise UserError("Training with dropout needs a key: pass key=jax.random.key(0).")
+    sites, part = itertools.count(), shard.index()
+
+    def drop(x: jax.Array) -> jax.Array:
+        site = jax.random.fold_in(key, next(sites))
+        return channels_last(ops.dropout(channels_first(x), site, rate=rate, part=part, axis=1))
+
+    return drop

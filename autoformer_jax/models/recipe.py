@@ -1,0 +1,198 @@
+"""Our recipe, which wraps the paper's Autoformer and fills its slots."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from autoformer_jax import layers
+from autoformer_jax.batch import Inputs, Outputs, Shapes
+from autoformer_jax.config_fields import document_inherited_fields
+from autoformer_jax.layers import ForwardOptions
+from autoformer_jax.layers.basic import CircularProjection, Linear, Projection, TimeMap, zeroed
+from autoformer_jax.layers.encoder_decoder import Correlations, decoder_start
+from autoformer_jax.models.autoformer import ArrayMap, PaperAutoformer, outputs_with_lags
+from autoformer_jax.models.initial_forecast import InitialForecast, ScaledWindow, with_channels
+from autoformer_jax.models.recipe_config import NO_ADDITIONS, RecipeConfig
+from autoformer_jax.models.registry import register
+from autoformer_jax.ops.layout import channels_first, channels_last
+
+_PAPER: dict[str, Any] = NO_ADDITIONS | {
+    **{"d_model": 512, "d_ff": 2048, "encoder_layers": 2, "decoder_layers": 1, "window": 25},
+    **{"factor": 3.0, "dropout": 0.05, "activation": "gelu", "embedding": "timeF", "heads": 8},
+    **{"lag_sharing": "batch", "edges": "repeat", "lag_zero": True, "by_magnitude": False},
+    **{"smoothing": 0, "memory": "oldest"},
+}
+
+
+@register
+@document_inherited_fields
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AutoformerConfig(RecipeConfig):
+    """The network. The defaults are our recipe, and `paper` gives the paper's model."""
+
+    name: str = "autoformer"
+
+    @classmethod
+    def paper(cls, **changes: Any) -> "AutoformerConfig":
+        """Returns the config of the paper's model at the paper's size, but for these settings."""
+        return cls(**_PAPER | changes)
+
+    def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Autoformer":
+        """Returns the model for windows of these shapes, with weights drawn from ``rngs``."""
+        return Autoformer(self, shapes, rngs=rngs)
+
+
+class Autoformer(PaperAutoformer):
+    """Autoformer, with those of our additions that its config turns on.
+
+    With them, a linear forecast is made first, and the encoder and decoder correct it. Without
+    any, it is the paper's model. `Model` says how it is called.
+
+    Args:
+        config: Its settings.
+        shapes: The sizes of its windows.
+        rngs: For the starting weights.
+    """
+
+    config: AutoformerConfig
+
+    def __init__(self, config: AutoformerConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
+        self.config, self.shapes, self.tokens = config, shapes, config.tokens_for(shapes)
+        tokens, width = self.tokens, config.d_model
+        self.start = InitialForecast(config, shapes, rngs=rngs)  # Stored weights have this name.
+        if not config.network:
+            return
+        super().__init__(config, shapes, rngs=rngs)
+        self.bridge = TimeMap(tokens.context, tokens.horizon, rngs=rngs) if config.bridge else None
+        self.static_embedding = (
+            layers.StaticEmbedding(shapes.static, shapes.categories, width, rngs=rngs)
+            if shapes.static or shapes.categories
+            else None
+        )
+        self.quantile_gaps = nnx.List(
+            zeroed(Linear(width, tokens.outputs, bias=True, rngs=rngs)) for _ in self._levels
+        )
+
+    def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
+        """Computes the outputs for a batch whose shapes are checked. Call the model, not this."""
+        config, shapes = self.config, self.shapes
+        plain = all(getattr(config, name) == value for name, value in NO_ADDITIONS.items())
+        if plain and self.static_embedding is None:
+            return super().forward(inputs, options)
+
+        window = self.start(inputs)
+        trend, seasonal, lags = window.forecast, jnp.zeros_like(window.forecast), Correlations()
+        gaps: list[jax.Array] = []
+        if config.network:
+            added, seasonal, gaps, lags = self._corrections(window, inputs, options)
+            trend += added
+        forecast = channels_last(window.restored(trend + seasonal) + window.effects)
+        trend = channels_last(window.restored(trend))
+        if config.linear_start:  # It holds the season too, so the decoder's sum is no trend.
+            whole = jnp.concatenate([shapes.select_targets(inputs.history), forecast], axis=1)
+            trend = layers.Decomposition(edges=config.edges)(whole, options)[1][:, shapes.context :]
+        gaps = [channels_last(jax.nn.softplus(gap) * window.scale) for gap in gaps]
+        quantiles = self._quantiles(forecast, gaps)
+        return outputs_with_lags(lags, forecast=forecast, trend=trend, quantiles=quantiles)
+
+    def _corrections(
+        self, window: ScaledWindow, inputs: Inputs, options: ForwardOptions
+    ) -> tuple[jax.Array, jax.Array, list[jax.Array], Correlations]:
+        """Runs the encoder and the decoder on tokens.
+
+        Returns:
+            The additions to the trend and to the seasonal part, and the gaps between quantiles,
+            each as ``[targets, batch, horizon]``; and the lags, in steps.
+        """
+        tokens, inner = self.tokens, self.tokens.options(options)
+
+        def embed(embedding: layers.Embedding, *arrays: jax.Array, ahead: bool) -> jax.Array:
+            values, marks = arrays
+            x = embedding(
+                tokens.of_values(values, ahead=ahead), tokens.of_marks(marks, ahead=ahead)
+            )
+            if self.static_embedding is None:
+                return x
+            return x + self.static_embedding(inputs).repeat(tokens.sequences, axis=0)[:, None]
+
+        marks = channels_first(inputs.history_marks)
+        x = embed(self.encoder_embedding, window.history, marks, ahead=False)
+        encoded, trend, encoder_lags = self._encode(x, inner)
+
+        first = self.shapes.context - tokens.overlap * tokens.patch
+        marks = jnp.concatenate([marks[..., first:], channels_first(inputs.future_marks)], axis=-1)
+        values = self._decoder_values(window, first, options)
+        x = embed(self.decoder_embedding, values, marks, ahead=True)
+        if self.bridge is not None:
+            carried = self.bridge(
+                channels_first(encoded + trend if self.config.keep_levels else encoded)
+            )
+            x += channels_last(jnp.pad(carried, [(0, 0), (0, 0), (tokens.overlap, 0)]))
+        decoded, trend, decoder_lags, added = self._decode(x, encoded, inner)
+
+        def ahead(x: jax.Array) -> jax.Array:
+            return channels_first(x)[..., tokens.overlap :]
+
+        seasonal = channels_first(self.projection(channels_last(ahead(decoded))))
+        gaps = [tokens.to_steps(gap(ahead(decoded + trend))) for gap in self.quantile_gaps]
+        lags = [
+            dataclasses.replace(c, lags=c.lags * tokens.patch) for c in encoder_lags + decoder_lags
+        ]
+        lags = jax.tree.map(tokens.by_window, lags)
+        return tokens.to_steps(ahead(added)), tokens.to_steps(seasonal), gaps, lags
+
+    def _decoder_values(
+        self, window: ScaledWindow, first: int, options: ForwardOptions
+    ) -> jax.Array:
+        """Returns the history from step ``first`` and the linear forecast, or else equation 2's."""
+        shapes, history = self.shapes, window.history
+        if not self.config.linear_start:
+            history = channels_last(history)
+            seasonal, _ = layers.Decomposition(edges=self.config.edges)(history, options)
+            overlap = shapes.context - first
+            return channels_first(decoder_start(history, seasonal, overlap, shapes.horizon)[0])
+        future = jnp.zeros((*history.shape[:2], shapes.horizon), history.dtype)
+        future = with_channels(future, shapes.targets, window.forecast)
+        return jnp.concatenate([history[..., first:], future], axis=-1)
+
+    @property
+    def _levels(self) -> list[float]:
+        """The quantiles' levels but for the median, which is the forecast."""
+        return [level for level in self.config.quantiles if level != 0.5]
+
+    def _quantiles(self, median: jax.Array, gaps: list[jax.Array]) -> dict[float, jax.Array]:
+        """Adds up positive gaps outwards from the median, so that quantiles never cross."""
+        by_level = dict(zip(self._levels, gaps, strict=True))
+        return {
+            level: sum((gap for at, gap in by_level.items() if 0.5 < at <= level), median)
+            - sum(gap for at, gap in by_level.items() if level <= at < 0.5)
+            for level in self.config.quantiles
+        }
+
+    def _make_embedding(self, length: int, rngs: nnx.Rngs) -> layers.Embedding:
+        config, tokens = self.config, self.tokens
+        return layers.Embedding(
+            tokens.inputs,
+            self.shapes.marks,
+            config.d_model,
+            config.embedding,
+            patch=tokens.patch,
+            circular=config.circular,
+            positions=(tokens.sequences, length) if config.positions else None,
+            rngs=rngs,
+        )
+
+    def _make_projection(self, rngs: nnx.Rngs, *, of_trend: bool) -> ArrayMap:
+        sizes = self.config.d_model, self.tokens.outputs
+        made = (
+            CircularProjection(*sizes, initializer="uniform", rngs=rngs)
+            if of_trend and self.config.circular
+            else Projection(*sizes, bias=not of_trend, rngs=rngs)
+        )
+        return zeroed(made) if self.config.linear_start else made
+
+    def _make_norm(self) -> ArrayMap | None:
+        return None if self.config.keep_levels else super()._make_norm()

@@ -1,0 +1,128 @@
+"""The settings that our recipe adds to the paper's Autoformer."""
+
+import dataclasses
+from typing import Literal, get_args
+
+from flax import nnx
+
+from autoformer_jax.batch import Shapes
+from autoformer_jax.config_fields import document_inherited_fields
+from autoformer_jax.errors import (
+    UserError,
+    require_boolean,
+    require_choice,
+    require_integer,
+    require_number,
+)
+from autoformer_jax.layers.encoder_decoder import FeedForwardSlot
+from autoformer_jax.models.autoformer import PaperConfig
+from autoformer_jax.models.base import ModelConfig
+from autoformer_jax.models.tokens import Tokens
+
+Channels = Literal["auto", "separate", "mixed"]
+
+# A step's cost grows with the number of separate targets.
+_MOST_SEPARATE = 16
+_LONGEST_PATCH, _FEWEST_TOKENS = 12, 8
+_SIZED_BY_CONTEXT = ("linear_start", "positions", "bridge")
+
+# The value of each of these settings that leaves the paper's model as it is.
+NO_ADDITIONS = {
+    **{"channels": "mixed", "patch": 1, "circular": True, "network": True, "quantiles": ()},
+    **dict.fromkeys(("mark_effects", "normalize", "keep_levels", *_SIZED_BY_CONTEXT), False),
+}
+
+
+@document_inherited_fields
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecipeConfig(PaperConfig):
+    """The additions, each of which can be turned off.
+
+    Attributes:
+        mark_effects: Take a linear map of the marks from the targets' history, and add it to
+            their forecast.
+        normalize: Scale each target by its own mean and deviation in the window, and undo that at
+            the end.
+        linear_start: Start the decoder from a linear map of the history, in place of its mean.
+        channels: Give each target a separate pass through the same weights, or mix all in one.
+            Auto is separate for up to 16 targets.
+        patch: Steps in a token. None: up to 12, so that the context has 8 tokens or more.
+        circular: Embed values and project trends by three taps that wrap round, not token by token.
+        positions: Add a learned vector for each token's position, and for each separate target.
+        keep_levels: Show each feed-forward block the trend as well as the seasonal part, and use
+            no norms.
+        bridge: Add a linear map over time of the encoder's output to the decoder's input.
+        network: Without it there is no encoder or decoder, and the linear start is the forecast.
+        quantiles: Also forecast the quantiles at these levels, such as 0.1 and 0.9. They never
+            cross, and need the pinball loss.
+    """
+
+    mark_effects: bool = True
+    normalize: bool = True
+    linear_start: bool = True
+    channels: Channels = "auto"
+    patch: int | None = None
+    circular: bool = False
+    positions: bool = True
+    keep_levels: bool = True
+    bridge: bool = True
+    network: bool = True
+    quantiles: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.patch is not None:
+            require_integer("model.patch", self.patch, 1)
+        require_choice("model.channels", self.channels, get_args(Channels))
+        for field in dataclasses.fields(self):
+            if field.type is bool:
+                require_boolean(f"model.{field.name}", getattr(self, field.name))
+        if not (self.network or self.linear_start):
+            raise UserError("model.network and model.linear_start are both off. Keep one on.")
+        levels = self.quantiles if isinstance(self.quantiles, tuple) else (self.quantiles,)
+        for level in levels:
+            require_number("A level in model.quantiles", level, below=1)
+        object.__setattr__(self, "quantiles", tuple(sorted(set(levels))))
+        if self.quantiles and not self.network:
+            raise UserError("model.quantiles come from the decoder. Keep model.network on.")
+
+    def make_feed_forward(self, *, rngs: nnx.Rngs) -> FeedForwardSlot:
+        """Returns a layer's feed-forward block. Override it to use another."""
+        return self._feed_forward(rngs, sees_trend=self.keep_levels)
+
+    def for_other_contexts(self, shapes: Shapes) -> ModelConfig:
+        """Returns the config under which weights trained on ``shapes`` take any context."""
+        sized = [name for name in _SIZED_BY_CONTEXT if getattr(self, name)]
+        if sized:
+            raise UserError(
+                f"The model takes only its own context of {shapes.context:,} steps, because of"
+                f" {', '.join(f'model.{name}' for name in sized)}, whose weights have that length."
+                f" To use others, train it with {' '.join(f'--model.no_{name}' for name in sized)}."
+            )
+        return dataclasses.replace(self, patch=self.tokens_for(shapes).patch)
+
+    def tokens_for(self, shapes: Shapes) -> Tokens:
+        """Returns the layout of the network's sequences for windows of these shapes."""
+        if (patch := self.patch or _patch_for(shapes.context)) > shapes.context:
+            raise UserError(
+                f"model.patch is {patch:,}, but the context is {shapes.context:,}. Lower"
+                " model.patch or raise data.context."
+            )
+        few = self.channels == "auto" and len(shapes.targets) <= _MOST_SEPARATE
+        return Tokens(
+            shapes=shapes,
+            patch=patch,
+            overlap=self.overlap_for(shapes) // patch,
+            separate=few or self.channels == "separate",
+        )
+
+    def lengths_for(self, shapes: Shapes) -> tuple[int, int]:
+        """Returns the tokens in the encoder's sequence, and in the decoder's."""
+        tokens = self.tokens_for(shapes)
+        return tokens.context, tokens.overlap + tokens.horizon
+
+
+def _patch_for(context: int) -> int:
+    """Returns a divisor of the context if one is near, since contexts tend to be whole periods."""
+    most = min(max(context // _FEWEST_TOKENS, 1), _LONGEST_PATCH)
+    return next((patch for patch in range(most, most // 2, -1) if context % patch == 0), most)

@@ -1,0 +1,131 @@
+"""From a config to a run that is ready for its first step."""
+
+import dataclasses
+import logging
+
+import jax
+import numpy as np
+from flax import nnx
+
+from autoformer_jax.batch import Shapes
+from autoformer_jax.data.dataset import Dataset, with_marks
+from autoformer_jax.data.splits import Origins
+from autoformer_jax.errors import UserError
+from autoformer_jax.models import DLinearConfig, LineConfig, Model, ModelConfig
+from autoformer_jax.models.baselines.linear import Line
+from autoformer_jax.models.registry import is_built_in
+from autoformer_jax.models.weights import Params, buffers_of, params_of, with_params
+from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.probes import Probes, probe
+from autoformer_jax.training.checkpoint import Checkpoint
+from autoformer_jax.training.config import TrainConfig
+from autoformer_jax.training.prediction import forget_traced_models
+from autoformer_jax.training.snapshot import by_name
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Run:
+    """What a run is, before its first step.
+
+    Attributes:
+        config: Its settings, with those of the data spelt out.
+        dataset: Its data.
+        model: With its starting weights.
+        starting_weights: A hash of those weights. None: they are drawn from the seed.
+        probes: What the user's own code computes, if there is any.
+    """
+
+    config: Config
+    dataset: Dataset
+    model: Model
+    starting_weights: str | None
+    probes: Probes
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.config.train.epoch_length(len(self.dataset.splits.train))
+
+
+def prepare(
+    config: Config, dataset: Dataset, params: Params | None = None, buffers: Params | None = None
+) -> Run:
+    """Builds the model, from these weights or from the seed, and refuses what could not train."""
+    config, model_config = (
+        Config(data=dataset.config, model=config.model, train=config.train),
+        config.model,
+    )
+    dataset = with_marks(dataset, model_config.marks)
+    config.train.epoch_length(len(dataset.splits.train))
+    if getattr(model_config, "quantiles", ()) and config.train.loss in ("mse", "mae"):
+        raise UserError(
+            f"The loss {config.train.loss} would leave model.quantiles untrained. Set train.loss to"
+            " pinball."
+        )
+    if (config.data.past or config.data.future) and _is_linear(model_config):
+        _log.warning("The model %r ignores covariates: leave them out.", model_config.name)
+    for name, cause in config.train.unused_settings().items():
+        if getattr(config.train, name) not in (getattr(TrainConfig, name), 0):
+            _log.warning("train.%s has no effect, since %s.", name, cause)
+
+    model, digest = build_model(model_config, dataset.shapes, config.train.seed), None
+    if params is not None:
+        model = _in_full_width(with_params(model, params, buffers))
+        digest = Checkpoint(number=0, arrays=by_name([params, buffers]), metadata={}).checksum()
+    if not is_built_in(type(model_config)):  # It may read a variable that has changed since.
+        forget_traced_models()
+    probes = probe(model, config.train)
+    return Run(config=config, dataset=dataset, model=model, starting_weights=digest, probes=probes)
+
+
+def require_marks(config: ModelConfig, dataset: Dataset) -> None:
+    """Refuses data that was loaded with other calendar marks than the model takes."""
+    if dataset.marks not in (None, config.marks) and not _is_linear(config):
+        raise UserError(
+            f"The data set has calendar marks of the kind {dataset.marks!r}, and the model takes"
+            f" {config.marks!r}. Load it with marks=config.model.marks."
+        )
+
+
+def build_model(config: ModelConfig, shapes: Shapes, seed: int = 0) -> Model:
+    """Returns the model with weights from the seed. Under ``jax_enable_x64`` they are float64."""
+    model = config.build(shapes, rngs=nnx.Rngs(seed))
+    if not (isinstance(model, Model) and hasattr(model, "config") and hasattr(model, "shapes")):
+        raise UserError(
+            f"{type(config).__name__}.build must return an af.models.Model that keeps its"
+            " arguments as self.config and self.shapes."
+        )
+    return _in_full_width(model)
+
+
+def solved(model: Model, dataset: Dataset, origins: Origins) -> Model | None:
+    """Returns the line solved on those windows, or None for a model that needs steps."""
+    if not isinstance(model, Line):
+        return None
+    kernel = dataset.line_of(origins).astype(model.kernel.dtype)
+    return with_params(model, params_of(model) | {"kernel": jax.device_put(kernel)})
+
+
+def describe(dataset: Dataset) -> str:
+    """Returns a line on the data's sizes."""
+    shapes, splits = dataset.shapes, dataset.splits
+    return (
+        f"{dataset.config.label}: context {shapes.context}, horizon {shapes.horizon},"
+        f" channels {shapes.channels}, targets {len(shapes.targets)}. Windows:"
+        f" {len(splits.train):,} training, {len(splits.validation):,} validation,"
+        f" {len(splits.test):,} test."
+    )
+
+
+def _in_full_width(model: Model) -> Model:
+    if jax.dtypes.canonicalize_dtype(float) == np.float32:
+        return model
+    arrays = params_of(model), buffers_of(model)
+    return with_params(
+        model, *jax.tree.map(lambda x: x.astype(float) if x.dtype == np.float32 else x, arrays)
+    )
+
+
+def _is_linear(config: ModelConfig) -> bool:
+    return type(config) in (LineConfig, DLinearConfig)

@@ -1,0 +1,102 @@
+"""A config as folders store it, and the settings by which a folder knows its run."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from autoformer_jax.data.config import DataConfig
+from autoformer_jax.errors import MissingCodeError, name_differences
+from autoformer_jax.models.registry import find_class, is_built_in
+from autoformer_jax.runs.config import SECTIONS, Config
+from autoformer_jax.runs.stored_values import MissingCode, restored_value, stored_value
+from autoformer_jax.tables.config import READING
+from autoformer_jax.training.config import TrainConfig
+
+Stored = Mapping[str, Any]
+
+# These change where a run pauses or what memory it takes, and never its weights at a given step.
+_PACING = ("train.max_steps", "train.steps_per_dispatch", "train.checkpoint_every", "train.remat")
+# These say where a table is and how it is written. The fingerprint of its rows stands for them.
+_SOURCE = tuple(f"data.{name}" for name in ("path", *READING))
+FREE_TO_CHANGE = _PACING + _SOURCE
+# The settings that format version 1 lacks, with the values that its commands stand for. At those
+# values they are no part of a run's identity, so its default folder keeps its name.
+_ADDED = {
+    "model.paper_features": True,
+    "model.quantiles": [],
+    "train.select_by": "mse",
+    "train.average": None,
+}
+
+
+def to_json(config: Config) -> dict[str, Any]:
+    """Returns a run's settings, with a data set's standards, so that no later default moves it."""
+    parts: tuple[Any, ...] = config.data.with_standards(), config.model, config.train
+    stored = {
+        section: {f.name: stored_value(getattr(part, f.name)) for f in dataclasses.fields(part)}
+        for section, part in zip(SECTIONS, parts, strict=True)
+    }
+    if not is_built_in(type(config.model)):
+        stored["model"]["class"] = type(config.model).__name__
+    return stored
+
+
+def from_json(stored: Stored, given: Config | None = None) -> Config:
+    """Undoes `to_json`. The user's own code comes from ``given``, or is defined in this process."""
+    fields, own = dict(stored["model"]), given.model if given else None
+    model_class = find_class(fields["name"], fields.pop("class", None), own)
+    known = {field.name: field for field in dataclasses.fields(model_class)}
+    for name, value in fields.items():
+        defaults = [known[name].default] if name in known else []
+        fields[name] = restored_value(value, [getattr(own, name, None), *defaults])
+        if name not in known or isinstance(fields[name], MissingCode):
+            raise MissingCodeError(
+                f"The stored model has {name}={value!r}, which {model_class.__name__} lacks. Give"
+                " the config file that it was trained with as --config=FILE, or pass config=."
+            )
+    train = {
+        name: restored_value(value, [getattr(given.train, name)] if given else [])
+        for name, value in stored["train"].items()
+    }
+    model = model_class(**{name: value for name, value in fields.items() if known[name].init})
+    return Config(data=DataConfig(**stored["data"]), model=model, train=TrainConfig(**train))
+
+
+def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    """Returns the record of a folder of any format version, with its settings as they are today."""
+    if stored["format_version"] > 1:
+        return stored
+    data, model = DataConfig(**stored["data"]).with_standards(), stored["model"]
+    if data.path and {"embedding", "d_model", "precision"} <= model.keys():
+        model = model | {"paper_features": False}
+    return stored | {"data": stored_value(vars(data)), "model": model}
+
+
+def settings(config: Config | Stored) -> dict[str, Any]:
+    """Returns the settings of a config or of a stored one, by dotted name."""
+    stored = to_json(config) if isinstance(config, Config) else config
+    return {f"{section}.{name}": x for section in SECTIONS for name, x in stored[section].items()}
+
+
+def identity(config: Config | Stored) -> dict[str, Any]:
+    """Returns the settings that make a run the run that it is."""
+    return {
+        name: value
+        for name, value in settings(config).items()
+        if name not in FREE_TO_CHANGE and not (name in _ADDED and value == _ADDED[name])
+    }
+
+
+def identity_differences(first: Stored, second: Stored, *where: str) -> str:
+    """Says in which settings two identities differ. It is empty if they agree."""
+    added = {name: value for name, value in _ADDED.items() if name in first or name in second}
+    return name_differences(added | dict(first), added | dict(second), *where)
+
+
+def folder_name(data: DataConfig, identity: Stored, kind: str = "") -> str:
+    """Returns a name that the same settings and file always get, and others do not."""
+    named = [identity, [getattr(data, name) for name in ("path", *READING)]]
+    digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()
+    return f"{data.label.partition('.')[0]}{kind}-{digest[:8]}"

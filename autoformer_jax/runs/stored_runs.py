@@ -1,0 +1,115 @@
+"""Opens a work folder: loads, scores or inspects its best weights, and changes nothing in it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from etils import epath
+
+from autoformer_jax.analysis.inspection import Inspection, inspect_models
+from autoformer_jax.batch import Shapes
+from autoformer_jax.data.from_table import table_dataset
+from autoformer_jax.data.loading import load_dataset
+from autoformer_jax.errors import UserError
+from autoformer_jax.models import Model
+from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.config_file import ConfigLike, as_config
+from autoformer_jax.runs.files import PathLike, reading
+from autoformer_jax.runs.folder import WorkFolder
+from autoformer_jax.runs.preparation import build_model
+from autoformer_jax.runs.probes import probe, require_unchanged
+from autoformer_jax.runs.results import plotter, scores
+from autoformer_jax.runs.stored_config import Stored, from_json, identity, identity_differences
+from autoformer_jax.tables.config import IN_MEMORY
+from autoformer_jax.tables.files import TableLike
+from autoformer_jax.training.progress import Progress
+from autoformer_jax.training.sharding import Device, DeviceMesh
+from autoformer_jax.training.snapshot import with_chosen_weights
+
+
+def load_model(workdir: PathLike, *, config: ConfigLike = None) -> Model:
+    """Returns the model with the best weights of a run. It takes and gives scaled values.
+
+    Args:
+        workdir: The run's work folder.
+        config: For a model of your own whose class is not yet defined: its `Config`, or its config
+            file, which is run. Only code is taken from it, and the settings are the folder's.
+    """
+    return _load(WorkFolder(workdir), as_config(config))[1]
+
+
+def evaluate(
+    workdir: PathLike,
+    *,
+    plot: PathLike | None = None,
+    devices: Sequence[Device] | None = None,
+    config: ConfigLike = None,
+) -> dict[str, Any]:
+    """Scores the best weights of a run again, finished or not.
+
+    Args:
+        workdir: The run's work folder. It is only read.
+        plot: Also draw some forecasts into this .png, .svg or .pdf file.
+        devices: Those to split each batch over. None: all.
+        config: As in `load_model`.
+
+    Returns:
+        The scores, as results.json holds them.
+    """
+    folder, mesh = WorkFolder(workdir), DeviceMesh.of(devices)
+    stored, model, progress = _load(folder, as_config(config))
+    dataset = load_dataset(stored.data, marks=stored.model.marks)
+    folder.check_data(folder.read_record(), dataset)
+    if plot is not None:
+        plotter(stored, model, dataset, mesh)(epath.Path(plot))
+    return scores(stored, model, dataset, progress, mesh)
+
+
+def inspect(
+    workdir: PathLike, *others: PathLike, table: TableLike | None = None, config: ConfigLike = None
+) -> Inspection:
+    """Returns the lags that a run's best weights pick on validation windows, and its faults.
+
+    Args:
+        workdir: The run's work folder. It is only read.
+        *others: Those of runs that differ from it in ``train.seed`` alone, to compare their lags.
+        table: The table that it was trained on, if that has moved or was a DataFrame.
+        config: As in `load_model`.
+    """
+    folders, given = [WorkFolder(path) for path in (workdir, *others)], as_config(config)
+    records = [folder.read_record() for folder in folders]
+    settings = [identity(record) | {"train.seed": None} for record in records]
+    for folder, other in zip(folders, settings, strict=True):
+        if changes := identity_differences(other, settings[0], "there", f"in {folders[0].path}"):
+            raise UserError(f"{folder.path} differs in more than train.seed: {changes}.")
+    if len({record["train"]["seed"] for record in records}) < len(records):
+        raise UserError("Two of the runs have the same train.seed. Give each seed once.")
+    configs, models, _ = zip(*(_load(folder, given) for folder in folders), strict=True)
+    data, marks = configs[0].data, configs[0].model.marks
+    if table is not None and not data.path:
+        raise UserError(f"A table was given, and the run is on {data.label}. Leave it out.")
+    if table is None and data.path == IN_MEMORY:
+        raise UserError("The run was trained on a DataFrame. Give it as table= (--table=FILE).")
+    dataset = (
+        load_dataset(data, marks=marks)
+        if table is None
+        else table_dataset(table, data, marks=marks)
+    )
+    for folder, record in zip(folders, records, strict=True):
+        folder.check_data(record, dataset)
+    return inspect_models(models, dataset)
+
+
+def stored_model(record: Stored, path: epath.Path, given: Config | None) -> tuple[Config, Model]:
+    """Returns the config of the record at ``path``, and its model before the weights are loaded."""
+    with reading(path):
+        config, shapes = from_json(record, given), Shapes(**record["shapes"])
+    model = build_model(config.model, shapes, config.train.seed)
+    require_unchanged(record.get("probes", {}), probe(model), path.parent)
+    return config, model
+
+
+def _load(folder: WorkFolder, given: Config | None) -> tuple[Config, Model, Progress]:
+    config, model = stored_model(folder.read_record(), folder.record, given)
+    if (checkpoint := folder.checkpoints.newest()) is None:
+        raise UserError(f"{folder.path} has no checkpoint yet. Run its training command again.")
+    return config, with_chosen_weights(model, checkpoint), Progress.from_stored(checkpoint.metadata)
