@@ -13,6 +13,7 @@ from autoformer_jax.forecaster.intervals import Calibration
 from autoformer_jax.models.weights import buffers_of, params_of
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.files import PathLike, as_path, exists, read_record, reading, write_json
+from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.runs.probes import probe
 from autoformer_jax.runs.stored_config import to_json
 from autoformer_jax.runs.stored_runs import stored_model
@@ -30,17 +31,17 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
     """Writes beside ``path``, and renames the whole into place."""
     folder = as_path(path)
     folder = folder if folder.is_absolute() else folder.resolve()
-    entries = require_room(folder, overwrite=overwrite)
+    entries, config = require_room(folder, overwrite=overwrite), fitted.config
     record = {
         "format_version": FORMAT_VERSION,
-        **to_json(fitted.config),
+        **to_json(config),
         "shapes": dataclasses.asdict(fitted.model.shapes),
         "series": fitted.preprocessor.keys,
         "zoned": fitted.zoned,
         "refitted": fitted.refitted,
         "calibration_windows": fitted.calibration.windows,
         "results": fitted.results,
-        "probes": probe(fitted.model),
+        "probes": probe(build_model(config.model, fitted.model.shapes, config.train.seed)),
     }
     weights = {"params": params_of(fitted.model), "buffers": buffers_of(fitted.model)}
     arrays = by_name(weights | {"scaler": vars(fitted.preprocessor.scaler)}) | {

@@ -21,7 +21,7 @@ def export(model: Model) -> jax.export.Exported:
         where the model uses them. It returns a dict of ``forecast``, ``trend`` and ``seasonal``,
         and of any quantiles under names such as ``q_0.1``. All are scaled values.
     """
-    return _exported(model, input_names(model), ("cpu", "cuda", "tpu"))
+    return _exported(model, input_names(model), "batch", ("cpu", "cuda", "tpu"))
 
 
 def input_names(model: Model) -> list[str]:
@@ -30,7 +30,7 @@ def input_names(model: Model) -> list[str]:
     if _is_ours(model):
         used: Sequence[int] = ()  # None of ours reads the mask.
     else:
-        used = _exported(model, names, ("cpu",)).module_kept_var_idx
+        used = _exported(model, names, "1", ("cpu",)).module_kept_var_idx
     return [name for i, name in enumerate(names) if name != "observed" or i in used]
 
 
@@ -38,7 +38,9 @@ def _is_ours(model: Model) -> bool:
     return is_built_in(type(model)) and is_built_in(type(model.config))
 
 
-def _exported(model: Model, names: list[str], platforms: Sequence[str]) -> jax.export.Exported:
+def _exported(
+    model: Model, names: list[str], size: str, platforms: Sequence[str]
+) -> jax.export.Exported:
     def forecast(*arrays: jax.Array) -> dict[str, jax.Array]:
         # A window at a time, a user's code never meets the symbolic size of the batch.
         call = model if _is_ours(model) else jax.vmap(model)
@@ -46,6 +48,6 @@ def _exported(model: Model, names: list[str], platforms: Sequence[str]) -> jax.e
         parts = {"forecast": out.forecast, "trend": out.trend, "seasonal": out.seasonal}
         return parts | {f"q_{level:g}": x for level, x in out.quantiles.items()}
 
-    (batch,), forms = jax.export.symbolic_shape("batch"), model.shapes.of_inputs()
+    (batch,), forms = jax.export.symbolic_shape(size), model.shapes.of_inputs()
     arguments = [jax.ShapeDtypeStruct((batch, *forms[name][0]), forms[name][1]) for name in names]
     return jax.export.export(jax.jit(forecast), platforms=platforms)(*arguments)

@@ -17,6 +17,7 @@ Dropout = Callable[[jax.Array], jax.Array]
 
 
 def _keep_all(x: jax.Array) -> jax.Array:
+    """Returns ``x`` as it is, as dropout does in evaluation."""
     return x
 
 

@@ -70,12 +70,12 @@ def prepare(
             _log.warning("train.%s has no effect, since %s.", name, cause)
 
     model, digest = build_model(model_config, dataset.shapes, config.train.seed), None
-    if params is not None:
-        model = _in_full_width(with_params(model, params, buffers))
-        digest = Checkpoint(number=0, arrays=by_name([params, buffers]), metadata={}).checksum()
     if not is_built_in(type(model_config)):  # It may read a variable that has changed since.
         forget_traced_models()
     probes = probe(model, config.train)
+    if params is not None:
+        model = _in_full_width(with_params(model, params, buffers))
+        digest = Checkpoint(number=0, arrays=by_name([params, buffers]), metadata={}).checksum()
     return Run(config=config, dataset=dataset, model=model, starting_weights=digest, probes=probes)
 
 

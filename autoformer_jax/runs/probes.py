@@ -43,6 +43,8 @@ _FORMS = {
 def probe(model: Model, train: TrainConfig | None = None) -> Probes:
     """Returns a few numbers for the model and for each part of training, if it is the user's own.
 
+    The model must be as it was built, since its buffers count.
+
     Raises:
         UserError: A part cannot be called as training will call it.
     """

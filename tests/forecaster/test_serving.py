@@ -1,0 +1,62 @@
+"""What `predict` reads and compiles, as a service that calls it again and again would see."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import autoformer_jax as af
+from autoformer_jax.data.preprocessor import Preprocessor
+from autoformer_jax.forecaster import prediction
+from tests.tables import hourly
+
+TABLE = pd.concat([hourly(200, seed=i).assign(meter=i, price=np.arange(200.0)) for i in range(40)])
+
+
+@pytest.fixture(scope="module")
+def forecaster():
+    arguments = {"series_id": "meter", "transforms": "difference", "verbose": False}
+    return af.Forecaster(8, context=28, model=af.models.LineConfig(), **arguments).fit(TABLE)
+
+
+def test_other_lengths_gaps_and_counts_of_series_compile_nothing(forecaster):
+    compiled = []
+
+    def listen(event, duration, **_):
+        compiled.extend([event] if "compile" in event else [])
+
+    forecaster.predict(TABLE, levels=80)
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    for rows in (29, 30, 150, 3000):
+        forecaster.predict(TABLE[:rows], levels=80, parts=True)
+    forecaster.predict(TABLE.assign(load=TABLE["load"].mask(TABLE.index == 195)))
+    forecaster.backtest(TABLE[:1000])
+    forecaster.inputs(TABLE[:77])
+    jax.monitoring.unregister_event_duration_listener(listen)
+    assert compiled == []
+
+
+def test_only_the_context_is_preprocessed_and_chunks_change_nothing(forecaster, monkeypatch):
+    whole, transform, rows = forecaster.predict(TABLE, levels=80), Preprocessor.transform, []
+
+    def spy(self, panel, known_until):
+        rows.append(len(panel.frame))
+        return transform(self, panel, known_until)
+
+    monkeypatch.setattr(Preprocessor, "transform", spy)
+    monkeypatch.setattr(prediction, "_ROWS_AT_ONCE", 500)
+    pd.testing.assert_frame_equal(forecaster.predict(TABLE, levels=80), whole, rtol=1e-6)
+    assert (len(rows), sum(rows)) == (3, 40 * (29 + 8))
+
+
+@given(
+    first=st.integers(1, 180), length=st.integers(1, 60), column=st.sampled_from(["load", "price"])
+)
+def test_a_gap_across_the_contexts_start_holds_the_value_before_it(
+    forecaster, first, length, column
+):
+    table = TABLE[:200].copy()
+    table.loc[first : min(first + length, 198), column] = np.nan
+    pd.testing.assert_frame_equal(forecaster.predict(table), forecaster.predict(table.ffill()))
