@@ -48,10 +48,11 @@ def label(change: dict[str, Any]) -> str:
 
 
 def best_validation_mse(config: "Config") -> float:
-    from autoformer_jax.runs.run import finished_run
+    from autoformer_jax.runs.run import set_up, train_in_memory
+    from autoformer_jax.training.sharding import DeviceMesh
 
-    with finished_run(config, None, None) as finished:
-        return float(finished.results["validation"]["mse"])
+    run = set_up(config, None, DeviceMesh.of(), None)
+    return train_in_memory(run, quiet=True).progress.chosen_score
 
 
 def command(argv: Sequence[str], prog: str) -> None:

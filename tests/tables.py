@@ -8,9 +8,11 @@ import pandas as pd
 import autoformer_jax as af
 from autoformer_jax.data.from_table import table_dataset
 from autoformer_jax.forecaster.fitting import calibrated
+from autoformer_jax.runs.preparation import prepare
+from autoformer_jax.runs.results import Trained
 from autoformer_jax.tables.config import IN_MEMORY
 from autoformer_jax.training.sharding import DeviceMesh
-from tests.samples import PLAIN_TRAINING, TINY_MODEL, noise, tiny_model
+from tests.samples import PLAIN_TRAINING, TINY_MODEL, noise
 
 SIZES = {"context": 28, "horizon": 8}
 SHORT_TRAINING = dataclasses.replace(PLAIN_TRAINING, steps_per_epoch=16)
@@ -55,10 +57,9 @@ def saved(text, folder, encoding="utf-8"):
 def untrained(table, **settings):
     """A forecaster with its starting weights, for tests of all that is round the model."""
     dataset = load(table, **settings)
-    config = af.Config(data=dataset.config, model=TINY_MODEL)
+    run = prepare(af.Config(model=TINY_MODEL), dataset, DeviceMesh.of())
     forecaster = af.Forecaster(dataset.shapes.horizon, verbose=False)
-    model, mesh = tiny_model(dataset.shapes), DeviceMesh.of()
-    forecaster._fitted = calibrated(config, model, dataset, {}, mesh, refit=False)
+    forecaster._fitted = calibrated(run, Trained(run.model, {}), refit=False)
     return forecaster
 
 

@@ -14,13 +14,10 @@ from autoformer_jax.cli.flags import flag_names, parse_flags
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.errors import UserError, require_choice
-from autoformer_jax.forecaster.fitting import forecaster_of
 from autoformer_jax.forecaster.prediction import key_columns
 from autoformer_jax.models.registry import as_model
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.config_file import load_config
-from autoformer_jax.runs.files import PathLike
-from autoformer_jax.runs.run import finished_run
 from autoformer_jax.training.hosts import Hosts, connect
 from autoformer_jax.training.sharding import DeviceMesh
 
@@ -84,12 +81,6 @@ def load_for(config: Config) -> Dataset:
     if config.data.path:
         key_columns(dataset.config)
     return dataset
-
-
-def add_forecaster(config: Config, workdir: PathLike, dataset: Dataset, *, refit: bool) -> None:
-    """Keeps the forecaster of a finished run on a table in its work folder."""
-    with finished_run(config, workdir, dataset, say_if_finished=False) as finished:
-        forecaster_of(finished, refit=refit)
 
 
 def join_processes(launch: Launch) -> bool:

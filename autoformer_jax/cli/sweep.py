@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from autoformer_jax import sweeps
 from autoformer_jax.cli.flags import flag_names
-from autoformer_jax.cli.launch import Launch, add_forecaster, join_processes, load_for, parse_launch
+from autoformer_jax.cli.launch import Launch, join_processes, load_for, parse_launch
 from autoformer_jax.cli.report import print_ranking, print_results
 from autoformer_jax.cli.terminal import progress_bar
 from autoformer_jax.errors import UserError
+from autoformer_jax.forecaster.fitting import fit_forecaster
 from autoformer_jax.runs.stored_config import folder_name
 from autoformer_jax.sweeps.folder import SweepFolder, sweep_identity, sweep_to_json
 from autoformer_jax.sweeps.members import check_names, members_of
@@ -39,7 +40,7 @@ def command(argv: Sequence[str], prog: str) -> None:
         )
     if launch.data.path:
         winner = members_of(launch)[table["member"].iloc[0]].config
-        add_forecaster(winner, folder.best.path, load_for(winner), refit=launch.refit)
+        fit_forecaster(winner, load_for(winner), folder.best.path, refit=launch.refit, quiet=True)
     if speaks:
         print_ranking(table)
         print_results(folder.best.read_results())

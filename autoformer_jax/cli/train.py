@@ -8,9 +8,10 @@ from collections.abc import Sequence
 import tyro
 
 from autoformer_jax import runs
-from autoformer_jax.cli.launch import Launch, add_forecaster, join_processes, load_for, parse_launch
+from autoformer_jax.cli.launch import Launch, join_processes, load_for, parse_launch
 from autoformer_jax.cli.report import print_results
 from autoformer_jax.cli.terminal import progress_bar
+from autoformer_jax.forecaster.fitting import fit_forecaster
 from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.runs.stored_config import folder_name, identity
 from autoformer_jax.runs.sweep_config import SweepConfig
@@ -45,7 +46,7 @@ def command(argv: Sequence[str], prog: str) -> None:
         print_results(results)
     _log.info("The results, the checkpoints and forecast.png are in %s.", workdir)
     if launch.data.path:
-        add_forecaster(launch, workdir, dataset, refit=launch.refit)
+        fit_forecaster(launch, dataset, workdir, refit=launch.refit, quiet=True)
         words = [workdir, launch.data.path, *(["--future=FILE"] if launch.data.future else [])]
         if not is_built_in(type(launch.model)):
             words.append(f"--config={launch.config}")

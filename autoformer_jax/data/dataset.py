@@ -12,7 +12,7 @@ from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaled_panel import ScaledPanel
-from autoformer_jax.data.splits import Origins, Splits, at_most
+from autoformer_jax.data.splits import Splits, at_most
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.ops.line import solve_line, steps_seen
 from autoformer_jax.tables.panel import Panel
@@ -35,16 +35,12 @@ class Dataset(ScaledPanel):
     @functools.cached_property
     def line(self) -> Values:
         """The weights of the least-squares line of the training windows."""
-        return self.line_of(self.splits.train)
-
-    def line_of(self, origins: Origins) -> Values:
-        """Returns the weights of the least-squares line of the windows at these origins."""
         shapes, rows, seen = self.shapes, self._host_rows, steps_seen(self.shapes.context)
         most = max(_MOST_LINE_VALUES // ((seen + shapes.horizon) * len(shapes.targets)), 1)
         observed = None if rows.observed is None else np.asarray(rows.observed)
         targets = np.asarray(shapes.select_targets(rows.values))
         return solve_line(
-            targets, observed, at_most(np.asarray(origins), most), seen, shapes.horizon
+            targets, observed, at_most(np.asarray(self.splits.train), most), seen, shapes.horizon
         )
 
     def fingerprint(self) -> str:

@@ -1,11 +1,10 @@
-"""From a finished run to a forecaster: its intervals, and on request a refit on all rows."""
+"""From a table's data set to a forecaster: its run, its intervals, and any refit on all rows."""
 
 import dataclasses
 import functools
 import logging
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -17,17 +16,22 @@ from autoformer_jax.errors import UserError, name_differences
 from autoformer_jax.forecaster import store
 from autoformer_jax.forecaster.fitted import Fitted, is_zoned
 from autoformer_jax.forecaster.intervals import Calibration
+from autoformer_jax.messages import log_validation
 from autoformer_jax.models import Model
-from autoformer_jax.models.weights import with_params
+from autoformer_jax.models.weights import buffers_of, params_of
 from autoformer_jax.runs.config import Config
-from autoformer_jax.runs.preparation import solved
-from autoformer_jax.runs.run import FinishedRun, train_in_memory
+from autoformer_jax.runs.files import PathLike
+from autoformer_jax.runs.folder import WorkFolder
+from autoformer_jax.runs.preparation import Run, solved
+from autoformer_jax.runs.results import Trained, conclude
+from autoformer_jax.runs.run import set_up, train_in_folder, train_in_memory
 from autoformer_jax.runs.stored_config import settings
+from autoformer_jax.runs.writer import Writer
 from autoformer_jax.tables.panel import instants_of
+from autoformer_jax.training.callbacks import Callbacks
 from autoformer_jax.training.prediction import all_forecasts
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.snapshot import weights_to_score
-from autoformer_jax.training.trainer import Slot
 
 _log = logging.getLogger(__name__)
 
@@ -39,55 +43,61 @@ INHERITED = (
 )
 
 
-def forecaster_of(finished: FinishedRun, *, refit: bool, earlier: Fitted | None = None) -> Fitted:
-    """Makes the forecaster of a run on a table, and keeps it in the run's folder if it has one.
+def fit_forecaster(
+    config: Config,
+    dataset: Dataset,
+    workdir: PathLike | None,
+    *,
+    refit: bool,
+    earlier: Fitted | None = None,
+    callbacks: Callbacks = (),
+    quiet: bool = False,
+) -> Fitted:
+    """Trains a run on a table to its end, and returns its forecaster.
 
     Under `jax.distributed`, every process calls this.
 
     Args:
-        finished: The run.
+        config: The run's settings.
+        dataset: Its data.
+        workdir: The folder that keeps the run and the forecaster. None: nothing is written.
         refit: Whether to train further, on all rows.
-        earlier: The forecaster whose weights it started from.
+        earlier: The forecaster whose weights it starts from.
+        callbacks: The user's.
+        quiet: As in `train_in_folder`.
     """
-    config, dataset, writer = finished.run.config, finished.run.dataset, finished.writer
-    if writer:
-        path, hosts = writer.folder.path / store.IN_WORK_FOLDER, writer.hosts
-        hosts.leader(functools.partial(store.require_room, path, overwrite=True))
+    folder = WorkFolder(workdir) if workdir else None
+    weights = (params_of(earlier.model), buffers_of(earlier.model)) if earlier else ()
+    run = set_up(config, dataset, DeviceMesh.of(), folder, *weights)
+    if folder is None:
+        return calibrated(run, conclude(run, train_in_memory(run, callbacks)), refit, earlier)
+    path, hosts = folder.path / store.IN_WORK_FOLDER, run.hosts
+    with Writer(folder, hosts, on_metrics=log_validation) as writer:
+        trained = train_in_folder(run, folder, writer, callbacks, quiet=quiet)
         kept = hosts.leader(lambda: store.load(path, config) if store.locate(path) else None)
         if hosts.ask_leader(lambda: bool(kept and kept.refitted)) and not refit:
             _log.info("This folder's forecaster was refitted on all rows, and stays so.")
             refit = True
-        current = kept and (kept.results, kept.refitted) == (finished.results, refit)
-        if kept and current and finished.mesh.processes == 1:
+        current = kept and (kept.results, kept.refitted) == (trained.results, refit)
+        if kept and current and run.mesh.processes == 1:
             return kept
-    fitted = calibrated(
-        config, finished.model, dataset, finished.results, finished.mesh, refit=refit
-    )
-    fitted = _after(earlier, fitted, dataset) if earlier else fitted
-    if writer:
+        fitted = calibrated(run, trained, refit, earlier)
         writer.write(functools.partial(store.save, fitted, path, overwrite=True))
     return fitted
 
 
-def calibrated(
-    config: Config,
-    model: Model,
-    dataset: Dataset,
-    results: dict[str, Any],
-    mesh: DeviceMesh,
-    *,
-    refit: bool,
-) -> Fitted:
+def calibrated(run: Run, trained: Trained, refit: bool, earlier: Fitted | None = None) -> Fitted:
     """Calibrates the intervals on the validation windows, and then refits if asked to."""
+    config, dataset, (model, results) = run.config, run.dataset, trained
     panel, shapes = dataset.panel, dataset.shapes
     most = max(_MOST_CALIBRATION_VALUES // (shapes.horizon * len(shapes.targets)), 200)
     origins = at_most(np.asarray(dataset.splits.validation), most)
-    held_out = all_forecasts(model, dataset, origins, config.train.batch_size, mesh)
+    held_out = all_forecasts(model, dataset, origins, config.train.batch_size, run.mesh)
     calibration = Calibration.fit(dataset, origins, dataset.unscale(held_out.forecast, origins))
     if refit:
-        model = _refitted(config, model, dataset, results["best_step"], mesh)
+        model = _refitted(run, model, results["best_step"])
     last = dataset.splits.ends[:, 2 if refit else 1] - 1
-    return Fitted(
+    fitted = Fitted(
         config=config,
         model=model,
         preprocessor=Preprocessor(
@@ -99,6 +109,7 @@ def calibrated(
         results=results,
         refitted=refit,
     )
+    return _after(earlier, fitted, dataset) if earlier else fitted
 
 
 def require_same_model(earlier: Fitted, config: Config, dataset: Dataset) -> None:
@@ -116,26 +127,25 @@ def require_same_model(earlier: Fitted, config: Config, dataset: Dataset) -> Non
         raise UserError(f"start_from has other settings: {changes}. Leave them out, or match them.")
 
 
-def _refitted(
-    config: Config, model: Model, dataset: Dataset, steps: int, mesh: DeviceMesh
-) -> Model:
+def _refitted(run: Run, model: Model, steps: int) -> Model:
     """Goes on from the best weights, for as many steps again, over the windows of all rows."""
-    panel, train = dataset.panel, config.train
-    origins = origins_between(panel, dataset.config, panel.starts, panel.ends)
-    if line := solved(model, dataset, origins):
+    panel, train = run.dataset.panel, run.config.train
+    origins = origins_between(panel, run.dataset.config, panel.starts, panel.ends)
+    # Nothing is held out any more, so validation only shows that the weights are sound.
+    splits = dataclasses.replace(run.dataset.splits, train=origins, validation=origins[-1:])
+    dataset = dataclasses.replace(run.dataset, splits=splits)
+    if run.is_solved:
         _log.info(f"Refitted on all rows: {len(origins):,} windows.")
-        return line
-    epochs = -(-steps // train.epoch_length(len(dataset.splits.train)))
+        return solved(model, dataset)
+    _log.info(f"Refitting on all rows: {steps:,} more steps over {len(origins):,} windows.")
+    epochs = -(-steps // train.epoch_length(len(run.dataset.splits.train)))
     train = dataclasses.replace(
         train, epochs=epochs, patience=None, max_steps=steps, select_by="mse"
     )
-    # Nothing is held out any more, so validation only shows that the weights are sound.
-    splits = dataclasses.replace(dataset.splits, train=origins, validation=origins[-1:])
-    _log.info(f"Refitting on all rows: {steps:,} more steps over {len(origins):,} windows.")
-    dataset = dataclasses.replace(dataset, splits=splits)
-    slot = Slot.of(model, dataset, train)
-    train_in_memory(model, dataset, slot, mesh)
-    return with_params(model, *jax.device_put(weights_to_score(slot.snapshot.state)))
+    run = dataclasses.replace(
+        run, config=dataclasses.replace(run.config, train=train), dataset=dataset, model=model
+    )
+    return weights_to_score(train_in_memory(run, quiet=True).state).put_in(model)
 
 
 def _after(earlier: Fitted, fitted: Fitted, dataset: Dataset) -> Fitted:

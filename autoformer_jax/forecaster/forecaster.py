@@ -14,20 +14,18 @@ from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster import prediction, store
 from autoformer_jax.forecaster.backtest import Backtest, backtest
 from autoformer_jax.forecaster.fitted import Fitted
-from autoformer_jax.forecaster.fitting import INHERITED, forecaster_of, require_same_model
+from autoformer_jax.forecaster.fitting import INHERITED, fit_forecaster, require_same_model
 from autoformer_jax.forecaster.intervals import checked_levels
 from autoformer_jax.interop.exporting import input_names
-from autoformer_jax.messages import log_validation, messages_to_stderr
+from autoformer_jax.messages import messages_to_stderr
 from autoformer_jax.models import AutoformerConfig, Model, ModelConfig
 from autoformer_jax.models.network import without_paper_features
-from autoformer_jax.models.weights import buffers_of, params_of
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.config_file import ConfigLike, as_config
 from autoformer_jax.runs.files import PathLike
-from autoformer_jax.runs.run import finished_run
 from autoformer_jax.tables.config import IN_MEMORY, READING
 from autoformer_jax.tables.files import TableLike
-from autoformer_jax.training.callbacks import Callback
+from autoformer_jax.training.callbacks import Callback, checked_callbacks
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.prediction import with_mask
 
@@ -117,10 +115,9 @@ class Forecaster:
             own = Config(model=self._model) if self._model else None
             start_from = Forecaster.load(start_from, config=own)
         earlier = start_from._trained if start_from else None
-        data, model = (
-            self._data,
-            self._model or (earlier.config.model if earlier else AutoformerConfig()),
-        )
+        callbacks = checked_callbacks(callbacks)
+        data = self._data
+        model = self._model or (earlier.config.model if earlier else AutoformerConfig())
         if earlier:
             unset = [name for name in INHERITED if getattr(data, name) == getattr(DataConfig, name)]
             data = dataclasses.replace(data, **{n: getattr(earlier.config.data, n) for n in unset})
@@ -132,18 +129,9 @@ class Forecaster:
             prediction.key_columns(config.data)
             if earlier:
                 require_same_model(earlier, config, dataset)
-            weights = (
-                (params_of(earlier.model), buffers_of(earlier.model)) if earlier else (None, None)
+            self._fitted = fit_forecaster(
+                config, dataset, workdir, refit=refit, earlier=earlier, callbacks=callbacks
             )
-            with finished_run(
-                config,
-                workdir or None,
-                dataset,
-                weights,
-                callbacks=callbacks,
-                on_metrics=log_validation,
-            ) as finished:
-                self._fitted = forecaster_of(finished, refit=refit, earlier=earlier)
         return self
 
     def predict(

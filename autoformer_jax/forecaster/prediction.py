@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 _ROWS_AT_ONCE = 500_000
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Request:
     """One window to forecast for each series.
 
@@ -102,24 +102,20 @@ def read_request(
             given = fitted.read(future, reading, name="The future table", targets=(), past=())
         panel = history.with_future(panel, config, origins, given)
     zone = getattr(rows.times, "tz", None)
-    return Request(
-        panel=panel, origins=origins, preprocessor=preprocessor.for_series(panel.keys), zone=zone
-    )
+    return Request(panel, origins, preprocessor.for_series(panel.keys), zone)
 
 
 def predict(fitted: Fitted, request: Request, levels: list[float], *, parts: bool) -> pd.DataFrame:
     """Returns a row for each series, target and time, in that order."""
     panel, config = request.panel, request.preprocessor.config
-    model = _with_context(fitted.model, config.sizes.context)
+    model, mesh = _with_context(fitted.model, config.sizes.context), DeviceMesh.local()
     warn_of_thin_calibration(fitted, levels)
 
     def columns_of(series: Indices) -> dict[str, Values]:
         first, stop = series[0], series[-1] + 1
         origins = request.origins[series] - panel.starts[first]
         data = request.preprocessor.transform(panel.take(first, stop), origins)
-        scaled = all_forecasts(
-            model, data, origins, fitted.config.train.batch_size, DeviceMesh.local()
-        )
+        scaled = all_forecasts(model, data, origins, fitted.config.train.batch_size, mesh)
         columns = {"forecast": (forecast := data.unscale(scaled.forecast, origins))}
         for level, band in fitted.calibration.bands(data, origins, forecast, levels).items():
             columns[f"lo_{level}"], columns[f"hi_{level}"] = band
@@ -128,22 +124,18 @@ def predict(fitted: Fitted, request: Request, levels: list[float], *, parts: boo
             columns |= {"trend": trend, "seasonal": forecast - trend}
         return columns
 
-    count = len(request.origins)
     borders = np.flatnonzero(np.diff(panel.starts // _ROWS_AT_ONCE)) + 1
-    chunks = [columns_of(series) for series in np.split(np.arange(count), borders)]
-    series, target, step = np.indices((count, len(config.targets), config.sizes.horizon)).reshape(
-        3, -1
-    )
+    chunks = [columns_of(series) for series in np.split(np.arange(len(panel.starts)), borders)]
+    values = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+    count, horizon, targets = values["forecast"].shape
+    series, target, step = np.indices((count, targets, horizon)).reshape(3, -1)
     id_name, time_name = key_columns(config)
     return pd.DataFrame(
         {
             **({} if panel.ids is None else {str(id_name): panel.ids[series]}),
             time_name: request.times(request.origins[series] + step),
             "target": pd.Index(config.targets)[target],
-            **{
-                name: np.concatenate([c[name] for c in chunks])[series, step, target]
-                for name in chunks[0]
-            },
+            **{name: array[series, step, target] for name, array in values.items()},
         }
     )
 

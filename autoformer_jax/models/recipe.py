@@ -109,11 +109,8 @@ class Autoformer(PaperAutoformer):
         """
         tokens, inner = self.tokens, self.tokens.options(options)
 
-        def embed(embedding: layers.Embedding, *arrays: jax.Array, ahead: bool) -> jax.Array:
-            values, marks = arrays
-            x = embedding(
-                tokens.of_values(values, ahead=ahead), tokens.of_marks(marks, ahead=ahead)
-            )
+        def embed(embedding: layers.Embedding, values: Any, marks: Any, *, ahead: bool) -> Any:
+            x = embedding(tokens.of_values(values, ahead), tokens.of_marks(marks, ahead))
             if self.static_embedding is None:
                 return x
             return x + self.static_embedding(inputs).repeat(tokens.sequences, axis=0)[:, None]
@@ -127,9 +124,8 @@ class Autoformer(PaperAutoformer):
         values = self._decoder_values(window, first, options)
         x = embed(self.decoder_embedding, values, marks, ahead=True)
         if self.bridge is not None:
-            carried = self.bridge(
-                channels_first(encoded + trend if self.config.keep_levels else encoded)
-            )
+            whole = encoded + trend if self.config.keep_levels else encoded
+            carried = self.bridge(channels_first(whole))
             x += channels_last(jnp.pad(carried, [(0, 0), (0, 0), (tokens.overlap, 0)]))
         decoded, trend, decoder_lags, added = self._decode(x, encoded, inner)
 
@@ -138,10 +134,8 @@ class Autoformer(PaperAutoformer):
 
         seasonal = channels_first(self.projection(channels_last(ahead(decoded))))
         gaps = [tokens.to_steps(gap(ahead(decoded + trend))) for gap in self.quantile_gaps]
-        lags = [
-            dataclasses.replace(c, lags=c.lags * tokens.patch) for c in encoder_lags + decoder_lags
-        ]
-        lags = jax.tree.map(tokens.by_window, lags)
+        lags = jax.tree.map(tokens.by_window, encoder_lags + decoder_lags)
+        lags = [dataclasses.replace(found, lags=found.lags * tokens.patch) for found in lags]
         return tokens.to_steps(ahead(added)), tokens.to_steps(seasonal), gaps, lags
 
     def _decoder_values(

@@ -65,7 +65,7 @@ class Tokens:
         window = steps if self.patch == 1 else 2 * -(-(steps // 2) // self.patch) + 1
         return dataclasses.replace(options, shard=shard).with_settings(window=window)
 
-    def of_values(self, values: jax.Array, *, ahead: bool) -> jax.Array:
+    def of_values(self, values: jax.Array, ahead: bool) -> jax.Array:
         """``[channels, batch, time] -> [batch * sequences, tokens, inputs]``.
 
         ``ahead`` says that the steps are the decoder's, and not the context.
@@ -77,7 +77,7 @@ class Tokens:
             values = jnp.concatenate([own, jnp.repeat(values[others], len(targets), axis=1)])
         return self.of_marks(values, ahead=ahead)
 
-    def of_marks(self, marks: jax.Array, *, ahead: bool) -> jax.Array:
+    def of_marks(self, marks: jax.Array, ahead: bool) -> jax.Array:
         """``[marks, batch, time] -> [batch, tokens, marks * patch]``."""
         before = 0 if ahead else -self.shapes.context % self.patch
         return channels_last(to_patches(marks, self.patch, before=before))

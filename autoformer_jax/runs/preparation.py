@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,23 +10,24 @@ from flax import nnx
 
 from autoformer_jax.batch import Shapes
 from autoformer_jax.data.dataset import Dataset, with_marks
-from autoformer_jax.data.splits import Origins
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import DLinearConfig, LineConfig, Model, ModelConfig
 from autoformer_jax.models.baselines.linear import Line
 from autoformer_jax.models.registry import is_built_in
-from autoformer_jax.models.weights import Params, buffers_of, params_of, with_params
+from autoformer_jax.models.weights import buffers_of, params_of, with_params
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.probes import Probes, probe
 from autoformer_jax.training.checkpoint import Checkpoint
 from autoformer_jax.training.config import TrainConfig
+from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.prediction import forget_traced_models
+from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.snapshot import by_name
 
 _log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Run:
     """What a run is, before its first step.
 
@@ -33,6 +35,7 @@ class Run:
         config: Its settings, with those of the data spelt out.
         dataset: Its data.
         model: With its starting weights.
+        mesh: Its devices.
         starting_weights: A hash of those weights. None: they are drawn from the seed.
         probes: What the user's own code computes, if there is any.
     """
@@ -40,22 +43,28 @@ class Run:
     config: Config
     dataset: Dataset
     model: Model
+    mesh: DeviceMesh
     starting_weights: str | None
     probes: Probes
 
     @property
-    def steps_per_epoch(self) -> int:
-        return self.config.train.epoch_length(len(self.dataset.splits.train))
+    def hosts(self) -> Hosts:
+        """The processes behind its devices."""
+        return Hosts(self.mesh)
+
+    @property
+    def is_solved(self) -> bool:
+        """Whether the model is the line, whose starting weights are its solution."""
+        return isinstance(self.model, Line)
 
 
-def prepare(
-    config: Config, dataset: Dataset, params: Params | None = None, buffers: Params | None = None
-) -> Run:
-    """Builds the model, from these weights or from the seed, and refuses what could not train."""
-    config, model_config = (
-        Config(data=dataset.config, model=config.model, train=config.train),
-        config.model,
-    )
+def prepare(config: Config, dataset: Dataset, mesh: DeviceMesh, *weights: Any) -> Run:
+    """Builds the model, and refuses what could not train.
+
+    ``weights`` are the starting ones and their buffers. None: they are drawn from the seed.
+    """
+    model_config = config.model
+    config = Config(data=dataset.config, model=model_config, train=config.train)
     dataset = with_marks(dataset, model_config.marks)
     config.train.epoch_length(len(dataset.splits.train))
     if getattr(model_config, "quantiles", ()) and config.train.loss in ("mse", "mae"):
@@ -73,10 +82,10 @@ def prepare(
     if not is_built_in(type(model_config)):  # It may read a variable that has changed since.
         forget_traced_models()
     probes = probe(model, config.train)
-    if params is not None:
-        model = _in_full_width(with_params(model, params, buffers))
-        digest = Checkpoint(number=0, arrays=by_name([params, buffers]), metadata={}).checksum()
-    return Run(config=config, dataset=dataset, model=model, starting_weights=digest, probes=probes)
+    if weights and weights[0] is not None:
+        model = _in_full_width(with_params(model, *weights))
+        digest = Checkpoint(number=0, arrays=by_name(weights), metadata={}).checksum()
+    return Run(config, dataset, solved(model, dataset), mesh, digest, probes)
 
 
 def require_marks(config: ModelConfig, dataset: Dataset) -> None:
@@ -99,12 +108,12 @@ def build_model(config: ModelConfig, shapes: Shapes, seed: int = 0) -> Model:
     return _in_full_width(model)
 
 
-def solved(model: Model, dataset: Dataset, origins: Origins) -> Model | None:
-    """Returns the line solved on those windows, or None for a model that needs steps."""
+def solved(model: Model, dataset: Dataset) -> Model:
+    """Returns the line solved on the training windows, and any other model as it is."""
     if not isinstance(model, Line):
-        return None
-    kernel = dataset.line_of(origins).astype(model.kernel.dtype)
-    return with_params(model, params_of(model) | {"kernel": jax.device_put(kernel)})
+        return model
+    kernel = jax.device_put(dataset.line.astype(model.kernel.dtype))
+    return with_params(model, params_of(model) | {"kernel": kernel})
 
 
 def describe(dataset: Dataset) -> str:

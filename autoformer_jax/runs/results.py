@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -18,26 +18,30 @@ from autoformer_jax.training.evaluation import score
 from autoformer_jax.training.prediction import all_forecasts
 from autoformer_jax.training.progress import Progress
 from autoformer_jax.training.sharding import DeviceMesh
+from autoformer_jax.training.snapshot import Snapshot
+
+
+class Trained(NamedTuple):
+    """A run's model with its best weights, and what results.json holds."""
+
+    model: Model
+    results: dict[str, Any]
 
 
 def conclude(
-    run: Run,
-    model: Model,
-    progress: Progress,
-    mesh: DeviceMesh,
-    writer: Writer | None,
-    *,
-    resumed_from: int | None = None,
-) -> dict[str, Any]:
-    """Returns the results of a run that has ended. A ``writer`` gets them, and their plot."""
-    results = scores(run.config, model, run.dataset, progress, mesh) | {
-        "stopped_by": progress.stop_reason(run.config.train, run.steps_per_epoch) or "solved",
+    run: Run, last: Snapshot, writer: Writer | None = None, *, resumed_from: int | None = None
+) -> Trained:
+    """Scores a run that has ended. A ``writer`` gets the results, and their plot."""
+    model, train = last.chosen_model(run.model), run.config.train
+    per_epoch = train.epoch_length(len(run.dataset.splits.train))
+    results = scores(run.config, model, run.dataset, last.progress, run.mesh) | {
+        "stopped_by": last.progress.stop_reason(train, per_epoch) or "solved",
         "resumed_from": resumed_from,
     }
     if writer:
-        writer.write(plotter(run.config, model, run.dataset, mesh), writer.folder.plot)
+        writer.write(plotter(run.config, model, run.dataset, run.mesh), writer.folder.plot)
         writer.write(write_json, writer.folder.results, results)
-    return results
+    return Trained(model, results)
 
 
 def scores(

@@ -1,10 +1,9 @@
 """A whole run: its data, its model and the trainer, in a work folder or in memory."""
 
-import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -12,20 +11,20 @@ import jax
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.errors import DivergenceError
-from autoformer_jax.messages import Metrics
-from autoformer_jax.models import Model
-from autoformer_jax.models.weights import Params, with_params
+from autoformer_jax.messages import Metrics, log_validation
+from autoformer_jax.models.weights import Params
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.files import PathLike
 from autoformer_jax.runs.folder import WorkFolder
-from autoformer_jax.runs.preparation import Run, describe, prepare, require_marks, solved
-from autoformer_jax.runs.results import conclude
+from autoformer_jax.runs.preparation import Run, describe, prepare, require_marks
+from autoformer_jax.runs.results import Trained, conclude
 from autoformer_jax.runs.signals import StopRequests
 from autoformer_jax.runs.stored_config import settings
 from autoformer_jax.runs.writer import Writer
-from autoformer_jax.training.callbacks import Callback, checked_callbacks
+from autoformer_jax.training.callbacks import Callback, Callbacks, checked_callbacks
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.sharding import Device, DeviceMesh
+from autoformer_jax.training.snapshot import Snapshot
 from autoformer_jax.training.trainer import Slot, Trainer
 
 _log = logging.getLogger(__name__)
@@ -68,130 +67,76 @@ def train(
         DivergenceError: The loss stopped being finite. Earlier checkpoints are kept.
         Stopped: SIGTERM or Ctrl-C came during training, and a checkpoint was saved.
     """
-    options: dict[str, Any] = {
-        "tensorboard": tensorboard,
-        "profile": profile,
-        "on_metrics": on_metrics,
-    }
-    with finished_run(
-        config, workdir, dataset, (weights, None), devices=devices, callbacks=callbacks, **options
-    ) as finished:
-        return finished.results
+    folder, callbacks = WorkFolder(workdir), checked_callbacks(callbacks)
+    run = set_up(config, dataset, DeviceMesh.of(devices), folder, weights)
+    options = {"tensorboard": tensorboard, "profile": profile}
+    with Writer(folder, run.hosts, on_metrics=on_metrics, **options) as writer:
+        return train_in_folder(run, folder, writer, callbacks).results
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class FinishedRun:
-    """A run that has ended.
-
-    Attributes:
-        run: What it was.
-        model: With its best weights.
-        results: What results.json holds.
-        mesh: Its devices.
-        writer: It still holds the work folder. None: the run was in memory.
-    """
-
-    run: Run
-    model: Model
-    results: dict[str, Any]
-    mesh: DeviceMesh
-    writer: Writer | None
+def set_up(
+    config: Config, data: Dataset | None, mesh: DeviceMesh, folder: WorkFolder | None, *weights: Any
+) -> Run:
+    """Loads the data if need be, and has every process `prepare` the same run."""
+    hosts = Hosts(mesh)
+    data = data or hosts.each(lambda: load_dataset(config.data, marks=config.model.marks))
+    require_marks(config.model, data)
+    config = dataclasses.replace(config, data=data.config)
+    hosts.require_same(settings(config) | {"data.path": None}, data.fingerprint())
+    config = folder.continued(config, hosts) if folder else config
+    return hosts.each(prepare, config, data, mesh, *weights)
 
 
-@contextlib.contextmanager
-def finished_run(
-    config: Config,
-    workdir: PathLike | None,
-    dataset: Dataset | None,
-    weights: tuple[Params | None, Params | None] = (None, None),
-    *,
-    devices: Sequence[Device] | None = None,
-    callbacks: Iterable[Callback] = (),
-    on_metrics: OnMetrics | None = None,
-    say_if_finished: bool = True,
-    **writing: Any,
-) -> Iterator[FinishedRun]:
-    """Does what `train` does, and holds the folder meanwhile. With none, it writes nothing.
-
-    ``weights`` are the starting weights and buffers, and ``writing`` has the options of `Writer`.
-    """
-    mesh, callbacks = DeviceMesh.of(devices), checked_callbacks(callbacks)
-    hosts, folder = Hosts(mesh), None if workdir is None else WorkFolder(workdir)
-    dataset = dataset or hosts.each(lambda: load_dataset(config.data, marks=config.model.marks))
-    require_marks(config.model, dataset)
-    config = dataclasses.replace(config, data=dataset.config)
-    hosts.require_same(settings(config) | {"data.path": None}, dataset.fingerprint())
-    run = hosts.each(
-        prepare, folder.continued(config, hosts) if folder else config, dataset, *weights
-    )
-    line = solved(run.model, run.dataset, run.dataset.splits.train)
-    slot = Slot.of(line or run.model, run.dataset, config.train)
-
-    with contextlib.ExitStack() as stack:
-        writer, results = None, {}
-        if folder:
-            writer = stack.enter_context(Writer(folder, hosts, on_metrics=on_metrics, **writing))
-            if checkpoint := writer.claim(functools.partial(folder.check_fit_for, run)):
-                slot.snapshot = slot.snapshot.restored(checkpoint)
-                results = hosts.ask_leader(folder.read_results)
-            elif line:
-                _begin(run, folder, writer, step=0)
-                writer.write(folder.save, slot.snapshot)
-        step = slot.snapshot.progress.step
-        if not (line or slot.stopped_by):
-            count = sum(leaf.size for leaf in jax.tree.leaves(slot.snapshot.state.params))
-            _log.info(describe(run.dataset))
-            _log.info(
-                f"Training {count:,} weights on {mesh}, in {folder.path if folder else 'memory'}."
-            )
-            if folder and writer:
-                _train_in_folder(run, slot, mesh, callbacks, folder, writer)
-            else:
-                train_in_memory(run.model, run.dataset, slot, mesh, callbacks, on_metrics)
-
-        model, last = with_params(run.model, *jax.device_put(slot.snapshot.chosen)), slot.snapshot
-        if not results.get("steps") == step == last.progress.step:
-            results = conclude(run, model, last.progress, mesh, writer, resumed_from=step or None)
-        elif say_if_finished:
-            _log.info("%s is finished, at step %d. Nothing to train.", workdir, step)
-        yield FinishedRun(run=run, model=model, results=results, mesh=mesh, writer=writer)
-
-
-def train_in_memory(
-    model: Model,
-    dataset: Dataset,
-    slot: Slot,
-    mesh: DeviceMesh,
-    callbacks: Sequence[Callback] = (),
-    on_metrics: OnMetrics | None = None,
-) -> None:
-    """Takes ``slot`` to its end, and writes nothing."""
-    for dispatch in Trainer(model, dataset, slot, mesh).train([slot], callbacks):
-        if on_metrics and dispatch.metrics:
-            on_metrics(dispatch.metrics[0])
+def train_in_memory(run: Run, callbacks: Callbacks = (), *, quiet: bool = False) -> Snapshot:
+    """Takes a run to its end, and writes nothing. Unless ``quiet``, it logs its progress."""
+    slot = Slot.of(run.model, run.dataset, run.config.train)
+    if not run.is_solved:
+        if not quiet:
+            _announce(run, slot, "memory")
+        for dispatch in Trainer(run.model, run.dataset, slot, run.mesh).train([slot], callbacks):
+            if dispatch.metrics and not quiet:
+                log_validation(dispatch.metrics[0])
     if slot.divergence:
         raise DivergenceError(f"{slot.divergence} {_REMEDY}.")
+    return slot.snapshot
 
 
-def _begin(run: Run, folder: WorkFolder, writer: Writer, *, step: int) -> None:
-    """Makes the folder ready for the steps after this one."""
-    writer.write(folder.write_record, run)
-    writer.write(folder.drop_results)
-    writer.start_metrics(lambda line: line.get("step", 0) <= step)
+def train_in_folder(
+    run: Run, folder: WorkFolder, writer: Writer, callbacks: Callbacks, *, quiet: bool = False
+) -> Trained:
+    """Claims the folder, and takes its run to the end. ``quiet`` does not say if it is finished."""
+    slot = Slot.of(run.model, run.dataset, run.config.train)
+    if checkpoint := writer.claim(functools.partial(folder.check_fit_for, run)):
+        slot.snapshot = slot.snapshot.restored(checkpoint)
+    step = slot.snapshot.progress.step
+    if not (checkpoint and (run.is_solved or slot.stopped_by)):
+        writer.write(folder.write_record, run)
+        writer.write(folder.drop_results)
+        writer.start_metrics(lambda line: line.get("step", 0) <= step)
+        if run.is_solved:
+            writer.write(folder.save, slot.snapshot)
+        else:
+            _take_steps(run, slot, folder, writer, callbacks)
+    elif (results := run.hosts.ask_leader(folder.read_results)).get("steps") == step:
+        if not quiet:
+            _log.info("%s is finished, at step %d. Nothing to train.", folder.path, step)
+        return Trained(slot.snapshot.chosen_model(run.model), results)
+    return conclude(run, slot.snapshot, writer, resumed_from=step or None)
 
 
-def _train_in_folder(
-    run: Run,
-    slot: Slot,
-    mesh: DeviceMesh,
-    callbacks: Sequence[Callback],
-    folder: WorkFolder,
-    writer: Writer,
-) -> None:
+def _announce(run: Run, slot: Slot, where: object) -> None:
+    count = sum(leaf.size for leaf in jax.tree.leaves(slot.snapshot.state.params))
+    _log.info(describe(run.dataset))
+    _log.info(f"Training {count:,} weights on {run.mesh}, in {where}.")
     if step := slot.snapshot.progress.step:
         _log.info("Resuming from step %d.", step)
-    _begin(run, folder, writer, step=step)
-    trainer = Trainer(run.model, run.dataset, slot, mesh)
+
+
+def _take_steps(
+    run: Run, slot: Slot, folder: WorkFolder, writer: Writer, callbacks: Callbacks
+) -> None:
+    _announce(run, slot, folder.path)
+    trainer = Trainer(run.model, run.dataset, slot, run.mesh)
     with StopRequests(writer.hosts) as stop:
         for dispatch in writer.watch(trainer.train([slot], callbacks, stop.requested)):
             save = functools.partial(folder.save, slot.snapshot)

@@ -4,13 +4,11 @@ import functools
 import logging
 from collections.abc import Iterable, Sequence
 
-import jax
 import pandas as pd
 
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.errors import DivergenceError
-from autoformer_jax.models.weights import with_params
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.files import PathLike
 from autoformer_jax.runs.preparation import Run, describe, prepare
@@ -52,11 +50,8 @@ def run(
         DivergenceError: Every member diverged.
         Stopped: SIGTERM or Ctrl-C came during training, and a checkpoint was saved.
     """
-    mesh, folder, callbacks = (
-        DeviceMesh.of(devices),
-        SweepFolder(workdir),
-        checked_callbacks(callbacks),
-    )
+    mesh, folder = DeviceMesh.of(devices), SweepFolder(workdir)
+    callbacks = checked_callbacks(callbacks)
     hosts, load = Hosts(mesh), functools.lru_cache(maxsize=1)(load_dataset)
     config = folder.continued(config, hosts)
 
@@ -67,12 +62,11 @@ def run(
     probes, untraceable = [], set()
     for group in groups_of(hosts.each(members_of, config)):
         dataset = dataset_for(group[0])
-        probes.append(hosts.each(prepare, group[0].config, dataset).probes)
+        probes.append(hosts.each(prepare, group[0].config, dataset, mesh).probes)
         untraceable |= untraceable_settings(group, dataset.shapes)
     members = members_of(config, untraceable)
-    hosts.require_same(
-        settings(config) | sweep_identity(sweep_to_json(config)), dataset.fingerprint()
-    )
+    identity = sweep_identity(sweep_to_json(config))
+    hosts.require_same(settings(config) | identity, dataset.fingerprint())
 
     writer = Writer(folder, hosts, tensorboard=tensorboard, profile=profile, on_metrics=on_metrics)
     with writer:
@@ -98,19 +92,17 @@ def run(
                 " or set train.clip_norm, in a new work folder."
             )
         winner = members[leaderboard.ranked()[0]]
-        best = prepare(winner.config, dataset_for(winner))
-        _write_winner(best, winner.number, leaderboard, folder, mesh)
+        best = prepare(winner.config, dataset_for(winner), mesh)
+        _write_winner(best, winner.number, leaderboard, folder)
         table = leaderboard.table()
         if not hosts.ask_leader(folder.has_results):
             writer.write(folder.write_results, table, config)
         return table
 
 
-def _write_winner(
-    run: Run, number: int, leaderboard: Leaderboard, folder: SweepFolder, mesh: DeviceMesh
-) -> None:
+def _write_winner(run: Run, number: int, leaderboard: Leaderboard, folder: SweepFolder) -> None:
     """Makes ``best`` the folder that the winner's own run would have left, and scores it."""
-    best, hosts = folder.best, Hosts(mesh)
+    best, hosts = folder.best, run.hosts
     with Writer(best, hosts) as writer:
         checkpoint = writer.claim(functools.partial(best.check_fit_for, run))
         if hosts.ask_leader(best.read_results):
@@ -123,5 +115,4 @@ def _write_winner(
             writer.start_metrics(lambda line: False)
             own = [line for line in lines if line.pop("member") == number]
             writer.log(own, functools.partial(best.save, last))
-        model = with_params(run.model, *jax.device_put(last.chosen))
-        conclude(run, model, last.progress, mesh, writer)
+        conclude(run, last, writer)

@@ -19,7 +19,7 @@ from autoformer_jax.runs.signals import StopRequests
 from autoformer_jax.runs.writer import Writer
 from autoformer_jax.sweeps.leaderboard import Leaderboard
 from autoformer_jax.sweeps.members import Member
-from autoformer_jax.training.callbacks import Callback
+from autoformer_jax.training.callbacks import Callbacks
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.trainer import Slot, Trainer
 
@@ -58,7 +58,7 @@ def train_group(
     writer: Writer,
     mesh: DeviceMesh,
     chunk_size: int | None,
-    callbacks: Sequence[Callback],
+    callbacks: Callbacks,
 ) -> None:
     """Trains each member that has not ended to its end, and saves whenever one is due to."""
     model, settings = shared_model(group, dataset)

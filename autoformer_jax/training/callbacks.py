@@ -40,9 +40,10 @@ class Report:
 
 
 Callback = Callable[[Report], object]
+Callbacks = tuple[Callback, ...]
 
 
-def checked_callbacks(callbacks: Iterable[Callback]) -> tuple[Callback, ...]:
+def checked_callbacks(callbacks: Iterable[Callback]) -> Callbacks:
     """Returns the callbacks as a tuple, and refuses anything but functions."""
     if isinstance(callbacks, Iterable) and all(map(callable, given := tuple(callbacks))):
         return given

@@ -92,6 +92,7 @@ def forecasts_of_each(
     forward = _forward(mesh, flat[0][1], bool(width))
 
     require_integer("batch_size", batch_size, 1)
+    # A power of two, so that tables with other counts of series share a few programs.
     size = min(batch_size, max(1 << (len(rows) - 1).bit_length(), TrainConfig.batch_size))
     values = size * (shapes.context + shapes.horizon) * (shapes.channels + shapes.marks)
     values = max(values, size * shapes.horizon * len(shapes.targets) * (width or 1))
@@ -99,6 +100,7 @@ def forecasts_of_each(
     each = -(-size // parts)  # A device takes `batches` batches of `each` windows.
     for first in range(0, len(rows), parts * batches * each):
         chunk = rows[first : first + parts * batches * each]
+        # The real windows fill the first `count` batches of each device, and the rest is skipped.
         count = -(-len(chunk) // (parts * each))
         device, position = np.divmod(np.arange(len(chunk)), count * each)
         real = device * batches * each + position
@@ -109,14 +111,10 @@ def forecasts_of_each(
         inputs = jax.tree.map(lambda x: x.reshape(parts * batches, each, *x.shape[1:]), inputs)
         inputs = mesh.replicate(inputs) if width else mesh.split(inputs)
         outputs = mesh.fetch(forward(*placed, inputs, mesh.replicate(np.int32(count))))
-        truth = _windows_at(real, dataclasses.replace(batch, inputs=None))  # type: ignore[arg-type]
-        by_member = [
-            jax.tree.map(lambda x, i=i: x[i], outputs) for i in range(len(flat) if width else 0)
-        ]
-        yield [
-            Forecasts(origins=chunk, outputs=_with_seasonal(_windows_at(real, own)), batch=truth)
-            for own in by_member or [outputs]
-        ]
+        truth = _rows_of(dataclasses.replace(batch, inputs=None), real)  # type: ignore[arg-type]
+        own = [_rows_of(outputs, (i, real) if width else real) for i in range(len(flat))]
+        own = [dataclasses.replace(x, seasonal=x.forecast - x.trend) for x in own]
+        yield [Forecasts(origins=chunk, outputs=x, batch=truth) for x in own]
 
 
 def with_mask(inputs: Inputs) -> Inputs:
@@ -126,14 +124,8 @@ def with_mask(inputs: Inputs) -> Inputs:
     return dataclasses.replace(inputs, observed=np.ones(inputs.history.shape, bool))  # type: ignore[arg-type]
 
 
-def _windows_at(positions: Indices, tree: Any) -> Any:
-    return jax.tree.map(
-        lambda x: x[positions].astype(x.dtype if x.dtype.kind in "bi" else float), tree
-    )
-
-
-def _with_seasonal(outputs: Outputs) -> Outputs:
-    return dataclasses.replace(outputs, seasonal=outputs.forecast - outputs.trend)
+def _rows_of(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda x: x[index].astype(x.dtype if x.dtype.kind in "bi" else float), tree)
 
 
 @functools.lru_cache(maxsize=32)
@@ -153,13 +145,10 @@ def _forward(mesh: DeviceMesh, structure: Any, has_members: bool) -> Any:
         def store(i: jax.Array, outputs: Outputs) -> Any:
             return jax.tree.map(lambda every, x: every.at[i].set(x), outputs, at(i))
 
-        batches = len(inputs.history)
-        zeros = jax.tree.map(
-            lambda x: jnp.zeros((batches, *x.shape), x.dtype), jax.eval_shape(at, 0)
-        )
-        return jax.tree.map(
-            lambda x: jax.lax.collapse(x, 0, 2), jax.lax.fori_loop(0, count, store, zeros)
-        )
+        batches, like = len(inputs.history), jax.eval_shape(at, 0)
+        zeros = jax.tree.map(lambda x: jnp.zeros((batches, *x.shape), x.dtype), like)
+        outputs = jax.lax.fori_loop(0, count, store, zeros)
+        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), outputs)
 
     if has_members:
         return mesh.jit_members(forward, stacked=(True, True, False, False))

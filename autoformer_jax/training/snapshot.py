@@ -26,6 +26,10 @@ class Weights(NamedTuple):
     params: Params
     buffers: Params
 
+    def put_in(self, model: Model) -> Model:
+        """Returns a copy of the model with these arrays, on the device."""
+        return with_params(model, *jax.device_put(self))
+
 
 def weights_to_score(state: TrainState) -> Weights:
     """Returns the averaged weights if the state has any, and otherwise its own."""
@@ -57,11 +61,10 @@ class Snapshot:
         best = weights_to_score(state) if progress.best_step == progress.step else self.best
         return Snapshot(state=state, best=best, progress=progress)
 
-    @property
-    def chosen(self) -> Weights:
-        """The weights that stand for the run if it ends here."""
+    def chosen_model(self, model: Model) -> Model:
+        """Returns the model with the weights that stand for the run if it ends here."""
         current = self.progress.chosen_step == self.progress.step
-        return weights_to_score(self.state) if current else self.best
+        return (weights_to_score(self.state) if current else self.best).put_in(model)
 
     def checkpoint(self) -> Checkpoint:
         """Returns what a run stores. Flat names such as ``params.bias`` owe nothing to Flax."""
@@ -92,7 +95,7 @@ def with_stored_weights(
 ) -> Model:
     """Returns the model with the weights and the buffers that are stored under these names."""
     like = Weights(params_of(model), buffers_of(model))
-    return with_params(model, *jax.device_put(_weights_under(names, like, arrays)))
+    return _weights_under(names, like, arrays).put_in(model)
 
 
 def _best_by_name(best: Weights) -> dict[str, Params]:
@@ -136,6 +139,5 @@ def _name(path: Any) -> str:
 def _form(x: np.ndarray | None, floats: str | None = None) -> str:
     if x is None:
         return "absent"
-    return (
-        f"{floats if floats and jnp.issubdtype(x.dtype, jnp.floating) else x.dtype}{list(x.shape)}"
-    )
+    floating = floats and jnp.issubdtype(x.dtype, jnp.floating)
+    return f"{floats if floating else x.dtype}{list(x.shape)}"

@@ -49,10 +49,8 @@ def make_update(
         state: TrainState, batch: Batch, hyperparams: Hyperparams
     ) -> tuple[TrainState, jax.Array]:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
-        options: dict[str, Any] = {
-            n: getattr(hyperparams, n) for n in ("dropout", "window", "lags")
-        }
-        options |= settings_option(hyperparams.settings)
+        options = {name: getattr(hyperparams, name) for name in ("dropout", "window", "lags")}
+        options |= settings_option(hyperparams.settings) | {"training": True, "remat": config.remat}
         # Without this, shard_map adds up the gradient of weights that all devices share.
         params, buffers = arrays = state.params, state.buffers
         if axis_name:
@@ -63,14 +61,10 @@ def make_update(
 
             def total(params: Params) -> tuple[jax.Array, tuple[jax.Array, Params]]:
                 current = with_params(model, params, buffers)
-                outputs = current(
-                    part.inputs, training=True, key=key, shard=shard, remat=config.remat, **options
-                )
+                outputs = current(part.inputs, key=key, shard=shard, **options)
                 weight = config.spectrum_weight
                 losses = window_losses(config.loss, outputs, part, spectrum_weight=weight)
-                after = jax.tree.map(
-                    lambda x, old: x.astype(old.dtype), buffers_of(current), buffers
-                )
+                after = jax.tree.map(lambda x, y: x.astype(y.dtype), buffers_of(current), buffers)
                 return shard.local_sum(losses), (shard.local_sum(jnp.ones_like(losses)), after)
 
             (loss, (count, after)), gradients = jax.value_and_grad(total, has_aux=True)(params)
@@ -157,36 +151,28 @@ def _means(sums: Sums, axis_name: str | None) -> tuple[jax.Array, Params]:
     return total / count, jax.tree.map(lambda x: x / count.astype(x.dtype), gradients)
 
 
-def _agreed(old: jax.Array, new: jax.Array, axis_name: str) -> jax.Array:
+def _agreed(old: jax.Array, new: jax.Array, axis_name: str) -> Any:
     """Returns a buffer after the devices' mean change, or for whole numbers their largest."""
-    floating = jnp.issubdtype(old.dtype, jnp.inexact)
-    agreed: jax.Array = (
-        old + lax.pmean(new - old, axis_name) if floating else lax.pmax(new, axis_name)
-    )
-    return agreed
+    if jnp.issubdtype(old.dtype, jnp.inexact):
+        return old + lax.pmean(new - old, axis_name)
+    return lax.pmax(new, axis_name)
 
 
 def make_dispatch(update: Update, shapes: Shapes) -> Callable[..., Any]:
     """Returns a run of steps that cuts its own windows.
 
-    It takes ``[batch, most steps]`` origins and the count of steps to take. That count is traced,
-    so the short run at an epoch's end compiles nothing new, and a step's result does not depend
-    on where the runs divide. It returns the state, each step's loss, and whether the weights are
-    still finite.
+    It takes ``[batch, most steps]`` origins, the count of steps to take and the `Hyperparams`.
+    That count is traced, so the short run at an epoch's end compiles nothing new, and a step's
+    result does not depend on where the runs divide. It returns the state, each step's loss, and
+    whether the weights are still finite.
     """
 
-    def dispatch(
-        state: TrainState,
-        rows: ScaledRows,
-        origins: jax.Array,
-        count: int,
-        hyperparams: Hyperparams,
-    ) -> tuple[TrainState, jax.Array, jax.Array]:
+    def dispatch(state: TrainState, rows: ScaledRows, origins: Any, count: int, traced: Any) -> Any:
         def one_step(i: int, carry: tuple[TrainState, jax.Array]) -> tuple[TrainState, jax.Array]:
             state, losses = carry
             batch = cut_windows(rows, origins[:, i], shapes)
             batch = dataclasses.replace(batch, mask=origins[:, i] != PADDING)
-            state, loss = update(state, batch, hyperparams)
+            state, loss = update(state, batch, traced)
             return state, losses.at[i].set(loss.astype(losses.dtype))
 
         state, losses = lax.fori_loop(0, count, one_step, (state, jnp.zeros(origins.shape[1])))

@@ -16,7 +16,7 @@ from autoformer_jax.errors import DivergenceError, UserError
 from autoformer_jax.messages import Metrics
 from autoformer_jax.models import Model, ModelConfig
 from autoformer_jax.models.weights import with_params
-from autoformer_jax.training.callbacks import Callback, Report
+from autoformer_jax.training.callbacks import Callbacks, Report
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.evaluation import Validation, validate
 from autoformer_jax.training.hosts import Hosts
@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(kw_only=True, eq=False)
 class Slot:
-    """A run in the trainer, which updates the last two fields.
+    """A run in the trainer, which updates the last three fields.
 
     Attributes:
         config: Its model's settings. Those in which members differ must be in ``hyperparams``.
@@ -42,6 +42,7 @@ class Slot:
         hyperparams: Its traced settings.
         member: Its number, if it is part of a sweep.
         snapshot: The last one taken.
+        progress: Where it stands, which may be past that snapshot.
         divergence: What went wrong, if it diverged.
     """
 
@@ -50,6 +51,7 @@ class Slot:
     hyperparams: Hyperparams
     member: int | None = None
     snapshot: Snapshot
+    progress: Progress = dataclasses.field(default_factory=Progress)
     divergence: str | None = None
 
     @classmethod
@@ -67,6 +69,24 @@ class Slot:
         """Why the run has ended. None: it goes on."""
         reason = self.snapshot.progress.stop_reason(self.schedule.config, self.schedule.per_epoch)
         return "divergence" if self.divergence else reason
+
+    def advance(
+        self, before: Progress, losses: np.ndarray, finite: bool, validations: Callable[[], Any]
+    ) -> Metrics | None:
+        """Takes stock after a dispatch, and returns its line of metrics unless it has diverged."""
+        if self.divergence:
+            return None
+        try:
+            after = self.schedule.advance(before, losses, finite, lambda: validations()[self])
+        except DivergenceError as error:
+            self.divergence = str(error)
+            return None
+        self.progress, line = after
+        return line if self.member is None else {"member": self.member, **line}
+
+
+# Each slot's state on the host. Fetching them is costly, so it waits until one is asked for.
+States = Callable[[], dict[Slot, TrainState]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +107,7 @@ class Trainer:
 
     Args:
         model: Gives the architecture. The weights come from the slots.
-        dataset: The data.
+        data: The data set.
         example: Any one of the slots that it will train.
         mesh: The devices.
         width: The members that step together under vmap, which the devices share out and must
@@ -95,18 +115,13 @@ class Trainer:
     """
 
     def __init__(
-        self,
-        model: Model,
-        dataset: Dataset,
-        example: Slot,
-        mesh: DeviceMesh,
-        *,
-        width: int | None = None,
+        self, model: Model, data: Dataset, example: Slot, mesh: DeviceMesh, width: int | None = None
     ) -> None:
-        self._model, self._dataset, self._width = model, dataset, width
+        self._model, self._dataset, self._width = model, data, width
         self._config, self._scoring_mesh = example.schedule.config, mesh
-        self._mesh = _without_padding(mesh, self._config, width) if _has_statistics(model) else mesh
-        self._rows = self._mesh.replicate(dataset.series)
+        statistics = nnx.state(model, nnx.BatchStat)
+        self._mesh = _without_padding(mesh, self._config, width) if statistics else mesh
+        self._rows = self._mesh.replicate(data.series)
         step = jitted_dispatch(model, self._config, self._mesh, has_members=bool(width))
         state, traced = self._place_slots([example])
         origins = self._place_origins([example.schedule.next_origins(0)])
@@ -115,7 +130,7 @@ class Trainer:
     def train(
         self,
         slots: Iterable[Slot],
-        callbacks: Sequence[Callback] = (),
+        callbacks: Callbacks = (),
         interrupted: Callable[[], bool] = lambda: False,
     ) -> Iterator[Dispatch]:
         """Trains each slot to its end. One that ends makes room for the next at a checkpoint.
@@ -132,78 +147,59 @@ class Trainer:
             active += itertools.islice(waiting, (self._width or 1) - len(active))
             if not active:
                 return
-            state, traced = self._place_slots(active)
-            progress, due = {slot: slot.snapshot.progress for slot in active}, False
+            for slot in active:
+                slot.progress = slot.snapshot.progress
+            (state, traced), due = self._place_slots(active), False
             while not due:
-                plans = [slot.schedule.next_origins(progress[slot].step) for slot in active]
+                plans = [slot.schedule.next_origins(slot.progress.step) for slot in active]
                 origins = self._place_origins(plans)
                 state, *outcome = self.dispatch(state, self._rows, *origins, traced)
                 states = functools.cache(functools.partial(self._fetch, state, active))
                 counts = [count for _, count in plans]
-                metrics = self._take_stock(progress, counts, outcome, states, callbacks)
+                lines = self._take_stock(self._fetch(outcome, active), counts, states, callbacks)
                 healthy, stopping = [slot for slot in active if not slot.divergence], interrupted()
                 due = stopping or not healthy
-                due |= any(slot.schedule.is_checkpoint(progress[slot]) for slot in healthy)
-                if due:
-                    for slot in healthy:
-                        slot.snapshot = slot.snapshot.advanced(states()[slot], progress[slot])
-                yield Dispatch(metrics, active if due else [])
+                due |= any(slot.schedule.is_checkpoint(slot.progress) for slot in healthy)
+                for slot in healthy if due else ():
+                    slot.snapshot = slot.snapshot.advanced(states()[slot], slot.progress)
+                yield Dispatch(lines, active if due else [])
 
     def dispatch(self, *arguments: object) -> Any:
         """Takes several steps on the devices."""
         return self.compiled(*arguments)
 
     def _take_stock(
-        self,
-        progress: dict[Slot, Progress],
-        counts: list[int],
-        outcome: Any,
-        states: Callable[[], dict[Slot, TrainState]],
-        callbacks: Sequence[Callback],
+        self, outcomes: dict[Slot, Any], counts: list[int], states: States, callbacks: Callbacks
     ) -> list[Metrics]:
-        """Advances ``progress`` past a dispatch, and returns its lines of metrics."""
-        validations, lines = functools.cache(lambda: self._validate(states())), []
-
-        def advance(slot: Slot, before: Progress, *steps: Any) -> Metrics:
-            losses, finite = steps
-            progress[slot], line = slot.schedule.advance(
-                before, losses, finite, lambda: validations()[slot]
-            )
-            return line if slot.member is None else {"member": slot.member, **line}
-
-        outcomes = self._fetch(outcome, list(progress)).items()
-        for (slot, (losses, finite)), count in zip(outcomes, counts, strict=True):
-            if slot.divergence:
-                continue
-            before, steps = progress[slot], (losses[:count], finite)
-            try:
-                line = advance(slot, before, *steps)
-                if callbacks and self._asks_to_stop(callbacks, slot, states()[slot], line):
-                    line = advance(slot, dataclasses.replace(before, stop_requested=True), *steps)
-                lines.append(line)
-            except DivergenceError as error:
-                slot.divergence = str(error)
-        return lines
+        """Advances each slot past a dispatch, and returns the lines of those that are sound."""
+        validations, lines = functools.cache(functools.partial(self._validate, states)), []
+        for (slot, (losses, finite)), count in zip(outcomes.items(), counts, strict=True):
+            before, steps = slot.progress, (losses[:count], finite, validations)
+            line = slot.advance(before, *steps)
+            if line and callbacks and self._asks_to_stop(callbacks, slot, states, line):
+                line = slot.advance(dataclasses.replace(before, stop_requested=True), *steps)
+            lines.append(line)
+        return [line for line in lines if line]
 
     def _asks_to_stop(
-        self, callbacks: Sequence[Callback], slot: Slot, state: TrainState, line: Metrics
+        self, callbacks: Callbacks, slot: Slot, states: States, line: Metrics
     ) -> bool:
+        state, hosts = states()[slot], Hosts(self._mesh)
+
         def model() -> Model:
             own = slot.config.build(self._model.shapes, rngs=nnx.Rngs(0))
-            return with_params(own, *jax.device_put(weights_to_score(state)))
+            return weights_to_score(state).put_in(own)
 
         report = Report(step=line["step"], metrics=dict(line), state=state, _make_model=model)
-        hosts = Hosts(self._mesh)
         for callback in callbacks:
             hosts.each(callback, report)
         return bool(hosts.largest(report.stop_requested))
 
-    def _validate(self, states: dict[Slot, TrainState]) -> dict[Slot, Validation]:
-        models = [with_params(self._model, *weights_to_score(state)) for state in states.values()]
-        settings = [slot.hyperparams.settings for slot in states]
-        members = Members(models, settings, self._width)
+    def _validate(self, states: States) -> dict[Slot, Validation]:
+        models = [with_params(self._model, *weights_to_score(state)) for state in states().values()]
+        members = Members(models, [slot.hyperparams.settings for slot in states()], self._width)
         found = validate(members, self._dataset, self._config, self._scoring_mesh)
-        return dict(zip(states, found, strict=False))
+        return dict(zip(states(), found, strict=True))
 
     def _place(self, trees: Sequence[Any]) -> Any:
         """Puts a tree for each slot on the devices."""
@@ -226,10 +222,6 @@ class Trainer:
         if not self._width:
             return {slots[0]: whole}
         return {s: jax.tree.map(lambda x, i=i: x[i].copy(), whole) for i, s in enumerate(slots)}
-
-
-def _has_statistics(model: Model) -> bool:
-    return bool(nnx.state(model, nnx.BatchStat))
 
 
 def _without_padding(mesh: DeviceMesh, config: TrainConfig, width: int | None) -> DeviceMesh:
