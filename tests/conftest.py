@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -22,8 +23,15 @@ configure("jax_numpy_dtype_promotion", "strict")
 configure("jax_default_matmul_precision", "highest")
 # The arrays are tiny, so optimising the machine code costs far more than it saves.
 configure("jax_disable_most_optimizations", True)
-if jax.__version_info__ < (0, 11):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that its version lacks.
+    os.environ.setdefault(
+        "XLA_FLAGS",
+        "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        " --xla_cpu_opt_preset=FAST_COMPILE",
+    )
+configure("jax_traceback_in_locations_limit", 0)
+# Tracing makes millions of objects that JAX's caches keep, and each collection visits them again.
+gc.set_threshold(100_000, 20, 100)
 
 # Few examples, since each new shape compiles.
 hypothesis.settings.register_profile(
@@ -58,6 +66,15 @@ def _isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("AUTOFORMER_MIRROR", (tmp_path / "no mirror").as_uri())
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache" / name)
+
+
+@pytest.fixture
+def no_run_plots(monkeypatch):
+    """Leaves forecast.png out of the test's runs: it takes half the time of a tiny one.
+
+    Runs of wider fixtures, and of other processes, still draw it.
+    """
+    monkeypatch.setattr("autoformer_jax.runs.results.plot_forecasts", lambda *_, **__: None)
 
 
 @pytest.fixture

@@ -32,6 +32,15 @@ TINY_RUN = af.Config(
     model=TINY_MODEL,
     train=PLAIN_TRAINING,
 )
+# What a user gets, but narrow and short. Its tokens are patches of two steps.
+DEFAULT_RUN = af.Config(
+    data=TINY_RUN.data,
+    model=af.AutoformerConfig(d_model=4, d_ff=8),
+    train=af.TrainConfig(epochs=2, steps_per_epoch=None),
+)
+PRESETS = {"paper": TINY_RUN, "default": DEFAULT_RUN}
+# For tests of the loop that need a step of their own: this one compiles in a fifth of the time.
+LINEAR_RUN = dataclasses.replace(TINY_RUN, model=af.models.DLinearConfig(window=5))
 TINY_SWEEP = dataclasses.replace(
     TINY_RUN,
     sweep=af.SweepConfig(
@@ -75,6 +84,13 @@ def noise(*shape, seed=0):
 
 def tiny_model(shapes, seed=0, **settings):
     return af.Autoformer(dataclasses.replace(TINY_MODEL, **settings), shapes, rngs=nnx.Rngs(seed))
+
+
+def shaken(model):
+    """With no weight at zero. The recipe's output maps start there, which hides its network."""
+    leaves, tree = jax.tree.flatten(af.training.params_of(model))
+    drawn = [0.3 * noise(*leaf.shape, seed=i) for i, leaf in enumerate(leaves)]
+    return af.training.with_params(model, jax.tree.unflatten(tree, drawn))
 
 
 def random_inputs(shapes, batch=3):

@@ -12,7 +12,7 @@ from autoformer_jax.runs.preparation import prepare
 from autoformer_jax.runs.results import Trained
 from autoformer_jax.tables.config import IN_MEMORY
 from autoformer_jax.training.sharding import DeviceMesh
-from tests.samples import PLAIN_TRAINING, TINY_MODEL, noise
+from tests.samples import PLAIN_TRAINING, PRESETS, noise, shaken
 
 SIZES = {"context": 28, "horizon": 8}
 SHORT_TRAINING = dataclasses.replace(PLAIN_TRAINING, steps_per_epoch=16)
@@ -54,18 +54,21 @@ def saved(text, folder, encoding="utf-8"):
     return folder / "table.csv"
 
 
-def untrained(table, **settings):
-    """A forecaster with its starting weights, for tests of all that is round the model."""
-    dataset = load(table, **settings)
-    run = prepare(af.Config(model=TINY_MODEL), dataset, DeviceMesh.of())
+def untrained(table, *, preset="paper", **settings):
+    """A forecaster with random weights, for tests of all that is round the model."""
+    config = PRESETS[preset].model
+    dataset = load(table, config.marks, **settings)
+    run = prepare(af.Config(model=config), dataset, DeviceMesh.of())
+    model = shaken(run.model) if preset == "default" else run.model
     forecaster = af.Forecaster(dataset.shapes.horizon, verbose=False)
-    forecaster._fitted = calibrated(run, Trained(run.model, {}), refit=False)
+    forecaster._fitted = calibrated(run, Trained(model, {}), refit=False)
     return forecaster
 
 
-def trained(table, *, fit=None, train=None, **settings):
-    train = dataclasses.replace(SHORT_TRAINING, **train or {})
+def trained(table, *, preset="paper", fit=None, train=None, **settings):
+    config = PRESETS[preset]
+    train = dataclasses.replace(config.train, **{"steps_per_epoch": 16} | (train or {}))
     forecaster = af.Forecaster(
-        model=TINY_MODEL, train=train, **SIZES | {"verbose": False} | settings
+        model=config.model, train=train, **SIZES | {"verbose": False} | settings
     )
     return forecaster.fit(table, **fit or {})

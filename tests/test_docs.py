@@ -1,12 +1,12 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.runs.config_file import load_config
-from autoformer_jax.sweeps.members import members_of
 from tests import oracle
 from tests.samples import ROOT
 from tests.tables import hourly
@@ -32,7 +32,7 @@ def short_recipe(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     defaults = af.TrainConfig.__init__.__kwdefaults__
     monkeypatch.setitem(defaults, "epochs", 1)
-    monkeypatch.setitem(defaults, "steps_per_epoch", 100)
+    monkeypatch.setitem(defaults, "steps_per_epoch", 48)
 
 
 def test_the_tables_page_runs_as_one_program(short_recipe, capsys):
@@ -50,7 +50,9 @@ def test_the_readmes_commands_go_from_a_csv_to_a_plot(short_recipe, tmp_path, ca
     text = (ROOT / "README.md").read_text(encoding="utf-8")
     for command in re.findall(r"^autoformer (.*load\.csv[^>\n]*)", text, re.MULTILINE):
         assert main(command.split()) == 0
-    assert "2024-02-01 23:00:00,load," in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert "2024-02-01 23:00:00,load," in out
+    assert "the model beats every naive forecast" in out
     assert (tmp_path / "forecast.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -92,18 +94,26 @@ def test_the_analysis_page_finds_its_period_and_its_jump():
     assert (names["periods"]["period"].tolist(), names["change"].time) == ([24], 1500)
 
 
-def test_the_sweeps_pages_config_draws_its_members(monkeypatch):
-    monkeypatch.setattr(af.sweeps, "run", lambda config, workdir: members_of(config))
-    monkeypatch.setattr(af.runs, "load_model", str)
+def test_the_sweeps_page_trains_its_members_and_loads_the_best(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = {}
     exec(python_of("docs/sweeps.md"), names)
-    assert len(names["table"]) == 3
+    table, model = names["table"], names["model"]
+    assert table["member"].tolist() == pd.read_csv("runs/drawn/results.csv")["member"].tolist()
+    assert len(table) == table["validation_mse"].nunique() == 3
+    assert model.config.window == table["model.window"][0]
+    dataset = af.data.load_dataset(names["config"].data)
+    scores = af.training.score(model, dataset, dataset.splits.validation)
+    assert scores["mse"] == pytest.approx(table["validation_mse"][0], rel=1e-5)
 
 
 def test_the_training_pages_config_loads(tmp_path):
-    path = tmp_path / "config.py"
+    path, names = tmp_path / "config.py", {}
     path.write_text(python_of("docs/training.md"))
-    assert f'"{load_config(path).data.name}"' in path.read_text()
+    exec(path.read_text(), names)
+    config = load_config(path)
+    assert f'"{config.data.name}"' in path.read_text()
+    assert config == names["get_config"]() != af.Config()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -11,6 +11,8 @@ from autoformer_jax.cli.main import main
 from tests.samples import TINY_RUN, changed, forward
 from tests.tables import hourly
 
+pytestmark = pytest.mark.usefixtures("no_run_plots")
+
 
 def inspected(folder, *configs):
     folders = [folder / str(i) for i in range(len(configs))]

@@ -17,14 +17,14 @@ import jax
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.training.trainer import Trainer
-from tests.devices.ten_steps import TEN_STEPS, TWO_EPOCHS
+from tests.devices.ten_steps import DEFAULT_STEPS, TWO_EPOCHS
 from tests.samples import changed
 
-SWEEP = dataclasses.replace(TEN_STEPS, sweep=af.SweepConfig(over={"train.seed": [2, 1, 0]}))
+SWEEP = dataclasses.replace(DEFAULT_STEPS, sweep=af.SweepConfig(over={"train.seed": [2, 1, 0]}))
 
 
 def get_config():
-    return TEN_STEPS
+    return DEFAULT_STEPS
 
 
 def command(folder, port, process):
@@ -71,7 +71,7 @@ if __name__ == "__main__":
         "terminated": terminated(root / "stopped", process),
         "resumed": af.runs.train(TWO_EPOCHS, root / "stopped"),
         "unequal": refusal(changed(TWO_EPOCHS, train={"seed": process}), root / "unequal"),
-        "other": refusal(changed(TEN_STEPS, train={"seed": 5}), root / "ten"),
+        "other": refusal(changed(DEFAULT_STEPS, train={"seed": 5}), root / "ten"),
         "sweep": af.sweeps.run(SWEEP, root / "sweep").to_dict("list"),
     }
     print(json.dumps(scenes))

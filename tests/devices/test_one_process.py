@@ -8,13 +8,12 @@ import pytest
 from jax.sharding import PartitionSpec
 
 import autoformer_jax as af
-from autoformer_jax.training import Hyperparams, initial_state, split_batch
+from autoformer_jax.training import initial_state, split_batch
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.trainer import Slot, Trainer
-from tests.devices.ten_steps import TEN_STEPS
-from tests.samples import changed, metrics, newest
+from tests.samples import changed, metrics, newest, shaken
 
-HYPERPARAMS = Hyperparams(learning_rate=3e-3, weight_decay=0.0, dropout=0.0)
+pytestmark = pytest.mark.usefixtures("no_run_plots")
 
 
 def cpus(count):
@@ -22,10 +21,10 @@ def cpus(count):
 
 
 def test_four_devices_train_as_one_does_and_one_resumes_from_them(reference, tmp_path):
-    results = af.runs.train(TEN_STEPS, tmp_path / "four", devices=cpus(4))
+    results = af.runs.train(reference.config, tmp_path / "four", devices=cpus(4))
     reference.assert_same_run(tmp_path / "four", results)
 
-    longer = changed(TEN_STEPS, train={"max_steps": 12})
+    longer = changed(reference.config, train={"max_steps": 12})
     resumed = af.runs.train(longer, tmp_path / "four", devices=cpus(1))
     unbroken = af.runs.train(longer, tmp_path / "one", devices=cpus(1))
     assert resumed["resumed_from"] == 10
@@ -33,11 +32,12 @@ def test_four_devices_train_as_one_does_and_one_resumes_from_them(reference, tmp
 
 
 def test_one_device_takes_the_plain_steps(reference, tmp_path):
-    reference.assert_same_run(tmp_path, af.runs.train(TEN_STEPS, tmp_path, devices=cpus(1)))
+    results = af.runs.train(reference.config, tmp_path, devices=cpus(1))
+    reference.assert_same_run(tmp_path, results)
 
 
 def test_batch_32_on_six_devices_has_the_loss_gradient_and_dropout_of_one(reference, tmp_path):
-    config = changed(TEN_STEPS, model={"dropout": 0.2})
+    config = changed(reference.config, model={"dropout": 0.2})
     results = af.runs.train(config, tmp_path, devices=cpus(6))
     reference.assert_same_run(tmp_path, results, dropout=0.2)
     assert len(metrics(tmp_path)) == 1
@@ -47,8 +47,14 @@ def test_batch_32_on_six_devices_has_the_loss_gradient_and_dropout_of_one(refere
     np.testing.assert_allclose(stored, moment, atol=1e-5)
 
 
-def test_only_the_gradient_and_the_lag_scores_cross_devices(reference):
-    slot = Slot.of(reference.model, reference.dataset, TEN_STEPS.train)
+# The paper's three blocks share their lags over the batch. The default's windows keep their own.
+@pytest.mark.parametrize(
+    ("reference", "lags"),
+    [("paper", [14 + 8, 14 + 8, 28]), ("default", [])],
+    indirect=["reference"],
+)
+def test_only_the_gradient_and_shared_lag_scores_cross_devices(reference, lags):
+    slot = Slot.of(reference.model, reference.dataset, reference.config.train)
     program = Trainer(
         reference.model, reference.dataset, slot, DeviceMesh.of(cpus(4))
     ).compiled.as_text()
@@ -56,8 +62,8 @@ def test_only_the_gradient_and_the_lag_scores_cross_devices(reference):
     sums = re.findall(r"= (.*) all-reduce(?:-start)?\(", program)
     sizes = [int(size) for size in re.findall(r"f32\[(\d+)\]", " ".join(sums))]
     weights = sum(leaf.size for leaf in jax.tree.leaves(slot.snapshot.best))
-    # The lags of three blocks, then the gradient with the loss and the count of windows.
-    assert sorted(sizes) == [14 + 8, 14 + 8, 28, weights + 2]
+    # The gradient goes with the loss and the count of windows.
+    assert sorted(sizes) == [*lags, weights + 2]
     assert "input_output_alias" in program  # The state's buffers are reused.
 
 
@@ -70,13 +76,14 @@ def assert_same_steps(reference, losses, state):
     chex.assert_trees_all_close(*moments, atol=1e-5)
 
 
+@pytest.mark.parametrize("reference", ["paper"], indirect=True)  # For its shared lags.
 def test_the_update_runs_under_pmap_with_a_padded_batch(reference):
     update = jax.pmap(
         reference.make_update(axis_name="i"), "i", in_axes=(None, 0, None), devices=cpus(5)
     )
     state, losses = jax.device_get(initial_state(reference.model)), []
     for batch in reference.batches:
-        copies = jax.device_get(update(state, split_batch(batch, 5), HYPERPARAMS))
+        copies = jax.device_get(update(state, split_batch(batch, 5), reference.hyperparams))
         state, loss = jax.tree.map(lambda x: x[-1], copies)
         losses.append(loss)
     assert_same_steps(reference, losses, state)
@@ -91,18 +98,18 @@ def test_the_update_runs_under_a_shard_map_that_checks_what_varies(reference):
     )
     state, losses = jax.device_get(initial_state(reference.model)), []
     for batch in reference.batches:
-        state, loss = jax.device_get(update(state, batch, HYPERPARAMS))
+        state, loss = jax.device_get(update(state, batch, reference.hyperparams))
         losses.append(loss)
     assert_same_steps(reference, losses, state)
 
 
-def test_splitting_a_batch_keeps_its_own_mask(reference):
-    batch = dataclasses.replace(reference.batches[0], mask=np.arange(32) != 3)
+def test_splitting_a_batch_keeps_its_own_mask(paper):
+    batch = dataclasses.replace(paper.batches[0], mask=np.arange(32) != 3)
     assert np.flatnonzero(~split_batch(batch, 5).mask).tolist() == [3, 32, 33, 34]
 
 
 def test_more_devices_than_windows_score_each_once(reference):
-    model, dataset = reference.model, reference.dataset
+    model, dataset = shaken(reference.model), reference.dataset
     scores = af.training.score(model, dataset, dataset.splits.test[:2], devices=cpus(6))
     error = reference.forecasts(af.training.params_of(model))[:2]
     error -= dataset.windows(dataset.splits.test[:2]).target

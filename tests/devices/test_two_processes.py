@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -11,15 +12,18 @@ from autoformer_jax.training.hosts import connect
 from tests.devices.ten_steps import TWO_EPOCHS
 from tests.samples import ROOT
 
+pytestmark = pytest.mark.usefixtures("no_run_plots")
+
 
 @pytest.fixture(scope="module")
-def played(tmp_path_factory):
+def played(tmp_path_factory, weather):
     """The folder of the two processes, and what each scene of process.py came to in each."""
     root = tmp_path_factory.mktemp("processes")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "tests.devices.process", str(root), str(port)]
-    pair = [subprocess.Popen([*command, i], cwd=ROOT, stdout=subprocess.PIPE) for i in "01"]
+    options = {"cwd": ROOT, "env": os.environ | {"AUTOFORMER_DATA": str(weather)}}
+    pair = [subprocess.Popen([*command, i], stdout=subprocess.PIPE, **options) for i in "01"]
     try:
         outputs = [process.communicate(timeout=500)[0] for process in pair]
     finally:
@@ -30,9 +34,9 @@ def played(tmp_path_factory):
     return root, {scene: (first[scene], second[scene]) for scene in first}
 
 
-def test_two_processes_of_two_devices_train_as_one_device_does(played, reference):
+def test_two_processes_of_two_devices_train_as_one_device_does(played, default):
     folder = played[0] / "0" / "ten"
-    reference.assert_same_run(folder, json.loads((folder / "results.json").read_text()))
+    default.assert_same_run(folder, json.loads((folder / "results.json").read_text()))
 
 
 def test_only_process_0_writes_and_prints(played):
@@ -43,11 +47,9 @@ def test_only_process_0_writes_and_prints(played):
     assert "seasonal naive" in table
 
 
-def test_each_process_feeds_its_own_rows(played, reference):
+def test_each_process_feeds_its_own_rows(played, default):
     (_, first), (_, second) = played[1]["terminated"]
-    whole = af.data.shuffled_origins(
-        reference.dataset.splits.train, batch_size=32, epochs=1, seed=0
-    )
+    whole = af.data.shuffled_origins(default.dataset.splits.train, batch_size=32, epochs=1, seed=0)
     assert (first, second) == (whole[0][:16].tolist(), whole[0][16:].tolist())
 
 

@@ -9,6 +9,8 @@ from autoformer_jax.runs.stored_config import from_json, identity
 from experiments import benchmark, recipe, studies, tables
 from tests.samples import TINY_RUN, files
 
+pytestmark = pytest.mark.usefixtures("no_run_plots")
+
 
 def get_config():
     return TINY_RUN

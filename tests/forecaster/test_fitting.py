@@ -5,7 +5,7 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.training import params_of
-from tests.samples import noise
+from tests.samples import PRESETS, noise
 from tests.tables import hourly, meters, trained
 
 TABLE = hourly()
@@ -42,10 +42,17 @@ def test_a_temperature_forecast_is_used():
     assert "the model beats every naive forecast" in forecaster.backtest(table).verdict
 
 
-def test_the_test_rows_change_neither_the_weights_nor_the_intervals(forecaster):
-    other = trained(TABLE.assign(load=TABLE["load"].mask(TABLE.index >= 320, 5e4)))
-    rows = [each.predict(TABLE, levels=80) for each in (forecaster, other)]
-    pd.testing.assert_frame_equal(*rows, check_exact=True)
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_test_rows_change_neither_the_weights_nor_the_intervals(preset):
+    def spoilt_from(row):
+        table = TABLE.assign(load=TABLE["load"].mask(TABLE.index >= row, 5e4))
+        forecaster = trained(table, preset=preset)
+        return weights(forecaster), forecaster.predict(TABLE, levels=[80, 99])
+
+    clean, spoilt, one_row_more = map(spoilt_from, (400, 320, 319))
+    np.testing.assert_array_equal(spoilt[0], clean[0])
+    pd.testing.assert_frame_equal(spoilt[1], clean[1], check_exact=True)
+    assert not one_row_more[1].equals(clean[1])  # The last validation row does count.
 
 
 def test_a_refit_trains_further_and_leaves_nothing_to_backtest(forecaster):

@@ -4,10 +4,12 @@ import pandas as pd
 import pytest
 
 import autoformer_jax as af
-from tests.samples import forward
+from tests import oracle
+from tests.samples import forward, noise
 from tests.tables import METERS, hourly, meters, saved, untrained
 
 TABLE = meters()
+TWO_TARGETS = TABLE.assign(flow=20 + np.float64(noise(len(TABLE), seed=9)))
 ORIGIN = pd.Timestamp("2024-01-31 16:00")
 HISTORY = TABLE[TABLE["time"] < ORIGIN]
 WEATHER = TABLE.loc[TABLE["time"] >= ORIGIN, ["meter", "time", "temperature", "holiday"]]
@@ -16,6 +18,11 @@ WEATHER = TABLE.loc[TABLE["time"] >= ORIGIN, ["meter", "time", "temperature", "h
 @pytest.fixture(scope="module")
 def forecaster():
     return untrained(TABLE, **METERS)
+
+
+@pytest.fixture(scope="module")
+def default():
+    return untrained(TWO_TARGETS, preset="default", **METERS)
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +41,20 @@ def test_a_row_for_each_series_and_time_has_the_models_forecast_in_original_unit
     np.testing.assert_allclose(expected["forecast"][8:], by_hand, rtol=1e-6)
 
 
-def test_the_parts_sum_to_the_forecast_and_the_bands_nest(forecaster):
-    rows = forecaster.predict(HISTORY, future=WEATHER, levels=[95, 50], parts=True)
-    np.testing.assert_allclose(rows["trend"] + rows["seasonal"], rows["forecast"])
+def test_the_trend_is_the_moving_average_of_history_and_forecast_in_original_units(default):
+    rows = default.predict(TWO_TARGETS, origin=ORIGIN, parts=True)
+    parts = rows.groupby(["meter", "target"])
+    assert len(parts) == 4
+    for (meter, target), own in parts:
+        history = TWO_TARGETS.query("meter == @meter and time < @ORIGIN")[target]
+        whole = np.concatenate([history, own["forecast"]])[None, -36:, None]
+        trend, close = oracle.moving_average(whole, 25)[0, -8:, 0], 1e-5 * history.std()
+        np.testing.assert_allclose(own["trend"], trend, rtol=0, atol=close)
+        np.testing.assert_allclose(own["seasonal"], own["forecast"] - trend, rtol=0, atol=close)
+
+
+def test_the_bands_nest(forecaster):
+    rows = forecaster.predict(HISTORY, future=WEATHER, levels=[95, 50])
     assert (np.diff(rows[["lo_95", "lo_50", "forecast", "hi_50", "hi_95"]]) > 0).all()
 
 
@@ -102,16 +120,28 @@ def test_the_options_that_forbid_another_context_are_named():
 
 
 @pytest.mark.parametrize("new", [False, True])
-def test_no_target_or_past_covariate_after_the_origin_reaches_the_forecast(forecaster, new):
-    table = TABLE.assign(meter=TABLE["meter"] + "2" * new)
+@pytest.mark.parametrize(
+    ("name", "table"), [("forecaster", TABLE), ("default", TWO_TARGETS)], ids=["paper", "default"]
+)
+def test_no_target_or_past_covariate_after_the_origin_reaches_the_forecast(
+    request, name, table, new
+):
+    forecaster = request.getfixturevalue(name)
+    table = table.assign(meter=table["meter"] + "2" * new)
     origin = ORIGIN - pd.Timedelta(days=2)
     table.loc[table["time"].between(origin - pd.Timedelta(hours=3), origin), "load"] = np.nan
     other = table.copy()
-    other.loc[other["time"] >= origin, ["load", "price"]] = 1e6
+    unknown = table.columns.intersection(["load", "flow", "price"])
+    other.loc[other["time"] >= origin, unknown] = 1e6
     other.loc[other["time"] >= origin + pd.Timedelta(hours=8), "temperature"] = 1e6
     first, second = (forecaster.predict(t, origin=origin, levels=80) for t in (table, other))
     pd.testing.assert_frame_equal(first, second, check_exact=True)
     assert first["time"].min() == origin
+    # One row earlier, each of them is seen.
+    for column, hours in [("price", -1), ("temperature", 7), ("load", -4)]:
+        seen = table.copy()
+        seen.loc[seen["time"] == origin + pd.Timedelta(hours=hours), column] *= 2
+        assert not forecaster.predict(seen, origin=origin)["forecast"].equals(first["forecast"])
 
 
 def test_covariates_before_the_origin_do_reach_it(forecaster, expected):

@@ -1,6 +1,7 @@
 """The model against numbers that the authors' PyTorch code computed."""
 
 import dataclasses
+import itertools
 import json
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import autoformer_jax as af
-from tests.samples import FIXTURES, forward
+from tests.samples import FIXTURES
 
 CASES = [
     "equal_lengths",
@@ -33,6 +34,29 @@ class Reference:
             target=self.arrays["target"].astype(dtype),
         )
 
+    def compute(self):
+        """Takes four steps. One program gives all that is checked, since compiling takes long."""
+        model, paper = self.model, af.Config.paper("ETTh1").train
+        config = dataclasses.replace(paper, learning_rate=1e-3, schedule="constant")
+        update = af.training.make_update(model, config, steps_per_epoch=1)
+        hyperparams = af.training.Hyperparams.from_configs(model.config, config)
+
+        @jax.jit
+        def step(state, batch):
+            current = af.training.with_params(model, state.params)
+            outputs = current(batch.inputs), current(batch.inputs, training=True)
+            return outputs, *update(state, batch, hyperparams)
+
+        first = jax.device_get(af.training.initial_state(model))
+        (self.evaluated, self.trained), state, loss = jax.device_get(step(first, self.batch))
+        # After one step, Adam's first moment is a tenth of the gradient.
+        self.gradients = jax.tree.map(lambda x: 10 * x, state.optimizer_state["adam"].mu)
+        self.losses = [loss]
+        for _ in range(3):
+            _, state, loss = jax.device_get(step(state, self.batch))
+            self.losses.append(loss)
+        return self
+
     def group(self, prefix):
         return {
             name.removeprefix(f"{prefix}/"): array.astype(self.dtype)
@@ -49,15 +73,15 @@ class Reference:
         )
 
 
-@pytest.fixture(params=[(case, dtype) for case in CASES for dtype in TOLERANCES], ids="-".join)
+@pytest.fixture(scope="module", params=list(itertools.product(CASES, TOLERANCES)), ids="-".join)
 def reference(request):
     case, dtype = request.param
     with jax.enable_x64(dtype == "float64"):
-        yield Reference(case, dtype)
+        return Reference(case, dtype).compute()
 
 
 def test_forecast_and_lags(reference):
-    out = forward(reference.model, reference.batch.inputs)
+    out = reference.evaluated
     reference.assert_close(out.forecast, reference.arrays["eval_output"])
     assert len(out.lags) == len(reference.group("eval_lags"))
     for block, lags in enumerate(out.lags):
@@ -65,18 +89,12 @@ def test_forecast_and_lags(reference):
 
 
 def test_training_forecast_and_gradients(reference):
-    model, batch = reference.model, reference.batch
-
-    def loss(params):
-        forecast = af.training.with_params(model, params)(batch.inputs, training=True).forecast
-        return ((forecast - batch.target) ** 2).mean(), forecast
-
-    gradients, forecast = jax.jit(jax.grad(loss, has_aux=True))(af.training.params_of(model))
-    reference.assert_close(forecast, reference.arrays["train_output"])
+    reference.assert_close(reference.trained.forecast, reference.arrays["train_output"])
 
     # Gradients have the weights' layout, so the same loader brings them to ours.
-    theirs = reference.group("gradients")
-    expected = af.interop.from_torch(reference.group("weights") | theirs, reference.args)
+    gradients, theirs = reference.gradients, reference.group("gradients")
+    with jax.enable_x64(reference.dtype == "float64"):
+        expected = af.interop.from_torch(reference.group("weights") | theirs, reference.args)
     expected = dict(jax.tree.leaves_with_path(af.training.params_of(expected)))
     assert len(expected) == len(theirs) == len(jax.tree.leaves(gradients))
     for path, gradient in jax.tree.leaves_with_path(gradients):
@@ -84,14 +102,4 @@ def test_training_forecast_and_gradients(reference):
 
 
 def test_adam_losses(reference):
-    model = reference.model
-    config = dataclasses.replace(
-        af.Config.paper("ETTh1").train, learning_rate=1e-3, schedule="constant"
-    )
-    update = jax.jit(af.training.make_update(model, config, steps_per_epoch=1))
-    hyperparams = af.training.Hyperparams.from_configs(model.config, config)
-    state, losses = af.training.initial_state(model), []
-    for _ in range(4):
-        state, loss = update(state, reference.batch, hyperparams)
-        losses.append(loss)
-    reference.assert_close(np.array(losses), reference.arrays["adam_losses"])
+    reference.assert_close(np.array(reference.losses), reference.arrays["adam_losses"])

@@ -28,9 +28,16 @@ def gradients(model, inputs):
 
 def test_returns_the_parts_and_each_blocks_lags():
     model = tiny_model(SHAPES, encoder_layers=2, factor=3, window=24)
-    out = forward(model, random_inputs(SHAPES))
+    out = forward(model, inputs := random_inputs(SHAPES))
     assert out.forecast.shape == (3, 7, 3)
-    np.testing.assert_allclose(out.trend + out.seasonal, out.forecast, atol=1e-6)
+    # Equation 4: each part is what is left of the forecast without the other's projection.
+    no_season, no_trend = params_of(model), params_of(model)
+    no_season["projection"] = jax.tree.map(np.zeros_like, no_season["projection"])
+    no_trend["decoder"][0]["trend_projection"]["kernel"] *= 0
+    trend, rest = (forward(with_params(model, p), inputs).forecast for p in (no_season, no_trend))
+    mean = inputs.history.mean(axis=1, keepdims=True)
+    np.testing.assert_allclose(out.trend, trend, atol=1e-6)
+    np.testing.assert_allclose(out.seasonal, rest - mean, atol=1e-6)
     # 3 ln 24 = 9.5 in the encoder, and 3 ln (12 + 7) = 8.8 in the decoder.
     assert [lags.shape for lags in out.lags] == [(3, 9), (3, 9), (3, 8), (3, 8)]
     for weights in out.weights:

@@ -10,7 +10,9 @@ from flax import nnx
 import autoformer_jax as af
 from autoformer_jax.models.registry import CONFIGS, as_model
 from tests import oracle
-from tests.samples import TINY_RUN, changed, forward, random_inputs
+from tests.samples import TINY_RUN, changed, forward, random_inputs, shaken
+
+pytestmark = pytest.mark.usefixtures("no_run_plots")
 
 SHAPES = af.Shapes(context=21, horizon=7, channels=3, marks=4, targets=(2, 0))
 SMALL = af.models.TransformerConfig(d_model=8, d_ff=8, encoder_layers=2, heads=2)
@@ -21,11 +23,30 @@ def config(request):
     return as_model(request.param, SMALL)
 
 
-def test_the_parts_sum_to_a_forecast_that_owes_nothing_to_its_batch(config):
-    model, inputs = config.build(SHAPES, rngs=nnx.Rngs(0)), random_inputs(SHAPES)
-    out = forward(model, inputs)
+def trend_by_hand(model, inputs, forecast):
+    history = inputs.history[..., [2, 0]]
+    match model.config.name:
+        case "autoformer":
+            return oracle.moving_average(np.concatenate([history, forecast], axis=1), 25)[:, 21:]
+        case "dlinear":
+            weights, trend = (
+                af.training.params_of(model)["trend"],
+                oracle.moving_average(history, 25),
+            )
+            return np.einsum("bsc,sh->bhc", trend, weights["kernel"]) + weights["bias"][:, None]
+        case "line":
+            return history.mean(axis=1, keepdims=True).repeat(7, axis=1)
+        case "transformer" | "informer":
+            return forecast
+
+
+def test_a_forecast_has_its_models_trend_and_owes_nothing_to_its_batch(config):
+    model, inputs = shaken(config.build(SHAPES, rngs=nnx.Rngs(0))), random_inputs(SHAPES)
+    out = jax.device_get(forward(model, inputs))
     assert out.forecast.shape == (3, 7, 2)
-    np.testing.assert_allclose(out.trend + out.seasonal, out.forecast, atol=1e-6)
+    trend = trend_by_hand(model, inputs, out.forecast)
+    np.testing.assert_allclose(out.trend, trend, atol=1e-6)
+    np.testing.assert_allclose(out.seasonal, out.forecast - trend, atol=1e-6)
     exported = af.interop.export(model)
     alone = exported.call(*(array[1:2] for array in vars(inputs).values()))["forecast"]
     np.testing.assert_allclose(alone[0], out.forecast[1], atol=1e-5)
@@ -34,7 +55,7 @@ def test_the_parts_sum_to_a_forecast_that_owes_nothing_to_its_batch(config):
 
 
 def test_a_run_learns_and_loads_again(config, tmp_path):
-    run = changed(dataclasses.replace(TINY_RUN, model=config), train={"steps_per_epoch": 200})
+    run = changed(dataclasses.replace(TINY_RUN, model=config), train={"steps_per_epoch": 48})
     results = af.runs.train(run, tmp_path)
     assert results["test"]["mse"] < 0.8 * results["test"]["baselines"]["repeat_last"]["mse"]
     assert af.runs.train(run, tmp_path) == results

@@ -11,7 +11,7 @@ from flax import nnx
 import autoformer_jax as af
 from autoformer_jax.training import params_of, with_params
 from tests import oracle
-from tests.samples import forward, noise, random_inputs
+from tests.samples import forward, random_inputs, shaken
 
 # Neither length is whole patches, and channel 1 is a covariate.
 SHAPES = af.Shapes(context=23, horizon=7, channels=3, marks=2, targets=(2, 0))
@@ -22,13 +22,6 @@ erf = np.vectorize(math.erf)
 
 def build(shapes=SHAPES, **settings):
     return dataclasses.replace(CONFIG, **settings).build(shapes, rngs=nnx.Rngs(0))
-
-
-def shaken(model):
-    """With no weight at zero."""
-    leaves, tree = jax.tree.flatten(params_of(model))
-    drawn = [0.3 * noise(*leaf.shape, seed=i) for i, leaf in enumerate(leaves)]
-    return with_params(model, jax.tree.unflatten(tree, drawn))
 
 
 def linear(p, x):

@@ -9,6 +9,8 @@ from autoformer_jax.runs.folder import FORMAT_VERSION
 from autoformer_jax.sweeps.folder import FORMAT_VERSION as SWEEP_VERSION
 from tests.samples import FIXTURES, TINY_RUN, changed
 
+pytestmark = pytest.mark.usefixtures("no_run_plots")
+
 STORED_SWEEP = {
     "over": {"train.learning_rate": [0.01, 0.003], "train.seed": [0, 1]},
     "chunk_size": 2,

@@ -8,11 +8,24 @@ import numpy as np
 import pytest
 
 import autoformer_jax as af
-from tests.samples import TINY_RUN, changed, files, metrics, noise, write_benchmark
-
-HUNDRED_STEPS = changed(
-    TINY_RUN, train={"epochs": 9, "patience": 9, "max_steps": 100, "checkpoint_every": 50}
+from tests.samples import (
+    DEFAULT_RUN,
+    LINEAR_RUN,
+    TINY_RUN,
+    changed,
+    files,
+    metrics,
+    newest,
+    noise,
+    write_benchmark,
 )
+
+pytestmark = pytest.mark.usefixtures("no_run_plots")
+
+LENGTH = {"epochs": 9, "patience": 9, "max_steps": 100, "checkpoint_every": 50}
+HUNDRED_STEPS = changed(TINY_RUN, train=LENGTH)
+# Its cosine schedule must go on where it was. A checkpoint at step 50 falls inside an epoch.
+DEFAULT_STEPS = changed(DEFAULT_RUN, train=LENGTH | {"epochs": 3, "steps_per_epoch": 36})
 
 
 def kept_steps(folder):
@@ -23,6 +36,19 @@ def kept_steps(folder):
 def unbroken(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
     return folder, af.runs.train(HUNDRED_STEPS, folder)
+
+
+@pytest.fixture(scope="module")
+def unbroken_default(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    return folder, af.runs.train(DEFAULT_STEPS, folder)
+
+
+@pytest.fixture(params=["paper", "default"])
+def preset(request, unbroken, unbroken_default):
+    """A config, and its unbroken run."""
+    both = {"paper": (HUNDRED_STEPS, unbroken), "default": (DEFAULT_STEPS, unbroken_default)}
+    return both[request.param]
 
 
 @pytest.fixture
@@ -45,25 +71,29 @@ def test_a_run_learns_and_fills_its_folder(unbroken):
 def assert_same_run(folder, results, unbroken):
     assert results == unbroken[1] | {"resumed_from": 50}
     chex.assert_trees_all_equal(af.runs.load_model(folder), af.runs.load_model(unbroken[0]))
+    assert newest(folder).checksum() == newest(unbroken[0]).checksum()  # Adam's moments too.
     losses = [[row["train_loss"] for row in metrics(path)] for path in (folder, unbroken[0])]
     assert losses[0] == losses[1]
 
 
-def test_an_interrupted_run_ends_as_an_unbroken_one(unbroken, tmp_path):
+def test_an_interrupted_run_ends_as_an_unbroken_one(preset, tmp_path):
+    config, unbroken = preset
+
     def interrupt(row):
         if row["step"] == 50:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        af.runs.train(HUNDRED_STEPS, tmp_path, on_metrics=interrupt)
+        af.runs.train(config, tmp_path, on_metrics=interrupt)
     with (tmp_path / "metrics.jsonl").open("a") as file:
         file.write('{"step": 55, "train_loss": 1.0}\n{"step": 6')  # What a kill leaves.
-    assert_same_run(tmp_path, af.runs.train(HUNDRED_STEPS, tmp_path), unbroken)
+    assert_same_run(tmp_path, af.runs.train(config, tmp_path), unbroken)
 
 
-def test_raising_max_steps_continues_the_same_run(unbroken, tmp_path):
-    assert af.runs.train(changed(HUNDRED_STEPS, train={"max_steps": 50}), tmp_path)["steps"] == 50
-    assert_same_run(tmp_path, af.runs.train(HUNDRED_STEPS, tmp_path), unbroken)
+def test_raising_max_steps_continues_the_same_run(preset, tmp_path):
+    config, unbroken = preset
+    assert af.runs.train(changed(config, train={"max_steps": 50}), tmp_path)["steps"] == 50
+    assert_same_run(tmp_path, af.runs.train(config, tmp_path), unbroken)
 
 
 def test_a_finished_run_is_left_as_it_is(unbroken, finished):
@@ -126,7 +156,7 @@ def with_rate(rate, *, after, **train):
     def schedule(step):
         return jnp.where(step < after, 0.01, rate)
 
-    return changed(HUNDRED_STEPS, train={"schedule": schedule, **train})
+    return changed(LINEAR_RUN, train=LENGTH | {"schedule": schedule, **train})
 
 
 def test_early_stopping_keeps_the_best_weights(tmp_path):

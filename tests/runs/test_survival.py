@@ -10,10 +10,12 @@ import time
 import pytest
 
 import autoformer_jax as af
-from tests.samples import ROOT, TINY_RUN, changed, metrics, newest
+from tests.samples import DEFAULT_RUN, ROOT, TINY_RUN, changed, metrics, newest
+
+pytestmark = pytest.mark.usefixtures("no_run_plots")
 
 KILLS = int(os.environ.get("AUTOFORMER_KILLS", 2))
-LONG_RUN = changed(TINY_RUN, train={"epochs": max(KILLS, 4), "patience": 99, "checkpoint_every": 4})
+LONG_RUN = changed(DEFAULT_RUN, train={"epochs": max(KILLS, 4), "checkpoint_every": 4})
 
 
 def get_config():

@@ -13,7 +13,34 @@ import autoformer_jax as af
 from autoformer_jax.runs.config import with_settings
 from autoformer_jax.sweeps import group
 from autoformer_jax.training import Hyperparams, initial_state, make_update, with_params
-from tests.samples import TINY_RUN, TINY_SWEEP, changed, files, metrics, newest, tiny_model
+from tests.samples import (
+    DEFAULT_RUN,
+    LINEAR_RUN,
+    TINY_RUN,
+    TINY_SWEEP,
+    changed,
+    files,
+    metrics,
+    newest,
+    tiny_model,
+)
+
+pytestmark = pytest.mark.usefixtures("no_run_plots")
+
+# Small batches, since sixteen members' steps take longer than compiling them.
+SWEEP = changed(TINY_SWEEP, train={"batch_size": 8, "steps_per_epoch": 12})
+DRAWN = af.SweepConfig(
+    over={
+        "model.window": [9, 25],
+        "model.factor": [1.0, 1.5],
+        "model.dropout": [0.1, 0.3],
+        "train.learning_rate": [0.003, 0.01],
+        "train.seed": [0, 1],
+    },
+    draws=3,
+    seed=0,
+)
+DEFAULT_SWEEP = dataclasses.replace(DEFAULT_RUN, sweep=DRAWN)
 
 
 @pytest.fixture(scope="module")
@@ -26,9 +53,15 @@ def unbroken(tmp_path_factory):
             compiled.append(fun_name)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
-    table = af.sweeps.run(TINY_SWEEP, folder)
+    table = af.sweeps.run(SWEEP, folder)
     jax.monitoring.unregister_event_duration_listener(listen)
     return folder, table, compiled
+
+
+@pytest.fixture(scope="module")
+def unbroken_default(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    return folder, af.sweeps.run(DEFAULT_SWEEP, folder)
 
 
 def test_sixteen_members_compile_one_step(unbroken):
@@ -39,12 +72,14 @@ def test_each_member_matches_its_own_run(unbroken):
     folder, table, _ = unbroken
     dataset = af.data.load_dataset(TINY_RUN.data, marks="features")
     validation = dataset.windows(dataset.splits.validation)
-    batches = functools.partial(af.data.shuffled_origins, dataset.splits.train, batch_size=32)
+    batches = functools.partial(
+        af.data.shuffled_origins, dataset.splits.train, batch_size=8, steps_per_epoch=12
+    )
     lines = pd.DataFrame(metrics(folder)).set_index("member")
     assert len(table) == 16
     for (window, lags), rows in table.groupby(["model.window", "model.lags"]):
         model = tiny_model(dataset.shapes, window=int(window), lags=int(lags))
-        update = jax.jit(make_update(model, TINY_RUN.train, steps_per_epoch=12))
+        update = jax.jit(make_update(model, SWEEP.train, steps_per_epoch=12))
         forecast = jax.jit(
             lambda params, m=model: with_params(m, params)(validation.inputs).forecast
         )
@@ -57,7 +92,7 @@ def test_each_member_matches_its_own_run(unbroken):
                 [],
             )
             for origins in batches(epochs=2, seed=seed):
-                state, loss = update(state, dataset.windows(origins), hyperparams)
+                state, loss = update(state, dataset.host_windows(origins), hyperparams)
                 losses.append(loss)
                 if len(losses) % 12 == 0:
                     errors.append(np.mean((forecast(state.params) - validation.target) ** 2))
@@ -66,6 +101,21 @@ def test_each_member_matches_its_own_run(unbroken):
             np.testing.assert_allclose(own["train_loss"], dispatches, rtol=1e-5)
             np.testing.assert_allclose(own["validation_mse"].dropna(), errors, rtol=1e-5)
             assert row["validation_mse"] == pytest.approx(float(min(errors)), rel=1e-5)
+
+
+def test_each_member_of_the_default_matches_its_own_run(unbroken_default, tmp_path):
+    folder, table = unbroken_default
+    assert (table[list(DRAWN.over)].nunique() == 2).all()
+    lines = pd.DataFrame(metrics(folder)).set_index("member")
+    for row in table.to_dict("records"):
+        config = with_settings(DEFAULT_RUN, {name: row[name] for name in DRAWN.over})
+        results = af.runs.train(config, own := tmp_path / str(row["member"]))
+        found = lines.loc[row["member"]].reset_index(drop=True)
+        pd.testing.assert_frame_equal(found, pd.DataFrame(metrics(own)), rtol=1e-5, atol=0)
+        assert row["validation_mse"] == pytest.approx(results["validation"]["mse"], rel=1e-5)
+        if row["rank"] == 1:
+            best = json.loads((folder / "best" / "results.json").read_text())
+            assert best["test"]["mse"] == pytest.approx(results["test"]["mse"], rel=1e-5)
 
 
 def test_the_table_is_ranked_and_the_winner_is_a_run_like_any_other(unbroken):
@@ -77,7 +127,7 @@ def test_the_table_is_ranked_and_the_winner_is_a_run_like_any_other(unbroken):
     assert (folder / "sweep.png").read_bytes().startswith(b"\x89PNG")
 
     [top] = table.head(1).to_dict("records")
-    config = with_settings(TINY_SWEEP, {name: top[name] for name in TINY_SWEEP.sweep.over})
+    config = with_settings(SWEEP, {name: top[name] for name in SWEEP.sweep.over})
     results = af.runs.train(config, folder / "best", on_metrics=pytest.fail)
     assert results["validation"]["mse"] == pytest.approx(top["validation_mse"], rel=1e-5)
     assert af.runs.evaluate(folder / "best")["test"] == results["test"]
@@ -89,10 +139,10 @@ def test_the_table_is_ranked_and_the_winner_is_a_run_like_any_other(unbroken):
 def test_a_finished_sweep_is_left_as_it_is_and_another_is_refused(unbroken, tmp_path):
     folder = shutil.copytree(unbroken[0], tmp_path / "moved")
     before = files(folder)
-    table = af.sweeps.run(TINY_SWEEP, folder, on_metrics=pytest.fail)
+    table = af.sweeps.run(SWEEP, folder, on_metrics=pytest.fail)
     pd.testing.assert_frame_equal(table, unbroken[1], check_exact=True)
     with pytest.raises(af.UserError, match=r"sweep.over is '.*' there and 'train.seed=0' here"):
-        af.sweeps.run(changed(TINY_SWEEP, sweep={"over": {"train.seed": [0]}}), folder)
+        af.sweeps.run(changed(SWEEP, sweep={"over": {"train.seed": [0]}}), folder)
     with pytest.raises(af.UserError, match=r"is the folder of a sweep"):
         af.runs.train(TINY_RUN, folder)
     assert files(folder) == before
@@ -102,15 +152,21 @@ class KilledError(BaseException):
     """Nothing is saved on the way out."""
 
 
-def test_a_sweep_that_is_killed_and_resumed_gives_the_same_table(unbroken, tmp_path):
+@pytest.mark.parametrize(
+    ("config", "name"),
+    [(SWEEP, "unbroken"), (DEFAULT_SWEEP, "unbroken_default")],
+    ids=["paper", "default"],
+)
+def test_a_sweep_that_is_killed_and_resumed_gives_the_same_table(request, config, name, tmp_path):
     def kill(row):
         if row["step"] == 24:
             raise KilledError
 
+    unbroken = request.getfixturevalue(name)
     with pytest.raises(KilledError):
-        af.sweeps.run(TINY_SWEEP, tmp_path, on_metrics=kill)
+        af.sweeps.run(config, tmp_path, on_metrics=kill)
     steps = []
-    table = af.sweeps.run(TINY_SWEEP, tmp_path, on_metrics=lambda row: steps.append(row["step"]))
+    table = af.sweeps.run(config, tmp_path, on_metrics=lambda row: steps.append(row["step"]))
     assert set(steps) == {16, 24}
     pd.testing.assert_frame_equal(table, unbroken[1], check_exact=True)
     assert metrics(tmp_path) == metrics(unbroken[0])
@@ -119,10 +175,8 @@ def test_a_sweep_that_is_killed_and_resumed_gives_the_same_table(unbroken, tmp_p
 
 def test_a_stopped_sweep_goes_on_in_chunks_on_other_devices_to_the_same_table(unbroken, tmp_path):
     with pytest.raises(af.Stopped, match="The sweep is saved"):
-        af.sweeps.run(
-            TINY_SWEEP, tmp_path, on_metrics=lambda _: signal.raise_signal(signal.SIGTERM)
-        )
-    chunked, order = changed(TINY_SWEEP, sweep={"chunk_size": 6}), []
+        af.sweeps.run(SWEEP, tmp_path, on_metrics=lambda _: signal.raise_signal(signal.SIGTERM))
+    chunked, order = changed(SWEEP, sweep={"chunk_size": 6}), []
     table = af.sweeps.run(
         chunked,
         tmp_path,
@@ -137,7 +191,7 @@ def test_a_stopped_sweep_goes_on_in_chunks_on_other_devices_to_the_same_table(un
 def test_members_stop_and_diverge_on_their_own_and_free_their_slots(tmp_path):
     # At the least rate no weight moves, so only the first epoch counts as better.
     over = {"train.learning_rate": [1e-30, 1e30, 0.01], "train.patience": [1, 2]}
-    config = changed(TINY_RUN, train={"epochs": 4}, sweep={"over": over, "chunk_size": 3})
+    config = changed(SWEEP, train={"epochs": 4}, sweep={"over": over, "chunk_size": 3})
     table = af.sweeps.run(config, tmp_path).set_index("member")
     reasons = ["patience"] * 2 + ["divergence"] * 2 + ["epochs"] * 2
     assert table["stopped_by"].sort_index().tolist() == reasons
@@ -155,7 +209,7 @@ def test_members_stop_and_diverge_on_their_own_and_free_their_slots(tmp_path):
 
 def test_groups_take_turns_and_the_best_of_all_wins(tmp_path):
     over = {"train.batch_size": [32, 385]}  # The second takes one step an epoch.
-    table = af.sweeps.run(dataclasses.replace(TINY_RUN, sweep=af.SweepConfig(over=over)), tmp_path)
+    table = af.sweeps.run(changed(LINEAR_RUN, sweep={"over": over}), tmp_path)
     assert table[["train.batch_size", "steps"]].to_numpy().tolist() == [[32, 24], [385, 2]]
     best = json.loads((tmp_path / "best" / "results.json").read_text())
     assert best["validation"]["mse"] == pytest.approx(table["validation_mse"][0], rel=1e-5)
@@ -173,8 +227,8 @@ def test_the_chunk_follows_the_memory_and_running_out_names_the_remedy(tmp_path,
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
 
     dataset = af.data.load_dataset(TINY_RUN.data, marks="features")
-    each = group.bytes_per_member(tiny_model(dataset.shapes, lags=6), dataset, 32)
+    each = group.bytes_per_member(tiny_model(dataset.shapes, lags=6), dataset, 8)
     monkeypatch.setattr(group.DeviceMesh, "bytes_per_device", lambda mesh: 9 * each)
     monkeypatch.setattr(group.Trainer, "__init__", no_room)
     with pytest.raises(af.UserError, match=r"4 members do not fit.*--sweep\.chunk_size"):
-        af.sweeps.run(TINY_SWEEP, tmp_path)
+        af.sweeps.run(SWEEP, tmp_path)

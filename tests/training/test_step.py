@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -44,16 +45,35 @@ def test_the_spectrum_term_is_the_mean_magnitude_of_a_direct_transform_without_t
     assert np.isfinite(jax.grad(lambda x: losses(x).sum())(0 * error)).all()
 
 
-def test_a_dispatch_equals_single_steps():
-    dataset = af.data.load_dataset(TINY_RUN.data, marks="features")
-    model = tiny_model(dataset.shapes)
+@pytest.fixture(scope="module")
+def dataset():
+    return af.data.load_dataset(TINY_RUN.data, marks="features")
+
+
+@functools.cache
+def jitted_update(model, **settings):
+    config = dataclasses.replace(TINY_RUN.train, **settings)
+    return jax.jit(make_update(model, config, steps_per_epoch=2))
+
+
+@pytest.fixture(scope="module")
+def model(dataset):
+    return tiny_model(dataset.shapes)
+
+
+def four_windows(dataset, origins, real=4):
+    """Always with a mask, so that one program serves."""
+    return dataclasses.replace(dataset.host_windows(np.array(origins)), mask=np.arange(4) < real)
+
+
+def test_a_dispatch_equals_single_steps(dataset, model):
     update = make_update(model, TINY_RUN.train, steps_per_epoch=2)
     hyperparams = Hyperparams(learning_rate=0.01, weight_decay=0.1, dropout=0.2)
     origins = np.arange(30, 46, dtype=np.int32).reshape(4, 4)
 
     state, expected = initial_state(model), []
     for batch in origins[:3]:
-        state, loss = jax.jit(update)(state, dataset.windows(batch), hyperparams)
+        state, loss = jitted_update(model)(state, four_windows(dataset, batch), hyperparams)
         expected.append(loss)
 
     dispatch = jax.jit(make_dispatch(update, dataset.shapes))
@@ -72,36 +92,26 @@ def test_only_adamw_decays(settings, decay):
     assert Hyperparams.from_configs(af.AutoformerConfig(), config).weight_decay == decay
 
 
-def first_step(model, batch, **settings):
+def first_step(model, batch, dropout=0.05, **settings):
     """Its loss, and its gradient as Adam's first moment has it."""
-    update = make_update(model, dataclasses.replace(TINY_RUN.train, **settings), steps_per_epoch=1)
-    hyperparams = Hyperparams.from_configs(model.config, af.TrainConfig())
-    state, loss = jax.jit(update)(initial_state(model), batch, hyperparams)
+    hyperparams = Hyperparams(learning_rate=0.01, weight_decay=0.0, dropout=dropout)
+    state, loss = jitted_update(model, **settings)(initial_state(model), batch, hyperparams)
     return np.append(loss, 10 * ravel_pytree(state.optimizer_state["adam"].mu)[0])
 
 
-@pytest.fixture(scope="module")
-def dataset():
-    return af.data.load_dataset(TINY_RUN.data, marks="features")
-
-
-def test_remat_changes_no_gradient(dataset):
-    model, batch = tiny_model(dataset.shapes), dataset.windows([30, 50, 70, 90])
+def test_remat_changes_no_gradient(dataset, model):
+    batch = four_windows(dataset, [30, 50, 70, 90])
     np.testing.assert_allclose(
         first_step(model, batch, remat=True), first_step(model, batch), atol=1e-6
     )
 
 
-def test_microbatches_give_the_mean_of_their_windows_gradients(dataset):
-    model, origins = tiny_model(dataset.shapes, dropout=0), np.arange(30, 100, 10)
+def test_microbatches_give_the_mean_of_their_windows_gradients(dataset, model):
+    origins = np.arange(30, 100, 10)
     # Of seven windows, the second part gets three and a padded one.
-    parts = [dataset.windows(origins[::2]), dataset.windows([*origins[1::2], 30])]
-    masks = [np.arange(4) < 4, np.arange(4) < 3]
-    first, second = (
-        first_step(model, dataclasses.replace(part, mask=mask))
-        for part, mask in zip(parts, masks, strict=True)
-    )
-    found = first_step(model, dataset.windows(origins), microbatches=2)
+    parts = four_windows(dataset, origins[::2]), four_windows(dataset, [*origins[1::2], 30], real=3)
+    first, second = (first_step(model, part, dropout=0.0) for part in parts)
+    found = first_step(model, dataset.windows(origins), dropout=0.0, microbatches=2)
     np.testing.assert_allclose(found, (4 * first + 3 * second) / 7, atol=1e-5)
 
 
