@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+import pytest
 from etils import epath
 from flax import nnx
 
@@ -39,6 +40,8 @@ DEFAULT_RUN = af.Config(
     train=af.TrainConfig(epochs=2, steps_per_epoch=None),
 )
 PRESETS = {"paper": TINY_RUN, "default": DEFAULT_RUN}
+# For a test that compiles for long, the README's command takes one of the two.
+PAPER_THEN_DEFAULT = ["paper", pytest.param("default", marks=pytest.mark.slow)]
 # For tests of the loop that need a step of their own: this one compiles in a fifth of the time.
 LINEAR_RUN = dataclasses.replace(TINY_RUN, model=af.models.DLinearConfig(window=5))
 TINY_SWEEP = dataclasses.replace(

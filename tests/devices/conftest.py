@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from tests.devices.ten_steps import DEFAULT_STEPS, PAPER_STEPS, Reference
-from tests.samples import noise, write_benchmark
+from tests.samples import PAPER_THEN_DEFAULT, noise, write_benchmark
 
 
 @pytest.fixture(scope="session")
@@ -33,6 +33,6 @@ def default(weather):
         return Reference(DEFAULT_STEPS)
 
 
-@pytest.fixture(params=["paper", "default"])
+@pytest.fixture(params=PAPER_THEN_DEFAULT)
 def reference(request):
     return request.getfixturevalue(request.param)

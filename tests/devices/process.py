@@ -1,4 +1,4 @@
-"""One of two processes: `python -m tests.devices.process FOLDER PORT ID`.
+"""One of two processes: `PRESET=paper python -m tests.devices.process FOLDER PORT ID`.
 
 Starting takes long, so one pair plays all scenes. It prints what each came to, as JSON.
 """
@@ -17,14 +17,16 @@ import jax
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.training.trainer import Trainer
-from tests.devices.ten_steps import DEFAULT_STEPS, TWO_EPOCHS
+from tests.devices.ten_steps import TEN_STEPS
 from tests.samples import changed
 
-SWEEP = dataclasses.replace(DEFAULT_STEPS, sweep=af.SweepConfig(over={"train.seed": [2, 1, 0]}))
+CONFIG = TEN_STEPS[os.environ["PRESET"]]
+TWO_EPOCHS = changed(CONFIG, train={"max_steps": None})
+SWEEP = dataclasses.replace(CONFIG, sweep=af.SweepConfig(over={"train.seed": [2, 1, 0]}))
 
 
 def get_config():
-    return DEFAULT_STEPS
+    return CONFIG
 
 
 def command(folder, port, process):
@@ -71,7 +73,7 @@ if __name__ == "__main__":
         "terminated": terminated(root / "stopped", process),
         "resumed": af.runs.train(TWO_EPOCHS, root / "stopped"),
         "unequal": refusal(changed(TWO_EPOCHS, train={"seed": process}), root / "unequal"),
-        "other": refusal(changed(DEFAULT_STEPS, train={"seed": 5}), root / "ten"),
+        "other": refusal(changed(CONFIG, train={"seed": 5}), root / "ten"),
         "sweep": af.sweeps.run(SWEEP, root / "sweep").to_dict("list"),
     }
     print(json.dumps(scenes))

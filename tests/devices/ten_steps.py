@@ -18,8 +18,12 @@ PAPER_STEPS = changed(
     train={"learning_rate": 3e-3, "max_steps": 10},
 )
 # Each target is a sequence of its own in the network, so its batch is not the windows'.
-TWO_EPOCHS = changed(DEFAULT_RUN, data={"name": "weather", "rows": None, "targets": ("c2", "c0")})
-DEFAULT_STEPS = changed(TWO_EPOCHS, train={"max_steps": 10})
+DEFAULT_STEPS = changed(
+    DEFAULT_RUN,
+    data={"name": "weather", "rows": None, "targets": ("c2", "c0")},
+    train={"max_steps": 10},
+)
+TEN_STEPS = {"paper": PAPER_STEPS, "default": DEFAULT_STEPS}
 
 
 class Reference:

@@ -50,7 +50,7 @@ def test_batch_32_on_six_devices_has_the_loss_gradient_and_dropout_of_one(refere
 # The paper's three blocks share their lags over the batch. The default's windows keep their own.
 @pytest.mark.parametrize(
     ("reference", "lags"),
-    [("paper", [14 + 8, 14 + 8, 28]), ("default", [])],
+    [("paper", [14 + 8, 14 + 8, 28]), pytest.param("default", [], marks=pytest.mark.slow)],
     indirect=["reference"],
 )
 def test_only_the_gradient_and_shared_lag_scores_cross_devices(reference, lags):

@@ -9,20 +9,29 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.training.hosts import connect
-from tests.devices.ten_steps import TWO_EPOCHS
-from tests.samples import ROOT
+from tests.samples import PAPER_THEN_DEFAULT, ROOT, changed
 
 pytestmark = pytest.mark.usefixtures("no_run_plots")
 
 
+@pytest.fixture(scope="module", params=PAPER_THEN_DEFAULT)
+def preset(request):
+    return request.param
+
+
+@pytest.fixture
+def reference(request, preset):
+    return request.getfixturevalue(preset)
+
+
 @pytest.fixture(scope="module")
-def played(tmp_path_factory, weather):
+def played(tmp_path_factory, weather, preset):
     """The folder of the two processes, and what each scene of process.py came to in each."""
     root = tmp_path_factory.mktemp("processes")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "tests.devices.process", str(root), str(port)]
-    options = {"cwd": ROOT, "env": os.environ | {"AUTOFORMER_DATA": str(weather)}}
+    options = {"cwd": ROOT, "env": os.environ | {"AUTOFORMER_DATA": str(weather), "PRESET": preset}}
     pair = [subprocess.Popen([*command, i], stdout=subprocess.PIPE, **options) for i in "01"]
     try:
         outputs = [process.communicate(timeout=500)[0] for process in pair]
@@ -34,9 +43,9 @@ def played(tmp_path_factory, weather):
     return root, {scene: (first[scene], second[scene]) for scene in first}
 
 
-def test_two_processes_of_two_devices_train_as_one_device_does(played, default):
+def test_two_processes_of_two_devices_train_as_one_device_does(played, reference):
     folder = played[0] / "0" / "ten"
-    default.assert_same_run(folder, json.loads((folder / "results.json").read_text()))
+    reference.assert_same_run(folder, json.loads((folder / "results.json").read_text()))
 
 
 def test_only_process_0_writes_and_prints(played):
@@ -47,20 +56,22 @@ def test_only_process_0_writes_and_prints(played):
     assert "seasonal naive" in table
 
 
-def test_each_process_feeds_its_own_rows(played, default):
+def test_each_process_feeds_its_own_rows(played, reference):
     (_, first), (_, second) = played[1]["terminated"]
-    whole = af.data.shuffled_origins(default.dataset.splits.train, batch_size=32, epochs=1, seed=0)
+    whole = af.data.shuffled_origins(
+        reference.dataset.splits.train, batch_size=32, epochs=1, seed=0
+    )
     assert (first, second) == (whole[0][:16].tolist(), whole[0][16:].tolist())
 
 
-def test_sigterm_saves_one_step_in_both_and_they_resume_from_it(played, tmp_path):
+def test_sigterm_saves_one_step_in_both_and_they_resume_from_it(played, reference, tmp_path):
     scenes = played[1]
     for message, _ in scenes["terminated"]:
         assert "SIGTERM. Step 16 is saved" in message
     first, second = scenes["resumed"]
     assert first == second
     assert (first["resumed_from"], first["steps"]) == (16, 24)
-    unbroken = af.runs.train(TWO_EPOCHS, tmp_path)
+    unbroken = af.runs.train(changed(reference.config, train={"max_steps": None}), tmp_path)
     assert first["test"]["mse"] == pytest.approx(unbroken["test"]["mse"], abs=1e-5)
 
 

@@ -46,6 +46,7 @@ def test_the_recipe_with_no_additions_but_its_own_path_equals_the_papers_file():
     )
 
 
+@pytest.mark.slow
 def test_quantiles_learn_from_static_and_categorical_inputs_what_the_history_cannot_tell():
     shapes = dataclasses.replace(SHAPES, channels=1, targets=(), static=1, categories=(2,))
     config = af.AutoformerConfig(d_model=8, d_ff=8, dropout=0, quantiles=(0.9, 0.1, 0.75))

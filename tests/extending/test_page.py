@@ -54,6 +54,7 @@ def test_the_config_file_trains_is_swept_reopens_and_is_refused_without_it(
     assert re.search(rf"test +mine +{alone['test']['mse']:.4f}.*\[2, 0\]", done.stdout, re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_mixer_trains_with_the_loss_the_optimiser_and_the_callback(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": __name__}

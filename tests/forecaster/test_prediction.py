@@ -46,7 +46,7 @@ def test_the_trend_is_the_moving_average_of_history_and_forecast_in_original_uni
     parts = rows.groupby(["meter", "target"])
     assert len(parts) == 4
     for (meter, target), own in parts:
-        history = TWO_TARGETS.query("meter == @meter and time < @ORIGIN")[target]
+        history = TWO_TARGETS[(TABLE["meter"] == meter) & (TABLE["time"] < ORIGIN)][target]
         whole = np.concatenate([history, own["forecast"]])[None, -36:, None]
         trend, close = oracle.moving_average(whole, 25)[0, -8:, 0], 1e-5 * history.std()
         np.testing.assert_allclose(own["trend"], trend, rtol=0, atol=close)

@@ -8,7 +8,7 @@ import pytest
 from flax import nnx
 
 import autoformer_jax as af
-from autoformer_jax.models.registry import CONFIGS, as_model
+from autoformer_jax.models.registry import CONFIGS, as_model, is_built_in
 from tests import oracle
 from tests.samples import TINY_RUN, changed, forward, random_inputs, shaken
 
@@ -18,7 +18,7 @@ SHAPES = af.Shapes(context=21, horizon=7, channels=3, marks=4, targets=(2, 0))
 SMALL = af.models.TransformerConfig(d_model=8, d_ff=8, encoder_layers=2, heads=2)
 
 
-@pytest.fixture(params=CONFIGS)
+@pytest.fixture(params=[name for name in CONFIGS if is_built_in(CONFIGS[name])])
 def config(request):
     return as_model(request.param, SMALL)
 

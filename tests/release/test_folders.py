@@ -61,6 +61,7 @@ def test_a_stored_run_scores_what_it_scored(preset):
     assert_holds(scores, then["scores_when_cut"]["test"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("preset", "workdir"), [("recipe", "moved"), ("paper", None)])
 def test_the_command_that_began_a_run_ends_it(preset, workdir):
     then = read(RELEASE / f"{preset}_run.json")
@@ -70,6 +71,7 @@ def test_the_command_that_began_a_run_ends_it(preset, workdir):
     assert_forecasts(af.Forecaster.load(folder), f"{preset}_forecast.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("preset", "workdir"), [("recipe", None), ("paper", "moved")])
 def test_the_command_that_began_a_sweep_ends_it(preset, workdir):
     then = read(RELEASE / f"{preset}_sweep.json")

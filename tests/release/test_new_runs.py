@@ -42,6 +42,7 @@ def lay_out_inputs():
     Path("runs").mkdir()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("beside_the_table")
 def test_commands_without_a_workdir_keep_their_folders(tmp_path, monkeypatch, capsys):
     """A file in the folder's place makes the command name it, and refuse to train."""

@@ -10,30 +10,16 @@ import time
 import pytest
 
 import autoformer_jax as af
-from tests.samples import DEFAULT_RUN, ROOT, TINY_RUN, changed, metrics, newest
+from tests.samples import PAPER_THEN_DEFAULT, PRESETS, ROOT, TINY_RUN, changed, metrics, newest
 
 pytestmark = pytest.mark.usefixtures("no_run_plots")
 
 KILLS = int(os.environ.get("AUTOFORMER_KILLS", 2))
-LONG_RUN = changed(DEFAULT_RUN, train={"epochs": max(KILLS, 4), "checkpoint_every": 4})
+LENGTH = {"epochs": max(KILLS, 4), "patience": 99, "checkpoint_every": 4}
 
 
 def get_config():
-    return LONG_RUN
-
-
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("unbroken")
-    return folder, af.runs.train(LONG_RUN, folder)
-
-
-def assert_ends_as_unbroken(folder, unbroken):
-    results = af.runs.train(LONG_RUN, folder)
-    assert results | {"resumed_from": None} == unbroken[1]
-    assert newest(folder).checksum() == newest(unbroken[0]).checksum()  # Every bit of the state.
-    assert metrics(folder) == metrics(unbroken[0])
-    return results
+    return changed(PRESETS[os.environ["PRESET"]], train=LENGTH)
 
 
 def wait_for(condition, process):
@@ -44,7 +30,13 @@ def wait_for(condition, process):
         time.sleep(0.002)
 
 
-def test_a_run_killed_at_random_moments_ends_bit_for_bit_as_an_unbroken_one(unbroken, tmp_path):
+@pytest.mark.parametrize("preset", PAPER_THEN_DEFAULT)
+def test_a_run_killed_at_random_moments_ends_bit_for_bit_as_an_unbroken_one(
+    preset, tmp_path, tmp_path_factory, monkeypatch
+):
+    monkeypatch.setenv("PRESET", preset)
+    config, unbroken = get_config(), tmp_path_factory.mktemp("unbroken")
+    expected = af.runs.train(config, unbroken)
     command = [sys.executable, "-m", "experiments.train", f"--config={__file__}"]
     rng, kills_in_mid_save = random.Random(0), 0
 
@@ -67,7 +59,7 @@ def test_a_run_killed_at_random_moments_ends_bit_for_bit_as_an_unbroken_one(unbr
                 time.sleep(rng.uniform(0, 0.02 if kill % 2 == 0 else 0.5))
                 process.send_signal(signal.SIGSTOP)
                 with pytest.raises(af.UserError, match="Another run is writing"):
-                    af.runs.train(LONG_RUN, tmp_path)
+                    af.runs.train(config, tmp_path)
             finally:
                 process.kill()
         assert process.returncode == -signal.SIGKILL
@@ -75,7 +67,11 @@ def test_a_run_killed_at_random_moments_ends_bit_for_bit_as_an_unbroken_one(unbr
 
     print(f"{kills_in_mid_save} of {KILLS} kills came in mid-save.")
     assert kills_in_mid_save
-    assert assert_ends_as_unbroken(tmp_path, unbroken)["resumed_from"]
+    results = af.runs.train(config, tmp_path)
+    assert results["resumed_from"]
+    assert results | {"resumed_from": None} == expected
+    assert newest(tmp_path).checksum() == newest(unbroken).checksum()  # Every bit of the state.
+    assert metrics(tmp_path) == metrics(unbroken)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

@@ -38,7 +38,7 @@ DRAWN = af.SweepConfig(
         "train.seed": [0, 1],
     },
     draws=3,
-    seed=0,
+    seed=3,
 )
 DEFAULT_SWEEP = dataclasses.replace(DEFAULT_RUN, sweep=DRAWN)
 
@@ -103,6 +103,7 @@ def test_each_member_matches_its_own_run(unbroken):
             assert row["validation_mse"] == pytest.approx(float(min(errors)), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_each_member_of_the_default_matches_its_own_run(unbroken_default, tmp_path):
     folder, table = unbroken_default
     assert (table[list(DRAWN.over)].nunique() == 2).all()
@@ -154,7 +155,7 @@ class KilledError(BaseException):
 
 @pytest.mark.parametrize(
     ("config", "name"),
-    [(SWEEP, "unbroken"), (DEFAULT_SWEEP, "unbroken_default")],
+    [(SWEEP, "unbroken"), pytest.param(DEFAULT_SWEEP, "unbroken_default", marks=pytest.mark.slow)],
     ids=["paper", "default"],
 )
 def test_a_sweep_that_is_killed_and_resumed_gives_the_same_table(request, config, name, tmp_path):
