@@ -69,7 +69,7 @@ def require_boolean(name: str, value: object) -> None:
         raise UserError(f"{name} is {value!r}. Give True or False.")
 
 
-def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
+def require_choice(name: str, value: object, choices: Iterable[str], remedy: str = "") -> None:
     """Refuses anything but one of ``choices``, and suggests the nearest."""
     known = list(choices)
     if value in known:
@@ -77,4 +77,4 @@ def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
     nearest = difflib.get_close_matches(str(value), known, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     shown = ", ".join(known if len(known) <= 25 else [*known[:20], "...", known[-1]])
-    raise UserError(f"{name} is {value!r}.{hint} Choose from: {shown}.")
+    raise UserError(f"{name} is {value!r}.{hint} Choose from: {shown}. {remedy}".strip())

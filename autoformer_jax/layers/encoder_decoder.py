@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from autoformer_jax import ops
+from autoformer_jax.errors import UserError
 from autoformer_jax.layers.options import EVALUATION, ForwardOptions
 
 MixerSlot = Callable[[jax.Array, jax.Array, ForwardOptions], jax.Array | ops.AutoCorrelation]
@@ -123,4 +124,9 @@ def _mix(
     mixed = mixer(x, source, options)
     if isinstance(mixed, ops.AutoCorrelation):
         return options.dropout(mixed.values), [dataclasses.replace(mixed, values=None)]  # type: ignore[arg-type]
+    if (shape := getattr(mixed, "shape", None)) != x.shape:
+        raise UserError(
+            f"The mixer {type(mixer).__name__} returned {shape or type(mixed).__name__}. It must"
+            f" return one array shaped like x, {x.shape}, whatever the length of source."
+        )
     return options.dropout(mixed), []

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 from jax.typing import ArrayLike
@@ -19,6 +19,16 @@ Dropout = Callable[[jax.Array], jax.Array]
 def _keep_all(x: jax.Array) -> jax.Array:
     """Returns ``x`` as it is, as dropout does in evaluation."""
     return x
+
+
+class Settings(dict[str, Any]):
+    """The traced settings by name. One that is missing is an error that says how to declare it."""
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise UserError(
+            f"options.settings has no {name!r}. Declare it in the model's config as"
+            f" `{name}: float = af.traced(...)`, or read it from self.config."
+        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,7 +60,7 @@ class ForwardOptions:
 
     def with_settings(self, **settings: Any) -> "ForwardOptions":
         """Returns these options with some settings added or replaced."""
-        return dataclasses.replace(self, settings={**self.settings, **settings})
+        return dataclasses.replace(self, settings=Settings(self.settings, **settings))
 
 
 EVALUATION = ForwardOptions()

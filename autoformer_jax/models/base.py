@@ -15,7 +15,7 @@ from autoformer_jax import ops
 from autoformer_jax.batch import Inputs, Marks, Outputs, Shapes
 from autoformer_jax.config_fields import use_plain_values
 from autoformer_jax.errors import UserError, require_choice
-from autoformer_jax.layers.options import ForwardOptions, dropout_stream
+from autoformer_jax.layers.options import ForwardOptions, Settings, dropout_stream
 from autoformer_jax.models.weights import prepared_for
 
 # Every config class that this process has defined, the newest first.
@@ -40,8 +40,8 @@ class ModelConfig:
         if self.name != type(self).name:
             raise UserError(
                 f"model.name is {self.name!r} in a {type(self).__name__}, whose name is"
-                f" {type(self).name!r}. Leave the name out, and make a config class of your own a"
-                " @dataclasses.dataclass(frozen=True, kw_only=True)."
+                f" {type(self).name!r}. Leave the name out. A config class of your own needs"
+                ' @dataclasses.dataclass(frozen=True, kw_only=True), and name: str = "...".'
             )
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Model":
@@ -156,6 +156,10 @@ class Model(nnx.Module):
         Returns:
             The `Outputs` of `forward`, with both parts of the forecast.
         """
+        if not isinstance(inputs, Inputs):
+            raise UserError(
+                f"A model takes af.Inputs, such as batch.inputs, and got a {type(inputs).__name__}."
+            )
         values = self.config.traced_settings()
         for name in settings or ():
             require_choice("A name in settings", name, values)
@@ -167,7 +171,7 @@ class Model(nnx.Module):
         options = ForwardOptions(
             training=training,
             key=key if training else None,
-            settings=values,
+            settings=Settings(values),
             dropout=dropout_stream(key, rate if training else 0.0, shard),
             shard=shard,
             remat=remat,
@@ -211,6 +215,12 @@ class Model(nnx.Module):
                 raise UserError(
                     f"{name} returned an array of shape {x.shape}, where [batch, horizon, targets]"
                     f" is {shape}. Shapes.select_targets picks the targets from all channels."
+                )
+        for label, x in outputs.extras.items():
+            if any(jnp.shape(leaf)[:1] != (batch,) for leaf in jax.tree.leaves(x)):
+                raise UserError(
+                    f"{name} returned extras[{label!r}], which does not start with the batch axis."
+                    " Give a value for each window, as jnp.full(len(inputs.history), value) does."
                 )
         if trend is None:
             trend = forecast if seasonal is None else forecast - seasonal

@@ -67,6 +67,6 @@ def as_model(name: str, like: ModelConfig) -> ModelConfig:
     """Returns the config of the model of that name, with the settings that ``like`` shares."""
     if name == like.name:
         return like
-    require_choice("model.name", name, CONFIGS)
+    require_choice("model.name", name, CONFIGS, "A model of your own needs --config=FILE.")
     shared = {field.name for field in dataclasses.fields(CONFIGS[name])} - {"name"}
     return CONFIGS[name](**{field: value for field, value in vars(like).items() if field in shared})

@@ -102,8 +102,13 @@ def build_model(config: ModelConfig, shapes: Shapes, seed: int = 0) -> Model:
     model = config.build(shapes, rngs=nnx.Rngs(seed))
     if not (isinstance(model, Model) and hasattr(model, "config") and hasattr(model, "shapes")):
         raise UserError(
-            f"{type(config).__name__}.build must return an af.models.Model that keeps its"
-            " arguments as self.config and self.shapes."
+            f"{type(config).__name__}.build must return a subclass of af.models.Model, which"
+            " keeps its arguments as self.config and self.shapes."
+        )
+    if type(model).forward is Model.forward:
+        raise UserError(
+            f"{type(model).__name__} needs a method forward(self, inputs, options), in place of"
+            " __call__."
         )
     return _in_full_width(model)
 

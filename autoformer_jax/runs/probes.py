@@ -33,7 +33,7 @@ Probes = dict[str, Any]
 _WINDOWS, _NUMBERS, _TOLERANCE = 4, 8, 2e-4
 _FORMS = {
     "loss": "a function (outputs, batch) of JAX arrays, such as"
-    " `optax.huber_loss(outputs.forecast, batch.target)`",
+    " `optax.huber_loss(outputs.forecast, batch.target)`, where batch.observed may be None",
     "select_by": "a function (outputs, batch) that returns a number, the lower the better",
     "optimizer": "an optax optimiser, or a function from the learning rate to one",
     "schedule": "a function of JAX arrays from the step to the learning rate",
@@ -104,21 +104,24 @@ def _run(name: str, part: Any, params: Any, outputs: Any, batch: Batch) -> Any:
     if name == "select_by":
         return observed_mean(part(outputs, batch), batch)
     if name == "schedule":
-        return jax.jit(jax.vmap(lambda step: jnp.asarray(part(step), float)))(
-            np.int32(2 ** np.arange(24) - 1)
-        )
-    optimizer = make_optimizer(TrainConfig(optimizer=part, clip_norm=None), 0.01, 0.0)
+        steps = np.append(np.arange(2**17), np.geomspace(2**17, 2**24, 2**12)).astype(np.int32)
+        return jax.jit(jax.vmap(lambda step: jnp.asarray(part(step), float)))(steps)
+    return _updates(make_optimizer(TrainConfig(optimizer=part, clip_norm=None), 0.01, 0.0), params)
+
+
+def _updates(optimizer: Any, params: Any) -> Any:
+    """Returns an optimiser's changes to the weights, over random gradients of many sizes."""
 
     def step(carry: Any, gradients: Any) -> Any:
         changes, state = optimizer.update(gradients, carry[1], carry[0], value=1.0)
         return (optax.apply_updates(carry[0], changes), state), changes
 
-    gradients = jax.tree.map(
-        lambda x: np.stack([x[...] ** 2 * (-4) ** i for i in range(4)]), params
-    )
-    return jax.jit(lambda *xs: jax.lax.scan(step, (xs[0], optimizer.init(xs[0])), xs[1])[1])(
-        params, gradients
-    )
+    def steps(params: Any, gradients: Any) -> Any:
+        return jax.lax.scan(step, (params, optimizer.init(params)), gradients)[1]
+
+    sizes = enumerate((0.01, 1, 1, 0.3, 0.1, 30))
+    draws = [jax.tree.map(lambda x, s=size: s * x, _noise_like(params, i)) for i, size in sizes]
+    return jax.jit(steps)(params, jax.tree.map(lambda *xs: np.stack(xs), *draws))
 
 
 def _noise_like(tree: Any, seed: int = 0) -> Any:

@@ -20,8 +20,9 @@ class MissingCode:
 
     def __call__(self, *arguments: object) -> NoReturn:
         raise UserError(
-            f"Training needs {self.name}, and a folder never runs code by itself. Give the config"
-            " that has it as --config=FILE, or in Python as config=."
+            f"Training needs {self.name}, a function in the stored train settings, and a folder"
+            " never runs code by itself. Give a config whose TrainConfig has it, as --config=FILE"
+            " or in Python as config=."
         )
 
 

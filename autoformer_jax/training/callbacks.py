@@ -1,7 +1,9 @@
 """What a user's callback is given after each dispatch."""
 
+import contextlib
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Iterable
 
 from autoformer_jax.errors import UserError
@@ -45,6 +47,12 @@ Callbacks = tuple[Callback, ...]
 
 def checked_callbacks(callbacks: Iterable[Callback]) -> Callbacks:
     """Returns the callbacks as a tuple, and refuses anything but functions."""
-    if isinstance(callbacks, Iterable) and all(map(callable, given := tuple(callbacks))):
-        return given
-    raise UserError(f"callbacks is {callbacks!r}. Give a list of functions that take a Report.")
+    try:
+        for callback in (given := tuple(callbacks)):
+            with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
+                inspect.signature(callback).bind(Report)
+    except TypeError as error:
+        raise UserError(
+            f"callbacks is {callbacks!r}. Give a list of functions that take one Report."
+        ) from error
+    return given

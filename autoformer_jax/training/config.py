@@ -87,7 +87,8 @@ class TrainConfig:
             raise UserError("train.learning_rate is a function. Give a schedule as train.schedule.")
         require_number("train.learning_rate", self.learning_rate)
         for field in OWN_PARTS.keys() - self.own_parts():
-            require_choice(f"train.{field}", getattr(self, field), get_args(OWN_PARTS[field]))
+            names, remedy = get_args(OWN_PARTS[field]), "A config file may give a function."
+            require_choice(f"train.{field}", getattr(self, field), names, remedy)
         require_number("train.spectrum_weight", self.spectrum_weight, allow_zero=True)
         if self.weight_decay is not None:
             require_number("train.weight_decay", self.weight_decay, allow_zero=True)

@@ -1,5 +1,7 @@
 """The optimiser and the schedule of its learning rate, ours and the user's."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -42,3 +44,18 @@ def make_optimizer(
         ("decay", optax.add_decayed_weights(weight_decay)),
         ("rate", optax.scale_by_learning_rate(learning_rate)),
     )
+
+
+def with_current_rates(state: Any, fresh: Any) -> Any:
+    """Returns an optimiser's state with the injected hyperparameters of a ``fresh`` one.
+
+    `optax.inject_hyperparams` keeps the rate in the state, where it would stay the first step's.
+    """
+
+    def is_injected(node: Any) -> bool:
+        return isinstance(node, optax.InjectStatefulHyperparamsState)
+
+    def renewed(old: Any, new: Any) -> Any:
+        return old._replace(hyperparams=new.hyperparams) if is_injected(old) else old
+
+    return jax.tree.map(renewed, state, fresh, is_leaf=is_injected)

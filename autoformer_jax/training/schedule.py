@@ -77,9 +77,13 @@ class StepSchedule:
         ends_epoch, mse, score = step % self.per_epoch == 0, None, None
         if ends_epoch or step == self.last_step or before.stop_requested:
             mse, score = validate()
-            for name, value in (("MSE", mse), ("score of train.select_by", score)):
-                if not math.isfinite(value):
-                    raise DivergenceError(f"The validation {name} is {value} after step {step}.")
+            if not math.isfinite(mse):
+                raise DivergenceError(f"The validation MSE is {mse} after step {step}.")
+            if not math.isfinite(score):
+                raise DivergenceError(
+                    f"train.select_by gave {score} after step {step}, though the validation MSE is"
+                    f" {mse:.4g}. Check that function first."
+                )
             metrics["validation_mse"] = mse
             if self.config.select_by != "mse":
                 metrics["validation_score"] = score

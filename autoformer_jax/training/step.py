@@ -20,7 +20,7 @@ from autoformer_jax.models import Model
 from autoformer_jax.models.weights import Params, buffers_of, with_params
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.objective import window_losses
-from autoformer_jax.training.optimizer import learning_rate_at, make_optimizer
+from autoformer_jax.training.optimizer import learning_rate_at, make_optimizer, with_current_rates
 from autoformer_jax.training.sharding import padded
 from autoformer_jax.training.state import Hyperparams, TrainState, with_raw_keys, with_typed_keys
 
@@ -96,7 +96,9 @@ def apply_gradients(
         raise UserError("The state was made for another config. Pass config= to initial_state.")
     with jax.numpy_dtype_promotion("standard"):  # Optax raises a float to an integer power.
         if own:
-            moments = with_typed_keys(moments, jax.eval_shape(optimizer.init, state.params))
+            fresh = optimizer.init(state.params)
+            moments = with_typed_keys(moments, fresh)
+            moments = with_current_rates(moments, fresh) if callable(config.optimizer) else moments
         changes, moments = optimizer.update(gradients, moments, state.params, value=loss)
     step, params, average = state.step + 1, optax.apply_updates(state.params, changes), None
     if config.average:

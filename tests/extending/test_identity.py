@@ -184,6 +184,10 @@ def test_the_registry_refuses_what_would_hide_a_model():
     [
         (lambda self, inputs, options: inputs.history, r"must return af\.Outputs"),
         (lambda self, x, options: af.Outputs(forecast=x.history), r"\(2, 28, 1\), where"),
+        (
+            lambda self, x, options: af.Outputs(forecast=x.history[:, :8], extras={"kl": 1.0}),
+            r"extras\['kl'\], which does not start with the batch",
+        ),
     ],
 )
 def test_a_forward_that_returns_the_wrong_thing_is_named(forward, words, dataset):
@@ -192,3 +196,24 @@ def test_a_forward_that_returns_the_wrong_thing_is_named(forward, words, dataset
     )
     with pytest.raises(af.UserError, match=f"Odd.forward.*{words}"):
         model(dataset.windows(TINY_RUN.data.context + np.arange(2)).inputs)
+
+
+@pytest.mark.parametrize(
+    ("members", "words"),
+    [
+        ({"forward": af.models.Model.forward}, "in place of __call__"),
+        ({"forward": lambda self, x, options: options.settings["other"]}, r"other: float = af\.tr"),
+    ],
+)
+def test_a_newcomers_slip_is_named_with_its_remedy(members, words, tmp_path):
+    config = config_for(type("Slip", (Plain,), members), name="slip")()
+    with pytest.raises(af.UserError, match=words):
+        af.runs.train(run_of(config), tmp_path)
+
+
+def test_a_mixer_must_return_an_array_like_its_input():
+    layer = af.layers.EncoderLayer(
+        mixer=lambda x, source, options: x[:, :1], feed_forward=None, decomposition=None
+    )
+    with pytest.raises(af.UserError, match=r"returned \(2, 1, 3\).*like x, \(2, 5, 3\)"):
+        layer(np.ones((2, 5, 3)))

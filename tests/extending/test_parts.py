@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import autoformer_jax as af
 from autoformer_jax.cli.launch import Launch, parse_launch
+from autoformer_jax.runs.probes import probe, require_unchanged
 from autoformer_jax.training.objective import window_losses
 from tests.extending.own import PlainConfig, as_numpy, batches, run_of
 from tests.samples import changed, files, metrics, noise
@@ -110,7 +111,7 @@ def test_a_saved_forecaster_forecasts_without_its_loss_and_trains_only_with_it(t
     forecaster.fit(table).save(tmp_path)
     loaded = af.Forecaster.load(tmp_path, verbose=False)
     assert loaded.predict(table).equals(forecaster.predict(table))
-    with pytest.raises(af.UserError, match="needs python:huber, and a folder never runs code"):
+    with pytest.raises(af.UserError, match="needs python:huber, a function in the stored train"):
         loaded.fit(table)
     assert af.Forecaster.load(tmp_path, config=config).config.train == config.train
 
@@ -152,6 +153,34 @@ def test_a_sweep_over_a_rate_that_the_optimiser_ignores_is_refused(tmp_path):
     config = run_of(LINEAR, optimizer=optax.sgd(0.1))
     with pytest.raises(af.UserError, match="no effect, since the optimiser has a rate of its own"):
         af.sweeps.run(changed(config, sweep={"over": {"train.learning_rate": [1, 2]}}), tmp_path)
+
+
+def test_injected_hyperparameters_follow_the_schedule(tmp_path):
+    def trained(optimizer, name):
+        config = run_of(LINEAR, optimizer=optimizer, schedule=optax.linear_schedule(0, 0.01, 8))
+        return af.runs.train(config, tmp_path / name)["validation"]["mse"]
+
+    injected = trained(optax.inject_hyperparams(optax.sgd), "injected")
+    assert injected == pytest.approx(trained(optax.sgd, "plain"), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "before", "after"),
+    [
+        ("optimizer", lambda b1: lambda rate: optax.lion(rate, b1=b1), 0.9, 0.8),
+        ("schedule", lambda at: optax.piecewise_constant_schedule(1e-3, {at: 0.1}), 2100, 2102),
+    ],
+)
+def test_a_small_change_to_a_part_is_seen(name, make, before, after, dataset):
+    model = LINEAR.build(dataset.shapes, rngs=nnx.Rngs(0))
+    stored, changed = (probe(model, af.TrainConfig(**{name: make(x)})) for x in (before, after))
+    with pytest.raises(af.UserError, match=f"train.{name} .* does not compute what it did"):
+        require_unchanged(stored, changed, "the folder")
+
+
+def test_a_callback_that_takes_no_report_is_refused(tmp_path):
+    with pytest.raises(af.UserError, match="functions that take one Report"):
+        af.runs.train(run_of(LINEAR), tmp_path, callbacks=[lambda step, metrics: None])
 
 
 @jax.jit
