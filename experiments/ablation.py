@@ -58,7 +58,7 @@ def best_validation_mse(config: "Config") -> float:
 def command(argv: Sequence[str], prog: str) -> None:
     from autoformer_jax.cli.flags import parse_flags
     from autoformer_jax.runs.config import with_settings
-    from autoformer_jax.runs.files import as_path, write_json
+    from autoformer_jax.storage.files import as_path, write_json
 
     arguments = parse_flags(Arguments, argv, prog)
     for name in arguments.data:

@@ -89,8 +89,8 @@ def run_grid(
     base: "Config", arguments: Arguments, probe: Callable[["Config", Path], dict[str, Any]] | None
 ) -> None:
     """Runs what has no result yet. ``probe`` adds figures of its own, from the work folder."""
-    from autoformer_jax.runs.files import as_path, write_json
     from autoformer_jax.runs.stored_config import from_json, identity
+    from autoformer_jax.storage.files import as_path, write_json
 
     suite = arguments.config.stem
     for name, config in list(grid(base, arguments)):

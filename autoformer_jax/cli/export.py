@@ -14,7 +14,7 @@ from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster import store
 from autoformer_jax.interop.exporting import input_names
 from autoformer_jax.runs.config_file import as_config
-from autoformer_jax.runs.files import as_path, write_bytes
+from autoformer_jax.storage.files import as_path, write_bytes
 
 _log = logging.getLogger(__name__)
 

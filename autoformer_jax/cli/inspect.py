@@ -12,8 +12,8 @@ from autoformer_jax import runs
 from autoformer_jax.analysis.figures import require_picture
 from autoformer_jax.cli.flags import parse_flags
 from autoformer_jax.cli.tables import require_not_read, write_table
-from autoformer_jax.runs.files import as_path
 from autoformer_jax.runs.folder import WorkFolder
+from autoformer_jax.storage.files import as_path
 
 _log = logging.getLogger(__name__)
 

@@ -20,13 +20,13 @@ from autoformer_jax.messages import log_validation
 from autoformer_jax.models import Model
 from autoformer_jax.models.weights import buffers_of, params_of
 from autoformer_jax.runs.config import Config
-from autoformer_jax.runs.files import PathLike
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.preparation import Run, solved
 from autoformer_jax.runs.results import Trained, conclude
 from autoformer_jax.runs.run import set_up, train_in_folder, train_in_memory
 from autoformer_jax.runs.stored_config import settings
 from autoformer_jax.runs.writer import Writer
+from autoformer_jax.storage.files import PathLike
 from autoformer_jax.tables.panel import instants_of
 from autoformer_jax.training.callbacks import Callbacks
 from autoformer_jax.training.prediction import all_forecasts

@@ -22,7 +22,7 @@ from autoformer_jax.models import AutoformerConfig, Model, ModelConfig
 from autoformer_jax.models.network import without_paper_features
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.config_file import ConfigLike, as_config
-from autoformer_jax.runs.files import PathLike
+from autoformer_jax.storage.files import PathLike
 from autoformer_jax.tables.config import IN_MEMORY, READING
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.training.callbacks import Callback, checked_callbacks

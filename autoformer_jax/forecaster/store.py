@@ -12,11 +12,11 @@ from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.intervals import Calibration
 from autoformer_jax.models.weights import buffers_of, params_of
 from autoformer_jax.runs.config import Config
-from autoformer_jax.runs.files import PathLike, as_path, exists, read_record, reading, write_json
 from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.runs.probes import probe
-from autoformer_jax.runs.stored_config import to_json
+from autoformer_jax.runs.stored_config import read_record, to_json
 from autoformer_jax.runs.stored_runs import stored_model
+from autoformer_jax.storage.files import PathLike, as_path, exists, reading, write_json
 from autoformer_jax.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from autoformer_jax.training.snapshot import by_name, with_stored_weights
 

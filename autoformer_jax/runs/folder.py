@@ -9,17 +9,22 @@ from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError
 from autoformer_jax.models.network import without_paper_features
 from autoformer_jax.runs.config import Config
-from autoformer_jax.runs.files import (
+from autoformer_jax.runs.preparation import Run
+from autoformer_jax.runs.probes import require_unchanged
+from autoformer_jax.runs.stored_config import (
+    Stored,
+    identity,
+    identity_differences,
+    read_record,
+    to_json,
+)
+from autoformer_jax.storage.files import (
     PathLike,
     as_path,
     exists,
     json_objects,
-    read_record,
     write_json,
 )
-from autoformer_jax.runs.preparation import Run
-from autoformer_jax.runs.probes import require_unchanged
-from autoformer_jax.runs.stored_config import Stored, identity, identity_differences, to_json
 from autoformer_jax.training.checkpoint import Checkpoint, Checkpoints
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.snapshot import Snapshot

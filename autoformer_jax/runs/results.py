@@ -11,9 +11,9 @@ from autoformer_jax.analysis.plots import plot_forecasts
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.models import Model
 from autoformer_jax.runs.config import Config
-from autoformer_jax.runs.files import write_json
 from autoformer_jax.runs.preparation import Run
 from autoformer_jax.runs.writer import Writer
+from autoformer_jax.storage.files import write_json
 from autoformer_jax.training.evaluation import score
 from autoformer_jax.training.prediction import all_forecasts
 from autoformer_jax.training.progress import Progress

@@ -14,13 +14,13 @@ from autoformer_jax.errors import DivergenceError
 from autoformer_jax.messages import Metrics, log_validation
 from autoformer_jax.models.weights import Params
 from autoformer_jax.runs.config import Config
-from autoformer_jax.runs.files import PathLike
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.preparation import Run, describe, prepare, require_marks
 from autoformer_jax.runs.results import Trained, conclude
 from autoformer_jax.runs.signals import StopRequests
 from autoformer_jax.runs.stored_config import settings
 from autoformer_jax.runs.writer import Writer
+from autoformer_jax.storage.files import PathLike
 from autoformer_jax.training.callbacks import Callback, Callbacks, checked_callbacks
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.sharding import Device, DeviceMesh

@@ -3,14 +3,18 @@
 import dataclasses
 import hashlib
 import json
+import operator
 from collections.abc import Mapping
 from typing import Any
 
+from etils import epath
+
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.errors import MissingCodeError, name_differences
+from autoformer_jax.errors import MissingCodeError, UserError, name_differences
 from autoformer_jax.models.registry import find_class, is_built_in
 from autoformer_jax.runs.config import SECTIONS, Config
 from autoformer_jax.runs.stored_values import MissingCode, restored_value, stored_value
+from autoformer_jax.storage.files import reading
 from autoformer_jax.tables.config import READING
 from autoformer_jax.training.config import TrainConfig
 
@@ -62,6 +66,19 @@ def from_json(stored: Stored, given: Config | None = None) -> Config:
     }
     model = model_class(**{name: value for name, value in fields.items() if known[name].init})
     return Config(data=DataConfig(**stored["data"]), model=model, train=TrainConfig(**train))
+
+
+def read_record(path: epath.Path, newest_version: int, *keys: str) -> dict[str, Any]:
+    """Reads the JSON file that says what a folder is, which must have a config and these keys."""
+    with reading(path):
+        stored = json.loads(path.read_bytes())
+        if 1 <= (version := stored["format_version"]) <= newest_version:
+            operator.itemgetter(*keys)(stored), settings(stored)
+            return migrated(stored)
+    raise UserError(
+        f"{path.parent} has format version {version}, and this release reads up to version"
+        f" {newest_version}. Upgrade autoformer_jax."
+    )
 
 
 def migrated(stored: dict[str, Any]) -> dict[str, Any]:

@@ -13,12 +13,12 @@ from autoformer_jax.errors import UserError
 from autoformer_jax.models import Model
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.config_file import ConfigLike, as_config
-from autoformer_jax.runs.files import PathLike, reading
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.runs.probes import probe, require_unchanged
 from autoformer_jax.runs.results import plotter, scores
 from autoformer_jax.runs.stored_config import Stored, from_json, identity, identity_differences
+from autoformer_jax.storage.files import PathLike, reading
 from autoformer_jax.tables.config import IN_MEMORY
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.training.progress import Progress

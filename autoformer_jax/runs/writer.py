@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from autoformer_jax.errors import UserError
 from autoformer_jax.messages import Metrics
 from autoformer_jax.runs.folder import Folder
-from autoformer_jax.runs.lock import sole_writer
 from autoformer_jax.runs.metrics import MetricsLog, require_tensorboard
 from autoformer_jax.runs.profiling import profiled
+from autoformer_jax.storage.lock import sole_writer
 from autoformer_jax.training.checkpoint import Checkpoint
 from autoformer_jax.training.hosts import Hosts
 

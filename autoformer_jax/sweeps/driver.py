@@ -10,12 +10,12 @@ from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.errors import DivergenceError
 from autoformer_jax.runs.config import Config
-from autoformer_jax.runs.files import PathLike
 from autoformer_jax.runs.preparation import Run, describe, prepare
 from autoformer_jax.runs.results import conclude
 from autoformer_jax.runs.run import OnMetrics
 from autoformer_jax.runs.stored_config import settings
 from autoformer_jax.runs.writer import Writer
+from autoformer_jax.storage.files import PathLike
 from autoformer_jax.sweeps.folder import SweepFolder, sweep_identity, sweep_to_json
 from autoformer_jax.sweeps.group import train_group
 from autoformer_jax.sweeps.leaderboard import Leaderboard

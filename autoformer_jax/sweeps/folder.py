@@ -9,19 +9,18 @@ from autoformer_jax.analysis.plots import plot_sweep
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.messages import Metrics
 from autoformer_jax.runs.config import Config
-from autoformer_jax.runs.files import (
+from autoformer_jax.runs.folder import Folder, WorkFolder
+from autoformer_jax.runs.probes import Probes, require_unchanged
+from autoformer_jax.runs.stored_config import Stored, identity, read_record, to_json
+from autoformer_jax.runs.stored_values import stored_value
+from autoformer_jax.runs.sweep_config import Range
+from autoformer_jax.storage.files import (
     PathLike,
     json_objects,
-    read_record,
     reading,
     write_json,
     write_text,
 )
-from autoformer_jax.runs.folder import Folder, WorkFolder
-from autoformer_jax.runs.probes import Probes, require_unchanged
-from autoformer_jax.runs.stored_config import Stored, identity, to_json
-from autoformer_jax.runs.stored_values import stored_value
-from autoformer_jax.runs.sweep_config import Range
 from autoformer_jax.sweeps.members import Member
 
 FORMAT_VERSION = 2

@@ -9,10 +9,10 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
-from autoformer_jax.runs import lock
-from autoformer_jax.runs.files import as_path, json_objects
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.metrics import MetricsLog
+from autoformer_jax.storage import lock
+from autoformer_jax.storage.files import as_path, json_objects
 from autoformer_jax.training import checkpoint
 
 

@@ -11,7 +11,7 @@ import filelock
 from etils import epath
 
 from autoformer_jax.errors import UserError
-from autoformer_jax.runs.files import is_remote
+from autoformer_jax.storage.files import is_remote
 
 _log = logging.getLogger(__name__)
 

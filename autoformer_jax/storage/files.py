@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import operator
 import os
 import re
 from collections.abc import Iterator
@@ -12,7 +11,6 @@ from typing import Any
 from etils import epath
 
 from autoformer_jax.errors import MissingCodeError, UserError
-from autoformer_jax.runs.stored_config import migrated, settings
 
 PathLike = str | os.PathLike[str]
 
@@ -22,7 +20,7 @@ def as_path(path: PathLike) -> epath.Path:
     text = os.fspath(path)
     if re.match(r"[a-zA-Z]\w+:/", text) and not re.match(r"gs://[^/]", text):
         raise UserError(
-            f"The work folder is {text}. Give a local path, or gs://BUCKET/FOLDER as a string."
+            f"{text} is not a path. Give a local one, or gs://BUCKET/FOLDER as a string."
         )
     return epath.Path(text).expanduser()
 
@@ -75,19 +73,6 @@ def reading(path: epath.Path) -> Iterator[None]:
             f"{path} is damaged, or is another program's ({cause}). Restore it, or use another"
             " folder."
         ) from error
-
-
-def read_record(path: epath.Path, newest_version: int, *keys: str) -> dict[str, Any]:
-    """Reads the JSON file that says what a folder is, which must have a config and these keys."""
-    with reading(path):
-        stored = json.loads(path.read_bytes())
-        if 1 <= (version := stored["format_version"]) <= newest_version:
-            operator.itemgetter(*keys)(stored), settings(stored)
-            return migrated(stored)
-    raise UserError(
-        f"{path.parent} has format version {version}, and this release reads up to version"
-        f" {newest_version}. Upgrade autoformer_jax."
-    )
 
 
 def json_objects(path: epath.Path, *, by_line: bool) -> list[dict[str, Any]]:

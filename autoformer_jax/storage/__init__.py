@@ -1,0 +1,1 @@
+"""Paths on a disk or in a bucket, whole writes, and the lock of a folder."""
