@@ -26,11 +26,13 @@ def plot_forecasts(
     figure = new_figure(1 + 4.5 * len(origins), 1.6 + 1.7 * len(targets))
     grid = figure.subplots(len(targets), len(origins), sharex="col", squeeze=False)
     for row, target in zip(grid, targets, strict=True):
-        values = dataset.table.iloc[:, shapes.targets[target]]
+        column = dataset.table.iloc[:, shapes.targets[target]]
         row[0].set_ylabel(dataset.target_names[target], parse_math=False)
         for axes, origin, forecast in zip(row, origins, forecasts, strict=True):
-            past = values.iloc[origin - shapes.context : origin]
-            future = values.iloc[origin : origin + shapes.horizon]
+            values = column.iloc[origin - shapes.context : origin + shapes.horizon]
+            if values.index.hasnans:  # A corpus may have undated series among its dated ones.
+                values = values.set_axis(range(-shapes.context, shapes.horizon))
+            past, future = values.iloc[: shapes.context], values.iloc[shapes.context :]
             times, marker = time_axis(axes, future.index), "." if shapes.horizon == 1 else None
             axes.plot(time_axis(axes, past.index), past, color="0.55", lw=1, label="history")
             axes.plot(times, future, c="k", lw=1, marker=marker, label="truth")

@@ -13,8 +13,14 @@ from autoformer_jax.cli.report import print_results
 
 
 @dataclasses.dataclass(frozen=True)
+class _Data:
+    corpus: tuple[str, ...] = ()
+    """For a run on a corpus: where that is now, or another one to score on."""
+
+
+@dataclasses.dataclass(frozen=True)
 class Arguments:
-    """Score the best weights of a run on every validation and test window."""
+    """Score the best weights of a run on its validation and test windows."""
 
     workdir: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="WORKDIR")]
     """The run's work folder. It is only read."""
@@ -22,8 +28,16 @@ class Arguments:
     """Also draw forecasts into this .png, .svg or .pdf file."""
     config: Path | None = None
     """For a model of your own: the config file that defines it, which is run."""
+    data: _Data = dataclasses.field(default_factory=_Data)
 
 
 def command(argv: Sequence[str], prog: str) -> None:
     arguments = parse_flags(Arguments, argv, prog)
-    print_results(runs.evaluate(arguments.workdir, plot=arguments.plot, config=arguments.config))
+    print_results(
+        runs.evaluate(
+            arguments.workdir,
+            plot=arguments.plot,
+            config=arguments.config,
+            corpus=arguments.data.corpus,
+        )
+    )

@@ -7,6 +7,7 @@ import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from autoformer_jax.cli.axes import parse_axes
+from autoformer_jax.data.sources import SeriesSource
 from autoformer_jax.runs.stored_values import stored_value
 from autoformer_jax.runs.sweep_config import SweepConfig
 from autoformer_jax.training.config import Function
@@ -22,6 +23,7 @@ def parse_flags(form: type[T], argv: Sequence[str], prog: str, *, default: T | N
     registry.primitive_rule(_optional_number)
     registry.primitive_rule(_axes)
     registry.primitive_rule(_name_or_function)
+    registry.primitive_rule(_folder_or_source)
     return tyro.cli(
         form,
         args=argv,
@@ -61,6 +63,19 @@ def _name_or_function(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] 
         nargs=1,
         metavar="{" + ",".join(names) + "}",
         choices=names,
+        instance_from_str=lambda words: words[0],
+        is_instance=lambda value: True,
+        str_from_instance=lambda value: [stored_value(value)],
+    )
+
+
+def _folder_or_source(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
+    """A flag gives a corpus's folder. Only a config file can give a source."""
+    if info.type != str | SeriesSource:
+        return None
+    return PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="DIR",
         instance_from_str=lambda words: words[0],
         is_instance=lambda value: True,
         str_from_instance=lambda value: [stored_value(value)],

@@ -68,8 +68,9 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
     launch = parse_flags(form, argv, prog, default=defaults)
     if launch.refit and not launch.data.path:
         raise UserError("--refit is for a table of your own. Give --data.path too.")
-    if launch.data.path and "data.name" in flag_names(argv):
-        raise UserError("--data.name and --data.path both say which data to use. Give one.")
+    if launch.data.is_own and "data.name" in flag_names(argv):
+        other = "path" if launch.data.path else "corpus"
+        raise UserError(f"--data.name and --data.{other} both say which data to use. Give one.")
     return launch
 
 

@@ -21,6 +21,7 @@ Command = Callable[[Sequence[str], str], None]
 
 _COMMANDS = {
     "periods": "Find the periods and breaks of a table, and suggest settings.",
+    "corpus": "Turn any number of tables into a corpus to stream from.",
     "train": "Train a model and score it. With no flags, run the demo.",
     "forecast": "Forecast past the end of a table.",
     "backtest": "Score a forecaster on the rows that it was not trained on.",

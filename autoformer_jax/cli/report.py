@@ -51,7 +51,7 @@ def print_results(results: dict[str, Any]) -> None:
     console.print(
         f"\nThe {weights}, on"
         f" {results['validation']['windows']:,} validation and {results['test']['windows']:,}"
-        f" test windows. Season: {results['season']} steps."
+        f" test windows. Season: {str(results['season']).strip('[]')} steps."
     )
     test = results["test"]
     if results["model"] != "line" and test["baselines"]["line"]["mse"] <= test["mse"]:

@@ -38,7 +38,7 @@ def command(argv: Sequence[str], prog: str) -> None:
             profile=launch.profile,
             on_metrics=advance,
         )
-    if launch.data.path:
+    if launch.data.is_own:
         winner = members_of(launch)[table["member"].iloc[0]].config
         fit_forecaster(winner, load_for(winner), folder.best.path, refit=launch.refit, quiet=True)
     if speaks:

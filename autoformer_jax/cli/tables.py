@@ -18,6 +18,21 @@ _FORMULA = r"^(?!-[\d.]+$)(?=[=+\-@\t\r])"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class _Layout(Reading):
+    __doc__ = Reading.__doc__
+    time: tuple[str, ...] = ()
+    """After training on a corpus: the time column. Empty: it is found."""
+    series_id: str | None = None
+    """After training on a corpus: the column that names each row's series."""
+    targets: tuple[str, ...] = ()
+    """After training on a corpus: the columns to forecast."""
+    frequency: str | None = None
+    """After training on a corpus: the step between rows. None: it is found."""
+    timezone: str | None = None
+    """After training on a corpus: the zone whose clock the calendar marks follow."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class OnTable:
     """The arguments of a command that applies a forecaster to a table."""
 
@@ -31,12 +46,12 @@ class OnTable:
     """Also draw it into this .png, .svg or .pdf file."""
     config: Path | None = None
     """For a model of your own: the config file that defines it, which is run."""
-    data: Reading = dataclasses.field(default_factory=Reading)
+    data: _Layout = dataclasses.field(default_factory=_Layout)
     """The table's format, if it differs from the training table's and cannot be detected."""
 
     def reading(self) -> dict[str, Any]:
         """Returns the options in ``data`` that differ from their defaults."""
-        return {k: v for k, v in vars(self.data).items() if v != getattr(Reading, k)}
+        return {k: v for k, v in vars(self.data).items() if v != getattr(_Layout, k)}
 
 
 def require_not_read(output: epath.PathLike | None, *read: epath.PathLike | None) -> None:

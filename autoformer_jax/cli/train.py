@@ -45,9 +45,13 @@ def command(argv: Sequence[str], prog: str) -> None:
     if speaks:
         print_results(results)
     _log.info("The results, the checkpoints and forecast.png are in %s.", workdir)
-    if launch.data.path:
+    if launch.data.is_own:
         fit_forecaster(launch, dataset, workdir, refit=launch.refit, quiet=True)
-        words = [workdir, launch.data.path, *(["--future=FILE"] if launch.data.future else [])]
+        words = [
+            workdir,
+            launch.data.path or "TABLE",
+            *(["--future=FILE"] if launch.data.future else []),
+        ]
         if not is_built_in(type(launch.model)):
             words.append(f"--config={launch.config}")
         _log.info("Next: autoformer forecast %s", shlex.join(words))

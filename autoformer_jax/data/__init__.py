@@ -1,4 +1,4 @@
-"""From a named data set or a table to scaled windows on the device."""
+"""From a named data set, a table or a corpus to scaled windows on the device."""
 
 from autoformer_jax.batch import Batch, Inputs, Shapes
 from autoformer_jax.data.config import DataConfig
@@ -6,14 +6,19 @@ from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.data.marks import time_features, time_indices
 from autoformer_jax.data.shuffling import shuffled_origins
+from autoformer_jax.data.sources import GeneratedSource, SeriesSource
+from autoformer_jax.data.streams.building import build_corpus
 from autoformer_jax.data.windows import cut_windows
 
 __all__ = [
     "Batch",
     "DataConfig",
     "Dataset",
+    "GeneratedSource",
     "Inputs",
+    "SeriesSource",
     "Shapes",
+    "build_corpus",
     "cut_windows",
     "load_dataset",
     "shuffled_origins",

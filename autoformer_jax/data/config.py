@@ -1,19 +1,23 @@
 """The settings of the data."""
 
 import dataclasses
+import os
+from pathlib import PurePosixPath
+from typing import Any
 
-from autoformer_jax.config_fields import document_inherited_fields
+from autoformer_jax.config_fields import document_inherited_fields, plain_value
 from autoformer_jax.data.catalog import SOURCES, Benchmark
 from autoformer_jax.data.marks import CYCLES
+from autoformer_jax.data.sources import SeriesSource
 from autoformer_jax.data.transforms import Transform
 from autoformer_jax.errors import UserError, require_choice, require_integer, require_number
 from autoformer_jax.tables.config import READING, TableConfig
+from autoformer_jax.tables.frequency import Frequency
 
 _MAX_ROWS = 1_000_000
-_FOR_TABLES = (
-    *("time", "series_id", "past", "future"),
-    *("frequency", "timezone", "transforms", "since"),
-)
+# The settings that a corpus has too, and those that only a table has.
+_COLUMNS = ("time", "past", "future", "static", "categorical", "calendar_step")
+_FOR_TABLES = ("series_id", "frequency", "timezone", "transforms", "since", *READING)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,10 +45,15 @@ class DataConfig(TableConfig):
     Attributes:
         name: ETTh1, ETTh2, ETTm1, ETTm2, weather, national_illness, exchange_rate, electricity or
             traffic; or sines, jump, slope_change or random_walk, which are synthetic.
+        corpus: In place of those, the folders that `autoformer corpus` made, local or gs://, to
+            stream from. A config file may also give a `SeriesSource` or a `GeneratedSource`.
+        corpus_weights: The share of each of those in a batch. Empty: equal shares.
         context: Steps of history in a window. None: the data set's standard, or one that suits
             the table.
         horizon: Steps to forecast. None: the data set's standard. A table needs one.
         calendar: The cycles that the marks show: hour, day, week, year. None: those that suit it.
+        calendar_step: The frequency that sets how fine the marks are. None: a table's own, or a
+            corpus's finest.
         transforms: For a table's targets: log or log1p, and difference. They are undone in
             forecasts.
         validation_fraction: Share of the rows for validation. None: the standard split.
@@ -55,9 +64,12 @@ class DataConfig(TableConfig):
     """
 
     name: str = "sines"
+    corpus: tuple[str | SeriesSource, ...] = ()
+    corpus_weights: tuple[float, ...] = ()
     context: int | None = None
     horizon: int | None = None
     calendar: tuple[str, ...] | None = None
+    calendar_step: str | None = None
     transforms: tuple[str, ...] = ()
     validation_fraction: float | None = None
     test_fraction: float | None = None
@@ -66,6 +78,7 @@ class DataConfig(TableConfig):
     seed: int = 0
 
     def __post_init__(self) -> None:
+        self._check_corpus()
         super().__post_init__()
         spellings = {name.casefold(): name for name in SOURCES}
         object.__setattr__(self, "name", spellings.get(str(self.name).casefold(), self.name))
@@ -79,7 +92,7 @@ class DataConfig(TableConfig):
             if (value := getattr(self, field)) is not None:
                 require_number(f"data.{field}", value, below=1)
         require_integer("data.seed", self.seed, 0)
-        if (self.path or isinstance(SOURCES[self.name], Benchmark)) and (self.rows or self.seed):
+        if (self.is_own or isinstance(SOURCES[self.name], Benchmark)) and (self.rows or self.seed):
             raise UserError(
                 f"data.rows and data.seed are for synthetic series, and {self.label} is a file."
                 " Leave them out. The seed of a run is train.seed."
@@ -88,16 +101,53 @@ class DataConfig(TableConfig):
             self._store_as_texts("calendar")
             for cycle in self.calendar:
                 require_choice("A cycle in data.calendar", cycle, CYCLES)
-        if self.path and self.horizon is None:
-            raise UserError("A table needs data.horizon, the number of steps to forecast.")
-        for field in (*_FOR_TABLES, *READING):
-            if self.path is None and getattr(self, field) != getattr(DataConfig, field):
-                raise UserError(f"data.{field} is for a table of your own. Give data.path too.")
+        if self.calendar_step is not None:
+            Frequency.parse(self.calendar_step)
+        if self.is_own and self.horizon is None:
+            kind = "table" if self.path else "corpus"
+            raise UserError(f"A {kind} needs data.horizon, the number of steps to forecast.")
+        for field in () if self.path else (*_FOR_TABLES, *(() if self.corpus else _COLUMNS)):
+            if getattr(self, field) != getattr(DataConfig, field):
+                remedy = (
+                    "A corpus takes none: it is read already."
+                    if self.corpus
+                    else "Give data.path too."
+                )
+                raise UserError(f"data.{field} is for a table of your own. {remedy}")
+
+    def _check_corpus(self) -> None:
+        """Makes a tuple of the sources, and refuses what is none and weights that do not fit."""
+        given: object = () if self.corpus is None else self.corpus
+        sources: Any = given if isinstance(given, list | tuple) else [given]
+        for source in sources:
+            if not isinstance(source, str | os.PathLike | SeriesSource):
+                raise UserError(
+                    f"data.corpus has a {type(source).__name__}. Give a corpus's folder, or wrap"
+                    " your arrays or your grain data set in af.data.SeriesSource."
+                )
+        paths = tuple(x if isinstance(x, SeriesSource) else os.fspath(x) for x in sources)
+        object.__setattr__(self, "corpus", paths)
+        if paths and self.path:
+            raise UserError("data.corpus and data.path both say which data to use. Give one.")
+        weights = plain_value(self.corpus_weights)
+        if not isinstance(weights, tuple) or len(weights) not in (0, len(paths)):
+            raise UserError(
+                f"data.corpus_weights is {weights}. Give one for each of the {len(paths)} sources"
+                " in data.corpus, or none."
+            )
+        for weight in weights:
+            require_number("A weight in data.corpus_weights", weight)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the data is a table or a corpus of the user's, and not a named data set."""
+        return bool(self.path or self.corpus)
 
     @property
     def label(self) -> str:
         """The name that messages and plots give the data."""
-        return super().label if self.path else self.name
+        names = [PurePosixPath(x).name if isinstance(x, str) else "series" for x in self.corpus]
+        return "+".join(names) or (super().label if self.path else self.name)
 
     @property
     def target_floor(self) -> float:
@@ -107,16 +157,15 @@ class DataConfig(TableConfig):
     @property
     def sizes(self) -> Sizes:
         """The sizes of a config that leaves none open, as that of a `Dataset` does."""
-        if not (self.context and self.horizon and self.season):
+        season = self.season or (1 if self.corpus else None)  # There, each series has its own.
+        if not (self.context and self.horizon and season):
             raise UserError("The sizes are chosen when the data is loaded. Use dataset.config.")
         history = self.context + Transform(self.transforms).differences
-        return Sizes(
-            context=self.context, history=history, horizon=self.horizon, season=self.season
-        )
+        return Sizes(context=self.context, history=history, horizon=self.horizon, season=season)
 
     def with_standards(self) -> "DataConfig":
         """Returns this config with a named data set's standard sizes in place of None."""
-        if self.path:
+        if self.is_own:
             return self
         source = SOURCES[self.name]
         return dataclasses.replace(

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,11 @@ from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaled_panel import ScaledPanel
+from autoformer_jax.data.shuffling import shuffled_origins
 from autoformer_jax.data.splits import Splits, at_most
+from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.data.transforms import Values
-from autoformer_jax.ops.line import solve_line, steps_seen
+from autoformer_jax.ops.line import line_moments, line_of, steps_seen
 from autoformer_jax.tables.panel import Panel
 
 # Beyond this many values in all windows, the line is solved on a sample of them.
@@ -32,6 +35,11 @@ class Dataset(ScaledPanel):
 
     splits: Splits
 
+    @property
+    def training_windows(self) -> int:
+        """The count of windows that training draws from."""
+        return len(self.splits.train)
+
     @functools.cached_property
     def line(self) -> Values:
         """The weights of the least-squares line of the training windows."""
@@ -39,9 +47,16 @@ class Dataset(ScaledPanel):
         most = max(_MOST_LINE_VALUES // ((seen + shapes.horizon) * len(shapes.targets)), 1)
         observed = None if rows.observed is None else np.asarray(rows.observed)
         targets = np.asarray(shapes.select_targets(rows.values))
-        return solve_line(
-            targets, observed, at_most(np.asarray(self.splits.train), most), seen, shapes.horizon
-        )
+        origins = at_most(np.asarray(self.splits.train), most)
+        return line_of(line_moments(targets, observed, origins, seen, shapes.horizon))
+
+    def batches(self, batch_size: int, *, seed: int = 0) -> Any:
+        """Returns a grain data set whose element ``n`` is the `Batch` of a run's step ``n``.
+
+        Its arrays are NumPy's. It goes on for two billion steps, so take as many as you need.
+        """
+        sizes = {"batch_size": batch_size, "epochs": 1, "steps_per_epoch": 2**31}
+        return shuffled_origins(self.splits.train, seed=seed, **sizes).map(self.host_windows)
 
     def fingerprint(self) -> str:
         """Returns a hash of the times and values, at a precision that no parser disturbs."""
@@ -50,17 +65,24 @@ class Dataset(ScaledPanel):
         digest = hashlib.sha256(times.astype("<i8").tobytes())
         digest.update(self.table.to_numpy().astype("<f4").tobytes())
         digest.update("\n".join(self.panel.keys).encode())
+        if self.panel.static is not None:
+            digest.update(self.panel.static.to_json(orient="values").encode())
         return digest.hexdigest()
 
+    def with_marks(self, marks: Marks) -> "Dataset":
+        """Returns the same rows and splits with calendar marks of this kind."""
+        if self.marks in (None, marks):
+            return self
+        return make_dataset(self.panel, self.config, marks, self.splits, self.static)
 
-def make_dataset(panel: Panel, config: DataConfig, marks: Marks, splits: Splits) -> Dataset:
-    """Fits a preprocessor to the training rows, and applies it to all."""
-    scaled = Preprocessor(config=config, marks=marks).transform(panel, splits.ends[:, 0])
-    return Dataset(**vars(scaled), splits=splits)
 
-
-def with_marks(dataset: Dataset, marks: Marks) -> Dataset:
-    """Returns the same rows and splits with calendar marks of this kind."""
-    if dataset.marks in (None, marks):
-        return dataset
-    return make_dataset(dataset.panel, dataset.config, marks, dataset.splits)
+def make_dataset(
+    panel: Panel,
+    config: DataConfig,
+    marks: Marks,
+    splits: Splits,
+    static: StaticEncoding | None = None,
+) -> Dataset:
+    """Fits a preprocessor to the training rows, but for a given encoding, and applies it to all."""
+    preprocessor = Preprocessor(config=config, marks=marks, static=static)
+    return Dataset(**vars(preprocessor.transform(panel, splits.ends[:, 0])), splits=splits)

@@ -11,6 +11,7 @@ from autoformer_jax.data.dataset import Dataset, make_dataset
 from autoformer_jax.data.defaults import context_for, cycles_for, season_for
 from autoformer_jax.data.periods import sampled_columns, shared_periods
 from autoformer_jax.data.splits import at_most, observed_rows, split, split_ends, table_counts
+from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.tables.panel import Indices, Panel
 from autoformer_jax.tables.reader import read_series
@@ -24,8 +25,17 @@ MOST_TEST_WINDOWS = 100_000
 _ROWS_FOR_PERIODS = 50_000
 
 
-def table_dataset(table: TableLike, config: DataConfig, *, marks: Marks = "cycles") -> Dataset:
-    """Reads ``table``, chooses what ``config`` leaves open, and says what it chose."""
+def table_dataset(
+    table: TableLike,
+    config: DataConfig,
+    *,
+    marks: Marks = "cycles",
+    static: StaticEncoding | None = None,
+) -> Dataset:
+    """Reads ``table``, chooses what ``config`` leaves open, and says what it chose.
+
+    ``static`` is the encoding that a model's starting weights were trained with.
+    """
     config, grid = read_series(table, config)
     panel, frequency = grid.panel, grid.frequency
     counts = table_counts(panel.count_by_series(observed_rows(panel, config)), config)
@@ -46,7 +56,7 @@ def table_dataset(table: TableLike, config: DataConfig, *, marks: Marks = "cycle
         validation=at_most(np.asarray(splits.validation), MOST_VALIDATION_WINDOWS),
         test=at_most(np.asarray(splits.test), MOST_TEST_WINDOWS),
     )
-    dataset = make_dataset(panel, config, marks, splits)
+    dataset = make_dataset(panel, config, marks, splits, static)
     _say_choices(dataset)
     return dataset
 
@@ -74,6 +84,8 @@ def _say_choices(dataset: Dataset) -> None:
         f"Targets: {listed(config.targets)}. Past covariates: {listed(config.past)}. Future"
         f" covariates: {listed(config.future)}."
     )
+    if config.static:
+        _log.info(f"Static: {listed(config.static)}. Categorical: {listed(config.categorical)}.")
     _log.info(
         f"Context: {config.context:,} steps. Season: {config.season:,}. Calendar marks:"
         f" {', '.join(config.calendar or ['none'])}."

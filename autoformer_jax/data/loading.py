@@ -13,6 +13,8 @@ from autoformer_jax.data.dataset import Dataset, make_dataset
 from autoformer_jax.data.download import locate
 from autoformer_jax.data.from_table import table_dataset
 from autoformer_jax.data.splits import benchmark_counts, split
+from autoformer_jax.data.static import StaticEncoding
+from autoformer_jax.data.streams.opening import streamed_dataset
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.tables.config import IN_MEMORY
 from autoformer_jax.tables.panel import Panel
@@ -28,7 +30,8 @@ def load_dataset(config: DataConfig, *, marks: Marks = "cycles") -> Dataset:
             ``indices``, for its two tables.
 
     Returns:
-        The data set, whose ``config`` spells out all that was chosen.
+        The data set, whose ``config`` spells out all that was chosen. That of a corpus holds only
+        its validation and test windows, and streams the others through ``batches``.
 
     Example:
         >>> import autoformer_jax as af
@@ -36,13 +39,20 @@ def load_dataset(config: DataConfig, *, marks: Marks = "cycles") -> Dataset:
         >>> dataset.windows(dataset.splits.test[:5]).target.shape
         (5, 12, 1)
     """
+    return load_encoded(config, marks, None)
+
+
+def load_encoded(config: DataConfig, marks: Marks, static: StaticEncoding | None) -> Dataset:
+    """Does what `load_dataset` does, with the static columns' encoding of a model, if given."""
     require_choice("marks", marks, get_args(Marks))
+    if config.corpus:
+        return streamed_dataset(config, marks=marks, static=static)
     if config.path == IN_MEMORY:
         raise UserError(
             "This run was trained on a DataFrame, which it does not keep. Score it with a backtest."
         )
     if config.path:
-        return table_dataset(config.path, config, marks=marks)
+        return table_dataset(config.path, config, marks=marks, static=static)
 
     config, source = config.with_standards(), SOURCES[config.name]
     if isinstance(source, Benchmark):

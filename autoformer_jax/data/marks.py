@@ -1,16 +1,19 @@
 """Calendar marks: what a model knows of each step's time."""
 
 import bisect
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, get_args
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from autoformer_jax.batch import Marks
-from autoformer_jax.errors import UserError, require_choice
+from autoformer_jax.errors import require_choice
 from autoformer_jax.tables.frequency import DAY, YEAR
+from autoformer_jax.tables.panel import Indices, instants_of
 
 Resolution = Literal["second", "minute", "hour", "day", "week", "month"]
 
@@ -38,22 +41,72 @@ _CHOSEN = {
 # The length of each cycle that a table's marks can show.
 CYCLES = {"hour": DAY / 24, "day": DAY, "week": 7 * DAY, "year": YEAR}
 _MOST_HARMONICS = 12
+# The clock of a row that has no date.
+UNDATED = np.iinfo(np.int64).min
+# Cycles are counted from a Monday that is 1 January.
+_CYCLES_START = np.datetime64("2001-01-01", "us").astype(np.int64)
 
 
-def calendar_marks(
-    times: pd.Index, kind: Marks, cycles: Sequence[str], step: float, resolution: Resolution
-) -> NDArray[np.float32]:
-    """Returns ``[rows, marks]`` of this kind, for rows that are ``step`` microseconds apart."""
-    if not isinstance(times, pd.DatetimeIndex) and (cycles or kind == "indices"):
-        raise UserError(
-            "The table has no dates, which data.calendar and the learned and fixed embeddings need."
-            " Name its time column in data.time, or leave those settings out."
-        )
-    if kind in ("features", "indices"):
-        make = time_features if kind == "features" else time_indices
-        return make(pd.DatetimeIndex(times), resolution)
-    harmonics = harmonics_of(cycles, step) if kind == "cycles" else [1] * len(cycles)
-    return cycle_marks(times, cycles, harmonics)
+class Lookup(NamedTuple):
+    """Some marks of every row. A row keeps only its position in a small table of them.
+
+    Attributes:
+        table: ``[positions, marks]``, such as the marks of each hour of the day.
+        positions: ``[rows]``.
+    """
+
+    table: Any
+    positions: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Calendar:
+    """The marks of one kind, for rows that are ``step`` microseconds apart."""
+
+    kind: Marks
+    cycles: Sequence[str]
+    step: float
+    resolution: Resolution
+
+    def lookups(self, clock: Indices) -> tuple[Lookup, ...]:
+        """Returns the marks at these times of `clock_of`. Those of an undated row are 0."""
+        undated = clock == UNDATED
+        lookups = []
+        for phases, make in self._parts(np.where(undated, 0, clock)):
+            positions, distinct = pd.factorize(phases)
+            table = np.pad(make(distinct).astype(np.float32), [(0, 1), (0, 0)])
+            positions[undated] = len(distinct)
+            lookups.append(Lookup(table, positions.astype(np.min_scalar_type(len(distinct)))))
+        return tuple(lookup for lookup in lookups if lookup.table.shape[1])
+
+    def _parts(self, clock: Indices) -> Iterator[tuple[Indices, Callable[[Indices], np.ndarray]]]:
+        """Yields what each group of marks depends on, and the function from that to the marks."""
+        if self.kind not in ("features", "indices"):
+            first = [1] * len(self.cycles)
+            counts = harmonics_of(self.cycles, self.step) if self.kind == "cycles" else first
+            for name, count in zip(self.cycles, counts, strict=True):
+                phases = (clock - _CYCLES_START) % int(CYCLES[name])
+                yield phases, functools.partial(_cycle_marks, name, count)
+            return
+        make = time_features if self.kind == "features" else time_indices
+
+        def columns(chosen: slice, times: Indices) -> np.ndarray:
+            return make(pd.DatetimeIndex(times.view("M8[us]")), self.resolution)[:, chosen]
+
+        time_of_day = clock % DAY
+        parts = [time_of_day // 10**6 * 10**6, clock - time_of_day]
+        cut = len({"second", "minute", "hour"} & set(_CHOSEN[self.resolution]))
+        if self.kind == "indices":  # These have the date first.
+            parts, cut = parts[::-1], 3
+        yield parts[0], functools.partial(columns, slice(cut))
+        yield parts[1], functools.partial(columns, slice(cut, None))
+
+
+def clock_of(times: pd.Index) -> Indices:
+    """Returns microseconds since 1970 on the times' own wall clock, or else `UNDATED`."""
+    if isinstance(times, pd.DatetimeIndex):
+        return instants_of(times.tz_localize(None))
+    return np.full(len(times), UNDATED)
 
 
 def resolution_of(step: float) -> Resolution:
@@ -76,26 +129,11 @@ def harmonics_of(cycles: Sequence[str], step: float) -> list[int]:
     ]
 
 
-def cycle_marks(
-    times: pd.Index, cycles: Sequence[str], harmonics: Sequence[int]
-) -> NDArray[np.float32]:
-    """Returns a sine and a cosine for each harmonic of each cycle, on the wall clock.
-
-    The week also marks Saturday and Sunday.
-    """
-    marks = np.empty((len(times), 2 * sum(harmonics) + cycles.count("week")), np.float32)
-    columns = iter(marks.T)
-    for name, count in zip(cycles, harmonics, strict=True):
-        # Counted from a Monday that is 1 January.
-        clock = pd.DatetimeIndex(times).tz_localize(None).to_numpy("M8[us]")
-        share = (clock - np.datetime64("2001-01-01")).view(np.int64) / CYCLES[name] % 1
-        which, shares = pd.factorize(share)  # Most cycles have few steps, whatever the rows.
-        for harmonic in range(1, count + 1):
-            next(columns)[:] = np.sin(2 * np.pi * harmonic * shares)[which]
-            next(columns)[:] = np.cos(2 * np.pi * harmonic * shares)[which]
-        if name == "week":
-            next(columns)[:] = share > 5 / 7 - 1e-9
-    return marks
+def _cycle_marks(name: str, harmonics: int, phases: Indices) -> np.ndarray:
+    """Returns a sine and a cosine for each harmonic. The week also marks Saturday and Sunday."""
+    angles = 2 * np.pi * np.outer(phases / CYCLES[name], np.arange(1, harmonics + 1))
+    waves = np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(len(phases), -1)
+    return np.column_stack([waves, phases >= 5 * DAY]) if name == "week" else waves
 
 
 def time_features(times: pd.DatetimeIndex, resolution: Resolution) -> NDArray[np.float32]:

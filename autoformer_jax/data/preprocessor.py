@@ -3,17 +3,20 @@
 import collections
 import dataclasses
 import logging
+from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
 from autoformer_jax.batch import Marks, Shapes
 from autoformer_jax.data.catalog import SOURCES
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.marks import calendar_marks, resolution_of
+from autoformer_jax.data.marks import Calendar, clock_of, resolution_of
 from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.scaling import Scaler
-from autoformer_jax.data.transforms import Transform
+from autoformer_jax.data.static import StaticEncoding
+from autoformer_jax.data.transforms import Transform, Values
 from autoformer_jax.data.windows import ScaledRows
 from autoformer_jax.errors import UserError
 from autoformer_jax.tables.cells import find_columns
@@ -32,12 +35,14 @@ class Preprocessor:
         marks: The kind of calendar marks.
         keys: The series that it has been fitted to.
         scaler: Their means and deviations. None: it has not been fitted.
+        static: The encoding of the static columns. None: it has not been fitted.
     """
 
     config: DataConfig
     marks: Marks
     keys: list[str] = dataclasses.field(default_factory=list)
     scaler: Scaler | None = None
+    static: StaticEncoding | None = None
 
     def positions(self, keys: list[str]) -> Indices:
         """Finds series among its own, in any letter case that leaves no doubt. -1: it is new."""
@@ -47,10 +52,12 @@ class Preprocessor:
         exact = {key: i for i, key in enumerate(self.keys)}
         return np.array([exact.get(a, alike.get(b, -1)) for a, b in zip(keys, given, strict=True)])
 
-    def for_series(self, keys: list[str]) -> "Preprocessor":
-        """Returns one that knows these series by just these keys, and says if any is new."""
-        positions = self.positions(keys)
-        if (new := positions < 0).any():
+    def for_series(self, panel: Panel) -> "Preprocessor":
+        """Returns one that knows these series by just their keys, and says if any is new."""
+        keys, positions = panel.keys, self.positions(panel.keys)
+        if self.static and panel.static is not None:
+            self.static.warn_of_new_categories(panel.static)
+        if self.keys and (new := positions < 0).any():
             _log.info(
                 f"{new.sum():,} series, the first of them {keys[new.argmax()]!r}, were not in"
                 " training. Each is scaled by its own history."
@@ -86,28 +93,51 @@ class Preprocessor:
             scaler = measured.overridden(scaler) if scaler else measured
         values -= scaler.mean[series]
         values /= scaler.deviation[series]
-        # Before its first value, a column holds its mean.
-        scaled = np.nan_to_num(values, copy=False).astype(jax.dtypes.canonicalize_dtype(float))
-
-        channels, marks = len(columns) - len(config.future), self._calendar(panel)
-        if config.future:
-            marks = np.concatenate([marks, scaled[:, channels:]], axis=1)
-        masks = {"observed": observed[:, targets], "channels_observed": observed[:, :channels]}
-        arrays = {"values": scaled[:, :channels], "marks": marks}
-        arrays |= {name: mask for name, mask in masks.items() if not mask.all()}
+        static = self.static or StaticEncoding.fit(panel.static, config.categorical)
+        fitted = dataclasses.replace(self, static=static)
+        rows = fitted.scaled_rows(panel, values, observed, tuple(targets))
+        masks = {"observed": rows.observed, "channels_observed": rows.channels_observed}
+        needless: dict[str, Any] = {name: None for name, mask in masks.items() if np.all(mask)}
+        rows = dataclasses.replace(rows, **needless)
         return ScaledPanel(
             config=config,
             panel=panel,
-            series=ScaledRows(**jax.device_put(arrays)),
-            shapes=Shapes(
-                context=config.sizes.context,
-                horizon=config.sizes.horizon,
-                channels=channels,
-                marks=marks.shape[1],
-                targets=tuple(targets),
-            ),
+            series=jax.device_put(rows),
+            shapes=fitted.shapes_of(rows, tuple(targets)),
             scaler=scaler,
             marks=self.marks,
+            static=static,
+        )
+
+    def scaled_rows(
+        self, panel: Panel, scaled: Values, observed: np.ndarray, targets: tuple[int, ...]
+    ) -> ScaledRows:
+        """Takes a panel's scaled values, and returns all that a model takes, in NumPy arrays."""
+        dtype = jax.dtypes.canonicalize_dtype(float)
+        # Before its first value, a column holds its mean.
+        scaled = np.nan_to_num(scaled, copy=False).astype(dtype)
+        channels, times = scaled.shape[1] - len(self.config.future), panel.frame.index
+        arrays: dict[str, Any] = {
+            "values": scaled[:, :channels],
+            "calendar": self._calendar(times).lookups(clock_of(times)),
+            "covariates": scaled[:, channels:],
+            "observed": observed[:, targets],
+            "channels_observed": observed[:, :channels],
+        }
+        if self.static and panel.static is not None:
+            arrays |= self.static.encode(panel.static, dtype)
+            arrays["starts"] = panel.starts.astype(np.int32)
+        return ScaledRows(**arrays)
+
+    def shapes_of(self, rows: ScaledRows, targets: tuple[int, ...]) -> Shapes:
+        """Returns the sizes of the windows that are cut from `scaled_rows`."""
+        return Shapes(
+            context=self.config.sizes.context,
+            horizon=self.config.sizes.horizon,
+            channels=rows.values.shape[1],
+            marks=rows.mark_count,
+            targets=targets,
+            **(self.static or StaticEncoding()).sizes,
         )
 
     def _scaler_at(self, positions: Indices) -> Scaler | None:
@@ -117,16 +147,22 @@ class Preprocessor:
         mean = np.where(positions[:, None] < 0, np.nan, self.scaler.mean[positions])
         return Scaler(mean, self.scaler.deviation[positions])
 
-    def _calendar(self, panel: Panel) -> np.ndarray:
-        config, times, cycles = self.config, panel.frame.index, self.config.calendar or ()
-        if not config.path:
+    def _calendar(self, times: pd.Index) -> Calendar:
+        config, cycles = self.config, self.config.calendar or ()
+        if not (config.path or config.corpus):
             step = float(np.median(np.diff(instants_of(times))))
-            return calendar_marks(times, self.marks, cycles, step, SOURCES[config.name].resolution)
+            return Calendar(self.marks, cycles, step, SOURCES[config.name].resolution)
         if self.marks == "indices" and config.future:
             raise UserError(
                 "The learned and fixed embeddings take only the calendar, and data.future is set."
                 " Set model.embedding to cycles or timeF."
             )
-        step = Frequency.parse(config.frequency or "1").length or DAY
+        step_of_marks = Frequency.parse(config.calendar_step or config.frequency or "1").length
+        if not step_of_marks and (cycles or self.marks == "indices"):
+            raise UserError(
+                "The table has no dates, which data.calendar and the learned and fixed embeddings"
+                " need. Name its time column in data.time, or leave those settings out."
+            )
+        step = step_of_marks or DAY
         kind = "cycles" if self.marks == "features" and not cycles else self.marks
-        return calendar_marks(times, kind, cycles, step, resolution_of(step))
+        return Calendar(kind, cycles, step, resolution_of(step))

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from autoformer_jax.batch import Batch, Marks, Shapes
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.scaling import Scaler
+from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.data.transforms import Transform, Values
 from autoformer_jax.data.windows import ScaledRows, cut_windows
 from autoformer_jax.errors import UserError
@@ -28,6 +29,7 @@ class ScaledPanel:
         shapes: The sizes to build a model with.
         scaler: Fitted to the training rows, after the transforms.
         marks: The kind of calendar marks that it holds.
+        static: How the static columns were encoded.
     """
 
     config: DataConfig
@@ -36,6 +38,7 @@ class ScaledPanel:
     shapes: Shapes
     scaler: Scaler
     marks: Marks | None = None
+    static: StaticEncoding = dataclasses.field(default_factory=StaticEncoding)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -46,6 +49,10 @@ class ScaledPanel:
     def season(self) -> int:
         """The period of the seasonal naive forecast."""
         return self.config.sizes.season
+
+    def seasons(self, origins: ArrayLike) -> Indices:
+        """Returns that period for the series of each window."""
+        return np.full(np.shape(origins), self.season)
 
     @property
     def transform(self) -> Transform:
@@ -98,9 +105,10 @@ class ScaledPanel:
         values = self._targets[origins[:, None] + np.arange(self.shapes.horizon)]
         return np.where(np.isnan(self._last(origins)), np.nan, values)
 
-    def naive(self, origins: Indices, season: int) -> Values:
+    def naive(self, origins: Indices, season: int | Indices) -> Values:
         """Returns forecasts that repeat the last ``season`` rows, or else the last value."""
-        rows = origins[:, None] + np.arange(self.shapes.horizon) % season - season
+        periods = np.reshape(season, (-1, 1))
+        rows = origins[:, None] + np.arange(self.shapes.horizon) % periods - periods
         starts = self.panel.starts[self.panel.series_of(origins)][:, None]
         values = self.filled_targets[np.where(rows < starts, origins[:, None] - 1, rows)]
         return np.where(np.isnan(values), self._last(origins), values)

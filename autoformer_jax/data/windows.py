@@ -1,32 +1,65 @@
 """Scaled rows on the device, and the cutting of windows from them."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from autoformer_jax.batch import Batch, Inputs, Shapes
+from autoformer_jax.data.marks import Lookup
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ScaledRows:
-    """Every row of every series, as a model takes it.
+    """Every row of every series, as a model takes it. Calendar marks are looked up by window.
 
     Attributes:
         values: ``[rows, channels]``.
-        marks: ``[rows, marks]``.
+        calendar: The calendar marks, in groups.
+        covariates: ``[rows, future covariates]``, the marks that follow those.
         observed: ``[rows, targets]``, false for a value that only fills a gap. None: none does.
         channels_observed: The same for all channels.
+        starts: ``[series]``, the first row of each series, if there are static columns.
+        static: ``[series, static]`` numbers, if there are any.
+        categories: ``[series, categories]`` codes, if there are any.
     """
 
     values: jax.Array
-    marks: jax.Array
+    calendar: tuple[Lookup, ...]
+    covariates: jax.Array
     observed: jax.Array | None = None
     channels_observed: jax.Array | None = None
+    starts: jax.Array | None = None
+    static: jax.Array | None = None
+    categories: jax.Array | None = None
+
+    @property
+    def marks(self) -> jax.Array:
+        """``[rows, marks]``, made anew at each call."""
+        return _marks(self, lambda x: x, jnp)
+
+    @property
+    def mark_count(self) -> int:
+        """The marks that a row has."""
+        return sum(x.shape[1] for x in (*(part.table for part in self.calendar), self.covariates))
+
+
+def _marks(series: ScaledRows, rows: Callable[[Any], Any], xp: Any) -> jax.Array:
+    """Returns the marks of the rows that ``rows`` picks from an array, by NumPy or by JAX."""
+    dtype = series.covariates.dtype
+    parts = [
+        xp.take(table.astype(dtype), rows(positions), axis=0, mode="clip")
+        for table, positions in series.calendar
+    ]
+    marks: jax.Array = xp.concatenate([*parts, rows(series.covariates)], axis=-1)
+    return marks
 
 
 def cut_windows(series: ScaledRows, origins: jax.Array, shapes: Shapes) -> Batch:
@@ -43,21 +76,29 @@ def cut_windows(series: ScaledRows, origins: jax.Array, shapes: Shapes) -> Batch
     """
     chex.assert_rank(origins, 1)
     chex.assert_shape(series.values, (None, shapes.channels))
-    chex.assert_shape(series.marks, (len(series.values), shapes.marks))
+    chex.assert_equal(series.mark_count, shapes.marks)
+    on_host = isinstance(series.values, np.ndarray) and isinstance(origins, np.ndarray)
+    xp = np if on_host else jnp
 
-    def rows(x: Any, offset: int, count: int) -> Any:
+    def rows(offset: int, count: int, x: Any) -> Any:
         if x is None:
             return None
-        if isinstance(x, np.ndarray) and isinstance(origins, np.ndarray):
+        if on_host:
             return x.take(origins[:, None] + np.arange(offset, offset + count), axis=0, mode="clip")
         return jax.vmap(lambda origin: lax.dynamic_slice_in_dim(x, origin + offset, count))(origins)
 
-    past, future = (-shapes.context, shapes.context), (0, shapes.horizon)
+    def of_series(x: Any) -> Any:
+        return None if x is None else x[xp.searchsorted(series.starts, origins, side="right") - 1]
+
+    past = functools.partial(rows, -shapes.context, shapes.context)
+    future = functools.partial(rows, 0, shapes.horizon)
     inputs = Inputs(
-        history=rows(series.values, *past),
-        history_marks=rows(series.marks, *past),
-        future_marks=rows(series.marks, *future),
-        observed=rows(series.channels_observed, *past),
+        history=past(series.values),
+        history_marks=_marks(series, past, xp),
+        future_marks=_marks(series, future, xp),
+        observed=past(series.channels_observed),
+        static=of_series(series.static),
+        categories=of_series(series.categories),
     )
-    target = shapes.select_targets(rows(series.values, *future))
-    return Batch(inputs=inputs, target=target, observed=rows(series.observed, *future))
+    target = shapes.select_targets(future(series.values))
+    return Batch(inputs=inputs, target=target, observed=future(series.observed))

@@ -14,6 +14,7 @@ from autoformer_jax.data.splits import TEST_FRACTION, origins_between
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.forecaster.fitted import Fitted
+from autoformer_jax.forecaster.history import with_padding
 from autoformer_jax.tables.frequency import DAY
 from autoformer_jax.tables.grid import Grid
 from autoformer_jax.tables.panel import Indices, Panel, instants_of
@@ -71,8 +72,11 @@ class Backtest:
 def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Backtest:
     """Forecasts from every ``stride``-th origin, each time from the rows before it alone."""
     require_integer("stride", stride, 1)
-    panel, config = grid.panel, fitted.config.data
-    firsts = _first_unseen(fitted, panel)
+    config, lengths = fitted.config.data, _rows_before_the_test(fitted, grid.panel)
+    if fitted.from_corpus:
+        grid, lengths = with_padding(grid, lengths, config.sizes.history)
+    panel = grid.panel
+    firsts = np.minimum(panel.starts + np.maximum(lengths, config.sizes.history), panel.ends)
     origins = origins_between(panel, config, firsts, panel.ends)
     series = panel.series_of(origins)
     origins = origins[(np.arange(len(origins)) - np.searchsorted(series, series)) % stride == 0]
@@ -86,7 +90,7 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
     times = panel.frame.index[origins]
     _log.info(f"Scoring {len(origins):,} forecasts that start from {times.min()} to {times.max()}.")
 
-    dataset = fitted.preprocessor.for_series(panel.keys).transform(panel, firsts)
+    dataset = fitted.preprocessor.for_series(panel).transform(panel, firsts)
     seasons = {"repeat_last": 1, "seasonal_naive": dataset.season}
     if (length := grid.frequency.length or DAY) < DAY and 7 * DAY % length == 0:
         seasons["weekly_naive"] = int(7 * DAY // length)
@@ -96,7 +100,7 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
         lambda: collections.defaultdict(Mean)
     )
     batch_size, mesh = fitted.config.train.batch_size, DeviceMesh.local()
-    for part in forecasts(fitted.model, dataset, origins, batch_size, mesh):
+    for part in forecasts(fitted.over_targets(fitted.model), dataset, origins, batch_size, mesh):
         rows = part.origins
         truth, forecast = dataset.truth(rows), dataset.unscale(part.outputs.forecast, rows)
         divisor = divisors[panel.series_of(rows)][:, None]
@@ -120,17 +124,13 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
     )
 
 
-def _first_unseen(fitted: Fitted, panel: Panel) -> Indices:
-    """Returns each series' first row to score. A new series is scored on its last rows."""
-    positions, sizes, config = (
-        fitted.preprocessor.positions(panel.keys),
-        np.diff(panel.borders),
-        fitted.config.data,
-    )
-    seen = instants_of(panel.frame.index) <= panel.by_row(fitted.trained_until[positions])
+def _rows_before_the_test(fitted: Fitted, panel: Panel) -> Indices:
+    """Counts each series' rows that are not scored. A new series is scored on its last rows."""
+    sizes, config = np.diff(panel.borders), fitted.config.data
+    positions = fitted.preprocessor.positions(panel.keys)
+    seen = instants_of(panel.frame.index) <= panel.by_row(fitted.seen_until(panel))
     test = (sizes * (config.test_fraction or TEST_FRACTION)).astype(int).clip(config.sizes.horizon)
-    skipped = np.where(positions < 0, sizes - test, panel.count_by_series(seen))
-    return np.minimum(panel.starts + np.maximum(skipped, config.sizes.history), panel.ends)
+    return np.where(positions < 0, sizes - test, panel.count_by_series(seen))
 
 
 def _naive_mae(dataset: ScaledPanel, firsts: Indices) -> Values:

@@ -1,9 +1,11 @@
 """All that training leaves a forecaster with, and how it meets a new table."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import pandas as pd
 
 from autoformer_jax.data.config import DataConfig
@@ -11,11 +13,15 @@ from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.intervals import Calibration
 from autoformer_jax.models import Model
+from autoformer_jax.models.each_target import EachTarget
 from autoformer_jax.runs.config import Config
+from autoformer_jax.tables.config import IN_MEMORY, LAYOUT
 from autoformer_jax.tables.files import TableLike, read_cells
 from autoformer_jax.tables.grid import Grid, to_grid
-from autoformer_jax.tables.panel import Indices
-from autoformer_jax.tables.parsing import ParsedTable, read_rows
+from autoformer_jax.tables.panel import Indices, Panel
+from autoformer_jax.tables.parsing import ParsedTable, discover_rows, read_rows
+
+_log = logging.getLogger(__name__)
 
 # How the training table was spelt. Another table may be spelt otherwise.
 _SPELLING = ("separator", "decimal", "encoding", "date_format", "skip_rows")
@@ -34,6 +40,7 @@ class Fitted:
         calibration: The errors that the intervals are made from.
         results: The scores of its run.
         refitted: Whether it was then trained again, on all rows.
+        from_corpus: Whether it was trained on a corpus, and so takes any table and short histories.
     """
 
     config: Config
@@ -44,6 +51,21 @@ class Fitted:
     calibration: Calibration
     results: dict[str, Any]
     refitted: bool = False
+    from_corpus: bool = False
+
+    def open(
+        self, table: TableLike, options: Mapping[str, Any]
+    ) -> tuple["Fitted", ParsedTable, Grid]:
+        """Returns itself as it applies to a table, with that table's rows and regular series."""
+        if self.from_corpus:
+            return self._open_any(table, options)
+        if named := [name for name in LAYOUT if name in options]:
+            raise UserError(
+                f"data.{named[0]} is for a forecaster that was trained on a corpus. This one finds"
+                " its training table's columns by their names."
+            )
+        rows = self.read(table, options)
+        return self, rows, self._grid(rows)
 
     def read(
         self, table: TableLike, reading: Mapping[str, Any], *, name: str = "The table", **roles: Any
@@ -72,7 +94,7 @@ class Fitted:
             )
         return rows
 
-    def grid(self, rows: ParsedTable) -> Grid:
+    def _grid(self, rows: ParsedTable) -> Grid:
         """Returns the rows as regular series, and refuses another frequency than its own."""
         grid = to_grid(rows)
         if grid.least_gap > 1:
@@ -82,6 +104,45 @@ class Fitted:
                 " another forecaster to these."
             )
         return grid
+
+    def _open_any(
+        self, table: TableLike, options: Mapping[str, Any]
+    ) -> tuple["Fitted", ParsedTable, Grid]:
+        """Finds the table's columns and frequency. A model of one target forecasts each alone."""
+        stored = self.config.data
+        data = dataclasses.replace(
+            stored, path=IN_MEMORY, corpus=(), corpus_weights=(), time=(), targets=()
+        )
+        data = dataclasses.replace(data, **options)
+        cells, together = read_cells(table, data), len(stored.targets) > 1
+        if not data.targets and (together or all(map(cells.has, stored.targets))):
+            data = dataclasses.replace(data, targets=stored.targets)
+        rows = discover_rows(cells, data)
+        data, grid = cast(DataConfig, rows.config), to_grid(rows)
+        if together and len(data.targets) != len(stored.targets):
+            raise UserError(
+                f"The forecaster takes targets in place of {stored.targets}. Give as many."
+            )
+        season = stored.season or grid.frequency.season
+        data = dataclasses.replace(data, frequency=str(grid.frequency), season=season)
+        _log.info(f"Targets: {', '.join(data.targets)[:300]}. Step: {data.frequency}.")
+        fitted = dataclasses.replace(
+            self,
+            config=dataclasses.replace(self.config, data=data),
+            preprocessor=dataclasses.replace(self.preprocessor, config=data),
+            zoned=is_zoned(rows.times),
+        )
+        return fitted, rows, grid
+
+    def seen_until(self, panel: Panel) -> Indices:
+        """Returns `trained_until` for these series. For a new one it is before any time."""
+        never = np.iinfo(np.int64).min
+        return np.append(self.trained_until, never)[self.preprocessor.positions(panel.keys)]
+
+    def over_targets(self, model: Model) -> Model:
+        """Returns a model as it forecasts all the targets of the table that was opened."""
+        count = len(self.config.data.targets)
+        return model if count == len(model.shapes.targets) else EachTarget(model, count)
 
 
 def is_zoned(times: pd.Index) -> bool:

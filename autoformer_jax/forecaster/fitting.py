@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaling import Scaler
@@ -25,6 +26,7 @@ from autoformer_jax.runs.preparation import Run, solved
 from autoformer_jax.runs.results import Trained, conclude
 from autoformer_jax.runs.run import set_up, train_in_folder, train_in_memory
 from autoformer_jax.runs.stored_config import settings
+from autoformer_jax.runs.stored_values import stored_value
 from autoformer_jax.runs.writer import Writer
 from autoformer_jax.storage.files import PathLike
 from autoformer_jax.tables.panel import instants_of
@@ -37,10 +39,12 @@ _log = logging.getLogger(__name__)
 
 _MOST_CALIBRATION_VALUES = 10_000_000
 # The settings of the data that give a model's weights their meaning.
-INHERITED = (
-    *("context", "horizon", "targets", "past", "future", "frequency"),
-    *("timezone", "calendar", "transforms", "season"),
+_INHERITED = (
+    *("context", "horizon", "past", "future", "static", "categorical"),
+    *("calendar", "calendar_step", "transforms"),
 )
+# Between two tables these do too. A corpus has many of each.
+_OF_TABLES = ("targets", "frequency", "timezone", "season")
 
 
 def fit_forecaster(
@@ -66,6 +70,8 @@ def fit_forecaster(
         callbacks: The user's.
         quiet: As in `train_in_folder`.
     """
+    if refit and config.data.corpus:
+        raise UserError("A refit is for a table. A corpus keeps its held-out rows: leave it out.")
     folder = WorkFolder(workdir) if workdir else None
     weights = (params_of(earlier.model), buffers_of(earlier.model)) if earlier else ()
     run = set_up(config, dataset, DeviceMesh.of(), folder, *weights)
@@ -96,35 +102,61 @@ def calibrated(run: Run, trained: Trained, refit: bool, earlier: Fitted | None =
     calibration = Calibration.fit(dataset, origins, dataset.unscale(held_out.forecast, origins))
     if refit:
         model = _refitted(run, model, results["best_step"])
+    preprocessor = Preprocessor(config=config.data, marks=config.model.marks, static=dataset.static)
+    parts: dict[str, Any] = {
+        "config": config,
+        "model": model,
+        "calibration": calibration,
+        "results": results,
+    }
+    if config.data.corpus:  # It keeps nothing of each series, as they are too many.
+        nothing = np.zeros(0, np.int64)
+        return Fitted(
+            **parts, preprocessor=preprocessor, trained_until=nothing, zoned=False, from_corpus=True
+        )
     last = dataset.splits.ends[:, 2 if refit else 1] - 1
     fitted = Fitted(
-        config=config,
-        model=model,
-        preprocessor=Preprocessor(
-            config=config.data, marks=config.model.marks, keys=panel.keys, scaler=dataset.scaler
-        ),
+        **parts,
+        preprocessor=dataclasses.replace(preprocessor, keys=panel.keys, scaler=dataset.scaler),
         trained_until=instants_of(panel.frame.index)[np.maximum(last, panel.starts)],
         zoned=is_zoned(panel.frame.index),
-        calibration=calibration,
-        results=results,
         refitted=refit,
     )
-    return _after(earlier, fitted, dataset) if earlier else fitted
+    return _after(earlier, fitted, dataset) if earlier and not earlier.from_corpus else fitted
+
+
+def inheriting(data: DataConfig, earlier: Fitted) -> DataConfig:
+    """Returns the settings with those that are left open taken from the starting weights'."""
+    there = _meaning(earlier.config.data, tables=not (data.corpus or earlier.from_corpus))
+    unset = {k: v for k, v in there.items() if getattr(data, k) == getattr(DataConfig, k)}
+    return dataclasses.replace(data, **unset)
 
 
 def require_same_model(earlier: Fitted, config: Config, dataset: Dataset) -> None:
     """Refuses to start from weights that were trained for other columns or sizes."""
+    tables = not (config.data.corpus or earlier.from_corpus)
 
     def meaning(config: Config, zoned: bool) -> dict[str, Any]:
-        names = [f"data.{name}" for name in INHERITED]
-        kept = {k: v for k, v in settings(config).items() if k in names or k.startswith("model.")}
+        kept = {k: v for k, v in settings(config).items() if k.startswith("model.")}
+        kept |= {f"data.{k}": stored_value(v) for k, v in _meaning(config.data, tables).items()}
         spelt = {name: str(value).casefold() for name, value in kept.items()}
-        return spelt | {"model.dropout": None, "having a time zone": zoned}
+        others = (
+            {"having a time zone": zoned}
+            if tables
+            else {"the count of targets": len(config.data.targets) or 1}
+        )
+        return spelt | {"model.dropout": None} | others
 
     there = meaning(earlier.config, earlier.zoned)
-    here = meaning(dataclasses.replace(config, data=dataset.config), is_zoned(dataset.table.index))
+    here = meaning(config, is_zoned(dataset.table.index))
     if changes := name_differences(there, here, "there", "here"):
         raise UserError(f"start_from has other settings: {changes}. Leave them out, or match them.")
+
+
+def _meaning(data: DataConfig, tables: bool) -> dict[str, Any]:
+    """Returns the settings that weights depend on, between two ``tables`` or with a corpus."""
+    found = {name: getattr(data, name) for name in (*_INHERITED, *(_OF_TABLES if tables else ()))}
+    return found if tables else found | {"calendar_step": data.calendar_step or data.frequency}
 
 
 def _refitted(run: Run, model: Model, steps: int) -> Model:
@@ -138,7 +170,7 @@ def _refitted(run: Run, model: Model, steps: int) -> Model:
         _log.info(f"Refitted on all rows: {len(origins):,} windows.")
         return solved(model, dataset)
     _log.info(f"Refitting on all rows: {steps:,} more steps over {len(origins):,} windows.")
-    epochs = -(-steps // train.epoch_length(len(run.dataset.splits.train)))
+    epochs = -(-steps // train.epoch_length(run.dataset.training_windows))
     train = dataclasses.replace(
         train, epochs=epochs, patience=None, max_steps=steps, select_by="mse"
     )
@@ -150,8 +182,7 @@ def _refitted(run: Run, model: Model, steps: int) -> Model:
 
 def _after(earlier: Fitted, fitted: Fitted, dataset: Dataset) -> Fitted:
     """Remembers the series and the rows that the starting weights were trained on."""
-    positions, panel = earlier.preprocessor.positions(dataset.panel.keys), dataset.panel
-    seen = np.where(positions < 0, np.iinfo(np.int64).min, earlier.trained_until[positions])
+    seen, panel = earlier.seen_until(dataset.panel), dataset.panel
     validation = np.asarray(dataset.splits.validation)
     calibration = fitted.calibration
     if (instants_of(panel.frame.index)[validation] <= seen[panel.series_of(validation)]).any():

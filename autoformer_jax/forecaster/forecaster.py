@@ -1,8 +1,9 @@
 """The forecaster: it trains on a table, and gives dated forecasts in the table's units."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
-from typing import Any
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
 
 import pandas as pd
 
@@ -10,20 +11,23 @@ from autoformer_jax.analysis.figures import require_picture
 from autoformer_jax.batch import Inputs
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.from_table import table_dataset
+from autoformer_jax.data.sources import SeriesSource
+from autoformer_jax.data.streams.opening import streamed_dataset
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster import prediction, store
 from autoformer_jax.forecaster.backtest import Backtest, backtest
 from autoformer_jax.forecaster.fitted import Fitted
-from autoformer_jax.forecaster.fitting import INHERITED, fit_forecaster, require_same_model
+from autoformer_jax.forecaster.fitting import fit_forecaster, inheriting, require_same_model
 from autoformer_jax.forecaster.intervals import checked_levels
 from autoformer_jax.interop.exporting import input_names
 from autoformer_jax.messages import messages_to_stderr
 from autoformer_jax.models import AutoformerConfig, Model, ModelConfig
+from autoformer_jax.models.each_target import one_target_each
 from autoformer_jax.models.network import without_paper_features
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.config_file import ConfigLike, as_config
-from autoformer_jax.storage.files import PathLike
-from autoformer_jax.tables.config import IN_MEMORY, READING
+from autoformer_jax.storage.files import PathLike, as_path, is_remote
+from autoformer_jax.tables.config import IN_MEMORY, LAYOUT, READING
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.training.callbacks import Callback, checked_callbacks
 from autoformer_jax.training.config import TrainConfig
@@ -32,7 +36,7 @@ from autoformer_jax.training.prediction import with_mask
 Names = str | Iterable[str] | None
 Levels = Iterable[float] | float | None
 
-_NOT_FOR_TABLES = ("name", "path", "rows", "seed")
+_NOT_FOR_TABLES = ("name", "path", "corpus", "rows", "seed")
 
 
 class Forecaster:
@@ -49,6 +53,7 @@ class Forecaster:
         series_id: The column that names each row's series.
         past: Covariates that are known up to a forecast's origin.
         future: Covariates that are also known over the horizon.
+        static: Columns of numbers or text that describe a series and never change.
         model: The model's config, which may be one of your own. None: ``AutoformerConfig()``.
         train: How to train it. None: ``TrainConfig()``.
         verbose: Print what is chosen and corrected on standard error. Else it goes to `logging`.
@@ -74,6 +79,7 @@ class Forecaster:
         series_id: str | None = None,
         past: Names = None,
         future: Names = None,
+        static: Names = None,
         model: ModelConfig | None = None,
         train: TrainConfig | None = None,
         verbose: bool = True,
@@ -82,7 +88,8 @@ class Forecaster:
         known = [f.name for f in dataclasses.fields(DataConfig) if f.name not in _NOT_FOR_TABLES]
         for name in data:
             require_choice("An argument of Forecaster", name, known)
-        data |= {"time": time, "targets": targets, "past": past, "future": future}
+        data |= {"time": time, "targets": targets, "past": past, "future": future, "static": static}
+        self._weights = data.pop("corpus_weights", ())
         self.verbose = verbose
         self._data = DataConfig(
             path=IN_MEMORY, horizon=horizon, context=context, series_id=series_id, **data
@@ -93,7 +100,7 @@ class Forecaster:
 
     def fit(
         self,
-        table: TableLike,
+        table: TableLike | SeriesSource | Sequence[PathLike | SeriesSource],
         *,
         refit: bool = False,
         start_from: "Forecaster | PathLike | None" = None,
@@ -103,7 +110,8 @@ class Forecaster:
         """Trains on the first 70% of each series, and calibrates on the next 10%. Returns itself.
 
         Args:
-            table: The rows.
+            table: The rows. Or what ``DataConfig.corpus`` takes, to stream from: a corpus's folder,
+                a source of your own, or a list of those, which ``corpus_weights`` mixes.
             refit: Then train further on all rows, for deployment. None is left to backtest on.
             start_from: A fitted or saved forecaster, whose weights and settings to start from.
             workdir: Keep the run in this work folder, where the same call resumes it. None: it
@@ -116,15 +124,25 @@ class Forecaster:
             start_from = Forecaster.load(start_from, config=own)
         earlier = start_from._trained if start_from else None
         callbacks = checked_callbacks(callbacks)
-        data = self._data
+        data = dataclasses.replace(self._data, path=IN_MEMORY, corpus=(), corpus_weights=())
+        if _is_streamed(table) or self._weights:
+            sources: Any = table
+            data = dataclasses.replace(
+                data, path=None, corpus=sources, corpus_weights=self._weights
+            )
         model = self._model or (earlier.config.model if earlier else AutoformerConfig())
         if earlier:
-            unset = [name for name in INHERITED if getattr(data, name) == getattr(DataConfig, name)]
-            data = dataclasses.replace(data, **{n: getattr(earlier.config.data, n) for n in unset})
+            data = inheriting(data, earlier)
             if not getattr(earlier.config.model, "paper_features", True):
                 model = without_paper_features(model)
         with messages_to_stderr(shown=self.verbose):
-            dataset = table_dataset(table, data, marks=model.marks)
+            alike = earlier and len(data.static) == len(earlier.config.data.static)
+            static = earlier.preprocessor.static if earlier and alike else None
+            dataset = (
+                streamed_dataset(data, marks=model.marks, static=static)
+                if data.corpus
+                else table_dataset(cast(TableLike, table), data, marks=model.marks, static=static)
+            )
             config = Config(data=dataset.config, model=model, train=self._train)
             prediction.key_columns(config.data)
             if earlier:
@@ -161,6 +179,8 @@ class Forecaster:
             context: Use a history of this length, if the model's options allow it.
             plot: Also draw it into this .png, .svg or .pdf file.
             **reading: How these tables are written, such as ``separator`` or ``date_format``.
+                After training on a corpus, also their ``time``, ``series_id``, ``targets``,
+                ``frequency`` and ``timezone``, where those should not be found.
 
         Returns:
             A row for each series, target and time: the table's id and time columns, ``target`` and
@@ -179,7 +199,7 @@ class Forecaster:
                 since=since,
                 context=context,
             )
-            forecast = prediction.predict(fitted, request, percentages, parts=parts)
+            forecast = prediction.predict(request, percentages, parts=parts)
         if plot is not None:
             prediction.plot(request, forecast, plot)
         return forecast
@@ -201,7 +221,7 @@ class Forecaster:
         fitted, percentages = self._trained, checked_levels(levels)
         with messages_to_stderr(shown=self.verbose):
             prediction.warn_of_thin_calibration(fitted, percentages)
-            grid = fitted.grid(fitted.read(table, _checked(reading)))
+            fitted, _, grid = fitted.open(table, _checked(reading))
             return backtest(fitted, grid, percentages, stride)
 
     def inputs(self, table: TableLike, *, future: TableLike | None = None) -> Inputs:
@@ -210,6 +230,8 @@ class Forecaster:
             request = prediction.read_request(self._trained, table, {}, future=future)
         scaled = request.preprocessor.transform(request.panel, request.origins)
         inputs = with_mask(scaled.windows(request.origins).inputs)
+        if scaled.shapes != self.model.shapes:
+            inputs = one_target_each(inputs, scaled.shapes)
         return Inputs(**{name: getattr(inputs, name) for name in input_names(self.model)})
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -255,7 +277,13 @@ class Forecaster:
         return self._fitted
 
 
+def _is_streamed(table: object) -> bool:
+    if isinstance(table, str | os.PathLike):
+        return is_remote(path := as_path(table)) or path.is_dir()
+    return isinstance(table, SeriesSource | list | tuple)
+
+
 def _checked(reading: Mapping[str, Any]) -> Mapping[str, Any]:
     for name in reading:
-        require_choice("A keyword argument", name, READING)
+        require_choice("A keyword argument", name, (*READING, *LAYOUT))
     return reading

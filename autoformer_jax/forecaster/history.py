@@ -42,6 +42,22 @@ def history_lengths(grid: Grid, config: DataConfig, origin: Any, *, template: bo
     return np.maximum(np.maximum.reduceat(counted, panel.starts) - panel.starts, 0)
 
 
+def with_padding(grid: Grid, lengths: Indices, needed: int) -> tuple[Grid, Indices]:
+    """Puts gaps before each history of these lengths that is short. Returns the new lengths too."""
+    panel, added = grid.panel, np.where(lengths > 0, np.maximum(needed - lengths, 0), 0)
+    if not added.any():
+        return grid, lengths
+    counts = np.diff(panel.borders) + added
+    borders, owners = np.append(0, counts.cumsum()), np.repeat(np.arange(len(counts)), counts)
+    steps = np.arange(borders[-1]) - borders[owners] - added[owners]
+    values = np.full((len(steps), panel.frame.shape[1]), np.nan)
+    values[steps >= 0] = panel.frame
+    times = grid.frequency.shifted(panel.frame.index[panel.starts][owners], steps)
+    frame = pd.DataFrame(values, times, panel.frame.columns, copy=False)
+    panel = dataclasses.replace(panel, frame=frame, borders=borders)
+    return dataclasses.replace(grid, panel=panel), lengths + added
+
+
 def with_horizon(
     grid: Grid, config: DataConfig, lengths: Indices, whole: np.ndarray
 ) -> tuple[Panel, Indices]:
@@ -71,7 +87,7 @@ def with_horizon(
     values[steps >= lengths[owners], : values.shape[1] - len(config.future)] = np.nan
     times = grid.frequency.shifted(panel.frame.index[panel.starts][owners], steps)
     frame = pd.DataFrame(values, times, [*config.targets, *config.past, *config.future], copy=False)
-    return Panel(frame=frame, borders=borders, ids=panel.ids), borders[1:] - horizon
+    return dataclasses.replace(panel, frame=frame, borders=borders), borders[1:] - horizon
 
 
 def _filled_from(panel: Panel, rows: Indices) -> Indices:

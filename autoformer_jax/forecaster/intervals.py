@@ -66,12 +66,15 @@ def checked_levels(levels: Iterable[float] | float | None) -> list[float]:
 
 def _volatility(data: ScaledPanel, origins: Indices) -> Values:
     """Returns a context's mean change over a season, in deviations: ``[windows, 1, targets]``."""
-    context = data.shapes.context
-    lag = data.season if 2 * data.season <= context else 1
-    past = data.filled_targets[origins[:, None] + np.arange(-context, 0)]
-    past = data.transform.compress(past)
-    changes = np.nansum(np.abs(past[:, lag:] - past[:, :-lag]), axis=1, keepdims=True)
-    return np.asarray(changes / max(context - lag, 1) / data.scales(origins)[1])
+    context, seasons = data.shapes.context, data.seasons(origins)
+    lags = np.where(2 * seasons <= context, seasons, 1)
+    past = data.transform.compress(data.filled_targets[origins[:, None] + np.arange(-context, 0)])
+    changes = np.empty((len(past), 1, past.shape[2]))
+    for lag in np.unique(lags):
+        own = past[lags == lag]
+        total = np.nansum(np.abs(own[:, lag:] - own[:, :-lag]), axis=1, keepdims=True)
+        changes[lags == lag] = total / max(context - lag, 1)
+    return changes / data.scales(origins)[1]
 
 
 def _unit(data: ScaledPanel, origins: Indices, volatility: Values, usual: Values) -> Values:

@@ -21,6 +21,7 @@ from autoformer_jax.models import Model
 from autoformer_jax.models.weights import buffers_of, params_of, with_params
 from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.tables.cells import UNNAMED
+from autoformer_jax.tables.config import READING
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.tables.panel import Indices, Panel
 from autoformer_jax.training.prediction import all_forecasts
@@ -37,12 +38,14 @@ class Request:
     """One window to forecast for each series.
 
     Attributes:
+        fitted: The forecaster, as it applies to this table.
         panel: The rows that the windows need, in original units.
         origins: The row at which each forecast starts.
         preprocessor: The forecaster's, for these series and this context.
         zone: The one that the table's times were in.
     """
 
+    fitted: Fitted
     panel: Panel
     origins: Indices
     preprocessor: Preprocessor
@@ -75,21 +78,22 @@ def read_request(
     context: int | None = None,
 ) -> Request:
     """Reads the tables, and lays out the windows."""
-    config = fitted.config.data
     if context is not None:
         require_integer("context", context, 1)
-        if context != config.context:  # Before any complaint about the rows.
+        if context != fitted.config.data.context:  # Before any complaint about the rows.
             fitted.model.config.for_other_contexts(fitted.model.shapes)
-        config = dataclasses.replace(config, context=context)
-    if future is not None and not config.future:
+    if future is not None and not fitted.config.data.future:
         raise UserError(
             "future was given, and the forecaster has no future covariates. Train one with"
             " data.future, or leave it out."
         )
-    rows = fitted.read(table, reading)
-    grid = fitted.grid(rows)
+    fitted, rows, grid = fitted.open(table, reading)
+    config = dataclasses.replace(fitted.config.data, context=context or fitted.config.data.context)
+    key_columns(config)
     template = bool(config.future) and future is None
     lengths = history.history_lengths(grid, config, origin, template=template)
+    if fitted.from_corpus:
+        grid, lengths = history.with_padding(grid, lengths, config.sizes.history)
     preprocessor = dataclasses.replace(fitted.preprocessor, config=config)
     whole = (preprocessor.positions(grid.panel.keys) < 0) | (since is not None)
     panel, origins = history.with_horizon(grid, config, lengths, whole)
@@ -99,16 +103,19 @@ def read_request(
     if config.future:
         given = None
         if future is not None:
-            given = fitted.read(future, reading, name="The future table", targets=(), past=())
+            spelling = {name: value for name, value in reading.items() if name in READING}
+            others = dict.fromkeys(("targets", "past", "static", "categorical"), ())
+            given = fitted.read(future, spelling, name="The future table", **others)
         panel = history.with_future(panel, config, origins, given)
     zone = getattr(rows.times, "tz", None)
-    return Request(panel, origins, preprocessor.for_series(panel.keys), zone)
+    return Request(fitted, panel, origins, preprocessor.for_series(panel), zone)
 
 
-def predict(fitted: Fitted, request: Request, levels: list[float], *, parts: bool) -> pd.DataFrame:
+def predict(request: Request, levels: list[float], *, parts: bool) -> pd.DataFrame:
     """Returns a row for each series, target and time, in that order."""
-    panel, config = request.panel, request.preprocessor.config
-    model, mesh = _with_context(fitted.model, config.sizes.context), DeviceMesh.local()
+    fitted, panel, config = request.fitted, request.panel, request.preprocessor.config
+    model = fitted.over_targets(_with_context(fitted.model, config.sizes.context))
+    mesh = DeviceMesh.local()
     warn_of_thin_calibration(fitted, levels)
 
     def columns_of(series: Indices) -> dict[str, Values]:

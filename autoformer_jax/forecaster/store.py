@@ -2,11 +2,14 @@
 
 import dataclasses
 import secrets
+from typing import Any
 
+import numpy as np
 from etils import epath
 
 from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaling import Scaler
+from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.intervals import Calibration
@@ -37,15 +40,20 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
         **to_json(config),
         "shapes": dataclasses.asdict(fitted.model.shapes),
         "series": fitted.preprocessor.keys,
+        "static": (fitted.preprocessor.static or StaticEncoding()).columns,
         "zoned": fitted.zoned,
         "refitted": fitted.refitted,
         "calibration_windows": fitted.calibration.windows,
         "results": fitted.results,
         "probes": probe(build_model(config.model, fitted.model.shapes, config.train.seed)),
     }
-    weights = {"params": params_of(fitted.model), "buffers": buffers_of(fitted.model)}
-    arrays = by_name(weights | {"scaler": vars(fitted.preprocessor.scaler)}) | {
-        "trained_until": fitted.trained_until,
+    weights: dict[str, Any] = {
+        "params": params_of(fitted.model),
+        "buffers": buffers_of(fitted.model),
+    }
+    if scaler := fitted.preprocessor.scaler:  # One from a corpus knows no series.
+        weights |= {"scaler": vars(scaler), "trained_until": fitted.trained_until}
+    arrays = by_name(weights) | {
         "calibration.quantiles": fitted.calibration.quantiles,
         "calibration.usual_unrest": fitted.calibration.usual_volatility,
     }
@@ -92,23 +100,32 @@ def load(path: PathLike, given: Config | None = None) -> Fitted:
     if (folder := locate(path)) is None:
         raise UserError(
             f"{path} holds no forecaster. Give the folder of a saved one, or the work folder of a"
-            " finished run on a table (--data.path)."
+            " finished run on a table or a corpus."
         )
     record = read_record(folder / _RECORD, FORMAT_VERSION, "shapes")
     config, model = stored_model(record, folder / _RECORD, given)
     arrays = read_checkpoint(folder / _ARRAYS).arrays
     model = with_stored_weights(model, arrays)
     with reading(folder / _RECORD):
-        if len(record["series"]) != len(arrays["trained_until"]):
+        trained_until = arrays.get("trained_until", np.zeros(0, np.int64))
+        if len(record["series"]) != len(trained_until):
             raise ValueError("its series are not those of the arrays")
-        scaler = Scaler(arrays["scaler.mean"], arrays["scaler.deviation"])
+        scaler = (
+            None
+            if config.data.corpus
+            else Scaler(arrays["scaler.mean"], arrays["scaler.deviation"])
+        )
         return Fitted(
             config=config,
             model=model,
             preprocessor=Preprocessor(
-                config=config.data, marks=config.model.marks, keys=record["series"], scaler=scaler
+                config=config.data,
+                marks=config.model.marks,
+                keys=record["series"],
+                scaler=scaler,
+                static=StaticEncoding(record.get("static", [])),
             ),
-            trained_until=arrays["trained_until"],
+            trained_until=trained_until,
             zoned=record["zoned"],
             calibration=Calibration(
                 quantiles=arrays["calibration.quantiles"],
@@ -117,4 +134,5 @@ def load(path: PathLike, given: Config | None = None) -> Fitted:
             ),
             results=record["results"],
             refitted=record["refitted"],
+            from_corpus=bool(config.data.corpus),
         )

@@ -13,10 +13,10 @@ def steps_seen(context: int) -> int:
     return min(context, _MOST_STEPS)
 
 
-def solve_line(
+def line_moments(
     values: np.ndarray, observed: np.ndarray | None, origins: np.ndarray, seen: int, horizon: int
 ) -> np.ndarray:
-    """Returns the ``[seen, horizon]`` map between windows less their history's mean.
+    """Returns what `line_of` needs of some windows. That of more windows is the sum.
 
     Args:
         values: ``[rows, targets]``. All targets share the map.
@@ -34,6 +34,12 @@ def solve_line(
         rows = rows.reshape(-1, seen + horizon)
         rows = rows - rows[:, :seen].mean(axis=1, keepdims=True)
         moments += rows[:, :seen].T @ rows
+    return moments
+
+
+def line_of(moments: np.ndarray) -> np.ndarray:
+    """Returns the ``[seen, horizon]`` map between windows less their history's mean."""
+    seen = len(moments)
     return np.asarray(np.linalg.solve(moments[:, :seen] + _RIDGE * np.eye(seen), moments[:, seen:]))
 
 

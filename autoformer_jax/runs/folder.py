@@ -5,6 +5,7 @@ from typing import Any
 
 from etils import epath
 
+from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError
 from autoformer_jax.models.network import without_paper_features
@@ -115,6 +116,7 @@ class Folder:
             remedy = (
                 "Give that table" if dataset.config.path else "Point AUTOFORMER_DATA to that file"
             )
+            remedy = "Give the corpus as it was" if dataset.config.corpus else remedy
             raise UserError(
                 f"The rows of {dataset.config.label} are not those that {self.path} was trained on."
                 f" {remedy}, or train in another work folder."
@@ -141,7 +143,7 @@ class WorkFolder(Folder):
         record = self.read_record() if self._is_claimed() else None
         if not (record and self._has_saved()):  # A run that never saved has nothing to lose.
             return
-        if run.config.data.path and record["data"]["path"]:  # Its rows set what was chosen.
+        if run.config.data.is_own and DataConfig(**record["data"]).is_own:  # Rows set the sizes.
             self.check_data(record, run.dataset)
         self._check_settings(record, identity(record), identity(run.config))
         self.check_data(record, run.dataset)
@@ -154,13 +156,14 @@ class WorkFolder(Folder):
 
     def write_record(self, run: Run) -> None:
         """Writes config.json."""
-        dataset, scaler = run.dataset, run.dataset.scaler
+        dataset, scaler = run.dataset, {k: x.tolist() for k, x in vars(run.dataset.scaler).items()}
         stored = {
             "format_version": FORMAT_VERSION,
             **to_json(run.config),
             "shapes": dataclasses.asdict(dataset.shapes),
             "columns": list(dataset.table.columns),
-            "scaler": {"mean": scaler.mean.tolist(), "deviation": scaler.deviation.tolist()},
+            "scaler": None if dataset.config.corpus else scaler,
+            "static": dataset.static.columns,
             "data_fingerprint": dataset.fingerprint(),
             "starting_weights": run.starting_weights,
             "probes": run.probes,

@@ -9,7 +9,7 @@ import numpy as np
 from flax import nnx
 
 from autoformer_jax.batch import Shapes
-from autoformer_jax.data.dataset import Dataset, with_marks
+from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import DLinearConfig, LineConfig, Model, ModelConfig
 from autoformer_jax.models.baselines.linear import Line
@@ -65,8 +65,8 @@ def prepare(config: Config, dataset: Dataset, mesh: DeviceMesh, *weights: Any) -
     """
     model_config = config.model
     config = Config(data=dataset.config, model=model_config, train=config.train)
-    dataset = with_marks(dataset, model_config.marks)
-    config.train.epoch_length(len(dataset.splits.train))
+    dataset = dataset.with_marks(model_config.marks)
+    config.train.epoch_length(dataset.training_windows)
     if getattr(model_config, "quantiles", ()) and config.train.loss in ("mse", "mae"):
         raise UserError(
             f"The loss {config.train.loss} would leave model.quantiles untrained. Set train.loss to"
@@ -74,6 +74,12 @@ def prepare(config: Config, dataset: Dataset, mesh: DeviceMesh, *weights: Any) -
         )
     if (config.data.past or config.data.future) and _is_linear(model_config):
         _log.warning("The model %r ignores covariates: leave them out.", model_config.name)
+    if (
+        config.data.static
+        and is_built_in(type(model_config))
+        and not getattr(model_config, "network", False)
+    ):
+        _log.warning("This model ignores data.static: leave it out.")
     for name, cause in config.train.unused_settings().items():
         if getattr(config.train, name) not in (getattr(TrainConfig, name), 0):
             _log.warning("train.%s has no effect, since %s.", name, cause)
@@ -127,7 +133,7 @@ def describe(dataset: Dataset) -> str:
     return (
         f"{dataset.config.label}: context {shapes.context}, horizon {shapes.horizon},"
         f" channels {shapes.channels}, targets {len(shapes.targets)}. Windows:"
-        f" {len(splits.train):,} training, {len(splits.validation):,} validation,"
+        f" {dataset.training_windows:,} training, {len(splits.validation):,} validation,"
         f" {len(splits.test):,} test."
     )
 

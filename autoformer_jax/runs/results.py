@@ -33,7 +33,7 @@ def conclude(
 ) -> Trained:
     """Scores a run that has ended. A ``writer`` gets the results, and their plot."""
     model, train = last.chosen_model(run.model), run.config.train
-    per_epoch = train.epoch_length(len(run.dataset.splits.train))
+    per_epoch = train.epoch_length(run.dataset.training_windows)
     results = scores(run.config, model, run.dataset, last.progress, run.mesh) | {
         "stopped_by": last.progress.stop_reason(train, per_epoch) or "solved",
         "resumed_from": resumed_from,
@@ -51,11 +51,12 @@ def scores(
     of = functools.partial(
         score, model, dataset, batch_size=config.train.batch_size, devices=mesh.devices
     )
+    seasons = np.unique(dataset.seasons(dataset.splits.test)).tolist()
     return {
         "test": of(dataset.splits.test),
         "validation": of(dataset.splits.validation),
         "model": config.model.name,
-        "season": dataset.season,
+        "season": seasons if len(seasons) > 1 else seasons[0],
         "steps": progress.step,
         "best_step": progress.chosen_step,
     }

@@ -18,7 +18,7 @@ from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.preparation import Run, describe, prepare, require_marks
 from autoformer_jax.runs.results import Trained, conclude
 from autoformer_jax.runs.signals import StopRequests
-from autoformer_jax.runs.stored_config import settings
+from autoformer_jax.runs.stored_config import ANY_PLACE, settings
 from autoformer_jax.runs.writer import Writer
 from autoformer_jax.storage.files import PathLike
 from autoformer_jax.training.callbacks import Callback, Callbacks, checked_callbacks
@@ -82,7 +82,7 @@ def set_up(
     data = data or hosts.each(lambda: load_dataset(config.data, marks=config.model.marks))
     require_marks(config.model, data)
     config = dataclasses.replace(config, data=data.config)
-    hosts.require_same(settings(config) | {"data.path": None}, data.fingerprint())
+    hosts.require_same(settings(config) | ANY_PLACE, data.fingerprint())
     config = folder.continued(config, hosts) if folder else config
     return hosts.each(prepare, config, data, mesh, *weights)
 

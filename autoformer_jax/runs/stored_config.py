@@ -21,13 +21,22 @@ from autoformer_jax.training.config import TrainConfig
 Stored = Mapping[str, Any]
 
 # These change where a run pauses or what memory it takes, and never its weights at a given step.
-_PACING = ("train.max_steps", "train.steps_per_dispatch", "train.checkpoint_every", "train.remat")
-# These say where a table is and how it is written. The fingerprint of its rows stands for them.
-_SOURCE = tuple(f"data.{name}" for name in ("path", *READING))
+_PACING = tuple(
+    f"train.{name}"
+    for name in ("max_steps", "steps_per_dispatch", "checkpoint_every", "remat", "reader_processes")
+)
+# These say where the data is and how it is written. The fingerprint of its rows stands for them.
+_SOURCE = tuple(f"data.{name}" for name in ("path", "corpus", *READING))
 FREE_TO_CHANGE = _PACING + _SOURCE
+# Each host may have the data in a place of its own.
+ANY_PLACE = dict.fromkeys(("data.path", "data.corpus"))
 # The settings that format version 1 lacks, with the values that its commands stand for. At those
 # values they are no part of a run's identity, so its default folder keeps its name.
-_ADDED = {
+_ADDED: dict[str, Any] = {
+    "data.static": [],
+    "data.categorical": [],
+    "data.corpus_weights": [],
+    "data.calendar_step": None,
     "model.paper_features": True,
     "model.quantiles": [],
     "train.select_by": "mse",
@@ -65,7 +74,10 @@ def from_json(stored: Stored, given: Config | None = None) -> Config:
         for name, value in stored["train"].items()
     }
     model = model_class(**{name: value for name, value in fields.items() if known[name].init})
-    return Config(data=DataConfig(**stored["data"]), model=model, train=TrainConfig(**train))
+    data = DataConfig(**stored["data"])
+    if given and given.data.corpus and not all(isinstance(x, str) for x in given.data.corpus):
+        data = dataclasses.replace(data, corpus=given.data.corpus) if data.corpus else data
+    return Config(data=data, model=model, train=TrainConfig(**train))
 
 
 def read_record(path: epath.Path, newest_version: int, *keys: str) -> dict[str, Any]:
@@ -114,6 +126,10 @@ def identity_differences(first: Stored, second: Stored, *where: str) -> str:
 
 def folder_name(data: DataConfig, identity: Stored, kind: str = "") -> str:
     """Returns a name that the same settings and file always get, and others do not."""
-    named = [identity, [getattr(data, name) for name in ("path", *READING)]]
+    named = [
+        identity,
+        [getattr(data, name) for name in ("path", *READING)],
+        *stored_value(data.corpus),
+    ]
     digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()
     return f"{data.label.partition('.')[0]}{kind}-{digest[:8]}"

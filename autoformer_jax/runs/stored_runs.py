@@ -1,5 +1,7 @@
 """Opens a work folder: loads, scores or inspects its best weights, and changes nothing in it."""
 
+import dataclasses
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,8 +9,11 @@ from etils import epath
 
 from autoformer_jax.analysis.inspection import Inspection, inspect_models
 from autoformer_jax.batch import Shapes
+from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.from_table import table_dataset
-from autoformer_jax.data.loading import load_dataset
+from autoformer_jax.data.loading import load_encoded
+from autoformer_jax.data.sources import SeriesSource
+from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import Model
 from autoformer_jax.runs.config import Config
@@ -24,6 +29,8 @@ from autoformer_jax.tables.files import TableLike
 from autoformer_jax.training.progress import Progress
 from autoformer_jax.training.sharding import Device, DeviceMesh
 from autoformer_jax.training.snapshot import with_chosen_weights
+
+_log = logging.getLogger(__name__)
 
 
 def load_model(workdir: PathLike, *, config: ConfigLike = None) -> Model:
@@ -43,6 +50,7 @@ def evaluate(
     plot: PathLike | None = None,
     devices: Sequence[Device] | None = None,
     config: ConfigLike = None,
+    corpus: PathLike | SeriesSource | Sequence[PathLike | SeriesSource] = (),
 ) -> dict[str, Any]:
     """Scores the best weights of a run again, finished or not.
 
@@ -50,17 +58,31 @@ def evaluate(
         workdir: The run's work folder. It is only read.
         plot: Also draw some forecasts into this .png, .svg or .pdf file.
         devices: Those to split each batch over. None: all.
-        config: As in `load_model`.
+        config: As in `load_model`. It also gives a source of your own that the run streamed from.
+        corpus: For a run on a corpus: where that is now, or another one to score on.
 
     Returns:
         The scores, as results.json holds them.
     """
     folder, mesh = WorkFolder(workdir), DeviceMesh.of(devices)
     stored, model, progress = _load(folder, as_config(config))
-    dataset = load_dataset(stored.data, marks=stored.model.marks)
-    folder.check_data(folder.read_record(), dataset)
+    record, data = folder.read_record(), stored.data
+    if corpus and not data.corpus:
+        raise UserError(f"A corpus was given, and the run is on {data.label}. Leave it out.")
+    if corpus:
+        sources = DataConfig(corpus=corpus, horizon=1).corpus  # type: ignore[arg-type]
+        weights = data.corpus_weights if len(sources) == len(data.corpus) else ()
+        targets = (
+            data.targets if data.targets[1:] or not all(isinstance(x, str) for x in sources) else ()
+        )
+        data = dataclasses.replace(data, corpus=sources, corpus_weights=weights, targets=targets)
+    dataset = load_encoded(data, stored.model.marks, _static_of(record))
+    if not corpus:
+        folder.check_data(record, dataset)
+    elif dataset.fingerprint() != record["data_fingerprint"]:
+        _log.warning("These scores are on another corpus than %s was trained on.", folder.path)
     if plot is not None:
-        plotter(stored, model, dataset, mesh)(epath.Path(plot))
+        plotter(dataclasses.replace(stored, data=data), model, dataset, mesh)(epath.Path(plot))
     return scores(stored, model, dataset, progress, mesh)
 
 
@@ -89,10 +111,11 @@ def inspect(
         raise UserError(f"A table was given, and the run is on {data.label}. Leave it out.")
     if table is None and data.path == IN_MEMORY:
         raise UserError("The run was trained on a DataFrame. Give it as table= (--table=FILE).")
+    static = _static_of(records[0])
     dataset = (
-        load_dataset(data, marks=marks)
+        load_encoded(data, marks, static)
         if table is None
-        else table_dataset(table, data, marks=marks)
+        else table_dataset(table, data, marks=marks, static=static)
     )
     for folder, record in zip(folders, records, strict=True):
         folder.check_data(record, dataset)
@@ -106,6 +129,10 @@ def stored_model(record: Stored, path: epath.Path, given: Config | None) -> tupl
     model = build_model(config.model, shapes, config.train.seed)
     require_unchanged(record.get("probes", {}), probe(model), path.parent)
     return config, model
+
+
+def _static_of(record: Stored) -> StaticEncoding:
+    return StaticEncoding(record.get("static", []))
 
 
 def _load(folder: WorkFolder, given: Config | None) -> tuple[Config, Model, Progress]:

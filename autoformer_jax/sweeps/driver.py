@@ -13,7 +13,7 @@ from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.preparation import Run, describe, prepare
 from autoformer_jax.runs.results import conclude
 from autoformer_jax.runs.run import OnMetrics
-from autoformer_jax.runs.stored_config import settings
+from autoformer_jax.runs.stored_config import ANY_PLACE, settings
 from autoformer_jax.runs.writer import Writer
 from autoformer_jax.storage.files import PathLike
 from autoformer_jax.sweeps.folder import SweepFolder, sweep_identity, sweep_to_json
@@ -66,7 +66,7 @@ def run(
         untraceable |= untraceable_settings(group, dataset.shapes)
     members = members_of(config, untraceable)
     identity = sweep_identity(sweep_to_json(config))
-    hosts.require_same(settings(config) | identity, dataset.fingerprint())
+    hosts.require_same(settings(config) | identity | ANY_PLACE, dataset.fingerprint())
 
     writer = Writer(folder, hosts, tensorboard=tensorboard, profile=profile, on_metrics=on_metrics)
     with writer:

@@ -64,7 +64,10 @@ def train_group(
     model, settings = shared_model(group, dataset)
     if chunk_size is None:
         room = total // 2 if (total := mesh.bytes_per_device()) else _CPU_BYTES
-        each = bytes_per_member(model, dataset, group[0].config.train.batch_size)
+        train = group[0].config.train
+        # A dispatch's batches are on the device and on the host, and the next ones are being read.
+        streamed = 3 * train.steps_per_dispatch if dataset.config.corpus else 0
+        each = bytes_per_member(model, dataset, train.batch_size, streamed)
         chunk_size = int(writer.hosts.from_leader(len(mesh) * (room // each)))
     # From the whole group, so that a resumed sweep compiles the program that it had.
     width = chunk_width(len(group), len(mesh), chunk_size)
@@ -91,8 +94,8 @@ def train_group(
                     stop.answer("The sweep is saved.")
 
 
-def bytes_per_member(model: Model, dataset: Dataset, batch_size: int) -> int:
-    """Estimates a member's memory from the shapes of all that the backward pass keeps."""
+def bytes_per_member(model: Model, dataset: Dataset, batch_size: int, streamed: int = 0) -> int:
+    """Estimates a member's memory: what the backward pass keeps, and so many streamed batches."""
 
     def kept(params: Params, inputs: Any) -> Any:
         def forecast(params: Params) -> jax.Array:
@@ -101,8 +104,8 @@ def bytes_per_member(model: Model, dataset: Dataset, batch_size: int) -> int:
         # The weights, their gradient and two moments, before and after a step.
         return jax.vjp(forecast, params), [params] * 8
 
-    inputs = dataset.host_windows(np.zeros(batch_size, np.int64)).inputs
-    shapes = jax.eval_shape(kept, params_of(model), inputs)
+    batch = dataset.host_windows(np.zeros(batch_size, np.int64))
+    shapes = [jax.eval_shape(kept, params_of(model), batch.inputs), [batch] * streamed]
     return max(sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes)), 1)
 
 

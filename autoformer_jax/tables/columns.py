@@ -12,6 +12,7 @@ from autoformer_jax.tables.cells import UNNAMED, Cells, matches, mostly
 from autoformer_jax.tables.config import TableConfig
 from autoformer_jax.tables.dates import CLOCK, DATE, PARTS, are_parts
 from autoformer_jax.tables.numbers import kind_of
+from autoformer_jax.tables.static import categorical_columns
 
 _log = logging.getLogger(__name__)
 
@@ -22,6 +23,7 @@ _TIME_NAME = r"date|time|date.?time|time.?stamp|ds|step|year|epoch"
 _HOUR_NAME = r"hour|hr|hour.?ending"
 _COUNTER_NAME = r"index|id|row|no\.?|#"
 _ID_NAME = r"(series|unique|item).?id"
+_ID_AS_STATIC = "series_id", "static"
 
 
 def time_columns(cells: Cells, config: TableConfig) -> tuple[str, ...]:
@@ -41,7 +43,7 @@ def time_columns(cells: Cells, config: TableConfig) -> tuple[str, ...]:
         return found
     if not config.time and config.frequency and config.frequency.isdecimal():
         return ()
-    assigned = [*config.targets, *config.past, *config.future, *filter(None, [config.series_id])]
+    assigned = [*config.targets, *config.past, *config.future, *config.static, config.series_id]
     unassigned = [name for name in cells.names if name not in assigned]
     samples = {name: cells.sample(name) for name in unassigned}
     dates = [name for name in unassigned if mostly(samples[name], DATE)]
@@ -97,13 +99,14 @@ def with_value_columns(cells: Cells, config: TableConfig) -> TableConfig:
         "series_id": tuple(filter(None, [config.series_id])),
         **{
             role: cells.find(f"data.{role}", getattr(config, role))
-            for role in ("targets", "past", "future")
+            for role in ("targets", "past", "future", "static")
         },
     }
     used: dict[str, str] = {}
     for role, names in roles.items():
         for name in names:
-            if used.setdefault(name, role) != role:
+            # A series' id may also be a category that the model learns from.
+            if used.setdefault(name, role) != role and (used[name], role) != _ID_AS_STATIC:
                 raise UserError(f"{name!r} is in data.{used[name]} and data.{role}. Give it once.")
 
     kinds = {name: _kind(cells, name, config) for name in cells.names if name not in used}
@@ -119,7 +122,10 @@ def with_value_columns(cells: Cells, config: TableConfig) -> TableConfig:
             f"Set aside: {unused[:300]}. data.past or data.future makes a column an input, and"
             " data.series_id makes it the series id."
         )
-    return dataclasses.replace(config, targets=targets, past=roles["past"], future=roles["future"])
+    config = dataclasses.replace(
+        config, targets=targets, past=roles["past"], future=roles["future"], static=roles["static"]
+    )
+    return dataclasses.replace(config, categorical=categorical_columns(cells, config))
 
 
 def _kind(cells: Cells, name: str, config: TableConfig) -> str:

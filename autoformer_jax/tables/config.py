@@ -68,6 +68,8 @@ class Reading:
 
 
 READING = tuple(field.name for field in dataclasses.fields(Reading))
+# What a forecaster that was trained on a corpus finds in each table, unless it is told.
+LAYOUT = ("time", "series_id", "targets", "frequency", "timezone")
 
 
 @document_inherited_fields
@@ -83,6 +85,9 @@ class TableConfig(Reading):
         series_id: The column that names each row's series, in a table of several.
         past: A table's columns that are inputs up to a forecast's origin.
         future: A table's columns that are also known over the horizon, such as holidays.
+        static: A table's columns that describe a series and never change, such as its region.
+        categorical: Those of the static columns whose numbers are only labels. One that holds
+            text is categorical anyway.
         frequency: The step between a table's rows, such as 15min, h, D, B, W or MS. None: it is
             found.
         timezone: The zone whose clock the calendar marks follow, such as Europe/Paris. None: the
@@ -96,18 +101,22 @@ class TableConfig(Reading):
     series_id: str | None = None
     past: tuple[str, ...] = ()
     future: tuple[str, ...] = ()
+    static: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
     frequency: str | None = None
     timezone: str | None = None
     since: str | None = None
 
     def __post_init__(self) -> None:
-        self._store_as_texts("targets", "time", "past", "future")
+        self._store_as_texts("targets", "time", "past", "future", "static", "categorical")
         for field in ("series_id", "frequency", "timezone", "since"):
             if (value := getattr(self, field)) is not None:
                 object.__setattr__(self, field, str(value))
         super().__post_init__()
         if self.path is not None:
             object.__setattr__(self, "path", os.fspath(self.path or "."))
+        if self.categorical and not self.static:
+            raise UserError("data.categorical is for columns of data.static. Name them there too.")
         if self.frequency is not None:
             Frequency.parse(self.frequency)
         try:

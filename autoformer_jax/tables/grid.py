@@ -90,7 +90,7 @@ def to_grid(rows: ParsedTable) -> Grid:
     frame = pd.DataFrame(grid, index, [*config.targets, *config.past, *config.future], copy=False)
     strides = np.diff(steps)[same_series & ~repeats]
     return Grid(
-        panel=Panel(frame=frame, borders=borders, ids=rows.ids),
+        panel=Panel(frame=frame, borders=borders, ids=rows.ids, static=rows.static),
         frequency=frequency,
         least_gap=int(strides.min()) if len(strides) else 1,
     )

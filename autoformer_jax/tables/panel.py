@@ -62,6 +62,7 @@ class Panel:
         borders: ``[series + 1]``, the first row of each series, followed by the total number of
             rows.
         ids: The id of each series, or None if there is a single unnamed series.
+        static: A row for each series, or None if there are no static columns.
 
     Example:
         >>> import numpy as np
@@ -78,6 +79,7 @@ class Panel:
     frame: pd.DataFrame
     borders: Indices
     ids: pd.Index | None = None
+    static: pd.DataFrame | None = None
 
     @property
     def starts(self) -> Indices:
@@ -108,11 +110,9 @@ class Panel:
 
     def take(self, first: int, stop: int) -> "Panel":
         """Returns the series at the positions from ``first`` to before ``stop``."""
-        borders, ids = self.borders[first : stop + 1], self.ids
+        borders = self.borders[first : stop + 1]
         frame = self.frame.iloc[borders[0] : borders[-1]]
-        return Panel(
-            frame=frame, borders=borders - borders[0], ids=ids if ids is None else ids[first:stop]
-        )
+        return self._of(slice(first, stop), frame, borders - borders[0])
 
     def since(self, name: str, time: Any) -> "Panel":
         """Drops the rows before a time.
@@ -131,10 +131,12 @@ class Panel:
         if not kept.any():
             raise UserError(f"{name} is {time}, and the rows end at {self.frame.index.max()}.")
         counts = self.count_by_series(kept)
-        ids = None if self.ids is None else self.ids[counts > 0]
-        return Panel(
-            frame=self.frame[kept], borders=np.append(0, counts[counts > 0].cumsum()), ids=ids
-        )
+        return self._of(counts > 0, self.frame[kept], np.append(0, counts[counts > 0].cumsum()))
+
+    def _of(self, series: Any, frame: pd.DataFrame, borders: Indices) -> "Panel":
+        ids = None if self.ids is None else self.ids[series]
+        static = None if self.static is None else self.static.iloc[series]
+        return Panel(frame=frame, borders=borders, ids=ids, static=static)
 
     def describe(self, series: int) -> str:
         """Returns the name that messages use for the series at this position."""

@@ -15,6 +15,7 @@ from autoformer_jax.tables.config import TableConfig
 from autoformer_jax.tables.dates import read_times
 from autoformer_jax.tables.numbers import read_numbers
 from autoformer_jax.tables.panel import Indices, folded, keys_of
+from autoformer_jax.tables.static import read_static
 
 _log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ class ParsedTable:
         series: The position in ``ids`` of each row's series.
         ids: The distinct series ids, or None if the table has no id column.
         values: ``[rows, columns]``, in the order targets, past covariates, future covariates.
+        static: A row for each series, or None if there are no static columns.
     """
 
     cells: Cells
@@ -38,6 +40,7 @@ class ParsedTable:
     series: NDArray[np.int64]
     ids: pd.Index | None
     values: NDArray[np.float64]
+    static: pd.DataFrame | None
 
 
 def discover_rows(cells: Cells, config: TableConfig) -> ParsedTable:
@@ -68,6 +71,8 @@ def read_rows(cells: Cells, config: TableConfig) -> ParsedTable:
         targets=cells.find("data.targets", config.targets),
         past=cells.find("data.past", config.past),
         future=cells.find("data.future", config.future),
+        static=cells.find("data.static", config.static),
+        categorical=cells.find("data.categorical", config.categorical),
     )
     cells, times = _drop_empty_and_read_times(cells, config)
     return _read(cells, config, times)
@@ -121,8 +126,15 @@ def _read(cells: Cells, config: TableConfig, times: pd.Index | None) -> ParsedTa
             f", and the logarithm needs values above {floor}. Change data.transforms (log1p takes"
             " zeros), or name the value in data.missing.",
         )
+    static = read_static(cells, config, series)
     return ParsedTable(
-        cells=cells, config=config, times=times, series=series, ids=ids, values=values
+        cells=cells,
+        config=config,
+        times=times,
+        series=series,
+        ids=ids,
+        values=values,
+        static=static,
     )
 
 

@@ -50,6 +50,7 @@ class TrainConfig:
         seed: Seed of the starting weights, the order of the windows and dropout.
         steps_per_dispatch: Steps in one call to the device, and so between lines of metrics.jsonl.
         checkpoint_every: Steps between checkpoints, besides the one at each epoch's end.
+        reader_processes: Processes on each host that read a corpus ahead. 0: one thread does.
 
     Example:
         >>> import optax
@@ -80,6 +81,7 @@ class TrainConfig:
     seed: int = 0
     steps_per_dispatch: int = 16
     checkpoint_every: int = 1000
+    reader_processes: int = 0
 
     def __post_init__(self) -> None:
         use_plain_values(self)
@@ -111,11 +113,18 @@ class TrainConfig:
                 require_integer(f"train.{field}", value, 1)
         if self.steps_per_epoch is not None:
             require_integer("train.steps_per_epoch", self.steps_per_epoch, 1, 200_000)
+        require_integer("train.reader_processes", self.reader_processes, 0, 256)
         require_integer("train.seed", self.seed, 0)
 
     def epoch_length(self, windows: int) -> int:
         """Returns the steps in an epoch over so many training windows."""
-        return self.steps_per_epoch or batches_per_epoch(windows, self.batch_size)
+        steps = self.steps_per_epoch or batches_per_epoch(windows, self.batch_size)
+        if steps * self.epochs >= 2**31:
+            raise UserError(
+                f"A pass over the data takes {steps:,} steps, too many for {self.epochs} epochs."
+                " Set train.steps_per_epoch."
+            )
+        return steps
 
     def own_parts(self) -> dict[str, Any]:
         """Returns the settings that hold the user's own code in place of a name."""

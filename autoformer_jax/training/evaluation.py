@@ -19,6 +19,8 @@ from autoformer_jax.training.objective import errors_by_value, observed_mean, pi
 from autoformer_jax.training.prediction import Members, forecasts, forecasts_of_each, joined
 from autoformer_jax.training.sharding import Device, DeviceMesh
 
+_NAIVE = ("repeat_last", "seasonal_naive")
+
 
 class Validation(NamedTuple):
     """A model's MSE on the validation windows, and the score that ``train.select_by`` names."""
@@ -81,7 +83,7 @@ def score(
     """
     if not len(origins):
         raise UserError("Give one or more origins to score.")
-    seasons, pinball = {"repeat_last": 1, "seasonal_naive": dataset.season}, Mean()
+    pinball = Mean()
     scaled: dict[str, Errors] = collections.defaultdict(Errors)
     original: dict[str, Errors] = collections.defaultdict(Errors)
     for part in forecasts(model, dataset, origins, batch_size, DeviceMesh.of(devices)):
@@ -94,8 +96,8 @@ def score(
         for name, forecast in (("model", np.asarray(part.outputs.forecast)), ("line", line)):
             scaled[name].add(forecast, scaled_truth)
             original[name].add(dataset.unscale(forecast, rows), truth)
-        for name, season in seasons.items():
-            naive = dataset.naive(rows, season)
+        for name, season in zip(_NAIVE, (1, dataset.seasons(rows)), strict=True):
+            naive = dataset.naive(rows, np.asarray(season))
             scaled[name].add(dataset.scale(naive, rows), scaled_truth)
             original[name].add(naive, truth)
 
@@ -106,7 +108,7 @@ def score(
         "windows": len(origins),
         **figures("model"),
         **({"pinball": float(pinball.over(None))} if np.any(pinball.counts) else {}),
-        "baselines": {name: figures(name) for name in (*seasons, "line")},
+        "baselines": {name: figures(name) for name in (*_NAIVE, "line")},
         "by_target": {name: figures("model", i) for i, name in enumerate(dataset.target_names)},
     }
 

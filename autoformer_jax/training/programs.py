@@ -47,10 +47,10 @@ def jitted_dispatch(
 def _jit(program: _Program) -> Any:
     model, mesh, axis_name = program.model, program.mesh, None if program.has_members else AXIS
 
-    def dispatch(state: Any, rows: Any, origins: Any, count: Any, traced: Any) -> Any:
+    def dispatch(state: Any, rows: Any, windows: Any, count: Any, traced: Any) -> Any:
         hyperparams, period = traced
         update = make_update(model, program.config, steps_per_epoch=period, axis_name=axis_name)
-        return make_dispatch(update, model.shapes)(state, rows, origins, count, hyperparams)
+        return make_dispatch(update, model.shapes)(state, rows, windows, count, hyperparams)
 
     if program.has_members:  # They never exchange a number, so neither do the devices.
         return mesh.jit_members(dispatch, stacked=(True, False, True, True, True), donate=[0])

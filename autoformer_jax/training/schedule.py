@@ -1,15 +1,14 @@
-"""The host's side of a run: which windows come next, and what each dispatch came to."""
+"""The host's side of a run: how many steps come next, and what each dispatch came to."""
 
 import dataclasses
 import functools
 import math
+import sys
 from collections.abc import Callable
 
 import jax
 import numpy as np
 
-from autoformer_jax.data.shuffling import shuffled_origins
-from autoformer_jax.data.splits import Origins
 from autoformer_jax.errors import DivergenceError
 from autoformer_jax.messages import Metrics
 from autoformer_jax.training.config import TrainConfig
@@ -21,30 +20,20 @@ _learning_rate_at = jax.jit(learning_rate_at, static_argnums=0)
 
 
 class StepSchedule:
-    """The plan of one run over the training windows at ``origins``, alone or in a sweep."""
+    """The plan of one run over so many training windows, alone or in a sweep."""
 
-    def __init__(self, config: TrainConfig, origins: Origins) -> None:
-        self.config, self.per_epoch = config, config.epoch_length(len(origins))
-        self._batches = shuffled_origins(
-            origins,
-            batch_size=config.batch_size,
-            epochs=config.epochs,
-            seed=config.seed,
-            steps_per_epoch=config.steps_per_epoch,
-        )
-        self.last_step = min(len(self._batches), config.max_steps or len(self._batches))
+    def __init__(self, config: TrainConfig, windows: int) -> None:
+        self.config, self.per_epoch = config, config.epoch_length(windows)
+        self.last_step = min(config.epochs * self.per_epoch, config.max_steps or sys.maxsize)
         # The rate's schedule as one of a single epoch of this length, which the step takes traced.
         self.period = self.per_epoch * (config.epochs if config.schedule == "cosine" else 1)
         timing = TrainConfig(schedule=config.schedule, epochs=1)
         self._rate_at = functools.partial(_learning_rate_at, timing, self.period)
 
-    def next_origins(self, step: int) -> tuple[np.ndarray, int]:
-        """Returns the ``[batch, steps_per_dispatch]`` origins from a step, and how many to take."""
-        most = self.config.steps_per_dispatch
-        intervals = (most, self.config.checkpoint_every, self.per_epoch)
-        stop = min(self.last_step, *((step // every + 1) * every for every in intervals))
-        origins = np.stack([self._batches[each] for each in range(step, stop)], axis=1)
-        return np.pad(origins, [(0, 0), (0, most - (stop - step))]), stop - step
+    def steps_from(self, step: int) -> int:
+        """Returns how many steps the dispatch from this one takes."""
+        intervals = (self.config.steps_per_dispatch, self.config.checkpoint_every, self.per_epoch)
+        return min(self.last_step, *((step // every + 1) * every for every in intervals)) - step
 
     def is_checkpoint(self, progress: Progress) -> bool:
         """Says whether the state at this progress is one to save."""

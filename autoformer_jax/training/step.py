@@ -161,23 +161,27 @@ def _agreed(old: jax.Array, new: jax.Array, axis_name: str) -> Any:
 
 
 def make_dispatch(update: Update, shapes: Shapes) -> Callable[..., Any]:
-    """Returns a run of steps that cuts its own windows.
+    """Returns a function that takes several steps in one call.
 
-    It takes ``[batch, most steps]`` origins, the count of steps to take and the `Hyperparams`.
+    It takes the state; the rows and ``[batch, most steps]`` origins to cut from them, or else None
+    and a `Batch` of ``[batch, most steps, ...]``; the count of steps; and the `Hyperparams`.
     That count is traced, so the short run at an epoch's end compiles nothing new, and a step's
     result does not depend on where the runs divide. It returns the state, each step's loss, and
     whether the weights are still finite.
     """
 
-    def dispatch(state: TrainState, rows: ScaledRows, origins: Any, count: int, traced: Any) -> Any:
+    def dispatch(
+        state: TrainState, rows: ScaledRows | None, windows: Any, count: int, traced: Any
+    ) -> Any:
         def one_step(i: int, carry: tuple[TrainState, jax.Array]) -> tuple[TrainState, jax.Array]:
-            state, losses = carry
-            batch = cut_windows(rows, origins[:, i], shapes)
-            batch = dataclasses.replace(batch, mask=origins[:, i] != PADDING)
+            (state, losses), batch = carry, jax.tree.map(lambda x: x[:, i], windows)
+            if rows is not None:
+                batch = dataclasses.replace(cut_windows(rows, batch, shapes), mask=batch != PADDING)
             state, loss = update(state, batch, traced)
             return state, losses.at[i].set(loss.astype(losses.dtype))
 
-        state, losses = lax.fori_loop(0, count, one_step, (state, jnp.zeros(origins.shape[1])))
+        most = jax.tree.leaves(windows)[0].shape[1]
+        state, losses = lax.fori_loop(0, count, one_step, (state, jnp.zeros(most)))
         finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params)]
         return state, losses, jnp.array(finite).all()
 

@@ -1,5 +1,6 @@
 """The one training loop, for a single run and for the members of a sweep. It touches no file."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -19,6 +20,7 @@ from autoformer_jax.models.weights import with_params
 from autoformer_jax.training.callbacks import Callbacks, Report
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.evaluation import Validation, validate
+from autoformer_jax.training.feeds import Plan, feed_for
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.prediction import Members
 from autoformer_jax.training.programs import jitted_dispatch
@@ -27,7 +29,6 @@ from autoformer_jax.training.schedule import StepSchedule
 from autoformer_jax.training.sharding import DeviceMesh, stacked
 from autoformer_jax.training.snapshot import Snapshot, weights_to_score
 from autoformer_jax.training.state import Hyperparams, TrainState
-from autoformer_jax.training.step import PADDING
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class Slot:
 
     Attributes:
         config: Its model's settings. Those in which members differ must be in ``hyperparams``.
-        schedule: Its order of windows, and its settings of training.
+        schedule: Its plan of steps, and its settings of training.
         hyperparams: Its traced settings.
         member: Its number, if it is part of a sweep.
         snapshot: The last one taken.
@@ -59,7 +60,7 @@ class Slot:
         """Returns the slot of a single run that starts from the model's weights."""
         return cls(
             config=model.config,
-            schedule=StepSchedule(config, dataset.splits.train),
+            schedule=StepSchedule(config, dataset.training_windows),
             hyperparams=Hyperparams.from_configs(model.config, config),
             snapshot=Snapshot.first(model, config),
         )
@@ -69,6 +70,10 @@ class Slot:
         """Why the run has ended. None: it goes on."""
         reason = self.snapshot.progress.stop_reason(self.schedule.config, self.schedule.per_epoch)
         return "divergence" if self.divergence else reason
+
+    def next_plan(self) -> Plan:
+        """Returns the dispatch that it takes next."""
+        return Plan(self.schedule, self.progress.step, self.schedule.steps_from(self.progress.step))
 
     def advance(
         self, before: Progress, losses: np.ndarray, finite: bool, validations: Callable[[], Any]
@@ -121,11 +126,11 @@ class Trainer:
         self._config, self._scoring_mesh = example.schedule.config, mesh
         statistics = nnx.state(model, nnx.BatchStat)
         self._mesh = _without_padding(mesh, self._config, width) if statistics else mesh
-        self._rows = self._mesh.replicate(data.series)
+        self._feed = feed_for(data, self._config, self._mesh, width)
         step = jitted_dispatch(model, self._config, self._mesh, has_members=bool(width))
         state, traced = self._place_slots([example])
-        origins = self._place_origins([example.schedule.next_origins(0)])
-        self.compiled = step.lower(state, self._rows, *origins, traced).compile()
+        inputs = self._inputs([Plan(example.schedule, example.snapshot.progress.step, 1)])
+        self.compiled = step.lower(state, *inputs, traced).compile()
 
     def train(
         self,
@@ -141,7 +146,13 @@ class Trainer:
             interrupted: Asked after each dispatch. If it says so, a checkpoint is due there and
                 training ends.
         """
-        waiting, active, stopping = iter(slots), list[Slot](), False
+        with contextlib.closing(self._feed):
+            yield from self._train(iter(slots), callbacks, interrupted)
+
+    def _train(
+        self, waiting: Iterator[Slot], callbacks: Callbacks, interrupted: Callable[[], bool]
+    ) -> Iterator[Dispatch]:
+        active, stopping = list[Slot](), False
         while not stopping:
             active = [slot for slot in active if not slot.stopped_by]
             active += itertools.islice(waiting, (self._width or 1) - len(active))
@@ -151,11 +162,10 @@ class Trainer:
                 slot.progress = slot.snapshot.progress
             (state, traced), due = self._place_slots(active), False
             while not due:
-                plans = [slot.schedule.next_origins(slot.progress.step) for slot in active]
-                origins = self._place_origins(plans)
-                state, *outcome = self.dispatch(state, self._rows, *origins, traced)
+                plans = [slot.next_plan() for slot in active]
+                state, *outcome = self.dispatch(state, *self._inputs(plans), traced)
                 states = functools.cache(functools.partial(self._fetch, state, active))
-                counts = [count for _, count in plans]
+                counts = [plan.steps for plan in plans]
                 lines = self._take_stock(self._fetch(outcome, active), counts, states, callbacks)
                 healthy, stopping = [slot for slot in active if not slot.divergence], interrupted()
                 due = stopping or not healthy
@@ -210,11 +220,10 @@ class Trainer:
     def _place_slots(self, slots: Sequence[Slot]) -> Any:
         return self._place([(s.snapshot.state, (s.hyperparams, s.schedule.period)) for s in slots])
 
-    def _place_origins(self, plans: Sequence[tuple[np.ndarray, int]]) -> Any:
-        if self._width:
-            return self._place(plans)
-        origins, count = plans[0]
-        return self._mesh.join(self._mesh.own_rows(origins, fill=PADDING)), self._place([count])
+    def _inputs(self, plans: Sequence[Plan]) -> tuple[Any, Any, Any]:
+        """Returns a dispatch's rows, windows and counts of steps, on the devices."""
+        counts = self._place([plan.steps for plan in plans])
+        return self._feed.rows, self._feed.windows(plans), counts
 
     def _fetch(self, tree: Any, slots: Sequence[Slot]) -> dict[Slot, Any]:
         """Undoes `_place`, into NumPy arrays."""

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.data.marks import cycle_marks, harmonics_of
+from autoformer_jax.data.marks import Calendar, clock_of, harmonics_of
 from autoformer_jax.tables.frequency import DAY, YEAR
 
 # A Thursday, day 60 of its year, in ISO week 9.
@@ -44,7 +44,9 @@ def test_cycle_marks():
     day, week = 2 * np.pi * 17.5 / 24, 2 * np.pi * (5 + 17.5 / 24) / 7
     waves = [wave(angle) for angle in (day, 2 * day, week) for wave in (np.sin, np.cos)]
     saturday = pd.DatetimeIndex(["2024-03-02 17:30"], tz="Asia/Tokyo")
-    np.testing.assert_allclose(cycle_marks(saturday, ("day", "week"), [2, 1]), [[*waves, 1]], 1e-5)
+    lookups = Calendar("cycles", ("day", "week"), DAY / 4, "hour").lookups(clock_of(saturday))
+    marks = np.hstack([table[positions] for table, positions in lookups])
+    np.testing.assert_allclose(marks, [[*waves, 1]], 1e-5)
 
 
 def test_indices():

@@ -1,0 +1,82 @@
+"""A user's own series, as sources to stream windows from."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autoformer_jax.errors import UserError, require_integer
+
+# An endless data set is taken for one of so many series.
+_MOST_SERIES = 2**32
+
+
+class SeriesSource:
+    """Series that are read one at a time, for ``DataConfig(corpus=...)`` or `Forecaster.fit`.
+
+    Every series is drawn equally often, whatever its length. It is split, scaled and padded as one
+    in a corpus is.
+
+    Args:
+        series: Anything with a length that gives the same series for the same position: a list, a
+            ``[series, time]`` array or memory map, or a ``grain.MapDataset``. A series is an array
+            of evenly spaced values with NaN for a gap, or a pandas Series. Or it is a dict or a
+            DataFrame of columns, whose roles ``targets``, ``past``, ``future``, ``static`` and
+            ``time`` name in the `DataConfig`.
+
+    Example:
+        >>> import numpy as np
+        >>> import autoformer_jax as af
+        >>> source = af.data.SeriesSource([np.arange(200.0), np.ones(30)])
+        >>> dataset = af.data.load_dataset(af.DataConfig(corpus=source, context=24, horizon=8))
+        >>> dataset.batches(batch_size=4)[0].target.shape
+        (4, 8, 1)
+    """
+
+    def __init__(self, series: Any) -> None:
+        kind = type(series).__name__
+        if isinstance(series, str) or hasattr(series, "keys"):
+            raise UserError(f"SeriesSource got a {kind}. Give a list with an item for each series.")
+        if not (hasattr(series, "__len__") and hasattr(series, "__getitem__")):
+            raise UserError(
+                f"SeriesSource got a {kind}, which cannot be read by position, as hosts that share"
+                " it and a run that resumes need to. Give a list, an array or a grain.MapDataset."
+                " For a function that makes series, use GeneratedSource."
+            )
+        if not len(series):
+            raise UserError("SeriesSource got no series. Give one or more.")
+        self._series = series
+
+    def __len__(self) -> int:
+        return min(len(self._series), _MOST_SERIES)
+
+    def __getitem__(self, position: int) -> Any:
+        return self._series[position]
+
+
+class GeneratedSource(SeriesSource):
+    """Endless synthetic series, each from a random generator of its own.
+
+    Args:
+        generate: Takes a `numpy.random.Generator`, and returns one series in any form that a
+            `SeriesSource` takes. It must draw from no other generator.
+        seed: Another seed gives other series.
+
+    Example:
+        >>> import autoformer_jax as af
+        >>> walks = af.data.GeneratedSource(lambda random: random.normal(size=300).cumsum())
+        >>> bool((walks[7] == walks[7]).all()), bool((walks[7] == walks[8]).any())
+        (True, False)
+    """
+
+    def __init__(self, generate: Callable[[np.random.Generator], Any], *, seed: int = 0) -> None:
+        if not callable(generate):
+            raise UserError("GeneratedSource takes a function from a NumPy generator to a series.")
+        require_integer("seed", seed, 0)
+        self._generate, self._seed = generate, seed
+
+    def __len__(self) -> int:
+        return _MOST_SERIES
+
+    def __getitem__(self, position: int) -> Any:
+        return self._generate(np.random.default_rng([self._seed, position]))

@@ -1,0 +1,245 @@
+"""Turns tables into a corpus, a file at a time."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from autoformer_jax.data.static import StaticEncoding
+from autoformer_jax.data.streams.manifest import MANIFEST, Manifest, Shard, Table
+from autoformer_jax.data.streams.records import Encoder
+from autoformer_jax.data.streams.shards import ShardWriter
+from autoformer_jax.data.streams.source import ROLES, roles_of
+from autoformer_jax.errors import UserError, name_differences, require_choice
+from autoformer_jax.storage.files import PathLike, as_path, exists
+from autoformer_jax.storage.lock import sole_writer
+from autoformer_jax.tables.config import TableConfig
+from autoformer_jax.tables.reader import read_series
+
+_log = logging.getLogger(__name__)
+
+# Small tables share a shard. Shards grow with the corpus, so that a large one has few files.
+LEAST_SHARD_ROWS, _MOST_SHARD_ROWS = 2**20, 2**26
+_ENDINGS = (".csv", ".tsv", ".parquet", ".pq")
+_OPTIONS = [field.name for field in dataclasses.fields(TableConfig) if field.name != "path"]
+
+Read = tuple[Table, Iterator[bytes]]
+
+
+def build_corpus(folder: PathLike, tables: PathLike | Iterable[PathLike], **data: Any) -> None:
+    """Adds tables to the corpus in ``folder``, for ``DataConfig(corpus=folder)`` to stream from.
+
+    A table that is in it already is passed over, so the same call resumes. It also makes again a
+    shard that has gone missing.
+
+    Args:
+        folder: Local or ``gs://``. It is created if need be.
+        tables: CSV or Parquet files, or folders that are searched for them.
+        **data: The settings of `DataConfig` that say how a table is written and what its columns
+            are, such as ``future`` or ``timezone``. Named ``targets`` stay together. With none,
+            each column of numbers is a series of its own.
+
+    Raises:
+        UserError: It names each table that could not be read. The corpus has all the others.
+    """
+    for name in data:
+        require_choice("An argument of build_corpus", name, _OPTIONS)
+    config, path = TableConfig(**data), as_path(folder)
+    files = _files([tables] if isinstance(tables, str | os.PathLike) else tables)
+    if exists(path) and not (path.is_dir() and _is_ours(path)):
+        raise UserError(f"{path} holds other files than a corpus's. Give a new folder first.")
+    with sole_writer(path) as check_lock:
+        build = _Build(path, config)
+        build.mend(files)
+        for _ in build.add(files):
+            check_lock()
+        build.finish()
+
+
+class _Build:
+    """A shard counts once its own small manifest is written. `finish` joins those into one."""
+
+    def __init__(self, folder: epath.Path, config: TableConfig) -> None:
+        self.folder, self.faults = folder, list[str]()
+        self.present = sorted(entry.name for entry in folder.iterdir())
+        found = [Manifest.read(folder / name) for name in self.present if name.endswith(".json")]
+        shards = {shard.name: shard for manifest in found for shard in manifest.shards}
+        given = roles_of(config)
+        self.manifest = Manifest(
+            roles=found[0].roles if found else given, shards=[*shards.values()]
+        )
+        named, stored = (
+            {f"data.{role}": _spelt(roles[role]) for role in ROLES[:-1] if given[role]}
+            for roles in (given, self.manifest.roles)
+        )
+        if changes := name_differences(stored, named, "there", "here"):
+            raise UserError(
+                f"{folder} has columns in other roles: {changes}. Leave them out to keep its own,"
+                " or give another folder."
+            )
+        unset = json.loads(json.dumps(vars(TableConfig())))
+        settings = json.loads(json.dumps(vars(config)))
+        self.options = {k: v for k, v in settings.items() if k not in ROLES and v != unset[k]}
+
+    def mend(self, files: list[Path]) -> None:
+        """Makes each missing shard again, byte for byte, so that runs on the corpus go on."""
+        missing = [shard for shard in self.manifest.shards if shard.name not in self.present]
+        names = {Path(table.path).name for shard in missing for table in shard.tables}
+        at_hand = {_hash(file): file for file in files if file.name in names}
+        for shard in missing:
+            _log.info("Making %s again.", shard.name)
+            with ShardWriter(self.folder / shard.name) as writer:
+                for table in shard.tables:
+                    if (file := at_hand.get(table.sha256)) is not None:
+                        writer.add(self._read(file, table.sha256, table.options)[1])
+                if writer.digest != shard.sha256:
+                    paths = ", ".join(table.path for table in shard.tables[:5])
+                    raise UserError(
+                        f"The shard {self.folder / shard.name} is missing, and these tables do not"
+                        f" make it again. Give those that it had, as they were: {paths}."
+                    )
+                writer.finish()
+
+    def add(self, files: list[Path]) -> Iterator[None]:
+        """Writes the new tables into shards, and yields before each is put in its place."""
+        shards, waiting = self.manifest.shards, self._new_tables(files)
+        rows = sum(table.rows for table in self.manifest.tables)
+        while read := next(waiting, None):
+            name, tables = f"shard-{len(shards):06}.arrayrecord", []
+            full = rows + min(max(rows // 32, LEAST_SHARD_ROWS), _MOST_SHARD_ROWS)
+            with ShardWriter(self.folder / name) as writer:
+                while read:
+                    writer.add(read[1])
+                    tables.append(read[0])
+                    rows += read[0].rows
+                    read = next(waiting, None) if rows < full else None
+                yield
+                writer.finish()
+            shard = Shard(name=name, records=writer.records, sha256=writer.digest, tables=tables)
+            self._write(Manifest(roles=self.manifest.roles, shards=[shard]), f"{name}.json")
+            shards.append(shard)
+
+    def finish(self) -> None:
+        """Writes corpus.json, and reports the tables that are not in it."""
+        if self.manifest.shards:
+            self._write(self.manifest, MANIFEST)
+            for entry in self.folder.iterdir():
+                if entry.name.endswith(".arrayrecord.json"):
+                    entry.unlink()
+            _log.info("%s is ready. %s", self.folder, self.manifest.summary)
+        if self.faults:
+            more = [f"... and {len(self.faults) - 20:,} more."] if self.faults[20:] else []
+            head = (
+                f"Tables that were left out: {len(self.faults):,}. Those that were read are kept."
+                " Correct these, and run the same command again."
+            )
+            raise UserError("\n".join([head, *self.faults[:20], *more]))
+
+    def _new_tables(self, files: list[Path]) -> Iterator[Read]:
+        """A table is known by its name and its bytes, so the folder that holds it may move."""
+        known = {(Path(table.path).name, table.sha256): table for table in self.manifest.tables}
+        paths = {table.path for table in known.values()}
+        for number, file in enumerate(files, start=1):
+            try:
+                digest = _hash(file)
+                if old := known.get((file.name, digest)):
+                    other = "" if old.options == self.options else ", read with other options"
+                    _log.info(f"{file} is in the corpus already{other}.")
+                    continue
+                if str(file) in paths:
+                    raise UserError("It has changed since it was added. Build a new corpus.")
+                _log.info(f"Reading {file} ({number:,} of {len(files):,}).")
+                read = self._read(file, digest, self.options, is_first=not known)
+            except (UserError, OSError) as error:
+                _log.warning("%s is left out.", file)
+                self.faults.append(f"{file}: {error}")
+                continue
+            known[file.name, digest] = read[0]
+            yield read
+            del read  # So that one table is in memory at a time.
+
+    def _read(
+        self, file: Path, digest: str, options: dict[str, Any], *, is_first: bool = False
+    ) -> Read:
+        roles: dict[str, Any] = self.manifest.roles
+        found, grid = read_series(file, TableConfig(**roles | options))
+        kinds = [name in found.categorical for name in found.static]
+        if is_first:  # It gives the spelling of the names, and says which columns hold text.
+            roles |= roles_of(found) | {"targets": list(found.targets) if roles["targets"] else []}
+        for name, is_text in zip(roles["static"], kinds, strict=True):
+            if is_text and name not in roles["categorical"]:
+                raise UserError(
+                    f"{name!r} holds text, and in earlier tables it held numbers. Correct it, or"
+                    " build a new corpus with that column in data.categorical."
+                )
+        panel, count = grid.panel, len(found.targets)
+        covariates = list(range(count, panel.frame.shape[1]))
+        if roles["targets"]:
+            encoders = [Encoder(panel, [*range(count), *covariates], count, "")]
+        else:
+            encoders = [
+                Encoder(panel, [i, *covariates], 1, name) for i, name in enumerate(found.targets)
+            ]
+        lengths = np.concatenate([encoder.lengths for encoder in encoders])
+        order = [i for i in np.argsort(lengths, kind="stable").tolist() if lengths[i]]
+        distinct, counts = np.unique(lengths[order], return_counts=True)
+        table = Table(
+            path=str(file),
+            sha256=digest,
+            options=options,
+            frequency=str(grid.frequency),
+            lengths=distinct.tolist(),
+            counts=counts.tolist(),
+            gaps=int(panel.frame.isna().to_numpy().sum()),
+            static=StaticEncoding.fit(panel.static, found.categorical).columns,
+        )
+        pairs = (divmod(i, len(panel.starts)) for i in order)
+        return table, (record for i, series in pairs for record in encoders[i].records(series))
+
+    def _write(self, manifest: Manifest, name: str) -> None:
+        try:
+            manifest.write(self.folder / name)
+        except OSError as error:
+            raise UserError(
+                f"{self.folder / name} could not be written ({error}). The shards are kept. Check"
+                " the free space and the permissions, and run the same command again."
+            ) from error
+
+
+def _files(tables: Iterable[PathLike]) -> list[Path]:
+    """Returns the files, with each folder's tables in its place."""
+    files = []
+    for table in tables:
+        if not isinstance(table, str | os.PathLike) or "://" in os.fspath(table):
+            raise UserError(f"A table is {str(table)[:60]!r}. Give the paths of local files.")
+        path = Path(table).expanduser().resolve()
+        inside = [x for x in sorted(path.rglob("[!.]*")) if x.suffix.lower() in _ENDINGS]
+        if path.is_dir() and not inside:
+            raise UserError(
+                f"{table} holds no table. Give files that end in {', '.join(_ENDINGS)}."
+            )
+        files += [file for file in inside if not file.is_dir()] if path.is_dir() else [path]
+    if not files:
+        raise UserError("Give one or more tables.")
+    return files
+
+
+def _spelt(names: list[str]) -> str:
+    return ",".join(names).casefold()
+
+
+def _is_ours(folder: epath.Path) -> bool:
+    names = [entry.name for entry in folder.iterdir()]
+    return MANIFEST in names or all(name.startswith((".", "shard-")) for name in names)
+
+
+def _hash(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()

@@ -1,0 +1,160 @@
+"""Reads the arrays, dicts and frames of a `SeriesSource` as series."""
+
+import collections
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.marks import UNDATED, clock_of
+from autoformer_jax.data.sources import SeriesSource
+from autoformer_jax.data.static import StaticEncoding
+from autoformer_jax.data.streams.source import Contents, Excerpt, row_dtype, value_columns
+from autoformer_jax.errors import UserError
+from autoformer_jax.tables.frequency import Frequency, likely_frequencies
+from autoformer_jax.tables.panel import folded, instants_of, keys_of
+
+# So many series, evenly spread, stand for a longer source when it is described and hashed.
+MOST_SURVEYED = 2048
+_MOST_REMEMBERED = 100_000
+_COUNTED = Frequency(1, "")
+
+
+class OwnSeries:
+    """A user's series as a source with one group.
+
+    Attributes:
+        contents: What it holds.
+    """
+
+    def __init__(self, source: SeriesSource, config: DataConfig) -> None:
+        self._source, self._config, self._remembered = source, config, dict[Any, Any]()
+        count, digest = len(source), hashlib.sha256(str(len(source)).encode())
+        lengths, static = collections.defaultdict(list), []
+        for position in np.unique(np.linspace(0, count - 1, MOST_SURVEYED).astype(int)).tolist():
+            series = self.series(0, position)
+            lengths[series.frequency].append(series.length)
+            excerpt = series.excerpt(0, series.length, series.length)
+            static.append(excerpt.static)
+            digest.update(bytes(excerpt.rows) + repr(excerpt.static).encode())
+        frame = pd.DataFrame(static, columns=list(config.static)) if config.static else None
+        self.contents = Contents(
+            summary=f"Series: {count:,}, at steps of {', '.join(map(str, lengths))}.",
+            fingerprint=digest.hexdigest(),
+            typical_lengths={step: int(np.median(own)) for step, own in lengths.items()},
+            static=StaticEncoding.fit(frame, config.categorical),
+            counts=np.array([count]),
+        )
+
+    def series(self, group: int, position: int) -> "_Item":
+        """Returns the series at a position."""
+        if len(self._remembered) > _MOST_REMEMBERED:
+            self._remembered = {}
+        remembered = self._remembered.setdefault(position, {})
+        return _Item(self._source[position], position, self._config, remembered)
+
+
+class _Item:
+    """One series. What takes a pass over all its rows is kept in ``remembered``."""
+
+    def __init__(
+        self, item: Any, position: int, config: DataConfig, remembered: dict[Any, Any]
+    ) -> None:
+        self._name, self._remembered = f"series {position}", remembered
+        names, times = value_columns(config), getattr(item, "index", None)
+        try:
+            if isinstance(item, Mapping | pd.DataFrame):
+                if not config.targets:
+                    raise ValueError("it has columns, and data.targets names none of them")
+                self._columns = [np.asarray(item[name]) for name in names]
+                times = item[config.time[0]] if config.time else times
+            else:
+                array = np.asarray(item)
+                self._columns = list(array.T) if array.ndim == 2 else [array]
+                if config.static or len(self._columns) != len(names):
+                    wanted = [*names, *config.static]
+                    raise ValueError(f"an array of shape {array.shape} is not the columns {wanted}")
+            dated = config.time or isinstance(times, pd.DatetimeIndex)
+            self._times: Any = times if dated else None
+            self.length = len(self._columns[0])
+            if "frequency" not in remembered:
+                self._check(names)
+                remembered["static"] = [_static_value(item[x], x, config) for x in config.static]
+                remembered["frequency"] = self._find_frequency()
+        except (KeyError, TypeError, ValueError) as error:
+            cause = f"it has no column {error}" if isinstance(error, KeyError) else error
+            raise UserError(
+                f"In the SeriesSource, {self._name} cannot be read: {cause}. Give an array of"
+                " numbers with time as its first axis, or a dict of such arrays whose roles the"
+                " DataConfig names."
+            ) from error
+        self.frequency: Frequency = remembered["frequency"]
+
+    def excerpt(self, first: int, stop: int, training_rows: int) -> Excerpt:
+        rows = np.empty(stop - first, row_dtype(len(self._columns)))
+        dated = self.frequency.unit
+        rows["clock"] = clock_of(self._index(slice(first, stop))) if dated else UNDATED
+        for i, column in enumerate(self._columns):
+            values = column[first:stop].astype(float)
+            rows["observed"][:, i] = observed = ~np.isnan(values)
+            if not observed.all():
+                earlier = column[:first][~np.isnan(column[:first])][-1:]
+                held = np.concatenate([earlier if len(earlier) else [np.nan], values[observed]])
+                values = held[observed.cumsum()]
+            rows["values"][:, i] = values
+        if training_rows not in self._remembered:
+            scales = [_scale(column[:training_rows]) for column in self._columns]
+            self._remembered[training_rows] = np.array(scales).T
+        return Excerpt(
+            rows.tobytes(), self._remembered[training_rows], self._name, self._remembered["static"]
+        )
+
+    def _check(self, names: list[str]) -> None:
+        for name, column in zip(names, self._columns, strict=True):
+            if column.shape != (self.length,) or column.dtype.kind not in "biuf" or not self.length:
+                raise ValueError(f"{name!r} is {column.dtype} of shape {column.shape}")
+            if np.isinf(column).any():
+                raise ValueError(f"{name!r} is infinite at step {np.isinf(column).argmax()}")
+
+    def _index(self, rows: slice) -> pd.Index:
+        times: pd.Index = pd.Index(getattr(self._times, "iloc", self._times)[rows])
+        return times
+
+    def _find_frequency(self) -> Frequency:
+        if self._times is None or self.length < 2:
+            return _COUNTED
+        times = self._index(slice(None))
+        if len(times) != self.length or not (
+            isinstance(times, pd.DatetimeIndex) or times.dtype.kind in "iu"
+        ):
+            raise ValueError("its times are not a datetime or a whole number for each row")
+        gap, steps = int(np.median(np.diff(instants_of(times)))), np.arange(self.length)
+        for likely in likely_frequencies(times, gap) if gap > 0 else ():
+            for frequency in likely.on_each_clock():
+                if (frequency.shifted(times[:1].repeat(self.length), steps) == times).all():
+                    return frequency
+        raise ValueError("its times do not rise in even steps (write a gap as NaN)")
+
+
+def _static_value(value: Any, name: str, config: DataConfig) -> Any:
+    values = pd.Index(np.ravel(value)).dropna().unique()
+    if len(values) > 1:
+        raise ValueError(f"the static column {name!r} has more than one value")
+    if not len(values):
+        return None
+    if name in config.categorical:
+        return folded(keys_of(values))[0]
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{name!r} holds text, and is not in data.categorical")
+    return float(values[0])
+
+
+def _scale(column: np.ndarray) -> tuple[float, float]:
+    values = column[~np.isnan(column)].astype(float)
+    if not len(values):
+        return np.nan, 1.0
+    shifted = values - values[0]
+    return values[0] + shifted.mean(), shifted.std() or 1.0

@@ -1,0 +1,159 @@
+"""Mixes sources by weight, and makes batches of their windows through grain."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from autoformer_jax.batch import Batch
+from autoformer_jax.data.preprocessor import Preprocessor
+from autoformer_jax.data.streams.sampling import Excerpts, Sampler, Split
+from autoformer_jax.data.streams.source import Source, value_columns
+from autoformer_jax.data.windows import ScaledRows, cut_windows
+from autoformer_jax.tables.panel import Indices, Panel
+
+# A window that falls in a gap is drawn so many times in all, before it is left to add no loss.
+_TRIES = 4
+_MOST_STEPS = 2**31
+
+
+class Stream:
+    """The windows of several sources, as a function of the seed and the step alone.
+
+    Each source's training windows are divided into a lane for each position in the batch. So a
+    batch draws from all over a source, and a host, which makes only its own positions, reads only
+    its own part. No number of hosts changes a batch.
+
+    Attributes:
+        sources: Where the series come from.
+        preprocessor: It has the settings, the kind of marks and the encoding of static columns.
+        targets: The positions of the channels to forecast.
+    """
+
+    def __init__(self, sources: Sequence[Source], preprocessor: Preprocessor) -> None:
+        self.sources, self.preprocessor, config = sources, preprocessor, preprocessor.config
+        self.targets = tuple(range(len(config.targets) or 1))
+        weights = np.array(config.corpus_weights or [1] * len(sources), float)
+        self._shares = weights / weights.sum()
+        self._training = [Sampler(source, "train", config) for source in sources]
+
+    @property
+    def sizes(self) -> list[int]:
+        """Each source's training windows, or its series if it does not know their lengths."""
+        return [sampler.size for sampler in self._training]
+
+    def blocks(self, *, seed: int, batch_size: int, positions: Indices, steps: int) -> Any:
+        """Returns a grain data set whose element ``n`` has the steps from ``n * steps`` on.
+
+        An element is a `Batch` of ``[positions, steps, ...]``: those positions of each batch.
+        """
+        import grain  # It is imported here because the import adds a handler to the root logger.
+
+        lanes = np.array([sampler.lanes(batch_size) for sampler in self._training])
+        return (
+            grain.MapDataset.range(_MOST_STEPS // steps)
+            .map(functools.partial(self._mix, seed, lanes, positions, steps))
+            .map(self._read)
+            .map(functools.partial(self._cut, steps))
+        )
+
+    def sample(self, split: Split, count: int, history: int, part: slice = slice(None)) -> Excerpts:
+        """Returns up to ``count`` distinct windows, always the same, or a ``part`` of them."""
+        config, random = self.preprocessor.config, np.random.RandomState(0)
+        samplers = [Sampler(source, split, config) for source in self.sources]
+        shares = self._shares * [sampler.size > 0 for sampler in samplers]
+        counts = np.ceil(count * shares / (shares.sum() or 1)).astype(int)
+        points = []
+        for source, sampler, own in zip(self.sources, samplers, counts, strict=True):
+            own = own if source.contents.lengths is None else min(own, sampler.size)
+            # One from each of equal stretches. Even steps could all fall at one time of day.
+            offsets = 0.5 if own >= sampler.size else random.uniform(size=own)
+            points.append((np.arange(own) + offsets) * sampler.size / max(own, 1))
+        which = np.repeat(np.arange(len(points)), [len(own) for own in points])[part]
+        out = Excerpts.empty(len(which), history, config)
+        _read_each(
+            samplers, which, np.concatenate(points)[part], out, np.arange(len(which)), once=True
+        )
+        return out.take(np.flatnonzero(out.usable(config)))
+
+    def scaled(self, excerpts: Excerpts) -> tuple[Panel, ScaledRows, Indices]:
+        """Lays excerpts end to end. Returns their panel, their scaled rows and their origins."""
+        config, rows, scales = self.preprocessor.config, excerpts.rows, excerpts.scales
+        scaled = ((rows["values"] - scales[:, :1]) / scales[:, 1:]).reshape(rows.size, -1)
+        rows, borders = rows.ravel(), np.arange(len(scales) + 1) * len(rows[0])
+        observed = rows["observed"] & ~np.isnan(scaled)
+        times = pd.DatetimeIndex(rows["clock"].astype("M8[us]"))
+        values = np.where(observed, rows["values"], np.nan)
+        panel = Panel(
+            frame=pd.DataFrame(values, times, value_columns(config), copy=False),
+            borders=borders,
+            ids=pd.Index(excerpts.names, dtype=object),
+            static=pd.DataFrame(excerpts.static, None, list(config.static), object)
+            if config.static
+            else None,
+        )
+        series = self.preprocessor.scaled_rows(panel, scaled, observed, self.targets)
+        return panel, series, borders[1:] - config.sizes.horizon
+
+    def _mix(
+        self, seed: int, lanes: np.ndarray, positions: Indices, steps: int, block: int
+    ) -> tuple[Indices, np.ndarray]:
+        """Returns each window's source, and its ``[windows, tries]`` points on that one's line."""
+        size, draws = lanes.shape[1] - 1, []
+        for step in range(block * steps, (block + 1) * steps):
+            # NumPy keeps the raw bits of a generator the same in every version.
+            bits = np.random.Philox(key=[seed, step]).random_raw((size, _TRIES + 2))
+            draws.append((bits >> 11) / 2**53)
+        uniform = np.stack(draws, axis=1)
+        # The sources divide each batch by their weights, to within a window, in a random order.
+        shares = (uniform[..., 0].argsort(axis=0) + uniform[0, :, 1]) / size
+        which = np.searchsorted(self._shares.cumsum()[:-1], shares[positions], side="right")
+        low, high = (lanes[which, positions[:, None] + end, None] for end in (0, 1))
+        points = np.minimum(low + uniform[positions, :, 2:] * (high - low), np.nextafter(high, 0))
+        return which.ravel(), points.reshape(-1, _TRIES)
+
+    def _read(self, drawn: tuple[Indices, np.ndarray]) -> Excerpts:
+        (which, points), config = drawn, self.preprocessor.config
+        out, wanted = (
+            Excerpts.empty(len(which), config.sizes.context, config),
+            np.arange(len(which)),
+        )
+        for attempt in points.T:
+            _read_each(self._training, which[wanted], attempt[wanted], out, wanted, once=False)
+            if not len(wanted := np.flatnonzero(~out.usable(config))):
+                break
+        return out
+
+    def _cut(self, steps: int, excerpts: Excerpts) -> Batch:
+        _, rows, origins = self.scaled(excerpts)
+        batch = cut_windows(rows, origins, self.preprocessor.shapes_of(rows, self.targets))  # type: ignore[arg-type]
+        shaped: Batch = jax.tree.map(
+            lambda x: x.reshape(len(x) // steps, steps, *x.shape[1:]), batch
+        )
+        return shaped
+
+
+def _read_each(
+    samplers: Sequence[Sampler],
+    which: Indices,
+    points: np.ndarray,
+    out: Excerpts,
+    windows: Indices,
+    *,
+    once: bool,
+) -> None:
+    for number in np.unique(which):
+        samplers[number].read(points[which == number], out, windows[which == number], once=once)
+
+
+def prefetched(blocks: Any, *, processes: int) -> Any:
+    """Returns an iterator that reads ahead, in a thread or in so many processes. Close it."""
+    import grain
+
+    if not processes:
+        return iter(blocks.to_iter_dataset(grain.ReadOptions(1, prefetch_buffer_size=1)))
+    options = grain.MultiprocessingOptions(num_workers=processes, per_worker_buffer_size=1)
+    return iter(blocks.to_iter_dataset(grain.ReadOptions(0, 0)).mp_prefetch(options))

@@ -1,0 +1,134 @@
+"""Brings each dispatch's windows to the devices: as origins in resident rows, or from a stream."""
+
+import contextlib
+import dataclasses
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from autoformer_jax.batch import Batch
+from autoformer_jax.data.dataset import Dataset
+from autoformer_jax.data.shuffling import shuffled_origins
+from autoformer_jax.data.streams.dataset import StreamedDataset
+from autoformer_jax.data.streams.stream import prefetched
+from autoformer_jax.training.config import TrainConfig
+from autoformer_jax.training.hosts import Hosts
+from autoformer_jax.training.schedule import StepSchedule
+from autoformer_jax.training.sharding import DeviceMesh, stacked
+from autoformer_jax.training.step import PADDING
+
+
+class Plan(NamedTuple):
+    """A run's next dispatch: so many steps from this one on."""
+
+    schedule: StepSchedule
+    step: int
+    steps: int
+
+
+class ResidentFeed:
+    """The rows go to each device once, and a dispatch gets ``[batch, steps]`` origins in them."""
+
+    def __init__(self, dataset: Dataset, mesh: DeviceMesh, width: int | None) -> None:
+        self.rows, self._origins = mesh.replicate(dataset.series), dataset.splits.train
+        self._mesh, self._width = mesh, width
+        self._orders = weakref.WeakKeyDictionary[StepSchedule, Any]()
+
+    def windows(self, plans: Sequence[Plan]) -> Any:
+        """Returns the windows of one run, or of the members, on the devices."""
+        origins = [self._next_origins(*plan) for plan in plans]
+        if self._width:
+            return self._mesh.split(stacked(origins, self._width))
+        return self._mesh.join(self._mesh.own_rows(origins[0], fill=PADDING))
+
+    def close(self) -> None:
+        """Does nothing, since nothing is read ahead."""
+
+    def _next_origins(self, schedule: StepSchedule, step: int, steps: int) -> np.ndarray:
+        config = schedule.config
+        if schedule not in self._orders:
+            names = ("batch_size", "epochs", "seed", "steps_per_epoch")
+            options = {name: getattr(config, name) for name in names}
+            self._orders[schedule] = shuffled_origins(self._origins, **options)
+        origins = np.stack([self._orders[schedule][step + i] for i in range(steps)], axis=1)
+        return np.pad(origins, [(0, 0), (0, config.steps_per_dispatch - steps)])
+
+
+class StreamFeed:
+    """A dispatch gets a `Batch` of ``[batch, steps, ...]``, of which each process reads its part.
+
+    That is its positions in the batch, or in a sweep its members. Steps are read ahead in blocks of
+    ``steps_per_dispatch``, which no dispatch crosses. Members with one seed share their blocks.
+    """
+
+    rows = None
+
+    def __init__(
+        self, dataset: StreamedDataset, config: TrainConfig, mesh: DeviceMesh, width: int | None
+    ) -> None:
+        self._stream, self._config, self._mesh, self._width = dataset.stream, config, mesh, width
+        every = np.arange(config.batch_size)
+        self._positions = every if width else mesh.own_rows(every, fill=-1)
+        # By seed and block: the block, and the iterator that gives those after it.
+        self._open: dict[tuple[int, int], tuple[Batch, Any]] = {}
+
+    def windows(self, plans: Sequence[Plan]) -> Any:
+        """Returns the windows of one run, or of the members, on the devices."""
+        if self._width:
+            members = self._mesh.own_rows(np.arange(self._width))
+            plans = [plans[i] if i < len(plans) else plans[0] for i in members]
+        blocks = Hosts(self._mesh).each(self._blocks, plans)
+        return jax.tree.map(
+            self._mesh.join, stacked(blocks, len(blocks)) if self._width else blocks[0]
+        )
+
+    def close(self) -> None:
+        """Stops reading ahead."""
+        while self._open:
+            self._open.popitem()[1][1].close()
+
+    def _blocks(self, plans: Sequence[Plan]) -> list[Batch]:
+        size = self._config.steps_per_dispatch
+        keys = [(plan.schedule.config.seed, plan.step // size) for plan in plans]
+        for (seed, block), plan in zip(keys, plans, strict=True):
+            if (seed, block) not in self._open:
+                before = (seed, block - 1)
+                follows = before in self._open and before not in keys
+                iterator = self._open.pop(before)[1] if follows else self._start(plan)
+                with contextlib.ExitStack() as on_failure:
+                    on_failure.callback(iterator.close)
+                    self._open[seed, block] = next(iterator), iterator
+                    on_failure.pop_all()
+        for key in self._open.keys() - set(keys):
+            self._open.pop(key)[1].close()
+        mask: Any = np.repeat(self._positions[:, None] >= 0, size, axis=1)
+        blocks = [dataclasses.replace(self._open[key][0], mask=mask) for key in keys]
+        return [
+            _from_step(block, plan.step % size) for block, plan in zip(blocks, plans, strict=True)
+        ]
+
+    def _start(self, plan: Plan) -> Any:
+        config, size = plan.schedule.config, self._config.steps_per_dispatch
+        # A position that is only padding repeats another, since a loss may need observed values.
+        positions = np.where(self._positions < 0, self._positions.max(initial=0), self._positions)
+        blocks = self._stream.blocks(
+            seed=config.seed, batch_size=config.batch_size, positions=positions, steps=size
+        )
+        return prefetched(blocks[plan.step // size :], processes=config.reader_processes)
+
+
+def _from_step(block: Batch, step: int) -> Batch:
+    rolled: Batch = jax.tree.map(lambda x: np.roll(x, -step, axis=1), block) if step else block
+    return rolled
+
+
+def feed_for(
+    dataset: Dataset, config: TrainConfig, mesh: DeviceMesh, width: int | None
+) -> ResidentFeed | StreamFeed:
+    """Returns the feed of a data set. ``width`` is as in `Trainer`."""
+    if isinstance(dataset, StreamedDataset):
+        return StreamFeed(dataset, config, mesh, width)
+    return ResidentFeed(dataset, mesh, width)
