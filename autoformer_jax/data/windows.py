@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.lib.stride_tricks import sliding_window_view
 
 from autoformer_jax.batch import Batch, Inputs, Shapes
 from autoformer_jax.data.marks import Lookup
@@ -43,7 +44,7 @@ class ScaledRows:
     @property
     def marks(self) -> jax.Array:
         """``[rows, marks]``, made anew at each call."""
-        return _marks(self, lambda x: x, jnp)
+        return _marks(self, lambda x: x)
 
     @property
     def mark_count(self) -> int:
@@ -51,14 +52,21 @@ class ScaledRows:
         return sum(x.shape[1] for x in (*(part.table for part in self.calendar), self.covariates))
 
 
-def _marks(series: ScaledRows, rows: Callable[[Any], Any], xp: Any) -> jax.Array:
-    """Returns the marks of the rows that ``rows`` picks from an array, by NumPy or by JAX."""
-    dtype = series.covariates.dtype
-    parts = [
-        xp.take(table.astype(dtype), rows(positions), axis=0, mode="clip")
-        for table, positions in series.calendar
-    ]
-    marks: jax.Array = xp.concatenate([*parts, rows(series.covariates)], axis=-1)
+def _marks(series: ScaledRows, rows: Callable[[Any], Any]) -> Any:
+    """Returns the marks of the rows that ``rows`` picks from an array."""
+    covariates = rows(series.covariates)
+    lookups = [(table.astype(covariates.dtype), rows(at)) for table, at in series.calendar]
+    if not isinstance(covariates, np.ndarray):
+        parts = [jnp.take(table, at, axis=0, mode="clip") for table, at in lookups]
+        return jnp.concatenate([*parts, covariates], axis=-1)
+    if not lookups:
+        return covariates
+    # The first table is mostly the widest. Made as wide as the result, it is copied only once.
+    (table, at), *others = lookups
+    marks = np.pad(table, [(0, 0), (0, series.mark_count - table.shape[1])]).take(at, axis=0)
+    column = table.shape[1]
+    for part in (*(table.take(at, axis=0) for table, at in others), covariates):
+        marks[..., column : (column := column + part.shape[-1])] = part
     return marks
 
 
@@ -84,7 +92,8 @@ def cut_windows(series: ScaledRows, origins: jax.Array, shapes: Shapes) -> Batch
         if x is None:
             return None
         if on_host:
-            return x.take(origins[:, None] + np.arange(offset, offset + count), axis=0, mode="clip")
+            every = np.moveaxis(sliding_window_view(x, count, axis=0), -1, 1)
+            return every[(origins + offset).clip(0, len(every) - 1)]
         return jax.vmap(lambda origin: lax.dynamic_slice_in_dim(x, origin + offset, count))(origins)
 
     def of_series(x: Any) -> Any:
@@ -94,8 +103,8 @@ def cut_windows(series: ScaledRows, origins: jax.Array, shapes: Shapes) -> Batch
     future = functools.partial(rows, 0, shapes.horizon)
     inputs = Inputs(
         history=past(series.values),
-        history_marks=_marks(series, past, xp),
-        future_marks=_marks(series, future, xp),
+        history_marks=_marks(series, past),
+        future_marks=_marks(series, future),
         observed=past(series.channels_observed),
         static=of_series(series.static),
         categories=of_series(series.categories),

@@ -1,6 +1,7 @@
 """The step between rows: a fixed duration, business days, months, or a plain count."""
 
 import dataclasses
+import functools
 import re
 
 import numpy as np
@@ -65,13 +66,13 @@ class Frequency:
         name = next(name for name, length in _FIXED.items() if self.count % length == 0)
         return f"{self.count // _FIXED[name]}{name}"
 
-    @property
+    @functools.cached_property
     def length(self) -> float | None:
         """The mean duration of a step in microseconds, or None if the times are integers."""
         units = {"us": 1, "B": 1.4 * DAY, **dict.fromkeys(_MONTHLY, YEAR / 12)}
         return self.count * units[self.unit] if self.unit else None
 
-    @property
+    @functools.cached_property
     def season(self) -> int:
         """The number of steps in the natural seasonal cycle.
 

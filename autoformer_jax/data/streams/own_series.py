@@ -39,7 +39,7 @@ class OwnSeries:
             lengths[series.frequency].append(series.length)
             excerpt = series.excerpt(0, series.length, series.length)
             static.append(excerpt.static)
-            digest.update(bytes(excerpt.rows) + repr(excerpt.static).encode())
+            digest.update(excerpt.rows + repr(excerpt.static).encode())
         frame = pd.DataFrame(static, columns=list(config.static)) if config.static else None
         self.contents = Contents(
             summary=f"Series: {count:,}, at steps of {', '.join(map(str, lengths))}.",
@@ -107,7 +107,7 @@ class _Item:
             rows["values"][:, i] = values
         if training_rows not in self._remembered:
             scales = [_scale(column[:training_rows]) for column in self._columns]
-            self._remembered[training_rows] = np.array(scales).T
+            self._remembered[training_rows] = np.array(scales, "<f8").T.tobytes()
         return Excerpt(
             rows.tobytes(), self._remembered[training_rows], self._name, self._remembered["static"]
         )

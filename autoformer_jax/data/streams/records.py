@@ -12,7 +12,7 @@ from autoformer_jax.tables.panel import Indices, Panel
 
 # The split is chosen in training, so a series keeps its scale up to each of so many equal parts.
 PARTS = 20
-_LENGTH = struct.Struct("<I")
+_LENGTHS = struct.Struct("<II")
 
 
 def rows_per_record(columns: int) -> int:
@@ -50,9 +50,11 @@ class Encoder:
 
     def records(self, series: int) -> Iterator[bytes]:
         """Yields the records of one series, each of which repeats what is known of the whole."""
-        static = [] if self._static is None else self._static[series].tolist()
-        text = json.dumps([self._names[series], *static]).encode()
-        head = self._scales[series].tobytes() + _LENGTH.pack(len(text)) + text
+        name = self._names[series].encode(errors="replace")
+        static = b"" if self._static is None else json.dumps(list(self._static[series])).encode()
+        head = (
+            self._scales[series].tobytes() + _LENGTHS.pack(len(name), len(static)) + name + static
+        )
         rows = self._rows[self._firsts[series] :][: self.lengths[series]]
         size = rows_per_record(self._scales.shape[-1])
         for first in range(0, len(rows), size):
@@ -87,9 +89,13 @@ class Encoder:
 def decode(records: Sequence[bytes], columns: int, rows: slice, part: int) -> Excerpt:
     """Returns some bytes of the rows in consecutive records, and the scale up to a part's end."""
     head, size = records[0], 16 * columns
-    text = PARTS * size + _LENGTH.size
-    body = text + _LENGTH.unpack_from(head, PARTS * size)[0]
-    name, *static = json.loads(head[text:body].decode())
-    whole = b"".join([memoryview(record)[body:] for record in records])
-    scale = np.ndarray((2, columns), "<f8", head, part * size)
-    return Excerpt(whole[rows], scale, name, static)
+    name = PARTS * size + _LENGTHS.size
+    name_bytes, static_bytes = _LENGTHS.unpack_from(head, PARTS * size)
+    static, body = name + name_bytes, name + name_bytes + static_bytes
+    whole = b"".join([head, *(record[body:] for record in records[1:])]) if records[1:] else head
+    return Excerpt(
+        whole[body + rows.start : body + rows.stop],
+        head[part * size : (part + 1) * size],
+        head[name:static].decode(),
+        json.loads(head[static:body]) if static_bytes else [],
+    )

@@ -74,9 +74,21 @@ class Excerpts:
             static=np.full((count, len(config.static)), None, object),
         )
 
+    @functools.cached_property
+    def row_bytes(self) -> memoryview:
+        """The rows as one buffer, which is many times quicker to write to."""
+        return self.rows.reshape(-1).view(np.uint8).data
+
+    @functools.cached_property
+    def scale_bytes(self) -> memoryview:
+        """The scales, likewise."""
+        return self.scales.reshape(-1).view(np.uint8).data
+
     def take(self, windows: Indices) -> "Excerpts":
         """Returns those at these positions."""
-        return Excerpts(**{name: x[windows] for name, x in vars(self).items()})
+        return Excerpts(
+            **{x.name: getattr(self, x.name)[windows] for x in dataclasses.fields(self)}
+        )
 
     def usable(self, config: DataConfig) -> np.ndarray:
         """Marks the windows with an observed target both in their context and in their horizon."""
@@ -152,20 +164,18 @@ class Sampler:
         training_rows: int,
         window: int,
     ) -> None:
-        rows, horizon = out.rows[window], self._config.horizon or 0
-        start = origin + horizon - len(rows)
+        horizon, length, size = self._config.horizon or 0, out.rows.shape[1], out.rows.itemsize
+        start = origin + horizon - length
         first, stop = max(start, 0), min(origin + horizon, end)
-        excerpt, inside = (
-            series.excerpt(first, stop, training_rows),
-            slice(first - start, stop - start),
-        )
-        rows[inside].view(np.uint8).data[:] = excerpt.rows
-        out.scales[window], out.names[window] = excerpt.scale, excerpt.name
+        rows, scale, out.names[window], static = series.excerpt(first, stop, training_rows)
+        at = (window * length + first - start) * size
+        out.row_bytes[at : at + len(rows)] = rows
+        out.scale_bytes[window * len(scale) : (window + 1) * len(scale)] = scale
         out.seasons[window] = self._config.season or series.frequency.season
-        if excerpt.static:
-            out.static[window] = excerpt.static
-        if stop - first < len(rows):
-            _pad(rows, inside, series.frequency.length)
+        if static:
+            out.static[window] = static
+        if stop - first < length:
+            _pad(out.rows[window], slice(first - start, stop - start), series.frequency.length)
 
 
 def _run(jobs: Sequence[Callable[[], None]], *, at_once: bool) -> None:

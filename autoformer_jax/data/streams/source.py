@@ -36,13 +36,13 @@ class Excerpt(NamedTuple):
 
     Attributes:
         rows: Their bytes, in the layout of `row_dtype`.
-        scale: ``[2, columns]``, the mean and the deviation of the series' training rows.
+        scale: The bytes of ``[2, columns]`` float64: the mean and deviation of its training rows.
         name: What plots call the series.
         static: Its value of each static column.
     """
 
-    rows: bytes | memoryview
-    scale: np.ndarray
+    rows: bytes
+    scale: bytes
     name: str
     static: list[Any]
 
