@@ -1,7 +1,9 @@
 """Finds the latest break in a series' level or slope."""
 
 import dataclasses
+import functools
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -39,7 +41,7 @@ def find_change(values: ArrayLike) -> Change | None:
     """Finds the latest break in the level or the slope of one series.
 
     The periodic part is removed, and the last 100,000 steps are reduced to the medians of 200
-    blocks. `ruptures` fits linear segments to those medians, and the last break between segments is
+    blocks. Binary segmentation fits lines to those medians, and the last break between them is
     then refined to a single row. Gaps are skipped. A break in the last 1% of the values may not be
     detected yet.
 
@@ -124,10 +126,6 @@ def _without_periods(values: Values) -> Values:
 
 def _breaks(steps: Values, blocks: Values) -> list[int]:
     """Returns the end of each linear segment, for the number of segments that scores best."""
-    import ruptures  # It is imported here because the import is slow.
-
-    search = ruptures.Binseg(model="linear", min_size=_MIN_SEGMENT, jump=1)
-    search.fit(np.column_stack([blocks, steps, np.ones_like(steps)]))
 
     def criterion(ends: list[int]) -> float:
         """Returns a penalised score of the fit, where lower is better.
@@ -142,5 +140,29 @@ def _breaks(steps: Values, blocks: Values) -> list[int]:
         variance = np.square(residual[1:] - ar1 * residual[:-1]).mean() + 1e-12
         return float(len(blocks) * np.log(variance) + _PENALTY * np.log(len(blocks)) * len(ends))
 
-    counts = range(1, min(_MOST_BREAKS, len(blocks) // (3 * _MIN_SEGMENT)) + 1)
-    return min([[len(blocks)], *(search.predict(n_bkps=count) for count in counts)], key=criterion)
+    most = min(_MOST_BREAKS, len(blocks) // (3 * _MIN_SEGMENT))
+    return min(itertools.islice(_segmentations(steps, blocks), most + 1), key=criterion)
+
+
+def _segmentations(steps: Values, blocks: Values) -> Iterator[list[int]]:
+    """Yields the ends of one segment, then of two, and so on, by binary segmentation.
+
+    Each new break is the one that lowers the squared error of the segments' lines most.
+    """
+
+    @functools.cache
+    def error(start: int, end: int) -> float:
+        design = np.column_stack([steps[start:end], np.ones(end - start)])
+        return float(np.linalg.lstsq(design, blocks[start:end])[1].sum())
+
+    ends = [len(blocks)]
+    while True:
+        yield ends
+        gains = [
+            (error(start, end) - error(start, split) - error(split, end), split)
+            for start, end in itertools.pairwise([0, *ends])
+            for split in range(start + _MIN_SEGMENT, end - _MIN_SEGMENT + 1)
+        ]
+        if not gains:
+            return
+        ends = sorted([*ends, max(gains)[1]])

@@ -5,6 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import autoformer_jax as af
+from autoformer_jax.analysis.changes import _segmentations
 from autoformer_jax.data import synthetic
 from tests.samples import noise
 from tests.tables import hourly, load, meters, untrained
@@ -14,6 +15,14 @@ STEPS = np.arange(1500)
 
 def waves(seed):
     return np.sin(2 * np.pi * STEPS / 24) + 0.2 * noise(1500, seed=seed)
+
+
+def test_segments_are_split_at_the_largest_jump_first_until_none_has_room():
+    steps = np.arange(60.0)
+    values = 0.1 * steps + 30 * (steps >= 41) + 3 * (steps >= 12) + 0.01 * noise(60)
+    found = list(_segmentations(steps, values))
+    assert found[:3] == [[60], [41, 60], [12, 41, 60]]
+    assert set(np.diff([0, *found[-1]])) <= {4, 5, 6, 7}
 
 
 def test_a_jump_is_found_at_its_row():
