@@ -6,7 +6,9 @@ import hypothesis
 import jax
 import pytest
 
+from autoformer_jax.storage import lock
 from autoformer_jax.training import sharding
+from tests.buckets import Bucket, use_client
 
 
 def configure(name, value):
@@ -19,8 +21,6 @@ jax.config.update("jax_num_cpu_devices", 6)
 os.environ["JAX_NUM_CPU_DEVICES"] = "1"  # A command that a test starts rounds as the test does.
 configure("jax_numpy_rank_promotion", "raise")
 configure("jax_numpy_dtype_promotion", "strict")
-# Accelerators multiply float32 matrices at a lower precision unless told otherwise.
-configure("jax_default_matmul_precision", "highest")
 # The arrays are tiny, so optimising the machine code costs far more than it saves.
 configure("jax_disable_most_optimizations", True)
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that its version lacks.
@@ -80,6 +80,13 @@ def no_run_plots(monkeypatch):
     Runs of wider fixtures, and of other processes, still draw it.
     """
     monkeypatch.setattr("autoformer_jax.runs.results.plot_forecasts", lambda *_, **__: None)
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """Sends every gs:// path of epath's to a file system in memory. Orbax would not follow."""
+    monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.2)
+    return use_client(Bucket(), monkeypatch)
 
 
 @pytest.fixture

@@ -12,6 +12,9 @@ from autoformer_jax.models.registry import is_built_in
 def export(model: Model) -> jax.export.Exported:
     """Returns the model in evaluation mode, for any batch size on a CPU, GPU or TPU.
 
+    Its products have the model's precision on each. JAX promises to read a serialized program for
+    six months of later releases, so keep the model too, to export it again.
+
     Args:
         model: Its weights and buffers become part of the program.
 

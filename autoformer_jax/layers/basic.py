@@ -10,6 +10,7 @@ from flax import nnx
 from autoformer_jax.ops.convolution import circular_convolution
 from autoformer_jax.ops.layout import channels_first, channels_last, map_channels, per_channel
 from autoformer_jax.ops.normalization import layer_norm
+from autoformer_jax.ops.precision import full_precision
 
 M = TypeVar("M", bound=nnx.Module)
 
@@ -49,6 +50,7 @@ class TimeMap(nnx.Module):
         self.kernel = _uniform(rngs.params(), (steps, outputs), steps)
         self.bias = _uniform(rngs.params(), (outputs,), steps)
 
+    @full_precision()
     def __call__(self, x: jax.Array) -> jax.Array:
         return x @ self.kernel[...].astype(x.dtype) + self.bias[...].astype(x.dtype)[None, None]
 

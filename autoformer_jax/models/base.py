@@ -17,6 +17,7 @@ from autoformer_jax.config_fields import use_plain_values
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.layers.options import ForwardOptions, Settings, dropout_stream
 from autoformer_jax.models.weights import prepared_for
+from autoformer_jax.ops.precision import full_precision
 
 # Every config class that this process has defined, the newest first.
 DEFINED: list[type["ModelConfig"]] = []
@@ -93,6 +94,8 @@ class Model(nnx.Module):
     Its `nnx.Param` variables are the weights that training changes. Its other variables and
     arrays, such as batch statistics, are buffers: `forward` may update them in training, and they
     are stored with the weights. It computes in the wider of its weights' and the history's dtypes.
+    Matrix products in `forward` keep that precision on every device, unless the config has a
+    setting ``precision`` that is ``"tensorfloat32"``.
 
     Attributes:
         config: The config that built it, which ``__init__`` must keep.
@@ -179,7 +182,9 @@ class Model(nnx.Module):
         inputs = jax.tree.map(jnp.asarray, inputs)
         single = inputs.history.ndim == 2
         inputs = self._checked(jax.tree.map(lambda x: x[None], inputs) if single else inputs)
-        with prepared_for(self, options) as model:
+        fast = getattr(self.config, "precision", None) == "tensorfloat32"
+        precision = jax.default_matmul_precision("tensorfloat32") if fast else full_precision()
+        with precision, prepared_for(self, options) as model:
             outputs = self._completed(model.forward(inputs, options), inputs.history.shape[0])
         return jax.tree.map(lambda x: x[0], outputs) if single else outputs
 

@@ -13,7 +13,7 @@ from autoformer_jax.layers.embedding import EmbeddingKind
 from autoformer_jax.layers.encoder_decoder import FeedForwardSlot
 from autoformer_jax.models.base import ModelConfig
 
-Precision = Literal["float32", "bfloat16"]
+Precision = Literal["float32", "tensorfloat32", "bfloat16"]
 
 
 @document_inherited_fields
@@ -33,8 +33,9 @@ class NetworkConfig(ModelConfig):
             original's features (timeF), or the original's learned or sinusoidal (fixed) tables.
         paper_features: Whether timeF takes the original's features. Without them it takes one sine
             and one cosine of each cycle, as models on a table did in format version 1.
-        precision: With bfloat16, the large matrix products round their factors to it. All else is
-            float32.
+        precision: That of matrix products. float32 is float32 on every device. With tensorfloat32,
+            a recent GPU rounds all factors to it, and a TPU takes three bfloat16 passes. With
+            bfloat16, the large products round their factors to it. All else is float32.
     """
 
     d_model: int = 32

@@ -11,7 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from autoformer_jax.ops.precision import full_precision
 
+
+@full_precision()
 def attention(
     q: jax.Array,
     k: jax.Array,

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.ops.lags import Selection
 from autoformer_jax.ops.observed import as_mask
-from autoformer_jax.ops.precision import as_floating, at_least_float32
+from autoformer_jax.ops.precision import as_floating, at_least_float32, full_precision
 from autoformer_jax.ops.shard import Shard
 
 Per = Literal["sample", "head", "channel"]
@@ -223,6 +223,7 @@ def correlate(q: jax.Array, k: jax.Array) -> jax.Array:
     return jnp.fft.irfft(spectrum, n=q.shape[1], axis=1)
 
 
+@full_precision()
 def aggregate(v: jax.Array, lags: jax.Array, weights: jax.Array) -> jax.Array:
     """Computes ``sum_i weights[i] Roll(v, lags[i])`` (equation 6)."""
 

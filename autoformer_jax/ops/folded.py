@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from autoformer_jax.ops.autocorrelation import AutoCorrelation, Memory, fit_length
 from autoformer_jax.ops.lags import Selection
 from autoformer_jax.ops.layout import map_channels, per_channel
-from autoformer_jax.ops.precision import at_least_float32
+from autoformer_jax.ops.precision import at_least_float32, full_precision
 
 
 @jax.tree_util.register_dataclass
@@ -23,6 +23,7 @@ class Projections:
     out: jax.Array
 
 
+@full_precision()
 def folded_auto_correlation(
     x: jax.Array,
     source: jax.Array,

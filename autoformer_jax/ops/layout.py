@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autoformer_jax.ops.precision import rounded_product
+from autoformer_jax.ops.precision import full_precision, rounded_product
 
 
 def channels_first(x: jax.Array) -> jax.Array:
@@ -28,6 +28,7 @@ def per_channel(vector: jax.Array, like: jax.Array) -> jax.Array:
     return vector.astype(like.dtype)[:, None, None]
 
 
+@full_precision()
 def map_channels(kernel: jax.Array, x: jax.Array, *, bfloat16: bool = False) -> jax.Array:
     """Applies an ``[inputs, outputs]`` kernel. With ``bfloat16``, the factors are rounded to it."""
     matrix, flat = kernel.astype(x.dtype).T, lax.collapse(x, 1)

@@ -1,8 +1,24 @@
-"""Only the factors of matrix products use 16 bits. Sums, FFTs, softmax and norms use more."""
+"""Only the factors of matrix products may use fewer bits than float32, and only on request."""
+
+import contextlib
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Keeps all bits of the factors in the products and convolutions that are traced within.
+
+    Left to itself, JAX rounds float32 factors to bfloat16 on a TPU, and to TensorFloat-32 on recent
+    GPUs. A precision that the caller has set with `jax.default_matmul_precision` is kept. A
+    product's gradients take its precision, wherever they are traced. This is also a decorator.
+    """
+    chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    with jax.default_matmul_precision(chosen or "highest"):
+        yield
 
 
 def as_floating(x: ArrayLike) -> jax.Array:
@@ -25,7 +41,7 @@ def rounded_product(a: jax.Array, b: jax.Array) -> jax.Array:
     # A separate rounding step keeps XLA from folding a transpose into the product, which a CPU
     # would then compute in float32.
     a = jax.lax.reduce_precision(a, exponent_bits=8, mantissa_bits=7).astype(jnp.bfloat16)
-    return jnp.dot(a, b.astype(jnp.bfloat16), preferred_element_type=b.dtype)
+    return jnp.dot(a, b.astype(jnp.bfloat16), precision="default", preferred_element_type=b.dtype)
 
 
 def _forward(a: jax.Array, b: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
@@ -34,7 +50,9 @@ def _forward(a: jax.Array, b: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ja
 
 def _backward(saved: tuple[jax.Array, jax.Array], g: jax.Array) -> tuple[jax.Array, jax.Array]:
     a, b = saved
-    grad_a = jnp.tensordot(g.astype(b.dtype), b, axes=(1, 1), preferred_element_type=g.dtype)
+    grad_a = jnp.tensordot(
+        g.astype(b.dtype), b, axes=(1, 1), precision="default", preferred_element_type=g.dtype
+    )
     return grad_a, rounded_product(a.T, g)
 
 

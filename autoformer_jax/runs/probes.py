@@ -53,6 +53,7 @@ def probe(model: Model, train: TrainConfig | None = None) -> Probes:
         return {}
     found, inputs, params = {}, random_inputs(model.shapes), _noise_like(params_of(model))
     forward = jax.jit(lambda params: with_params(model, params)(inputs))
+    # A precision that the user sets for one command must not look like a change of code.
     with jax.default_matmul_precision("highest"):
         if own_model:
             outputs = forward(

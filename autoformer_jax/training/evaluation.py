@@ -14,6 +14,7 @@ from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import Model
 from autoformer_jax.ops.line import line_forecast
+from autoformer_jax.ops.precision import full_precision
 from autoformer_jax.training.config import Loss, TrainConfig
 from autoformer_jax.training.objective import errors_by_value, observed_mean, pinball_loss
 from autoformer_jax.training.prediction import Members, forecasts, forecasts_of_each, joined
@@ -131,7 +132,8 @@ def validate(
             batch = dataset.host_windows(np.asarray(origins))
             every = (joined(outputs) for outputs in zip(*chunks, strict=True))
             cast = functools.partial(jax.tree.map, lambda x: x.astype(batch.target.dtype))
-            scores = [observed_mean(metric(cast(outputs), batch), batch) for outputs in every]
+            with full_precision():
+                scores = [observed_mean(metric(cast(outputs), batch), batch) for outputs in every]
     return [
         Validation(float(m["mse"].over(None)), float(s)) for m, s in zip(means, scores, strict=True)
     ]

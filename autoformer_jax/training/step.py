@@ -18,6 +18,7 @@ from autoformer_jax.data.windows import ScaledRows, cut_windows
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import Model
 from autoformer_jax.models.weights import Params, buffers_of, with_params
+from autoformer_jax.ops.precision import full_precision
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.objective import window_losses
 from autoformer_jax.training.optimizer import learning_rate_at, make_optimizer, with_current_rates
@@ -45,6 +46,7 @@ def make_update(
             device then takes the step that one device takes with the whole batch.
     """
 
+    @full_precision()  # For the products in a user's loss, optimiser or gradient rule.
     def update(
         state: TrainState, batch: Batch, hyperparams: Hyperparams
     ) -> tuple[TrainState, jax.Array]:
