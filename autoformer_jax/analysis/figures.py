@@ -1,11 +1,13 @@
 """Makes and saves figures without pyplot, so that no window opens and no setting changes."""
 
+import io
 from typing import Any
 
 import pandas as pd
 from etils import epath
 
 from autoformer_jax.errors import require_choice
+from autoformer_jax.storage.files import as_path, reaching
 
 _FORMATS = (".png", ".svg", ".pdf")
 
@@ -31,12 +33,14 @@ def time_axis(axes: Any, times: pd.Index) -> pd.Index:
 
 def require_picture(path: epath.PathLike) -> None:
     """Raises a `UserError` unless the path ends in .png, .svg or .pdf."""
-    require_choice("The plot's file ending", epath.Path(path).suffix.lower(), _FORMATS)
+    require_choice("The plot's file ending", as_path(path).suffix.lower(), _FORMATS)
 
 
 def save_figure(figure: Any, path: epath.PathLike, title: str) -> None:
     """Adds the title, and writes the figure in the format that the path's extension names."""
     require_picture(path)
     figure.suptitle(title, parse_math=False)
-    with epath.Path(path).open("wb") as file:
-        figure.savefig(file, format=epath.Path(path).suffix[1:].lower(), dpi=110)
+    path, picture = as_path(path), io.BytesIO()
+    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=110)
+    with reaching(path):
+        path.write_bytes(picture.getvalue())

@@ -18,7 +18,7 @@ class Arguments:
 
     workdir: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="WORKDIR")]
     """The run's work folder. It is only read."""
-    plot: Path | None = None
+    plot: str | None = None
     """Also draw forecasts into this .png, .svg or .pdf file."""
     config: Path | None = None
     """For a model of your own: the config file that defines it, which is run."""

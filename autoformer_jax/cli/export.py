@@ -14,7 +14,7 @@ from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster import store
 from autoformer_jax.interop.exporting import input_names
 from autoformer_jax.runs.config_file import as_config
-from autoformer_jax.storage.files import as_path, write_bytes
+from autoformer_jax.storage.files import as_path, reaching, write_bytes
 
 _log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class Arguments:
 
     source: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="FOLDER")]
     """A run's work folder, or a saved forecaster."""
-    output: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="FILE")]
+    output: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="FILE")]
     """The file to write."""
     overwrite: bool = False
     """Replace it, if it exists."""
@@ -35,9 +35,10 @@ class Arguments:
 
 def command(argv: Sequence[str], prog: str) -> None:
     arguments = parse_flags(Arguments, argv, prog)
-    source, output = arguments.source, arguments.output
-    if output.exists() and not (arguments.overwrite and output.is_file()):
-        raise UserError(f"{output} exists. Give another file, or --overwrite.")
+    source, output = arguments.source, as_path(arguments.output)
+    with reaching(output):
+        if output.exists() and not (arguments.overwrite and output.is_file()):
+            raise UserError(f"{output} exists. Give another file, or --overwrite.")
     config = as_config(arguments.config)
     model = (
         store.load(source, config).model
@@ -45,7 +46,7 @@ def command(argv: Sequence[str], prog: str) -> None:
         else runs.load_model(source, config=config)
     )
     exported = interop.export(model)
-    write_bytes(as_path(output), bytes(exported.serialize()))
+    write_bytes(output, bytes(exported.serialize()))
     shapes = ", ".join(f"[{', '.join(map(str, array.shape))}]" for array in exported.in_avals)
     *names, last = input_names(model)
     _log.info("%s takes %s and %s: %s.", output, ", ".join(names), last, shapes)

@@ -28,9 +28,9 @@ class Arguments:
     """Those of runs that differ from it in train.seed alone, to compare their lags."""
     table: Path | None = None
     """The table that it was trained on, if that has moved or was a DataFrame."""
-    output: Path | None = None
+    output: str | None = None
     """A .csv or .parquet file for the lags and their weights. None: WORKDIR/lags.csv."""
-    plot: Path | None = None
+    plot: str | None = None
     """A .png, .svg or .pdf file. None: WORKDIR/lags.png."""
     config: Path | None = None
     """For a model of your own: the config file that defines it, which is run."""

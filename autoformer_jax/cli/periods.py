@@ -44,16 +44,16 @@ class Arguments:
 
     table: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="TABLE")]
     """A CSV or Parquet file."""
-    output: Path | None = None
+    output: str | None = None
     """Also write the periods into this .csv or .parquet file."""
-    plot: Path | None = None
+    plot: str | None = None
     """The .png, .svg or .pdf file to draw. By default, NAME_periods.png in the current folder."""
     data: Columns = dataclasses.field(default_factory=Columns)
 
 
 def command(argv: Sequence[str], prog: str) -> None:
     arguments = parse_flags(Arguments, argv, prog)
-    plot = arguments.plot or Path(f"{arguments.table.stem}_periods.png")
+    plot = arguments.plot or f"{arguments.table.stem}_periods.png"
     require_picture(plot)
     require_not_read(arguments.output, arguments.table)
     report = survey(arguments.table, DataConfig(path=str(arguments.table), **vars(arguments.data)))

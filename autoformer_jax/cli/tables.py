@@ -1,6 +1,5 @@
 """Holds the arguments that `forecast` and `backtest` share, and writes any command's table."""
 
-import contextlib
 import dataclasses
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ import tyro
 from etils import epath
 
 from autoformer_jax.errors import UserError
+from autoformer_jax.storage.files import as_path, reaching
 from autoformer_jax.tables.config import Reading
 
 # A spreadsheet would run such a cell as a formula. A negative number is left alone.
@@ -25,9 +25,9 @@ class OnTable:
     """The work folder of a run on a table, or a saved forecaster."""
     table: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="TABLE")]
     """A CSV or Parquet file."""
-    output: Path | None = None
+    output: str | None = None
     """Write the result into this .csv or .parquet file."""
-    plot: Path | None = None
+    plot: str | None = None
     """Also draw it into this .png, .svg or .pdf file."""
     config: Path | None = None
     """For a model of your own: the config file that defines it, which is run."""
@@ -41,7 +41,7 @@ class OnTable:
 
 def require_not_read(output: epath.PathLike | None, *read: epath.PathLike | None) -> None:
     """Raises a `UserError` if ``output`` would overwrite one of the input files in ``read``."""
-    if output and Path(output).resolve() in [Path(path).resolve() for path in read if path]:
+    if output and Path(str(as_path(output))).resolve() in [Path(x).resolve() for x in read if x]:
         raise UserError(f"--output is {output}, which is read as input. Give another file.")
 
 
@@ -50,14 +50,22 @@ def write_table(frame: pd.DataFrame, path: epath.PathLike | None) -> None:
 
     In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe.
     """
-    if path and epath.Path(path).suffix.lower() == ".parquet":
-        frame.to_parquet(Path(path), index=False)
+    if not path:
+        _without_formulas(frame).to_csv(sys.stdout, index=False, lineterminator="\n")
         return
+    path = as_path(path)
+    if path.suffix.lower() == ".parquet":
+        content = frame.to_parquet(index=False)
+    else:
+        content = _without_formulas(frame).to_csv(index=False, lineterminator="\n").encode()
+    with reaching(path):
+        path.write_bytes(content)
+
+
+def _without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
     texts = [name for name in frame.columns if frame[name].dtype.kind == "O"]
     frame = frame.assign(**{name: _escape_formulas(frame[name]) for name in texts})
-    frame = frame.set_axis(_escape_formulas(frame.columns.to_series()), axis="columns")
-    with epath.Path(path).open("w") if path else contextlib.nullcontext(sys.stdout) as file:
-        frame.to_csv(file, index=False, lineterminator="\n")
+    return frame.set_axis(_escape_formulas(frame.columns.to_series()), axis="columns")
 
 
 def _escape_formulas(cells: pd.Series) -> pd.Series:

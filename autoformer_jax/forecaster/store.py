@@ -2,6 +2,7 @@
 
 import dataclasses
 import secrets
+from collections.abc import Callable
 
 from etils import epath
 
@@ -16,7 +17,18 @@ from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.runs.probes import probe
 from autoformer_jax.runs.stored_config import read_record, to_json
 from autoformer_jax.runs.stored_runs import stored_model
-from autoformer_jax.storage.files import PathLike, as_path, exists, reading, write_json
+from autoformer_jax.storage.files import (
+    PathLike,
+    absolute,
+    as_path,
+    entries,
+    exists,
+    is_remote,
+    reaching,
+    reading,
+    write_bytes,
+    write_json,
+)
 from autoformer_jax.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from autoformer_jax.training.snapshot import by_name, with_stored_weights
 
@@ -25,13 +37,14 @@ FORMAT_VERSION = 2
 # Where a work folder keeps its forecaster.
 IN_WORK_FOLDER = "forecaster"
 _RECORD, _ARRAYS = "forecaster.json", "arrays"
+# In a bucket, this folder marks a save that is under way, and may hold a spare copy.
+_SAVING = ".saving"
 
 
 def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
-    """Writes beside ``path``, and renames the whole into place."""
-    folder = as_path(path)
-    folder = folder if folder.is_absolute() else folder.resolve()
-    entries, config = require_room(folder, overwrite=overwrite), fitted.config
+    """Writes a forecaster so that a kill leaves the old one or the new."""
+    folder, config = absolute(as_path(path)), fitted.config
+    require_room(folder, overwrite=overwrite)
     record = {
         "format_version": FORMAT_VERSION,
         **to_json(config),
@@ -49,15 +62,37 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
         "calibration.quantiles": fitted.calibration.quantiles,
         "calibration.usual_unrest": fitted.calibration.usual_volatility,
     }
+
+    def write(target: epath.Path) -> None:
+        write_checkpoint(target / _ARRAYS, Checkpoint(number=0, arrays=arrays, metadata={}))
+        write_json(target / _RECORD, record)  # Last, since it says that the forecaster is whole.
+
+    with reaching(folder):
+        (_replace_in_bucket if is_remote(folder) else _replace_on_disk)(folder, write)
+
+
+def _replace_in_bucket(folder: epath.Path, write: Callable[[epath.Path], None]) -> None:
+    """A bucket renames object by object, so a spare copy stands in while the folder is written."""
+    spare = folder / _SAVING
+    write_bytes(spare / "begun", b"")
+    for target in (spare, folder) if exists(folder / _RECORD) else (folder,):
+        (target / _RECORD).unlink(missing_ok=True)
+        (target / _ARRAYS).rmtree(missing_ok=True)
+        write(target)
+    (spare / _RECORD).unlink(missing_ok=True)
+    spare.rmtree()
+
+
+def _replace_on_disk(folder: epath.Path, write: Callable[[epath.Path], None]) -> None:
+    """Writes beside the folder, and renames the whole into place."""
     partial, old = (
         folder.with_name(f".{folder.name}.{state}-{secrets.token_hex(3)}")
         for state in ("partial", "old")
     )
     partial.mkdir(parents=True)
     try:
-        write_checkpoint(partial / _ARRAYS, Checkpoint(number=0, arrays=arrays, metadata={}))
-        write_json(partial / _RECORD, record)
-        if entries is not None:
+        write(partial)
+        if folder.exists():
             folder.rename(old)
         partial.rename(folder)
     finally:
@@ -68,23 +103,28 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
                 leftover.rmtree()
 
 
-def require_room(folder: epath.Path, *, overwrite: bool) -> set[str] | None:
-    """Refuses a path that holds what is not ours to replace. Returns the names in it, if any."""
-    if not exists(folder):
-        return None
-    names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else {folder.name}
-    if names and not (_RECORD in names and names <= {_RECORD, _ARRAYS}):
+def require_room(folder: epath.Path, *, overwrite: bool) -> None:
+    """Refuses a path that holds what is not ours to replace."""
+    with reaching(folder):
+        is_file = folder.exists() and not folder.is_dir()
+    names = set() if is_file else {entry.name for entry in entries(folder)}
+    ours = names & {_RECORD, _SAVING} and names <= {_RECORD, _ARRAYS, _SAVING}
+    if is_file or (names and not ours):
         raise UserError(f"{folder} holds other files than a forecaster's. Give another path.")
-    if names and not overwrite:
+    if _whole(folder) and not overwrite:
         raise UserError(f"{folder} holds a forecaster. Give another path, or overwrite=True.")
-    return names
 
 
 def locate(path: PathLike) -> epath.Path | None:
     """Finds the forecaster at ``path``, or that of the run or the sweep whose folder it is."""
     folder = as_path(path)
     candidates = (folder, folder / IN_WORK_FOLDER, folder / "best" / IN_WORK_FOLDER)
-    return next((each for each in candidates if exists(each / _RECORD)), None)
+    return next(filter(None, map(_whole, candidates)), None)
+
+
+def _whole(folder: epath.Path) -> epath.Path | None:
+    """Returns the folder if it has a record, or else the spare copy of a save that was killed."""
+    return next((each for each in (folder, folder / _SAVING) if exists(each / _RECORD)), None)
 
 
 def load(path: PathLike, given: Config | None = None) -> Fitted:

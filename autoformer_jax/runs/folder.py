@@ -98,7 +98,7 @@ class Folder:
         return False
 
     def _has_saved(self) -> bool:
-        return self.results.exists() or bool(self.checkpoints.numbers())
+        return exists(self.results) or bool(self.checkpoints.numbers())
 
     def _check_settings(self, record: Stored, there: Stored, here: Stored) -> None:
         if record["format_version"] == 1:  # It does not say which class its model had.
@@ -130,9 +130,9 @@ class WorkFolder(Folder):
     def read_record(self) -> dict[str, Any]:
         """Reads config.json."""
         if not exists(self.record):
-            state = "has no config.json" if self.path.exists() else "does not exist"
+            state = "has no config.json" if exists(self.path) else "does not exist"
             best = self.path / "best"
-            hint = f", such as {best}" if (best / self.record.name).exists() else ""
+            hint = f", such as {best}" if exists(best / self.record.name) else ""
             raise UserError(f"{self.path} {state}. Give the work folder of a run{hint}.")
         return read_record(self.record, FORMAT_VERSION, "shapes", "data_fingerprint")
 

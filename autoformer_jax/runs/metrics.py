@@ -9,7 +9,7 @@ from etils import epath
 
 from autoformer_jax.errors import UserError
 from autoformer_jax.messages import Metrics
-from autoformer_jax.storage.files import is_remote, json_objects, write_text
+from autoformer_jax.storage.files import is_remote, json_objects, reaching, write_text
 
 _SCALARS = ("train_loss", "learning_rate", "validation_mse", "validation_score")
 _OURS = ".autoformer"
@@ -61,7 +61,8 @@ class MetricsLog:
 
     def close(self) -> None:
         if self._events:
-            self._events.close()
+            with reaching(self._path.parent):
+                self._events.close()
 
     def _mirror(self, rows: Iterable[Metrics]) -> None:
         if self._events is None:

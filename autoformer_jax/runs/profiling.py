@@ -10,6 +10,8 @@ from typing import TypeVar
 import jax
 from etils import epath
 
+from autoformer_jax.storage.files import BucketError, reaching
+
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
@@ -34,9 +36,10 @@ def _stop_and_copy(scratch: Path, folder: epath.Path) -> None:
         jax.profiler.stop_trace()
         for path in scratch.rglob("*.*"):
             copy = folder / path.relative_to(scratch)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(path.read_bytes())
-    except (OSError, jax.errors.JaxRuntimeError) as error:
+            with reaching(copy):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(path.read_bytes())
+    except (OSError, BucketError, jax.errors.JaxRuntimeError) as error:
         _log.warning("The profile could not be written (%s). Training goes on.", error)
     else:
         _log.info("The profile is in %s.", folder)

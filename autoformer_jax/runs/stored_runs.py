@@ -18,7 +18,7 @@ from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.runs.probes import probe, require_unchanged
 from autoformer_jax.runs.results import plotter, scores
 from autoformer_jax.runs.stored_config import Stored, from_json, identity, identity_differences
-from autoformer_jax.storage.files import PathLike, reading
+from autoformer_jax.storage.files import PathLike, as_path, reading
 from autoformer_jax.tables.config import IN_MEMORY
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.training.progress import Progress
@@ -60,7 +60,7 @@ def evaluate(
     dataset = load_dataset(stored.data, marks=stored.model.marks)
     folder.check_data(folder.read_record(), dataset)
     if plot is not None:
-        plotter(stored, model, dataset, mesh)(epath.Path(plot))
+        plotter(stored, model, dataset, mesh)(as_path(plot))
     return scores(stored, model, dataset, progress, mesh)
 
 

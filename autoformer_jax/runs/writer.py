@@ -9,6 +9,7 @@ from autoformer_jax.messages import Metrics
 from autoformer_jax.runs.folder import Folder
 from autoformer_jax.runs.metrics import MetricsLog, require_tensorboard
 from autoformer_jax.runs.profiling import profiled
+from autoformer_jax.storage.files import reaching
 from autoformer_jax.storage.lock import sole_writer
 from autoformer_jax.training.checkpoint import Checkpoint
 from autoformer_jax.training.hosts import Hosts
@@ -47,12 +48,14 @@ class Writer(contextlib.ExitStack):
         def claim() -> Checkpoint | None:
             if self._tensorboard:
                 require_tensorboard()
-            check_fit()  # Before the lock, so that a mistake creates nothing.
-            self._check_held = self.enter_context(sole_writer(self.folder.path))
-            check_fit()
-            return self.folder.newest_checkpoint()
+            with reaching(self.folder.path):
+                check_fit()  # Before the lock, so that a mistake creates nothing.
+                self._check_held = self.enter_context(sole_writer(self.folder.path))
+                check_fit()
+                return self.folder.newest_checkpoint()
 
         found = self.hosts.leader(claim)
+        self.hosts.warn_if_local(self.folder.path)
         if (head := self.hosts.from_leader(found and [found.number, found.metadata])) is None:
             return None
         arrays = self.hosts.arrays_from_leader(found.arrays if found else {})
@@ -103,7 +106,8 @@ class Writer(contextlib.ExitStack):
     @contextlib.contextmanager
     def _disk_errors(self) -> Iterator[None]:
         try:
-            yield
+            with reaching(self.folder.path):
+                yield
         except OSError as error:
             raise UserError(
                 f"Writing in {self.folder.path} failed ({error}). Check the free space and the"

@@ -1,6 +1,7 @@
 """Allows one writer per folder, with a lock that is released when its process dies."""
 
 import contextlib
+import errno
 import logging
 import secrets
 import threading
@@ -11,11 +12,11 @@ import filelock
 from etils import epath
 
 from autoformer_jax.errors import UserError
-from autoformer_jax.storage.files import is_remote
+from autoformer_jax.storage.files import is_remote, reaching, write_text
 
 _log = logging.getLogger(__name__)
 
-# A bucket has no locks, so its writer renews a lease this often. Six missed renewals end the lease.
+# Where there are no locks, a writer renews a lease this often. Six missed renewals end the lease.
 RENEWAL_SECONDS = 5.0
 _MISSED_RENEWALS = 6
 
@@ -26,17 +27,31 @@ def sole_writer(folder: epath.Path) -> Iterator[Callable[[], None]]:
 
     Yields a function that raises the same error if the lock has since been lost.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    if is_remote(folder):
-        with _Lease(folder / ".lock").held() as check:
-            yield check
-        return
+    with reaching(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with _Lease(folder / ".lock").held() if is_remote(folder) else _locked(folder) as check:
+        yield check
+
+
+@contextlib.contextmanager
+def _locked(folder: epath.Path) -> Iterator[Callable[[], None]]:
+    """Holds the operating system's lock, or a lease on a file system that has no locks."""
+    # A soft lock is a file that would outlive a killed run.
+    lock = filelock.FileLock(folder / ".lock", fallback_to_soft=False)
     try:
-        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+        held = lock.acquire(blocking=False)
     except filelock.Timeout:
         raise _in_use(folder) from None
-    with held:
-        yield lambda: None
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.EOPNOTSUPP):
+            raise
+        held = None
+    if held is None:
+        with _Lease(folder / ".lease").held() as check:
+            yield check
+    else:
+        with held:
+            yield lambda: None
 
 
 def _in_use(folder: epath.Path) -> UserError:
@@ -69,7 +84,8 @@ class _Lease:
             released.set()
             renewer.join()
             if self._is_mine():
-                self._path.unlink()
+                with reaching(self._path):
+                    self._path.unlink()
 
     def _wait_for_expiry(self) -> None:
         """Waits until an existing lease is released or expires, and raises if it is renewed."""
@@ -91,8 +107,8 @@ class _Lease:
                 if not self._is_mine():
                     return
                 self._write()
-            except Exception as error:  # Storage clients raise their own types. A retry may work.
-                _log.warning("The lock %s could not be renewed (%r).", self._path, error)
+            except (OSError, UserError) as error:  # The next try may work.
+                _log.warning("The lock %s could not be renewed: %s", self._path, error)
 
     def _check(self) -> None:
         if not self._is_mine():
@@ -102,11 +118,12 @@ class _Lease:
         return self._read().startswith(self._owner)
 
     def _read(self) -> str:
-        try:
-            return self._path.read_text()
-        except FileNotFoundError:
-            return ""
+        with reaching(self._path):
+            try:
+                return self._path.read_text()
+            except FileNotFoundError:
+                return ""
 
     def _write(self) -> None:
         self._renewals += 1
-        self._path.write_text(f"{self._owner} {self._renewals:012}")
+        write_text(self._path, f"{self._owner} {self._renewals:012}")

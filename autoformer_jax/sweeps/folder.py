@@ -16,6 +16,7 @@ from autoformer_jax.runs.stored_values import stored_value
 from autoformer_jax.runs.sweep_config import Range
 from autoformer_jax.storage.files import (
     PathLike,
+    exists,
     json_objects,
     reading,
     write_json,
@@ -92,7 +93,7 @@ class SweepFolder(Folder):
 
     def has_results(self) -> bool:
         """Says whether results.csv and its plot are written."""
-        return bool(self.results.exists() and self.plot.exists())
+        return exists(self.results) and exists(self.plot)
 
     def write_results(self, table: pd.DataFrame, config: Config) -> None:
         """Writes the plot, then results.csv."""

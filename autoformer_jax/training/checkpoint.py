@@ -1,11 +1,13 @@
 """Numbered checkpoints with checksums, through orbax. One process reads and writes them."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 import logging
 import re
 import secrets
+import tempfile
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +16,7 @@ import numpy as np
 from etils import epath
 
 from autoformer_jax.errors import UserError
+from autoformer_jax.storage.files import absolute, entries, reaching
 
 _log = logging.getLogger(__name__)
 
@@ -46,21 +49,21 @@ class Checkpoints:
     """
 
     def __init__(self, folder: epath.Path) -> None:
-        # Orbax takes no relative path.
-        self.folder = folder if folder.is_absolute() else folder.resolve()
+        self.folder = absolute(folder)
         self.last_good: int | None = None
         self._bad: list[int] = []
 
     def numbers(self) -> list[int]:
         """Returns the numbers of all subfolders, good or not, the highest first."""
-        names = [path.name for path in self._entries()]
+        names = [path.name for path in entries(self.folder)]
         return sorted({int(n) for n in names if n.isdecimal() and n == str(int(n))}, reverse=True)
 
     def newest(self) -> Checkpoint | None:
         """Returns the newest good checkpoint, and warns of each newer one. It changes no file.
 
         Raises:
-            UserError: Checkpoints were saved, and none is good.
+            UserError: Checkpoints were saved, and none is good. Or the files of one cannot be
+                fetched, so that it may be good.
         """
         self._bad, damaged = [], []
         for number in self.numbers():
@@ -89,24 +92,22 @@ class Checkpoints:
 
     def save(self, checkpoint: Checkpoint, *, keep: Iterable[int | None] = ()) -> None:
         """Adds a checkpoint. Only then are all deleted but it, the one before, and ``keep``."""
-        self._clear_the_way()
+        with reaching(self.folder):
+            self._clear_the_way()
         write_checkpoint(self.folder / str(checkpoint.number), checkpoint)
         kept = {checkpoint.number, self.last_good, *keep}
         self.last_good = checkpoint.number
-        for number in set(self.numbers()) - kept:
-            (self.folder / str(number)).rmtree()
-
-    def _entries(self) -> list[epath.Path]:
-        # In a bucket, a folder does not exist until there is a file in it.
-        return list(self.folder.iterdir()) if self.folder.exists() else []
+        with reaching(self.folder):
+            for number in set(self.numbers()) - kept:
+                (self.folder / str(number)).rmtree()
 
     def _clear_the_way(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         while self._bad:
-            # Set aside and not deleted: what could not be read may be whole on another day.
+            # Set aside and not deleted: its owner may be able to mend it.
             path = self.folder / str(self._bad.pop())
             path.rename(path.with_name(f"{path.name}.damaged-{secrets.token_hex(3)}"))
-        for path in self._entries():
+        for path in entries(self.folder):
             if ".orbax-checkpoint-tmp" in path.name:
                 path.rmtree()
 
@@ -125,7 +126,7 @@ def write_checkpoint(path: epath.Path, checkpoint: Checkpoint) -> None:
 def read_checkpoint(path: epath.Path) -> Checkpoint:
     """Reads a checkpoint that stands alone, and so has the number 0."""
     try:
-        if checkpoint := _read(path if path.is_absolute() else path.resolve(), 0):
+        if entries(path) and (checkpoint := _read(absolute(path), 0)):
             return checkpoint
         raise _DamageError("it is empty or unfinished")
     except _DamageError as error:
@@ -164,6 +165,45 @@ def _write(path: epath.Path, checkpoint: Checkpoint) -> None:
 
 
 def _read(path: epath.Path, number: int) -> Checkpoint | None:
+    """Returns the checkpoint, or None if it is unfinished.
+
+    Orbax reports a fault of the disk or the network as it does damage. So a checkpoint counts as
+    bad only if all its files can be copied, and the copy does not load either.
+    """
+    try:
+        if checkpoint := _restore(path, number):
+            return checkpoint
+    except _DamageError:
+        if checkpoint := _restore_copy(path, number):
+            return checkpoint
+        raise
+    return _restore_copy(path, number)
+
+
+def _restore_copy(path: epath.Path, number: int) -> Checkpoint | None:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(_DamageError):
+        try:
+            with reaching(path):
+                _copy(path, epath.Path(scratch, path.name))
+        except OSError as error:
+            raise UserError(
+                f"The checkpoint {path} cannot be read ({error}). It may be whole, so nothing was"
+                " changed. Check the disk and the permissions, and try again."
+            ) from error
+        return _restore(epath.Path(scratch, path.name), number)
+    return None
+
+
+def _copy(source: epath.Path, target: epath.Path) -> None:
+    if not source.is_dir():
+        target.write_bytes(source.read_bytes())
+        return
+    target.mkdir()
+    for entry in entries(source):
+        _copy(entry, target / entry.name)
+
+
+def _restore(path: epath.Path, number: int) -> Checkpoint | None:
     ocp, checkpointer = _checkpointer()
     try:
         if not (any(path.iterdir()) and ocp.step.is_path_finalized(path)):
@@ -175,6 +215,8 @@ def _read(path: epath.Path, number: int) -> Checkpoint | None:
         expected = metadata.pop("sha256")
         arrays = {name: np.asarray(x) for name, x in stored["arrays"].items()}
         checkpoint = Checkpoint(number=number, arrays=arrays, metadata=metadata)
+    except MemoryError:
+        raise
     except Exception as error:  # Orbax reports damage in many ways, bare Exception among them.
         raise _DamageError(f"it cannot be read ({_brief(error)})") from error
     if checkpoint.checksum() != expected:

@@ -1,19 +1,25 @@
 """Coordinates several processes, so that they start, decide and fail together."""
 
 import json
+import logging
+import os
 import socket
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from etils import epath
 from jax.experimental import multihost_utils
 from jax.experimental.compilation_cache import compilation_cache
 
 from autoformer_jax.errors import UserError, name_differences, require_integer
+from autoformer_jax.storage.files import is_remote
 from autoformer_jax.training.sharding import DeviceMesh
 
 T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
 
 
 def connect(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
@@ -37,6 +43,8 @@ def connect(coordinator: str | None, num_processes: int | None, process_id: int 
             "Give all of --coordinator, --num_processes and --process_id, or none of them on a"
             " TPU pod or under Slurm."
         )
+    elif gpus := _gpus_of_sole_task():
+        options["local_device_ids"] = gpus
     # The preemption service would swallow a SIGTERM that comes before training has a handler.
     jax.config.update("jax_enable_preemption_service", False)
     try:
@@ -46,6 +54,25 @@ def connect(coordinator: str | None, num_processes: int | None, process_id: int 
             f"--distributed could not start: {error} Outside a TPU pod or a Slurm job, give"
             " --coordinator, --num_processes and --process_id. A config file must not use a device."
         ) from error
+
+
+def _gpus_of_sole_task() -> list[int]:
+    """Returns all its GPUs if Slurm runs one task on each node. JAX would take only the first."""
+    tasks, visible = os.environ.get("SLURM_NTASKS"), os.environ.get("CUDA_VISIBLE_DEVICES")
+    alone = tasks and tasks == os.environ.get("SLURM_STEP_NUM_NODES")
+    if alone and visible and not os.environ.get("JAX_LOCAL_DEVICE_IDS"):
+        return list(range(len(visible.split(","))))
+    return []
+
+
+def _cache_can_hang(platform: str) -> bool:
+    """Says whether several processes must do without JAX's persistent compilation cache.
+
+    On GPUs they share out the autotuning of a program, and only process 0 writes the cache. If it
+    alone finds the program there, the others wait for its share. On CPUs, from jax 0.11 on, a step
+    that is loaded from the cache hangs.
+    """
+    return platform == "gpu" or (platform == "cpu" and jax.__version_info__ > (0, 11))
 
 
 def _require_free(host: str, port: int) -> None:
@@ -71,8 +98,7 @@ class Hosts:
     def __init__(self, mesh: DeviceMesh) -> None:
         self._alone = mesh.processes == 1
         self.leads = self._alone or jax.process_index() == 0
-        if not self._alone and mesh.devices[0].platform == "cpu" and jax.__version_info__ > (0, 11):
-            # In these versions, a multi-process CPU step hangs if it is loaded from the cache.
+        if not self._alone and _cache_can_hang(mesh.devices[0].platform):
             jax.config.update("jax_enable_compilation_cache", False)
             compilation_cache.reset_cache()
 
@@ -129,6 +155,21 @@ class Hosts:
                 raise UserError(
                     f"The processes differ: {changes}. Give each the same command and data."
                 )
+
+    def names(self) -> list[str]:
+        """Returns the name of each process's host, in process order."""
+        return self._gather(socket.gethostname())
+
+    def warn_if_local(self, folder: epath.Path) -> None:
+        """Warns if there are several hosts, and the folder is not in a bucket."""
+        if not is_remote(folder) and len(set(names := self.names())) > 1 and self.leads:
+            _log.warning(
+                "%s is written by process 0, on the host %s. At the next start another host may be"
+                " process 0, and unless it sees the same disk, it will train from the beginning."
+                " On a pod, give --workdir=gs://BUCKET/FOLDER.",
+                folder,
+                names[0],
+            )
 
     def _gather(self, value: Any) -> list[Any]:
         """Returns every process's JSON-serialisable value, in process order."""

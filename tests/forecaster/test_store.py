@@ -1,4 +1,7 @@
+import contextlib
+import itertools
 import json
+import math
 import subprocess
 import sys
 
@@ -7,6 +10,7 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.forecaster import store
+from autoformer_jax.storage.files import as_path
 from tests.samples import FIXTURES, files
 from tests.tables import METERS, hourly, meters, untrained
 
@@ -76,3 +80,74 @@ def test_a_damaged_or_newer_forecaster_is_refused(forecaster, tmp_path):
     (tmp_path / "forecaster.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(af.UserError, match=r"format version 99.*Upgrade"):
         af.Forecaster.load(tmp_path)
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("replaces", [False, True])
+def test_a_save_in_a_bucket_may_be_killed_at_any_object(forecaster, bucket, monkeypatch, replaces):
+    """Each save marks its record and its two objects of arrays, so that a mixture would show."""
+    folder, allowed, mark = as_path("gs://bucket/saved"), [math.inf], [""]
+
+    class Objects(dict):
+        def __setitem__(self, name, content):
+            self.spend()
+            super().__setitem__(name, content)
+
+        def __delitem__(self, name):
+            self.spend()
+            super().__delitem__(name)
+
+        def spend(self):
+            allowed[0] -= 1
+            if allowed[0] < 0:
+                raise Killed
+
+    def write_checkpoint(path, _):
+        assert not path.exists()  # Orbax refuses to overwrite.
+        for name in "ab":
+            (path / name).write_text(mark[0])
+
+    def save(name, changes=math.inf):
+        mark[0], allowed[0] = name, changes
+        with contextlib.suppress(Killed):
+            forecaster.save(folder, overwrite=True)
+            return True
+        return False
+
+    def found():
+        if not (place := store.locate(folder)):
+            return None
+        names = "forecaster.json", "arrays/a", "arrays/b"
+        (whole,) = {(place / name).read_text() for name in names}
+        return whole
+
+    # An object appears only once it is written, where this file system would show it empty.
+    monkeypatch.setattr(
+        type(folder), "write_text", lambda path, x: bucket.pipe(str(path), x.encode())
+    )
+    monkeypatch.setattr(store, "write_checkpoint", write_checkpoint)
+    monkeypatch.setattr(store, "write_json", lambda path, _: path.write_text(mark[0]))
+    monkeypatch.setattr(store, "build_model", lambda *_: forecaster.model)
+    for changes in itertools.count():
+        bucket.store = Objects()
+        old = "old" if replaces and save("old") else None
+        finished = save("new", changes)
+        assert (first := found()) in (old, "new")
+        save("newer", 3)  # A second kill must not cost the spare copy.
+        assert found() in (first, "newer")
+        assert save("last")
+        assert (found(), len(bucket.store)) == ("last", 3)
+        if finished:
+            break
+    assert changes > 3
+    with pytest.raises(af.UserError, match="overwrite=True"):
+        forecaster.save(folder)
+
+
+def test_a_users_own_arrays_in_a_bucket_are_not_replaced(forecaster, bucket):
+    as_path("gs://bucket/mine/arrays/x.npy").write_text("mine")
+    with pytest.raises(af.UserError, match="other files"):
+        forecaster.save("gs://bucket/mine", overwrite=True)

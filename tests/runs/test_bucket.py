@@ -4,8 +4,6 @@ import time
 
 import pytest
 from etils import epath
-from etils.epath import backend, gpath
-from fsspec.implementations.memory import MemoryFileSystem
 
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
@@ -14,33 +12,11 @@ from autoformer_jax.runs.metrics import MetricsLog
 from autoformer_jax.storage import lock
 from autoformer_jax.storage.files import as_path, json_objects
 from autoformer_jax.training import checkpoint
-
-
-class Bucket(MemoryFileSystem):
-    protocol, cachable = "gs", False
-
-    def __init__(self):
-        super().__init__()
-        self.store, self.pseudo_dirs = {}, [""]
-
-    @classmethod
-    def _strip_protocol(cls, path):
-        return super()._strip_protocol(path.removeprefix("gs:/"))
-
-    def makedirs(self, path, exist_ok=False):
-        """A bucket has no empty folders."""
-
-    def open(self, path, mode="rb", **options):
-        assert "a" not in mode, "An object in a bucket cannot grow."
-        return super().open(path, mode, **options)
+from tests.buckets import Bucket
 
 
 @pytest.fixture
-def folder(monkeypatch):
-    bucket = Bucket()
-    monkeypatch.setattr(backend.fsspec_backend, "fs", lambda path: bucket)
-    monkeypatch.setattr(gpath, "_is_tf_installed", lambda: False)
-    monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.2)
+def folder(bucket):
     return as_path("gs://bucket/run")
 
 
@@ -102,5 +78,5 @@ def test_missing_credentials_get_a_message(folder, monkeypatch):
         raise RuntimeError("Anonymous caller, 401")
 
     monkeypatch.setattr(Bucket, "exists", refuse)
-    with pytest.raises(af.UserError, match=r"cannot be reached \(Anonymous caller"):
+    with pytest.raises(af.UserError, match=r"cannot be reached \(RuntimeError: Anonymous caller"):
         af.runs.load_model("gs://bucket/run")

@@ -119,3 +119,34 @@ def test_a_failed_write_loses_nothing_and_can_be_tried_again(folder):
     assert_is(opened(folder).newest(), 2)
     checkpoints.save(checkpoint(3))
     assert sorted(path.name for path in folder.iterdir()) == ["2", "3"]
+
+
+@pytest.mark.parametrize("looks_unfinished", [False, True])
+def test_a_fault_of_orbaxs_own_client_rolls_nothing_back(folder, monkeypatch, looks_unfinished):
+    import orbax.checkpoint as ocp
+
+    is_finalized = ocp.step.is_path_finalized
+
+    def faulty(path, **options):
+        if not str(path).startswith(str(folder)):
+            return is_finalized(path, **options)
+        if looks_unfinished:
+            return False
+        raise ValueError("UNAVAILABLE: The connection was reset.")
+
+    monkeypatch.setattr(ocp.step, "is_path_finalized", faulty)
+    assert_is(opened(folder).newest(), 2)
+
+
+@pytest.mark.parametrize("unreadable", ["2/facts/metadata", "2/arrays", "2", "."])
+def test_a_file_that_cannot_be_read_stops_the_run_and_is_not_set_aside(folder, unreadable):
+    path, aside = folder / unreadable, folder.parent / "aside"
+    before = files(folder)
+    path.rename(aside)
+    path.symlink_to(path)  # Reading it fails with an OSError, even for root.
+    with pytest.raises((af.UserError, OSError), match="symbolic links"):
+        opened(folder).newest()
+    path.unlink()
+    aside.rename(path)
+    assert files(folder) == before
+    assert_is(opened(folder).newest(), 2)
