@@ -23,7 +23,21 @@ from autoformer_jax.training.sharding import DeviceMesh
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Launch(Config):
+class Processes:
+    """The flags that make a command one of several processes."""
+
+    distributed: bool = False
+    """Work as one of several processes. On a TPU pod or under Slurm, JAX finds the others."""
+    coordinator: str | None = None
+    """For --distributed anywhere else: HOST:PORT of process 0."""
+    num_processes: int | None = None
+    """With --coordinator: how many processes there are."""
+    process_id: int | None = None
+    """With --coordinator: which one this is, from 0."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Launch(Processes, Config):
     """A config, and the flags that say where and how to run it."""
 
     config: Path | None = None
@@ -37,14 +51,6 @@ class Launch(Config):
     """Also write the metrics for TensorBoard, in WORKDIR/tensorboard."""
     profile: bool = False
     """Record a JAX profile of the first two dispatches, in WORKDIR/profile."""
-    distributed: bool = False
-    """Work as one of several processes. On a TPU pod or under Slurm, JAX finds the others."""
-    coordinator: str | None = None
-    """For --distributed anywhere else: HOST:PORT of process 0."""
-    num_processes: int | None = None
-    """With --coordinator: how many processes there are."""
-    process_id: int | None = None
-    """With --coordinator: which one this is, from 0."""
 
 
 L = TypeVar("L", bound=Launch)
@@ -83,7 +89,7 @@ def load_for(config: Config) -> Dataset:
     return dataset
 
 
-def join_processes(launch: Launch) -> bool:
+def join_processes(launch: Processes) -> bool:
     """Joins the other processes, if asked to. Returns whether this is the one that speaks."""
     address = launch.coordinator, launch.num_processes, launch.process_id
     if not launch.distributed:

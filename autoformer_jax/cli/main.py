@@ -28,6 +28,7 @@ _COMMANDS = {
     "inspect": "Show the lags that a run found, and warn of faults.",
     "sweep": "Train many settings at once, and keep the best.",
     "export": "Write a trained model as a program for jax.export.",
+    "check": "Test a new accelerator or pod: its devices, numbers, storage and speed.",
 }
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import autoformer_jax as af
+from autoformer_jax.interop.parity import REFERENCE
 from tests.samples import FIXTURES
 
 CASES = [
@@ -24,7 +25,8 @@ TOLERANCES = {"float64": 1e-6, "float32": 1e-4}
 
 class Reference:
     def __init__(self, case, dtype):
-        self.arrays = dict(np.load(FIXTURES / "reference" / f"{case}.npz"))
+        path = REFERENCE if case == REFERENCE.stem else FIXTURES / "reference" / f"{case}.npz"
+        self.arrays = dict(np.load(path))
         self.args = json.loads(str(self.arrays["config"]))
         self.dtype = dtype
         self.model = af.interop.from_torch(self.group("weights"), self.args)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import autoformer_jax as af
-from tests.samples import FIXTURES, forward
+from autoformer_jax.interop.parity import REFERENCE, forward
 
-ARRAYS = dict(np.load(FIXTURES / "reference" / "equal_lengths.npz"))
+ARRAYS = dict(np.load(REFERENCE))
 ARGS = json.loads(str(ARRAYS["config"]))
 WEIGHTS = {name[8:]: array for name, array in ARRAYS.items() if name.startswith("weights/")}
 INPUTS = af.Inputs(**{name: ARRAYS[name] for name in ("history", "history_marks", "future_marks")})
