@@ -19,8 +19,7 @@ class Arguments(Processes):
     """Test a new accelerator or pod: its devices, their numbers, a work folder, and the speed."""
 
     workdir: str = "runs"
-    """Where to save and restore a checkpoint, on a disk or in a gs:// bucket. It is left as it
-    was."""
+    """Where to save and restore a checkpoint, on a disk or in a gs:// bucket. Nothing stays."""
 
 
 def command(argv: Sequence[str], prog: str) -> None:

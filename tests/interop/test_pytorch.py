@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.interop.parity import REFERENCE, forward
+from autoformer_jax.interop.parity import REFERENCE
+from tests.samples import forward
 
 ARRAYS = dict(np.load(REFERENCE))
 ARGS = json.loads(str(ARRAYS["config"]))

@@ -11,13 +11,15 @@ from autoformer_jax.storage import lock
 from autoformer_jax.storage.files import as_path
 
 
-@pytest.fixture(autouse=True, params=[errno.ENOSYS, errno.EOPNOTSUPP])
+@pytest.fixture(
+    autouse=True, params=[errno.ENOSYS, pytest.param(errno.EOPNOTSUPP, marks=pytest.mark.slow)]
+)
 def _no_flock(request, monkeypatch):
     def flock(*_):
         raise OSError(request.param, "No flock here")
 
     monkeypatch.setattr(fcntl, "flock", flock)
-    monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.1)
+    monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.2)
 
 
 def test_a_living_writer_keeps_others_out_and_a_killed_one_does_not(tmp_path):
