@@ -23,7 +23,7 @@ from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.runs.probes import probe, require_unchanged
 from autoformer_jax.runs.results import plotter, scores
 from autoformer_jax.runs.stored_config import Stored, from_json, identity, identity_differences
-from autoformer_jax.storage.files import PathLike, reading
+from autoformer_jax.storage.files import PathLike, as_path, reading
 from autoformer_jax.tables.config import IN_MEMORY
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.training.progress import Progress
@@ -82,7 +82,7 @@ def evaluate(
     elif dataset.fingerprint() != record["data_fingerprint"]:
         _log.warning("These scores are on another corpus than %s was trained on.", folder.path)
     if plot is not None:
-        plotter(dataclasses.replace(stored, data=data), model, dataset, mesh)(epath.Path(plot))
+        plotter(dataclasses.replace(stored, data=data), model, dataset, mesh)(as_path(plot))
     return scores(stored, model, dataset, progress, mesh)
 
 

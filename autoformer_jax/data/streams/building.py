@@ -18,7 +18,7 @@ from autoformer_jax.data.streams.records import Encoder
 from autoformer_jax.data.streams.shards import ShardWriter
 from autoformer_jax.data.streams.source import ROLES, roles_of
 from autoformer_jax.errors import UserError, name_differences, require_choice
-from autoformer_jax.storage.files import PathLike, as_path, exists
+from autoformer_jax.storage.files import PathLike, as_path, entries, exists, reaching
 from autoformer_jax.storage.lock import sole_writer
 from autoformer_jax.tables.config import TableConfig
 from autoformer_jax.tables.reader import read_series
@@ -53,8 +53,9 @@ def build_corpus(folder: PathLike, tables: PathLike | Iterable[PathLike], **data
         require_choice("An argument of build_corpus", name, _OPTIONS)
     config, path = TableConfig(**data), as_path(folder)
     files = _files([tables] if isinstance(tables, str | os.PathLike) else tables)
-    if exists(path) and not (path.is_dir() and _is_ours(path)):
-        raise UserError(f"{path} holds other files than a corpus's. Give a new folder first.")
+    with reaching(path):
+        if exists(path) and not (path.is_dir() and _is_ours(path)):
+            raise UserError(f"{path} holds other files than a corpus's. Give a new folder first.")
     with sole_writer(path) as check_lock:
         build = _Build(path, config)
         build.mend(files)
@@ -68,7 +69,7 @@ class _Build:
 
     def __init__(self, folder: epath.Path, config: TableConfig) -> None:
         self.folder, self.faults = folder, list[str]()
-        self.present = sorted(entry.name for entry in folder.iterdir())
+        self.present = sorted(entry.name for entry in entries(folder))
         found = [Manifest.read(folder / name) for name in self.present if name.endswith(".json")]
         shards = {shard.name: shard for manifest in found for shard in manifest.shards}
         given = roles_of(config)
@@ -130,9 +131,10 @@ class _Build:
         """Writes corpus.json, and reports the tables that are not in it."""
         if self.manifest.shards:
             self._write(self.manifest, MANIFEST)
-            for entry in self.folder.iterdir():
+            for entry in entries(self.folder):
                 if entry.name.endswith(".arrayrecord.json"):
-                    entry.unlink()
+                    with reaching(entry):
+                        entry.unlink()
             _log.info("%s is ready. %s", self.folder, self.manifest.summary)
         if self.faults:
             more = [f"... and {len(self.faults) - 20:,} more."] if self.faults[20:] else []
@@ -236,7 +238,7 @@ def _spelt(names: list[str]) -> str:
 
 
 def _is_ours(folder: epath.Path) -> bool:
-    names = [entry.name for entry in folder.iterdir()]
+    names = [entry.name for entry in entries(folder)]
     return MANIFEST in names or all(name.startswith((".", "shard-")) for name in names)
 
 

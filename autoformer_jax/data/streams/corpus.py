@@ -15,7 +15,7 @@ from autoformer_jax.data.streams.manifest import MANIFEST, Manifest
 from autoformer_jax.data.streams.shards import REBUILD, ShardReader
 from autoformer_jax.data.streams.source import Contents, Excerpt, row_dtype
 from autoformer_jax.errors import UserError
-from autoformer_jax.storage.files import as_path, is_remote, reading
+from autoformer_jax.storage.files import as_path, entries, is_remote, reading
 from autoformer_jax.tables.frequency import Frequency
 
 
@@ -38,7 +38,7 @@ class Corpus:
         folder = as_path(path)
         folder = folder if is_remote(folder) else folder.resolve()
         manifest, self.path = Manifest.read(folder / MANIFEST), os.fspath(folder)
-        present = {entry.name for entry in folder.iterdir()}
+        present = {entry.name for entry in entries(folder)}
         if missing := [shard.name for shard in manifest.shards if shard.name not in present]:
             others = f", as are {len(missing) - 1:,} others" if missing[1:] else ""
             raise UserError(f"The shard {folder / missing[0]} is missing{others}. {REBUILD}")
