@@ -44,7 +44,7 @@ class ScaledRows:
     @property
     def marks(self) -> jax.Array:
         """``[rows, marks]``, made anew at each call."""
-        return _marks(self, lambda x: x)
+        return jnp.asarray(_marks(self, lambda x: x))
 
     @property
     def mark_count(self) -> int:

@@ -157,7 +157,7 @@ def test_hosts_read_disjoint_records_of_many_series_and_together_make_the_batch(
         seen[-1] += [(path, number) for number in numbers]
         return read(reader, path, count, digest, numbers)
 
-    def block(positions, steps=40, number=0):
+    def block(positions, steps=160, number=0):
         seen.append([])
         return stream.blocks(seed=1, batch_size=32, positions=positions, steps=steps)[number]
 
@@ -173,12 +173,21 @@ def test_hosts_read_disjoint_records_of_many_series_and_together_make_the_batch(
 def test_sources_mix_by_weight_in_every_batch_and_at_every_position(corpus):
     flat_line = af.data.SeriesSource([np.full(100, 7.0)])
     dataset = af.data.load_dataset(data_of([corpus, flat_line], corpus_weights=[3, 1]))
-    batches = [dataset.batches(8)[step] for step in range(40)]
+    batches = [dataset.batches(8)[step] for step in range(0, 160, 4)]
     is_flat = np.array([~batch.inputs.history.any(axis=(1, 2)) for batch in batches])
     assert (is_flat.sum(axis=1) == 2).all()
     assert is_flat.any(axis=0).all()
     marked = batches[0].inputs.history_marks.any(axis=(1, 2))
     assert (marked == ~is_flat[0]).all()  # An undated series has no calendar.
+
+
+def test_every_training_window_is_drawn_equally_often(tmp_path):
+    frame = table([300, 400])
+    dataset = af.data.load_dataset(data_of(corpus_of(tmp_path, {"t": frame})))
+    block = dataset.stream.blocks(seed=0, batch_size=1, positions=np.arange(1), steps=40_000)[0]
+    _, counts = np.unique(block.target[0, :, 0, 0], return_counts=True)
+    assert len(counts) == (210 + 280) - 2 * (CONTEXT + HORIZON - 1)
+    assert counts.std() < 1.3 * np.sqrt(counts.mean())  # A Poisson count's.
 
 
 def test_a_window_in_a_long_gap_is_drawn_again():

@@ -13,7 +13,6 @@ from autoformer_jax.batch import Marks
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.splits import Splits
-from autoformer_jax.data.streams.sampling import Excerpts
 from autoformer_jax.data.streams.stream import Stream
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError, require_integer
@@ -59,7 +58,7 @@ class StreamedDataset(Dataset):
                 " more, and held-out shares that hold it. Shorten data.horizon, or raise"
                 " data.validation_fraction or data.test_fraction."
             )
-        both = Excerpts(**jax.tree.map(lambda *x: np.concatenate(x), *map(vars, parts)))
+        both = parts[0].followed_by(parts[1])
         panel, rows, origins = stream.scaled(both)
         validation, test = np.split(origins, [len(parts[0].rows)])
         assert preprocessor.static
@@ -100,7 +99,7 @@ class StreamedDataset(Dataset):
         require_integer("batch_size", batch_size, 1)
         every = np.arange(batch_size)
         blocks = self.stream.blocks(seed=seed, batch_size=batch_size, positions=every, steps=1)
-        return blocks.map(lambda block: jax.tree.map(lambda x: x[:, 0], block))
+        return blocks.map(functools.partial(jax.tree.map, lambda x: x[:, 0]))
 
     @functools.cached_property
     def line(self) -> Values:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,14 +10,33 @@ import pandas as pd
 
 from autoformer_jax.batch import Batch
 from autoformer_jax.data.preprocessor import Preprocessor
-from autoformer_jax.data.streams.sampling import Excerpts, Sampler, Split
+from autoformer_jax.data.streams.excerpts import Excerpts
+from autoformer_jax.data.streams.sampling import Sampler, Split
 from autoformer_jax.data.streams.source import Source, value_columns
 from autoformer_jax.data.windows import ScaledRows, cut_windows
 from autoformer_jax.tables.panel import Indices, Panel
 
-# A window that falls in a gap is drawn so many times in all, before it is left to add no loss.
+# Reading costs more than cutting, so an excerpt gives its position's windows for so many steps.
+STEPS_PER_READ = 4
+# One that falls in a gap is drawn so many times in all, before it is left to add no loss.
 _TRIES = 4
 _MOST_STEPS = 2**31
+
+
+class _Draws(NamedTuple):
+    """What chance decides of a block, for each excerpt. A position's excerpts stand together.
+
+    Attributes:
+        sources: Its source.
+        points: ``[excerpts, tries]`` on that source's line.
+        shares: ``[excerpts, STEPS_PER_READ]``, how far through its windows each step's one is.
+        steps: The block's steps among those that a position's excerpts give.
+    """
+
+    sources: Indices
+    points: np.ndarray
+    shares: np.ndarray
+    steps: slice
 
 
 class Stream:
@@ -57,7 +76,7 @@ class Stream:
             grain.MapDataset.range(_MOST_STEPS // steps)
             .map(functools.partial(self._mix, seed, lanes, positions, steps))
             .map(self._read)
-            .map(functools.partial(self._cut, steps))
+            .map(functools.partial(self._cut, len(positions)))
         )
 
     def sample(self, split: Split, count: int, history: int, part: slice = slice(None)) -> Excerpts:
@@ -73,80 +92,76 @@ class Stream:
             offsets = 0.5 if own >= sampler.size else random.uniform(size=own)
             points.append((np.arange(own) + offsets) * sampler.size / max(own, 1))
         which = np.repeat(np.arange(len(points)), [len(own) for own in points])[part]
-        out = Excerpts.empty(len(which), history, config)
-        _read_each(
-            samplers, which, np.concatenate(points)[part], out, np.arange(len(which)), once=True
-        )
-        return out.take(np.flatnonzero(out.usable(config)))
+        out = Excerpts.empty(len(which), config, history=history, spread=1)
+        _read_each(samplers, which, np.concatenate(points)[part], out, np.arange(len(which)))
+        return out.take(np.flatnonzero(out.usable()))
 
     def scaled(self, excerpts: Excerpts) -> tuple[Panel, ScaledRows, Indices]:
-        """Lays excerpts end to end. Returns their panel, their scaled rows and their origins."""
+        """Lays excerpts end to end. Returns their panel, scaled rows and first origins."""
         config, rows, scales = self.preprocessor.config, excerpts.rows, excerpts.scales
         scaled = ((rows["values"] - scales[:, :1]) / scales[:, 1:]).reshape(rows.size, -1)
         rows, borders = rows.ravel(), np.arange(len(scales) + 1) * len(rows[0])
         observed = rows["observed"] & ~np.isnan(scaled)
         times = pd.DatetimeIndex(rows["clock"].astype("M8[us]"))
         values = np.where(observed, rows["values"], np.nan)
+        names = list(config.static)
         panel = Panel(
             frame=pd.DataFrame(values, times, value_columns(config), copy=False),
             borders=borders,
             ids=pd.Index(excerpts.names, dtype=object),
-            static=pd.DataFrame(excerpts.static, None, list(config.static), object)
-            if config.static
-            else None,
+            static=pd.DataFrame(excerpts.static, columns=names, dtype=object) if names else None,
         )
         series = self.preprocessor.scaled_rows(panel, scaled, observed, self.targets)
-        return panel, series, borders[1:] - config.sizes.horizon
+        return panel, series, panel.starts + excerpts.history
 
     def _mix(
         self, seed: int, lanes: np.ndarray, positions: Indices, steps: int, block: int
-    ) -> tuple[Indices, np.ndarray]:
-        """Returns each window's source, and its ``[windows, tries]`` points on that one's line."""
-        size, draws = lanes.shape[1] - 1, []
-        for step in range(block * steps, (block + 1) * steps):
-            # NumPy keeps the raw bits of a generator the same in every version.
-            bits = np.random.Philox(key=[seed, step]).random_raw((size, _TRIES + 2))
-            draws.append((bits >> 11) / 2**53)
-        uniform = np.stack(draws, axis=1)
+    ) -> _Draws:
+        size, (first, skipped) = lanes.shape[1] - 1, divmod(block * steps, STEPS_PER_READ)
+        reads = range(first, first + -(-(skipped + steps) // STEPS_PER_READ))
+        # NumPy keeps the raw bits of a generator the same in every version.
+        shape = size, 2 + _TRIES + STEPS_PER_READ
+        bits = np.stack([np.random.Philox(key=[seed, n]).random_raw(shape) for n in reads], axis=1)
+        order, offsets, tries, shares = np.split((bits >> 11) / 2**53, [1, 2, 2 + _TRIES], axis=2)
         # The sources divide each batch by their weights, to within a window, in a random order.
-        shares = (uniform[..., 0].argsort(axis=0) + uniform[0, :, 1]) / size
-        which = np.searchsorted(self._shares.cumsum()[:-1], shares[positions], side="right")
-        low, high = (lanes[which, positions[:, None] + end, None] for end in (0, 1))
-        points = np.minimum(low + uniform[positions, :, 2:] * (high - low), np.nextafter(high, 0))
-        return which.ravel(), points.reshape(-1, _TRIES)
-
-    def _read(self, drawn: tuple[Indices, np.ndarray]) -> Excerpts:
-        (which, points), config = drawn, self.preprocessor.config
-        out, wanted = (
-            Excerpts.empty(len(which), config.sizes.context, config),
-            np.arange(len(which)),
+        ranks = (order.argsort(axis=0) + offsets[:1])[positions, :, 0] / size
+        sources = np.searchsorted(self._shares.cumsum()[:-1], ranks, side="right")
+        low, high = (lanes[sources, positions[:, None] + end, None] for end in (0, 1))
+        points = np.minimum(low + tries[positions] * (high - low), np.nextafter(high, 0))
+        return _Draws(
+            sources=sources.ravel(),
+            points=points.reshape(-1, _TRIES),
+            shares=shares[positions].reshape(-1, STEPS_PER_READ),
+            steps=slice(skipped, skipped + steps),
         )
-        for attempt in points.T:
-            _read_each(self._training, which[wanted], attempt[wanted], out, wanted, once=False)
-            if not len(wanted := np.flatnonzero(~out.usable(config))):
+
+    def _read(self, draws: _Draws) -> tuple[_Draws, Excerpts, np.ndarray]:
+        config, wanted = self.preprocessor.config, np.arange(len(draws.sources))
+        context, horizon = config.sizes.context, config.sizes.horizon
+        out = Excerpts.empty(len(wanted), config, history=context, spread=context + horizon)
+        for points in draws.points.T:
+            _read_each(self._training, draws.sources[wanted], points[wanted], out, wanted)
+            usable = out.usable()
+            if not len(wanted := np.flatnonzero(~usable.any(axis=1))):
                 break
-        return out
+        return draws, out, usable
 
-    def _cut(self, steps: int, excerpts: Excerpts) -> Batch:
-        _, rows, origins = self.scaled(excerpts)
-        batch = cut_windows(rows, origins, self.preprocessor.shapes_of(rows, self.targets))  # type: ignore[arg-type]
-        shaped: Batch = jax.tree.map(
-            lambda x: x.reshape(len(x) // steps, steps, *x.shape[1:]), batch
-        )
+    def _cut(self, positions: int, read: tuple[_Draws, Excerpts, np.ndarray]) -> Batch:
+        draws, excerpts, usable = read
+        _, rows, firsts = self.scaled(excerpts)
+        counts = usable.cumsum(axis=1, dtype=np.int32)[:, None]
+        chosen = (counts > (draws.shares * counts[..., -1]).astype(np.int32)[..., None]).argmax(2)
+        origins: Any = (firsts[:, None] + chosen).reshape(positions, -1)[:, draws.steps]
+        batch = cut_windows(rows, origins.ravel(), self.preprocessor.shapes_of(rows, self.targets))
+        shaped: Batch = jax.tree.map(lambda x: x.reshape(*origins.shape, *x.shape[1:]), batch)
         return shaped
 
 
 def _read_each(
-    samplers: Sequence[Sampler],
-    which: Indices,
-    points: np.ndarray,
-    out: Excerpts,
-    windows: Indices,
-    *,
-    once: bool,
+    samplers: Sequence[Sampler], which: Indices, points: np.ndarray, out: Excerpts, numbers: Indices
 ) -> None:
-    for number in np.unique(which):
-        samplers[number].read(points[which == number], out, windows[which == number], once=once)
+    for source in np.unique(which):
+        samplers[source].read(points[which == source], out, numbers[which == source])
 
 
 def prefetched(blocks: Any, *, processes: int) -> Any:
