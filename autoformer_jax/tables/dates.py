@@ -117,6 +117,7 @@ def _from_text(cells: Cells, config: TableConfig) -> pd.DatetimeIndex:
     else:
         clocks = clocks.str.lstrip(" \tTt_,").replace("", "0")
     since_midnight, offsets = _read_clocks(cells, columns[-1], clocks)
+    del text, clocks
     times = _read_days(cells, columns[0], days, since_midnight, config.date_format)
 
     zoned = ~np.isnan(offsets)
@@ -141,6 +142,8 @@ def _split_at_clock(text: pd.Series) -> tuple[pd.Series, pd.Series]:
     Slicing by position is many times faster than extracting the groups of a regular expression.
     """
     starts = np.asarray(pyarrow.compute.find_substring_regex(pyarrow.array(text), _CLOCK_START))
+    if 0 <= starts.min() == starts.max():  # As in most tables. It spares two copies of each part.
+        return text.str.slice(0, starts[0]), text.str.slice(starts[0])
     days, clocks = text, text.str.slice(0, 0)
     for start in pd.unique(starts[(starts >= 0) & (starts < 100)]):
         days = days.mask(starts == start, text.str.slice(0, start))

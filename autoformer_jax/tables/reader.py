@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 import pandas as pd
+import pyarrow as pa
 
 from autoformer_jax.errors import UserError
 from autoformer_jax.tables.config import IN_MEMORY, TableConfig
@@ -28,7 +29,11 @@ def read_series(table: TableLike, config: C) -> tuple[C, Grid]:
     """
     path = IN_MEMORY if isinstance(table, pd.DataFrame) else str(Path(table).expanduser().resolve())
     rows = discover_rows(read_cells(table, config), dataclasses.replace(config, path=path))
+    # Arrow keeps the memory that parsing has freed, and NumPy could not use it.
+    pa.default_memory_pool().release_unused()
     config, grid = cast(C, rows.config), to_grid(rows)
+    del rows
+    pa.default_memory_pool().release_unused()
     if config.since is not None:
         grid = dataclasses.replace(grid, panel=grid.panel.since("data.since", config.since))
     frame = grid.panel.frame

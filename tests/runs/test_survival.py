@@ -10,7 +10,17 @@ import time
 import pytest
 
 import autoformer_jax as af
-from tests.samples import PAPER_THEN_DEFAULT, PRESETS, ROOT, TINY_RUN, changed, metrics, newest
+from tests.samples import (
+    FIXTURES,
+    PAPER_THEN_DEFAULT,
+    PRESETS,
+    ROOT,
+    TINY_RUN,
+    changed,
+    metrics,
+    newest,
+)
+from tests.streams.samples import run_on
 
 pytestmark = pytest.mark.usefixtures("no_run_plots")
 
@@ -19,6 +29,8 @@ LENGTH = {"epochs": max(KILLS, 4), "patience": 99, "checkpoint_every": 4}
 
 
 def get_config():
+    if os.environ["PRESET"] == "corpus":
+        return run_on(FIXTURES / "corpus_v1", PRESETS["default"], **LENGTH)
     return changed(PRESETS[os.environ["PRESET"]], train=LENGTH)
 
 
@@ -30,7 +42,9 @@ def wait_for(condition, process):
         time.sleep(0.002)
 
 
-@pytest.mark.parametrize("preset", PAPER_THEN_DEFAULT)
+@pytest.mark.parametrize(
+    "preset", [*PAPER_THEN_DEFAULT, pytest.param("corpus", marks=pytest.mark.slow)]
+)
 def test_a_run_killed_at_random_moments_ends_bit_for_bit_as_an_unbroken_one(
     preset, tmp_path, tmp_path_factory, monkeypatch
 ):

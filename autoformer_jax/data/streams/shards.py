@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -57,7 +58,8 @@ class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
             self._writer.write(self.digest.encode())
             self._writer.close()
             if self._scratch:
-                epath.Path(self._partial).copy(self._path, overwrite=True)
+                with self._partial.open("rb") as file, self._path.open("wb") as remote:
+                    shutil.copyfileobj(file, remote)
                 return
             with self._partial.open("rb") as file:
                 os.fsync(file.fileno())
