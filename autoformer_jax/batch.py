@@ -84,7 +84,8 @@ class Inputs:
         observed: Booleans shaped like the history, false for a value that only fills a gap.
             None: every value was observed.
         static: ``[batch, static]`` numbers, if the model's `Shapes` has any.
-        categories: ``[batch, len(categories)]`` integers from 0, if its `Shapes` has any.
+        categories: ``[batch, len(categories)]`` integers from 0, if its `Shapes` has any. One
+            that is missing, or was not in training, is -1.
     """
 
     history: jax.Array

@@ -107,6 +107,17 @@ def test_the_sweeps_page_trains_its_members_and_loads_the_best(tmp_path, monkeyp
     assert scores["mse"] == pytest.approx(table["validation_mse"][0], rel=1e-5)
 
 
+@pytest.mark.slow
+def test_the_corpus_page_learns_its_wave_from_a_mix_of_sources(short_recipe, monkeypatch):
+    monkeypatch.setitem(af.TrainConfig.__init__.__kwdefaults__, "steps_per_epoch", 500)
+    names = {}
+    exec(python_of("docs/corpus.md"), names)
+    wave = 50 + 9 * np.sin(2 * np.pi * np.arange(72) / 12)
+    forecast = names["forecaster"].predict(pd.DataFrame({"y": wave[:60]}))["forecast"]
+    np.testing.assert_allclose(forecast, wave[60:], atol=1)
+    assert names["batch"].target.shape == (20, 12, 1)
+
+
 def test_the_training_pages_config_loads(tmp_path):
     path, names = tmp_path / "config.py", {}
     path.write_text(python_of("docs/training.md"))

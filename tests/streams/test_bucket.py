@@ -1,4 +1,4 @@
-"""A corpus in a bucket in memory, whose shards grain's own client reads from a server on loopback."""
+"""A corpus in a bucket in memory. Grain's own client reads it from a server on loopback."""
 
 import http.server
 import re
@@ -14,7 +14,7 @@ from tests.streams.samples import data_of
 
 @pytest.fixture
 def served(bucket, monkeypatch):
-    """Answers the two requests of Cloud Storage's JSON API that reading takes. Lists their paths."""
+    """Answers the requests of Cloud Storage's JSON API that reading takes, and lists the paths."""
     paths = []
 
     class Objects(http.server.BaseHTTPRequestHandler):

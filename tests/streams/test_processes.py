@@ -13,7 +13,7 @@ import pytest
 import autoformer_jax as af
 from autoformer_jax.data.streams.shards import ShardReader
 from autoformer_jax.training.hosts import connect
-from tests.samples import DEFAULT_RUN, ROOT, changed
+from tests.samples import DEFAULT_RUN, ROOT, changed, forward
 from tests.streams.samples import run_on
 
 pytestmark = pytest.mark.slow
@@ -60,9 +60,13 @@ def test_they_read_disjoint_records_and_end_as_one_process_does(copy, tmp_path):
     first, second = (set(json.loads(output.splitlines()[-1])) for output in outputs)
     assert min(len(first), len(second)) >= 16
     assert not first & second
-    expected = af.runs.load_model(tmp_path / "one")
+    dataset = af.data.load_dataset(config.data)
+    inputs = dataset.windows(dataset.splits.test).inputs
+    # Weights may differ by more: the keys' bias changes no forecast, so its gradient is rounding.
+    expected = forward(af.runs.load_model(tmp_path / "one"), inputs).forecast
     for name, resumed_from in ("two", None), ("begun by one", 5):
-        chex.assert_trees_all_close(af.runs.load_model(tmp_path / name), expected, atol=1e-5)
+        found = forward(af.runs.load_model(tmp_path / name), inputs).forecast
+        chex.assert_trees_all_close(found, expected, rtol=0, atol=1e-5)
         results = json.loads((tmp_path / name / "results.json").read_text())
         assert results["test"]["mse"] == pytest.approx(alone["test"]["mse"], abs=1e-5)
         assert results["resumed_from"] == resumed_from
