@@ -27,7 +27,7 @@ class Arguments:
     others: Annotated[tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="OTHERS")] = ()
     """Those of runs that differ from it in train.seed alone, to compare their lags."""
     table: Path | None = None
-    """The table that it was trained on, if that has moved or was a DataFrame."""
+    """The table or the corpus that it was trained on, if that has moved or was a DataFrame."""
     output: str | None = None
     """A .csv or .parquet file for the lags and their weights. None: WORKDIR/lags.csv."""
     plot: str | None = None

@@ -1,5 +1,6 @@
 """A user's own series, as sources to stream windows from."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from autoformer_jax.errors import UserError, require_integer
 
 # An endless data set is taken for one of so many series.
-_MOST_SERIES = 2**32
+ENDLESS = 2**32
 
 
 class SeriesSource:
@@ -48,7 +49,7 @@ class SeriesSource:
         self._series = series
 
     def __len__(self) -> int:
-        return min(len(self._series), _MOST_SERIES)
+        return min(len(self._series), ENDLESS)
 
     def __getitem__(self, position: int) -> Any:
         return self._series[position]
@@ -70,13 +71,17 @@ class GeneratedSource(SeriesSource):
     """
 
     def __init__(self, generate: Callable[[np.random.Generator], Any], *, seed: int = 0) -> None:
-        if not callable(generate):
-            raise UserError("GeneratedSource takes a function from a NumPy generator to a series.")
+        try:
+            inspect.signature(generate).bind(None)
+        except TypeError as error:
+            raise UserError(
+                "GeneratedSource takes a function from a NumPy generator to one series."
+            ) from error
         require_integer("seed", seed, 0)
         self._generate, self._seed = generate, seed
 
     def __len__(self) -> int:
-        return _MOST_SERIES
+        return ENDLESS
 
     def __getitem__(self, position: int) -> Any:
         return self._generate(np.random.default_rng([self._seed, position]))

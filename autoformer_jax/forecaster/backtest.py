@@ -74,6 +74,7 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
     require_integer("stride", stride, 1)
     config, lengths = fitted.config.data, _rows_before_the_test(fitted, grid.panel)
     if fitted.from_corpus:
+        _log.info("Each series counts as new. If the corpus had its last rows, scores may flatter.")
         grid, lengths = with_padding(grid, lengths, config.sizes.history)
     panel = grid.panel
     firsts = np.minimum(panel.starts + np.maximum(lengths, config.sizes.history), panel.ends)

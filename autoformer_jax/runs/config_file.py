@@ -6,6 +6,8 @@ import traceback
 import types
 from pathlib import Path
 
+import cloudpickle
+
 from autoformer_jax.errors import UserError
 from autoformer_jax.runs.config import Config
 
@@ -25,6 +27,7 @@ def load_config(path: Path) -> Config:
     # Dataclasses and flags look a class's module up, so it must stay. No bytecode is cached.
     module = types.ModuleType(f"<config {path.stem}>")
     module.__file__, sys.modules[module.__name__] = str(path), module
+    cloudpickle.register_pickle_by_value(module)  # A reader process cannot import it.
     if (folder := str(path.resolve().parent)) not in sys.path:
         sys.path.append(folder)
     try:

@@ -116,7 +116,10 @@ class Folder:
             remedy = (
                 "Give that table" if dataset.config.path else "Point AUTOFORMER_DATA to that file"
             )
-            remedy = "Give the corpus as it was" if dataset.config.corpus else remedy
+            if dataset.config.corpus:
+                remedy = (
+                    "Give the corpus as it was (or only score on it, with evaluate --data.corpus)"
+                )
             raise UserError(
                 f"The rows of {dataset.config.label} are not those that {self.path} was trained on."
                 f" {remedy}, or train in another work folder."

@@ -130,10 +130,12 @@ def solved(model: Model, dataset: Dataset) -> Model:
 def describe(dataset: Dataset) -> str:
     """Returns a line on the data's sizes."""
     shapes, splits = dataset.shapes, dataset.splits
+    counted = all(isinstance(source, str) for source in dataset.config.corpus)
+    training = f"{dataset.training_windows:,} training" if counted else "streamed for training"
     return (
         f"{dataset.config.label}: context {shapes.context}, horizon {shapes.horizon},"
         f" channels {shapes.channels}, targets {len(shapes.targets)}. Windows:"
-        f" {dataset.training_windows:,} training, {len(splits.validation):,} validation,"
+        f" {training}, {len(splits.validation):,} validation,"
         f" {len(splits.test):,} test."
     )
 

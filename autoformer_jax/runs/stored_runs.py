@@ -67,15 +67,7 @@ def evaluate(
     folder, mesh = WorkFolder(workdir), DeviceMesh.of(devices)
     stored, model, progress = _load(folder, as_config(config))
     record, data = folder.read_record(), stored.data
-    if corpus and not data.corpus:
-        raise UserError(f"A corpus was given, and the run is on {data.label}. Leave it out.")
-    if corpus:
-        sources = DataConfig(corpus=corpus, horizon=1).corpus  # type: ignore[arg-type]
-        weights = data.corpus_weights if len(sources) == len(data.corpus) else ()
-        targets = (
-            data.targets if data.targets[1:] or not all(isinstance(x, str) for x in sources) else ()
-        )
-        data = dataclasses.replace(data, corpus=sources, corpus_weights=weights, targets=targets)
+    data = _on_corpus(data, corpus) if corpus else data
     dataset = load_encoded(data, stored.model.marks, _static_of(record))
     if not corpus:
         folder.check_data(record, dataset)
@@ -94,7 +86,7 @@ def inspect(
     Args:
         workdir: The run's work folder. It is only read.
         *others: Those of runs that differ from it in ``train.seed`` alone, to compare their lags.
-        table: The table that it was trained on, if that has moved or was a DataFrame.
+        table: The table or the corpus that it was trained on, if that has moved or was a DataFrame.
         config: As in `load_model`.
     """
     folders, given = [WorkFolder(path) for path in (workdir, *others)], as_config(config)
@@ -107,6 +99,8 @@ def inspect(
         raise UserError("Two of the runs have the same train.seed. Give each seed once.")
     configs, models, _ = zip(*(_load(folder, given) for folder in folders), strict=True)
     data, marks = configs[0].data, configs[0].model.marks
+    if table is not None and data.corpus:
+        data, table = _on_corpus(data, table), None
     if table is not None and not data.path:
         raise UserError(f"A table was given, and the run is on {data.label}. Leave it out.")
     if table is None and data.path == IN_MEMORY:
@@ -129,6 +123,18 @@ def stored_model(record: Stored, path: epath.Path, given: Config | None) -> tupl
     model = build_model(config.model, shapes, config.train.seed)
     require_unchanged(record.get("probes", {}), probe(model), path.parent)
     return config, model
+
+
+def _on_corpus(data: DataConfig, corpus: Any) -> DataConfig:
+    """Returns a run's settings for other sources, whose one target may have another name."""
+    if not data.corpus:
+        raise UserError(f"A corpus was given, and the run is on {data.label}. Leave it out.")
+    moved = dataclasses.replace(data, corpus=corpus, corpus_weights=())
+    weights = data.corpus_weights if len(moved.corpus) == len(data.corpus) else ()
+    unnamed = len(data.targets) == 1 and all(isinstance(x, str) for x in moved.corpus)
+    return dataclasses.replace(
+        moved, corpus_weights=weights, targets=() if unnamed else data.targets
+    )
 
 
 def _static_of(record: Stored) -> StaticEncoding:

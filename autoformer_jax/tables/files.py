@@ -38,7 +38,10 @@ def read_cells(table: TableLike, reading: Reading, *, name: str = "The table") -
         raise UserError(f"{name} is a {type(table).__name__}. Give a DataFrame or a file's path.")
     path = Path(table).expanduser()
     if not path.is_file():
-        raise UserError(f"{table} is not a file. Give the path of a CSV or Parquet file.")
+        raise UserError(
+            f"{table} is not a file. Give the path of a CSV or Parquet file, or a corpus's"
+            " folder as data.corpus."
+        )
     _require_at_most(path.name, path.stat().st_size, MOST_BYTES, "bytes")
     if path.suffix.lower() in (".parquet", ".pq"):
         return _from_parquet(path)

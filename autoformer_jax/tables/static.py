@@ -1,5 +1,7 @@
 """Reads the columns that describe a series and do not change with time."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -7,7 +9,7 @@ from autoformer_jax.errors import require_choice
 from autoformer_jax.tables.cells import Cells
 from autoformer_jax.tables.config import TableConfig
 from autoformer_jax.tables.numbers import kind_of, read_numbers
-from autoformer_jax.tables.panel import Indices, folded, keys_of
+from autoformer_jax.tables.panel import Indices, folded
 
 
 def categorical_columns(cells: Cells, config: TableConfig) -> tuple[str, ...]:
@@ -26,17 +28,21 @@ def categorical_columns(cells: Cells, config: TableConfig) -> tuple[str, ...]:
     )
 
 
+def category_of(label: object) -> str:
+    """Returns a label in lower case. A whole number is one category, be it written 2 or 2.0."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", folded([str(label).strip()])[0])
+
+
 def read_static(cells: Cells, config: TableConfig, series: Indices) -> pd.DataFrame | None:
     """Returns a row for each series, and refuses a column that changes within one.
 
-    A category is its text in lower case. A series with no value has NaN.
+    A series with no value has NaN.
     """
     columns = {}
     for name in config.static:
-        column = cells.frame[name]
         if name in config.categorical:
-            codes, found = pd.factorize(column if column.dtype.kind == "f" else cells.text(name))
-            values = pd.Series(np.array([*folded(keys_of(found)), np.nan], object)[codes])
+            codes, found = pd.factorize(cells.text(name))
+            values = pd.Series(np.array([*map(category_of, found), np.nan], object)[codes])
         else:
             values = pd.Series(read_numbers(cells, [name], config)[:, 0])
         columns[name] = values.groupby(series).first()

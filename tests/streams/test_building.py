@@ -1,7 +1,6 @@
 import json
 import resource
 import shutil
-import signal
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ import pytest
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.data.streams import building
+from autoformer_jax.data.streams.shards import ShardWriter
 from tests.samples import FIXTURES
 from tests.streams.samples import corpus_of, data_of, table, written
 
@@ -62,19 +62,22 @@ def test_small_tables_share_a_shard_and_give_the_same_windows(tables, whole, tmp
 
 
 def test_a_stopped_build_goes_on_to_the_same_bytes(tables, whole, reads, tmp_path, monkeypatch):
+    def finish(writer):  # The second shard's own manifest is written by then.
+        if reads[1:]:
+            raise KeyboardInterrupt
+        really_finish(writer)
+
+    really_finish = ShardWriter.finish
     with monkeypatch.context() as patch:
-        read = building.read_series
-        patch.setattr(
-            building, "read_series", lambda *x: signal.raise_signal(2) if reads[1:] else read(*x)
-        )
+        patch.setattr(ShardWriter, "finish", finish)
         with pytest.raises(KeyboardInterrupt):
             af.data.build_corpus(tmp_path / "out", tables)
     with pytest.raises(af.UserError, match="was stopped, run it again"):
         af.data.load_dataset(data_of(tmp_path / "out"))
-    (tmp_path / "out" / "shard-000002.arrayrecord").write_text("What a kill may leave.")
+    (tmp_path / "out" / ".shard.partial").write_text("What a kill may leave.")
     for _ in range(2):
         af.data.build_corpus(tmp_path / "out", tables)
-    assert reads == ["t0", "t1", "t2"]
+    assert reads == ["t0", "t1", "t1", "t2"]
     assert contents(tmp_path / "out") == whole
 
 
@@ -100,8 +103,8 @@ def test_a_full_disk_names_the_shard_and_loses_nothing(tables, tmp_path):
             af.data.build_corpus(tmp_path / "out", tables)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    kept = contents(tmp_path / "out")
-    assert sorted(kept) == ["shard-000000.arrayrecord", "shard-000000.arrayrecord.json"]
+    kept = [name for name in contents(tmp_path / "out") if not name.endswith(".json")]
+    assert kept == ["shard-000000.arrayrecord"]
     for name in ("out", "whole"):
         af.data.build_corpus(tmp_path / name, tables)
     assert contents(tmp_path / "out") == contents(tmp_path / "whole")
@@ -149,6 +152,27 @@ def test_what_would_spoil_a_corpus_or_other_files_is_refused(tables, whole, tmp_
     with pytest.raises(af.UserError, match=r"t1\.parquet: It has changed since it was added"):
         af.data.build_corpus(folder, tables)
     assert contents(folder) == whole
+    (folder / "corpus.json").unlink()
+    with pytest.raises(af.UserError, match=r"which no corpus\.json lists"):
+        af.data.build_corpus(folder, tables)
+
+
+def test_a_folders_other_files_are_named_and_its_links_are_followed(tables, tmp_path, caplog):
+    folder = tmp_path / "all"
+    (folder / ".cache").mkdir(parents=True)
+    for name in ("load.csv.gz", ".cache/old.csv"):
+        (folder / name).touch()
+    (folder / "linked").symlink_to(tables[0].parent)
+    for _ in range(2):
+        af.data.build_corpus(folder / "corpus", folder)
+    assert caplog.text.count("passed over: 1, the first of them load.csv.gz") == 2
+    assert "Tables: 3." in (folder / "corpus" / "corpus.json").read_text()
+
+
+def test_a_whole_number_is_one_category_however_it_is_written(tmp_path):
+    tables = {str(i): table([60]).assign(kind=x) for i, x in enumerate([2, 2.0, "2.0", "2,0", 20])}
+    corpus = corpus_of(tmp_path, tables, static="kind", categorical="kind")
+    assert af.data.load_dataset(data_of(corpus)).static.columns == [{"categories": ["2", "20"]}]
 
 
 def test_static_columns_are_encoded_over_all_tables(tmp_path):

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import autoformer_jax as af
-from tests.samples import noise
+from autoformer_jax.cli.main import main
+from tests.samples import metrics, noise
 from tests.streams.samples import corpus_of, data_of, run_on, table
 
 WAVES = np.sin(np.arange(100) / 2 + np.arange(6)[:, None]) + 0.1 * noise(6, 100)
@@ -42,6 +43,8 @@ def test_frames_and_dicts_give_what_their_corpus_gives(tmp_path):
         data_of(corpus_of(tmp_path, {"t": frame}, **roles)),
         data_of(af.data.SeriesSource([own.set_index("time") for own in frames]), **roles),
         data_of(af.data.SeriesSource(dicts), time="time", **roles),
+        data_of(af.data.SeriesSource(frames), **roles),
+        data_of(af.data.SeriesSource([x.set_index("time").to_period() for x in frames]), **roles),
     ]
     datasets = map(af.data.load_dataset, configs)
     chex.assert_trees_all_close(*(x.windows(x.splits.test) for x in datasets), atol=1e-5)
@@ -53,7 +56,10 @@ def test_frames_and_dicts_give_what_their_corpus_gives(tmp_path):
         (iter(WAVES), {}, "cannot be read by position"),
         (grain.MapDataset.source(WAVES).to_iter_dataset(), {}, "Give a list, an array or a grain"),
         (pd.DataFrame(WAVES), {}, "an item for each series"),
-        (WAVES[0], {}, "series 0 cannot be read"),
+        (WAVES[0], {}, "series 0 cannot be read: it has one float64"),
+        ([table([50, 50])], {"targets": "load"}, "give each series apart"),
+        ([pd.Series(WAVES[0], DAYS.astype(str))], {}, "times are not a datetime"),
+        (grain.MapDataset.range(2).map(lambda _: np.random.rand(99)), {}, "two different series"),
         ([WAVES], {}, r"shape \(6, 100\) is not the columns"),
         ([{"load": WAVES[0]}], {}, "data.targets names none"),
         ([{"load": WAVES[0]}], {"targets": "flow"}, "no column 'flow'"),
@@ -67,6 +73,25 @@ def test_frames_and_dicts_give_what_their_corpus_gives(tmp_path):
 def test_what_is_no_series_is_refused_with_the_cause(series, settings, words):
     with pytest.raises(af.UserError, match=words):
         first_batch(series, **settings)
+
+
+def test_a_masked_value_is_a_gap():
+    masked = np.ma.masked_less(WAVES, -0.9)
+    chex.assert_trees_all_equal(first_batch(masked), first_batch(masked.filled(np.nan)))
+
+
+@pytest.mark.slow
+def test_a_config_files_generator_runs_in_reader_processes(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import autoformer_jax as af\n"
+        "from tests.streams.samples import run_on\n"
+        "def walk(random): return random.normal(size=99).cumsum()\n"
+        "def get_config(): return run_on(af.data.GeneratedSource(walk), epochs=1)\n"
+    )
+    for count in "01":
+        flags = f"--workdir={tmp_path / count}", f"--train.reader_processes={count}"
+        assert main(["train", f"--config={tmp_path / 'own.py'}", *flags]) == 0
+    assert metrics(tmp_path / "0") == metrics(tmp_path / "1")
 
 
 def generated(period):

@@ -11,7 +11,7 @@ import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.data.streams.shards import ShardReader
 from tests.samples import DEFAULT_RUN, changed, metrics, newest
-from tests.streams.samples import run_on, table, written
+from tests.streams.samples import corpus_of, run_on, table, written
 
 pytestmark = pytest.mark.usefixtures("no_run_plots")
 
@@ -69,6 +69,9 @@ def test_a_changed_corpus_is_refused_and_can_be_scored_on_request(copy, tmp_path
     out, errors = capsys.readouterr()
     assert "on another corpus" in errors
     assert "Season: 7, 24, 96 steps" in out
+    other = corpus_of(tmp_path, {"t": table([100]).assign(area=1)}, static="area")
+    with pytest.raises(af.UserError, match=r"has \['area'\] as static, and the model has none"):
+        af.runs.evaluate(run, corpus=other)
 
 
 def test_a_shard_that_fails_in_mid_run_is_named_and_the_run_goes_on_later(
@@ -121,7 +124,7 @@ def test_the_default_model_goes_from_a_corpus_to_forecasts_of_another_table(
     forecast = pd.read_csv(tmp_path / "out.csv", parse_dates=["day"])
     assert forecast["day"].tolist() == frame["day"][60:].tolist()
     assert np.abs(forecast["forecast"] - frame["sales"][60:].to_numpy()).mean() < 0.35
-    assert main(["inspect", run]) == 0
+    assert main(["inspect", run, f"--table={corpus}"]) == 0
 
 
 @pytest.mark.parametrize(
@@ -133,7 +136,7 @@ def test_the_default_model_goes_from_a_corpus_to_forecasts_of_another_table(
         ({"corpus_weights": [0]}, "A weight in data.corpus_weights is 0"),
         ({"transforms": "log"}, "data.transforms is for a table"),
         ({"corpus": [np.ones(9)]}, "wrap your arrays"),
-        ({"corpus": "nowhere"}, "nowhere has no corpus.json"),
+        ({"corpus": "nowhere"}, "nowhere does not exist"),
         ({"test_fraction": 0.88}, "a corpus needs 5%"),
     ],
 )

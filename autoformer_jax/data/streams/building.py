@@ -28,6 +28,7 @@ _log = logging.getLogger(__name__)
 # Small tables share a shard. Shards grow with the corpus, so that a large one has few files.
 LEAST_SHARD_ROWS, _MOST_SHARD_ROWS = 2**20, 2**26
 _ENDINGS = (".csv", ".tsv", ".parquet", ".pq")
+_PENDING = ".arrayrecord.json"
 _OPTIONS = [field.name for field in dataclasses.fields(TableConfig) if field.name != "path"]
 
 Read = tuple[Table, Iterator[bytes]]
@@ -52,7 +53,7 @@ def build_corpus(folder: PathLike, tables: PathLike | Iterable[PathLike], **data
     for name in data:
         require_choice("An argument of build_corpus", name, _OPTIONS)
     config, path = TableConfig(**data), as_path(folder)
-    files = _files([tables] if isinstance(tables, str | os.PathLike) else tables)
+    files = _files([tables] if isinstance(tables, str | os.PathLike) else tables, path)
     with reaching(path):
         if exists(path) and not (path.is_dir() and _is_ours(path)):
             raise UserError(f"{path} holds other files than a corpus's. Give a new folder first.")
@@ -65,16 +66,31 @@ def build_corpus(folder: PathLike, tables: PathLike | Iterable[PathLike], **data
 
 
 class _Build:
-    """A shard counts once its own small manifest is written. `finish` joins those into one."""
+    """Each new shard gets a small manifest of its own. `finish` joins those into one."""
 
     def __init__(self, folder: epath.Path, config: TableConfig) -> None:
         self.folder, self.faults = folder, list[str]()
         self.present = sorted(entry.name for entry in entries(folder))
-        found = [Manifest.read(folder / name) for name in self.present if name.endswith(".json")]
-        shards = {shard.name: shard for manifest in found for shard in manifest.shards}
+        found = {
+            x: Manifest.read(folder / x)
+            for x in self.present
+            if x == MANIFEST or x.endswith(_PENDING)
+        }
+        # A shard's own manifest is written first, so one without its shard was never finished.
+        shards = {
+            shard.name: shard
+            for name, manifest in found.items()
+            for shard in manifest.shards
+            if name == MANIFEST or shard.name in self.present
+        }
+        if strays := [x for x in self.present if x.endswith(".arrayrecord") and x not in shards]:
+            raise UserError(
+                f"{folder} has {strays[0]}, which no {MANIFEST} lists. Restore that file from a"
+                " copy, or build the corpus in a new folder."
+            )
         given = roles_of(config)
         self.manifest = Manifest(
-            roles=found[0].roles if found else given, shards=[*shards.values()]
+            roles=next(iter(found.values())).roles if shards else given, shards=[*shards.values()]
         )
         named, stored = (
             {f"data.{role}": _spelt(roles[role]) for role in ROLES[:-1] if given[role]}
@@ -122,9 +138,11 @@ class _Build:
                     rows += read[0].rows
                     read = next(waiting, None) if rows < full else None
                 yield
+                shard = Shard(
+                    name=name, records=writer.records, sha256=writer.digest, tables=tables
+                )
+                self._write(Manifest(roles=self.manifest.roles, shards=[shard]), f"{name}.json")
                 writer.finish()
-            shard = Shard(name=name, records=writer.records, sha256=writer.digest, tables=tables)
-            self._write(Manifest(roles=self.manifest.roles, shards=[shard]), f"{name}.json")
             shards.append(shard)
 
     def finish(self) -> None:
@@ -132,7 +150,7 @@ class _Build:
         if self.manifest.shards:
             self._write(self.manifest, MANIFEST)
             for entry in entries(self.folder):
-                if entry.name.endswith(".arrayrecord.json"):
+                if entry.name.endswith(_PENDING):
                     with reaching(entry):
                         entry.unlink()
             _log.info("%s is ready. %s", self.folder, self.manifest.summary)
@@ -152,8 +170,7 @@ class _Build:
             try:
                 digest = _hash(file)
                 if old := known.get((file.name, digest)):
-                    other = "" if old.options == self.options else ", read with other options"
-                    _log.info(f"{file} is in the corpus already{other}.")
+                    _say_kept(file, old.options, self.options)
                     continue
                 if str(file) in paths:
                     raise UserError("It has changed since it was added. Build a new corpus.")
@@ -181,6 +198,11 @@ class _Build:
                     f"{name!r} holds text, and in earlier tables it held numbers. Correct it, or"
                     " build a new corpus with that column in data.categorical."
                 )
+        series = f"{len(grid.panel.starts):,}, by {found.series_id!r}" if found.series_id else 1
+        _log.info(
+            f"Time: {', '.join(found.time) or 'none'}, at a step of {grid.frequency}. Series:"
+            f" {series}. Targets: {', '.join(found.targets)[:300]}."
+        )
         panel, count = grid.panel, len(found.targets)
         covariates = list(range(count, panel.frame.shape[1]))
         if roles["targets"]:
@@ -215,22 +237,49 @@ class _Build:
             ) from error
 
 
-def _files(tables: Iterable[PathLike]) -> list[Path]:
+def _files(tables: Iterable[PathLike], corpus: epath.Path) -> list[Path]:
     """Returns the files, with each folder's tables in its place."""
     files = []
     for table in tables:
         if not isinstance(table, str | os.PathLike) or "://" in os.fspath(table):
             raise UserError(f"A table is {str(table)[:60]!r}. Give the paths of local files.")
         path = Path(table).expanduser().resolve()
-        inside = [x for x in sorted(path.rglob("[!.]*")) if x.suffix.lower() in _ENDINGS]
-        if path.is_dir() and not inside:
-            raise UserError(
-                f"{table} holds no table. Give files that end in {', '.join(_ENDINGS)}."
-            )
-        files += [file for file in inside if not file.is_dir()] if path.is_dir() else [path]
+        files += _tables_in(path, Path(corpus).resolve()) if path.is_dir() else [path]
     if not files:
-        raise UserError("Give one or more tables.")
+        raise UserError(
+            f"There is no table. Give files, or folders with {', '.join(_ENDINGS)} files."
+        )
     return files
+
+
+def _tables_in(folder: Path, corpus: Path) -> list[Path]:
+    """Returns the tables below a folder, and says what else is there that is not hidden."""
+    found = sorted(
+        Path(parent, name)
+        for parent, _, names in os.walk(folder, followlinks=True)
+        for name in names
+    )
+    visible = [
+        x
+        for x in found
+        if corpus not in x.parents and "/." not in f"/{x.relative_to(folder).as_posix()}"
+    ]
+    if others := [file for file in visible if file.suffix.lower() not in _ENDINGS]:
+        _log.warning(
+            f"Files in {folder} that do not end in {', '.join(_ENDINGS)} are passed over:"
+            f" {len(others):,}, the first of them {others[0].name}. Name any that is a table."
+        )
+    return [file for file in visible if file.suffix.lower() in _ENDINGS]
+
+
+def _say_kept(file: Path, then: dict[str, Any], now: dict[str, Any]) -> None:
+    if changes := name_differences(then, now, "there", "here"):
+        _log.warning(
+            f"{file} is in the corpus already, and stays as it was read: {changes}. To read it"
+            " otherwise, build a new corpus."
+        )
+    else:
+        _log.info(f"{file} is in the corpus already.")
 
 
 def _spelt(names: list[str]) -> str:

@@ -53,7 +53,7 @@ class StreamedDataset(Dataset):
         parts = stream.sample("validation", count, history), stream.sample("test", count, history)
         if not all(len(part.rows) for part in parts):
             raise UserError(
-                f"No series of {config.label} has a window to validate and to test on. With a"
+                "No series has a window to validate and to test on. With a"
                 f" horizon of {config.horizon:,}, that takes {3 * config.sizes.horizon:,} rows or"
                 " more, and held-out shares that hold it. Shorten data.horizon, or raise"
                 " data.validation_fraction or data.test_fraction."

@@ -62,6 +62,11 @@ class Manifest:
     @classmethod
     def read(cls, path: epath.Path) -> "Manifest":
         """Reads corpus.json, or the like of it that an unfinished build has for one shard."""
+        if not exists(path.parent):
+            raise UserError(
+                f"{path.parent} does not exist. Give the corpus's folder as --data.corpus, also if"
+                " it has moved since a run."
+            )
         if not exists(path):
             raise UserError(
                 f"{path.parent} has no {MANIFEST}. Give the folder of a corpus. If `autoformer"

@@ -35,7 +35,8 @@ def streamed_dataset(
             " Lower data.validation_fraction or data.test_fraction."
         )
     corpora = {entry: _corpus(entry) for entry in config.corpus if isinstance(entry, str)}
-    config = dataclasses.replace(config, **_shared_roles(config, list(corpora.values())))
+    roles = _shared_roles(config, list(corpora.values()), settled=static is not None)
+    config = dataclasses.replace(config, **roles)
     sources: list[Source] = [
         corpora[entry] if isinstance(entry, str) else OwnSeries(entry, config)
         for entry in config.corpus
@@ -77,16 +78,18 @@ def _corpus(entry: str) -> Corpus:
     return Corpus(entry)
 
 
-def _shared_roles(config: DataConfig, corpora: list[Corpus]) -> dict[str, Any]:
+def _shared_roles(config: DataConfig, corpora: list[Corpus], *, settled: bool) -> dict[str, Any]:
     """Returns the corpora's columns, which must agree with each other and with any that are named.
 
-    Single targets may have different names, and then they have none.
+    Single targets may have different names, and then they have none. If a model has ``settled``
+    the roles, a corpus adds no covariate or static column to them.
     """
-    roles, where = roles_of(config), "data"
+    first = "the model" if settled else "data"
+    roles, where = roles_of(config), first
     for corpus in corpora:
         for role in ROLES:
             own = corpus.roles[role]
-            if where == "data" and not roles[role]:
+            if where == first and not roles[role] and (role == "targets" or not settled):
                 roles[role] = own
             elif folded(own) == folded(roles[role]):
                 continue

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.marks import UNDATED, clock_of
-from autoformer_jax.data.sources import SeriesSource
+from autoformer_jax.data.sources import ENDLESS, SeriesSource
 from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.data.streams.source import Contents, Excerpt, row_dtype, value_columns
 from autoformer_jax.errors import UserError
 from autoformer_jax.tables.frequency import Frequency, likely_frequencies
-from autoformer_jax.tables.panel import folded, instants_of, keys_of
+from autoformer_jax.tables.panel import instants_of
+from autoformer_jax.tables.static import category_of
 
 # So many series, evenly spread, stand for a longer source when it is described and hashed.
 MOST_SURVEYED = 2048
@@ -40,9 +42,16 @@ class OwnSeries:
             excerpt = series.excerpt(0, series.length, series.length)
             static.append(excerpt.static)
             digest.update(excerpt.rows + repr(excerpt.static).encode())
+        again = _Item(source[position], position, config, {})
+        if again.length != series.length or again.excerpt(0, again.length, 1).rows != excerpt.rows:
+            raise UserError(
+                "Your source gave two different series for one position, so no run on it could be"
+                " repeated or resumed. Draw only from the generator that the function is given."
+            )
         frame = pd.DataFrame(static, columns=list(config.static)) if config.static else None
+        size = f"{count:,}" if count < ENDLESS else "endless"
         self.contents = Contents(
-            summary=f"Series: {count:,}, at steps of {', '.join(map(str, lengths))}.",
+            summary=f"Series: {size}, at steps of {', '.join(map(str, lengths))}.",
             fingerprint=digest.hexdigest(),
             typical_lengths={step: int(np.median(own)) for step, own in lengths.items()},
             static=StaticEncoding.fit(frame, config.categorical),
@@ -64,21 +73,10 @@ class _Item:
         self, item: Any, position: int, config: DataConfig, remembered: dict[Any, Any]
     ) -> None:
         self._name, self._remembered = f"series {position}", remembered
-        names, times = value_columns(config), getattr(item, "index", None)
+        names = value_columns(config)
         try:
-            if isinstance(item, Mapping | pd.DataFrame):
-                if not config.targets:
-                    raise ValueError("it has columns, and data.targets names none of them")
-                self._columns = [np.asarray(item[name]) for name in names]
-                times = item[config.time[0]] if config.time else times
-            else:
-                array = np.asarray(item)
-                self._columns = list(array.T) if array.ndim == 2 else [array]
-                if config.static or len(self._columns) != len(names):
-                    wanted = [*names, *config.static]
-                    raise ValueError(f"an array of shape {array.shape} is not the columns {wanted}")
-            dated = config.time or isinstance(times, pd.DatetimeIndex)
-            self._times: Any = times if dated else None
+            self._columns = _columns_of(item, names, config)
+            self._times = _times_of(item, config)
             self.length = len(self._columns[0])
             if "frequency" not in remembered:
                 self._check(names)
@@ -87,7 +85,7 @@ class _Item:
         except (KeyError, TypeError, ValueError) as error:
             cause = f"it has no column {error}" if isinstance(error, KeyError) else error
             raise UserError(
-                f"In the SeriesSource, {self._name} cannot be read: {cause}. Give an array of"
+                f"In your source, {self._name} cannot be read: {cause}. A series is an array of"
                 " numbers with time as its first axis, or a dict of such arrays whose roles the"
                 " DataConfig names."
             ) from error
@@ -121,7 +119,7 @@ class _Item:
 
     def _index(self, rows: slice) -> pd.Index:
         times: pd.Index = pd.Index(getattr(self._times, "iloc", self._times)[rows])
-        return times
+        return times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
 
     def _find_frequency(self) -> Frequency:
         if self._times is None or self.length < 2:
@@ -136,7 +134,50 @@ class _Item:
             for frequency in likely.on_each_clock():
                 if (frequency.shifted(times[:1].repeat(self.length), steps) == times).all():
                     return frequency
-        raise ValueError("its times do not rise in even steps (write a gap as NaN)")
+        raise ValueError(
+            "its times do not rise in even steps (write a gap as NaN, and give each series apart)"
+        )
+
+
+def _columns_of(item: Any, names: list[str], config: DataConfig) -> list[np.ndarray]:
+    if isinstance(item, Mapping | pd.DataFrame):
+        if not config.targets:
+            raise ValueError("it has columns, and data.targets names none of them")
+        return [_numbers(item[name]) for name in names]
+    array = _numbers(item)
+    columns = list(array.T) if array.ndim == 2 else [array]
+    if config.static or len(columns) != len(names):
+        wanted = [*names, *config.static]
+        raise ValueError(f"an array of shape {array.shape} is not the columns {wanted}")
+    return columns
+
+
+def _numbers(values: Any) -> np.ndarray:
+    if np.ma.isMaskedArray(values):
+        return np.asarray(np.ma.filled(values.astype(float), np.nan))
+    if not (array := np.asarray(values)).ndim:
+        raise ValueError(f"it has one {type(values).__name__}, where a value for each step belongs")
+    return array
+
+
+def _times_of(item: Any, config: DataConfig) -> Any:
+    """Returns the column that is named, or else the index or the one column of dates, if any."""
+    has_columns = isinstance(item, Mapping | pd.DataFrame)
+    if config.time and has_columns:
+        return item[config.time[0]]
+    if isinstance(item, pd.Series | pd.DataFrame) and not is_numeric_dtype(item.index):
+        return item.index
+    dates = [name for name in (item if has_columns else ()) if _holds_dates(item[name])]
+    if len(dates) > 1:
+        raise ValueError(f"{dates} all hold dates, and data.time names none of them")
+    return item[dates[0]] if dates else None
+
+
+def _holds_dates(column: Any) -> bool:
+    dtype: Any = getattr(column, "dtype", None)
+    return np.ndim(column) == 1 and (
+        isinstance(dtype, pd.PeriodDtype) or is_datetime64_any_dtype(dtype)
+    )
 
 
 def _static_value(value: Any, name: str, config: DataConfig) -> Any:
@@ -146,7 +187,7 @@ def _static_value(value: Any, name: str, config: DataConfig) -> Any:
     if not len(values):
         return None
     if name in config.categorical:
-        return folded(keys_of(values))[0]
+        return category_of(values[0])
     if values.dtype.kind not in "biuf":
         raise ValueError(f"{name!r} holds text, and is not in data.categorical")
     return float(values[0])

@@ -59,7 +59,7 @@ class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
             self._writer.close()
             if self._scratch:
                 with self._partial.open("rb") as file, self._path.open("wb") as remote:
-                    shutil.copyfileobj(file, remote)
+                    shutil.copyfileobj(file, remote)  # type: ignore[misc]
                 return
             with self._partial.open("rb") as file:
                 os.fsync(file.fileno())
