@@ -30,11 +30,11 @@ if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that its version lack
         " --xla_cpu_opt_preset=FAST_COMPILE",
     )
 configure("jax_traceback_in_locations_limit", 0)
-# For the workers and the processes that tests start: idle BLAS threads spin, and glibc returns the
-# compiler's memory to the system only to fault it in again.
+# For the workers and the processes that tests start: idle BLAS threads spin, and glibc's allocator
+# takes a tenth of the compiler's time.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-os.environ.setdefault("MALLOC_TOP_PAD_", str(2**26))
-os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
+_ALLOCATOR = f"top_pad={2**26}", f"mmap_threshold={2**25}", "tcache_count=30000", "hugetlb=1"
+os.environ.setdefault("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{x}" for x in _ALLOCATOR))
 # Tracing makes millions of objects that JAX's caches keep, and each collection visits them again.
 gc.set_threshold(100_000, 20, 100)
 
