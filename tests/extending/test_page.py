@@ -21,6 +21,7 @@ def blocks(language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGE, flags=re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_the_config_file_trains_is_swept_reopens_and_is_refused_without_it(
     tmp_path, monkeypatch, capsys
 ):

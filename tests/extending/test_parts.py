@@ -55,6 +55,7 @@ def test_loss_optimiser_schedule_and_average_equal_a_loop_in_numpy(dataset, tmp_
     assert line["validation_mse"] == results["validation"]["mse"]
 
 
+@pytest.mark.slow
 def test_a_metric_picks_the_best_epoch_and_ranks_a_sweep_over_optimisers(tmp_path):
     over = {"train.optimizer": [optax.sgd, "adam"], "train.learning_rate": [0.01, 1e-6]}
     config = changed(run_of(LINEAR, select_by=closeness), sweep={"over": over})
@@ -83,6 +84,7 @@ def test_a_callback_sees_each_dispatch_and_ends_one_member_for_good(dataset, tmp
     assert scores["mse"] == pytest.approx(table["validation_mse"][1], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_an_optimiser_with_a_random_key_resumes_and_a_changed_part_is_refused(tmp_path):
     def config(delta=0.5, rate=0.01, **others):
         optimizer = optax.chain(optax.add_noise(0.01, 0.5, key=0), optax.adam(rate))

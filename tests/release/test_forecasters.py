@@ -19,6 +19,7 @@ def test_a_saved_forecaster_forecasts_and_scores_as_it_did(preset, tmp_path):
     assert_forecasts(af.Forecaster.load(tmp_path / "again"), f"{preset}_forecast.csv")
 
 
+@pytest.mark.slow
 def test_training_goes_on_from_the_papers_forecaster_under_its_marks():
     saved = RELEASE / "forecasters" / "paper"
     forecaster = af.Forecaster(8, series_id="meter", train=af.Forecaster.load(saved).config.train)

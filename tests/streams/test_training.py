@@ -96,6 +96,7 @@ def test_a_shard_that_fails_in_mid_run_is_named_and_the_run_goes_on_later(
     assert af.runs.train(run_on(corpus), tmp_path) == unbroken[1] | {"resumed_from": 12}
 
 
+@pytest.mark.slow
 def test_each_member_of_a_sweep_matches_its_own_run(corpus, unbroken, tmp_path):
     over = {"train.seed": [1, 0], "train.learning_rate": [0.01, 0.001]}
     config = changed(run_on(corpus), sweep={"over": over, "chunk_size": 3})
@@ -106,6 +107,7 @@ def test_each_member_of_a_sweep_matches_its_own_run(corpus, unbroken, tmp_path):
     assert found.nunique() == 4
 
 
+@pytest.mark.slow
 def test_the_default_model_goes_from_a_corpus_to_forecasts_of_another_table(
     corpus, tmp_path, capsys
 ):
