@@ -22,7 +22,7 @@ import pandas as pd
 
 from autoformer_jax.cli.process import prepare_jax
 
-_TABLE_ROWS, _HORIZON, _TURNS = 1_000_000, 24, 7
+_TABLE_ROWS, _HORIZON, _TURNS = 1_000_000, 24, 41
 # The tables take turns at these steps. Each has its period, and the rows of a series.
 _STEPS = {"h": (24, 20_000), "D": (7, 1_000)}
 
@@ -68,12 +68,12 @@ def _steps(corpus: Path, table: Path) -> str:
         slot = Slot.of(model, dataset, train)
         runs.append(Trainer(model, dataset, slot, DeviceMesh.of()).train([slot]))
 
-    def milliseconds(dispatches: Any, count: int = 12) -> float:
-        list(itertools.islice(dispatches, 3))  # These use up what was read during the other's turn.
+    def milliseconds(dispatches: Any, count: int = 5) -> float:
+        list(itertools.islice(dispatches, 2))  # These use up what was read during the other's turn.
         start = time.perf_counter()
         list(itertools.islice(dispatches, count))
         seconds = time.perf_counter() - start
-        time.sleep(0.3)
+        time.sleep(0.05)
         return 1000 * seconds / (count * train.steps_per_dispatch)
 
     turns = [[milliseconds(run) for run in runs] for _ in range(_TURNS)]

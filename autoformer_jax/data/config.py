@@ -147,7 +147,7 @@ class DataConfig(TableConfig):
     def label(self) -> str:
         """The name that messages and plots give the data."""
         names = [PurePosixPath(x).name if isinstance(x, str) else "series" for x in self.corpus]
-        return "+".join(names) or (super().label if self.path else self.name)
+        return "+".join(names)[:80] or (super().label if self.path else self.name)
 
     @property
     def target_floor(self) -> float:

@@ -14,6 +14,7 @@ from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.shuffling import shuffled_origins
 from autoformer_jax.data.streams.dataset import StreamedDataset
 from autoformer_jax.data.streams.stream import prefetched
+from autoformer_jax.errors import UserError
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.schedule import StepSchedule
@@ -27,6 +28,11 @@ class Plan(NamedTuple):
     schedule: StepSchedule
     step: int
     steps: int
+
+    @classmethod
+    def at(cls, schedule: StepSchedule, step: int) -> "Plan":
+        """Returns the dispatch that a run takes from this step."""
+        return cls(schedule, step, schedule.steps_from(step))
 
 
 class ResidentFeed:
@@ -43,6 +49,9 @@ class ResidentFeed:
         if self._width:
             return self._mesh.split(stacked(origins, self._width))
         return self._mesh.join(self._mesh.own_rows(origins[0], fill=PADDING))
+
+    def prepare_after(self, plans: Sequence[Plan]) -> None:
+        """Does nothing, since origins cost little."""
 
     def close(self) -> None:
         """Does nothing, since nothing is read ahead."""
@@ -70,25 +79,36 @@ class StreamFeed:
         self, dataset: StreamedDataset, config: TrainConfig, mesh: DeviceMesh, width: int | None
     ) -> None:
         self._stream, self._config, self._mesh, self._width = dataset.stream, config, mesh, width
-        every = np.arange(config.batch_size)
+        self._hosts, every = Hosts(mesh), np.arange(config.batch_size)
         self._positions = every if width else mesh.own_rows(every, fill=-1)
         # By seed and block: the block, and the iterator that gives those after it.
         self._open: dict[tuple[int, int], tuple[Batch, Any]] = {}
+        self._prepared: tuple[list[Plan], Any] = [], None
 
     def windows(self, plans: Sequence[Plan]) -> Any:
         """Returns the windows of one run, or of the members, on the devices."""
-        if self._width:
-            members = self._mesh.own_rows(np.arange(self._width))
-            plans = [plans[i] if i < len(plans) else plans[0] for i in members]
-        blocks = Hosts(self._mesh).each(self._blocks, plans)
-        return jax.tree.map(
-            self._mesh.join, stacked(blocks, len(blocks)) if self._width else blocks[0]
-        )
+        expected, ready = self._prepared
+        self._prepared = [], None
+        return self._hosts.each(lambda: ready if expected == plans else self._placed(plans))
+
+    def prepare_after(self, plans: Sequence[Plan]) -> None:
+        """Places the windows that follow these, while the devices are busy."""
+        following = [Plan.at(plan.schedule, plan.step + plan.steps) for plan in plans]
+        if all(plan.steps for plan in following):
+            with contextlib.suppress(UserError):  # `windows` meets it again, and tells all hosts.
+                self._prepared = following, self._placed(following)
 
     def close(self) -> None:
         """Stops reading ahead."""
         while self._open:
             self._open.popitem()[1][1].close()
+
+    def _placed(self, plans: Sequence[Plan]) -> Any:
+        if not self._width:
+            return jax.tree.map(self._mesh.join, self._blocks(plans)[0])
+        members = self._mesh.own_rows(np.arange(self._width))
+        blocks = self._blocks([plans[i] if i < len(plans) else plans[0] for i in members])
+        return jax.tree.map(self._mesh.join, stacked(blocks, len(blocks)))
 
     def _blocks(self, plans: Sequence[Plan]) -> list[Batch]:
         size = self._config.steps_per_dispatch

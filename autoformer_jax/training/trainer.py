@@ -71,10 +71,6 @@ class Slot:
         reason = self.snapshot.progress.stop_reason(self.schedule.config, self.schedule.per_epoch)
         return "divergence" if self.divergence else reason
 
-    def next_plan(self) -> Plan:
-        """Returns the dispatch that it takes next."""
-        return Plan(self.schedule, self.progress.step, self.schedule.steps_from(self.progress.step))
-
     def advance(
         self, before: Progress, losses: np.ndarray, finite: bool, validations: Callable[[], Any]
     ) -> Metrics | None:
@@ -162,8 +158,9 @@ class Trainer:
                 slot.progress = slot.snapshot.progress
             (state, traced), due = self._place_slots(active), False
             while not due:
-                plans = [slot.next_plan() for slot in active]
+                plans = [Plan.at(slot.schedule, slot.progress.step) for slot in active]
                 state, *outcome = self.dispatch(state, *self._inputs(plans), traced)
+                self._feed.prepare_after(plans)
                 states = functools.cache(functools.partial(self._fetch, state, active))
                 counts = [plan.steps for plan in plans]
                 lines = self._take_stock(self._fetch(outcome, active), counts, states, callbacks)

@@ -2,6 +2,7 @@
 
 import collections
 import tempfile
+import types
 from pathlib import Path
 
 import chex
@@ -9,12 +10,13 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import autoformer_jax as af
 from autoformer_jax.data.streams import dataset as streamed
 from autoformer_jax.data.streams import records
+from autoformer_jax.data.streams.sampling import Sampler
 from autoformer_jax.data.streams.shards import ShardReader
 from tests.streams.samples import (
     CONTEXT,
@@ -188,6 +190,17 @@ def test_every_training_window_is_drawn_equally_often(tmp_path):
     _, counts = np.unique(block.target[0, :, 0, 0], return_counts=True)
     assert len(counts) == (210 + 280) - 2 * (CONTEXT + HORIZON - 1)
     assert counts.std() < 1.3 * np.sqrt(counts.mean())  # A Poisson count's.
+
+
+@given(lengths=st.lists(st.integers(2, 3000), min_size=1, max_size=12), count=st.integers(1, 9))
+@example(lengths=[1000, 60, 1000], count=3)
+def test_lanes_cover_the_windows_and_none_is_under_half_its_share(lengths, count):
+    sizes = {"counts": np.ones(len(lengths), int), "lengths": np.array(lengths)}
+    source = types.SimpleNamespace(contents=types.SimpleNamespace(**sizes))
+    sampler = Sampler(source, "train", data_of("any"))
+    lanes = sampler.lanes(count)
+    assert (lanes[0], lanes[-1]) == (0, sampler.size)
+    assert np.diff(lanes).min() >= 0.4999 * sampler.size / count
 
 
 def test_a_window_in_a_long_gap_is_drawn_again():

@@ -1,7 +1,6 @@
 """Turns tables into a corpus, a file at a time."""
 
 import dataclasses
-import hashlib
 import json
 import logging
 import os
@@ -9,29 +8,23 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from etils import epath
 
-from autoformer_jax.data.static import StaticEncoding
-from autoformer_jax.data.streams.manifest import MANIFEST, Manifest, Shard, Table
-from autoformer_jax.data.streams.records import Encoder
+from autoformer_jax.data.streams.manifest import MANIFEST, Manifest, Shard
 from autoformer_jax.data.streams.shards import ShardWriter
 from autoformer_jax.data.streams.source import ROLES, roles_of
+from autoformer_jax.data.streams.table_files import ReadTable, hash_of, read_table, table_files
 from autoformer_jax.errors import UserError, name_differences, require_choice
 from autoformer_jax.storage.files import PathLike, as_path, entries, exists, reaching
 from autoformer_jax.storage.lock import sole_writer
 from autoformer_jax.tables.config import TableConfig
-from autoformer_jax.tables.reader import read_series
 
 _log = logging.getLogger(__name__)
 
 # Small tables share a shard. Shards grow with the corpus, so that a large one has few files.
 LEAST_SHARD_ROWS, _MOST_SHARD_ROWS = 2**20, 2**26
-_ENDINGS = (".csv", ".tsv", ".parquet", ".pq")
 _PENDING = ".arrayrecord.json"
 _OPTIONS = [field.name for field in dataclasses.fields(TableConfig) if field.name != "path"]
-
-Read = tuple[Table, Iterator[bytes]]
 
 
 def build_corpus(folder: PathLike, tables: PathLike | Iterable[PathLike], **data: Any) -> None:
@@ -53,7 +46,7 @@ def build_corpus(folder: PathLike, tables: PathLike | Iterable[PathLike], **data
     for name in data:
         require_choice("An argument of build_corpus", name, _OPTIONS)
     config, path = TableConfig(**data), as_path(folder)
-    files = _files([tables] if isinstance(tables, str | os.PathLike) else tables, path)
+    files = table_files([tables] if isinstance(tables, str | os.PathLike) else tables, path)
     with reaching(path):
         if exists(path) and not (path.is_dir() and _is_ours(path)):
             raise UserError(f"{path} holds other files than a corpus's. Give a new folder first.")
@@ -109,13 +102,14 @@ class _Build:
         """Makes each missing shard again, byte for byte, so that runs on the corpus go on."""
         missing = [shard for shard in self.manifest.shards if shard.name not in self.present]
         names = {Path(table.path).name for shard in missing for table in shard.tables}
-        at_hand = {_hash(file): file for file in files if file.name in names}
+        at_hand = {hash_of(file): file for file in files if file.name in names}
         for shard in missing:
             _log.info("Making %s again.", shard.name)
             with ShardWriter(self.folder / shard.name) as writer:
                 for table in shard.tables:
                     if (file := at_hand.get(table.sha256)) is not None:
-                        writer.add(self._read(file, table.sha256, table.options)[1])
+                        roles = self.manifest.roles
+                        writer.add(read_table(file, table.sha256, roles, table.options).records)
                 if writer.digest != shard.sha256:
                     paths = ", ".join(table.path for table in shard.tables[:5])
                     raise UserError(
@@ -133,9 +127,9 @@ class _Build:
             full = rows + min(max(rows // 32, LEAST_SHARD_ROWS), _MOST_SHARD_ROWS)
             with ShardWriter(self.folder / name) as writer:
                 while read:
-                    writer.add(read[1])
-                    tables.append(read[0])
-                    rows += read[0].rows
+                    writer.add(read.records)
+                    tables.append(read.entry)
+                    rows += read.entry.rows
                     read = next(waiting, None) if rows < full else None
                 yield
                 shard = Shard(
@@ -162,70 +156,38 @@ class _Build:
             )
             raise UserError("\n".join([head, *self.faults[:20], *more]))
 
-    def _new_tables(self, files: list[Path]) -> Iterator[Read]:
+    def _new_tables(self, files: list[Path]) -> Iterator[ReadTable]:
         """A table is known by its name and its bytes, so the folder that holds it may move."""
         known = {(Path(table.path).name, table.sha256): table for table in self.manifest.tables}
         paths = {table.path for table in known.values()}
         for number, file in enumerate(files, start=1):
             try:
-                digest = _hash(file)
+                digest = hash_of(file)
                 if old := known.get((file.name, digest)):
                     _say_kept(file, old.options, self.options)
                     continue
                 if str(file) in paths:
                     raise UserError("It has changed since it was added. Build a new corpus.")
                 _log.info(f"Reading {file} ({number:,} of {len(files):,}).")
-                read = self._read(file, digest, self.options, is_first=not known)
+                read = read_table(file, digest, self.manifest.roles, self.options)
+                if not known:  # The first one says how names are spelt, and which columns are text.
+                    self.manifest.roles = read.roles
+                self._require_same_kinds(read.roles)
             except (UserError, OSError) as error:
                 _log.warning("%s is left out.", file)
                 self.faults.append(f"{file}: {error}")
                 continue
-            known[file.name, digest] = read[0]
+            known[file.name, digest] = read.entry
             yield read
-            del read  # So that one table is in memory at a time.
 
-    def _read(
-        self, file: Path, digest: str, options: dict[str, Any], *, is_first: bool = False
-    ) -> Read:
-        roles: dict[str, Any] = self.manifest.roles
-        found, grid = read_series(file, TableConfig(**roles | options))
-        kinds = [name in found.categorical for name in found.static]
-        if is_first:  # It gives the spelling of the names, and says which columns hold text.
-            roles |= roles_of(found) | {"targets": list(found.targets) if roles["targets"] else []}
-        for name, is_text in zip(roles["static"], kinds, strict=True):
-            if is_text and name not in roles["categorical"]:
+    def _require_same_kinds(self, roles: dict[str, list[str]]) -> None:
+        own = self.manifest.roles
+        for name, there in zip(roles["static"], own["static"], strict=True):
+            if name in roles["categorical"] and there not in own["categorical"]:
                 raise UserError(
                     f"{name!r} holds text, and in earlier tables it held numbers. Correct it, or"
                     " build a new corpus with that column in data.categorical."
                 )
-        series = f"{len(grid.panel.starts):,}, by {found.series_id!r}" if found.series_id else 1
-        _log.info(
-            f"Time: {', '.join(found.time) or 'none'}, at a step of {grid.frequency}. Series:"
-            f" {series}. Targets: {', '.join(found.targets)[:300]}."
-        )
-        panel, count = grid.panel, len(found.targets)
-        covariates = list(range(count, panel.frame.shape[1]))
-        if roles["targets"]:
-            encoders = [Encoder(panel, [*range(count), *covariates], count, "")]
-        else:
-            encoders = [
-                Encoder(panel, [i, *covariates], 1, name) for i, name in enumerate(found.targets)
-            ]
-        lengths = np.concatenate([encoder.lengths for encoder in encoders])
-        order = [i for i in np.argsort(lengths, kind="stable").tolist() if lengths[i]]
-        distinct, counts = np.unique(lengths[order], return_counts=True)
-        table = Table(
-            path=str(file),
-            sha256=digest,
-            options=options,
-            frequency=str(grid.frequency),
-            lengths=distinct.tolist(),
-            counts=counts.tolist(),
-            gaps=int(panel.frame.isna().to_numpy().sum()),
-            static=StaticEncoding.fit(panel.static, found.categorical).columns,
-        )
-        pairs = (divmod(i, len(panel.starts)) for i in order)
-        return table, (record for i, series in pairs for record in encoders[i].records(series))
 
     def _write(self, manifest: Manifest, name: str) -> None:
         try:
@@ -235,41 +197,6 @@ class _Build:
                 f"{self.folder / name} could not be written ({error}). The shards are kept. Check"
                 " the free space and the permissions, and run the same command again."
             ) from error
-
-
-def _files(tables: Iterable[PathLike], corpus: epath.Path) -> list[Path]:
-    """Returns the files, with each folder's tables in its place."""
-    files = []
-    for table in tables:
-        if not isinstance(table, str | os.PathLike) or "://" in os.fspath(table):
-            raise UserError(f"A table is {str(table)[:60]!r}. Give the paths of local files.")
-        path = Path(table).expanduser().resolve()
-        files += _tables_in(path, Path(corpus).resolve()) if path.is_dir() else [path]
-    if not files:
-        raise UserError(
-            f"There is no table. Give files, or folders with {', '.join(_ENDINGS)} files."
-        )
-    return files
-
-
-def _tables_in(folder: Path, corpus: Path) -> list[Path]:
-    """Returns the tables below a folder, and says what else is there that is not hidden."""
-    found = sorted(
-        Path(parent, name)
-        for parent, _, names in os.walk(folder, followlinks=True)
-        for name in names
-    )
-    visible = [
-        x
-        for x in found
-        if corpus not in x.parents and "/." not in f"/{x.relative_to(folder).as_posix()}"
-    ]
-    if others := [file for file in visible if file.suffix.lower() not in _ENDINGS]:
-        _log.warning(
-            f"Files in {folder} that do not end in {', '.join(_ENDINGS)} are passed over:"
-            f" {len(others):,}, the first of them {others[0].name}. Name any that is a table."
-        )
-    return [file for file in visible if file.suffix.lower() in _ENDINGS]
 
 
 def _say_kept(file: Path, then: dict[str, Any], now: dict[str, Any]) -> None:
@@ -289,8 +216,3 @@ def _spelt(names: list[str]) -> str:
 def _is_ours(folder: epath.Path) -> bool:
     names = [entry.name for entry in entries(folder)]
     return MANIFEST in names or all(name.startswith((".", "shard-")) for name in names)
-
-
-def _hash(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()

@@ -67,8 +67,12 @@ class Sampler:
         even = np.linspace(0, self.size, count + 1)
         groups, series = self._locate(even[:-1])
         nearest = self._borders[groups] + series.round() * self._each[groups]
-        near = np.abs(nearest - even[:-1]) < 0.499 * self.size / count
-        return np.append(np.where(near, nearest, even[:-1]), self.size)
+        width = self.size / count
+        moved = np.append(
+            np.where(abs(nearest - even[:-1]) < width / 2, nearest, even[:-1]), self.size
+        )
+        narrow = np.diff(moved) < width / 2  # Its windows would be drawn over twice too often.
+        return np.where(np.append(narrow, False) | np.append(False, narrow), even, moved)
 
     def read(self, points: np.ndarray, out: Excerpts, numbers: Indices) -> None:
         """Fills the excerpts of these ``numbers`` with the windows at and around these points.
