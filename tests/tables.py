@@ -12,10 +12,9 @@ from autoformer_jax.runs.preparation import prepare
 from autoformer_jax.runs.results import Trained
 from autoformer_jax.tables.config import IN_MEMORY
 from autoformer_jax.training.sharding import DeviceMesh
-from tests.samples import PLAIN_TRAINING, PRESETS, noise, shaken
+from tests.samples import PRESETS, noise, shaken
 
 SIZES = {"context": 28, "horizon": 8}
-SHORT_TRAINING = dataclasses.replace(PLAIN_TRAINING, steps_per_epoch=16)
 
 
 def hourly(rows=400, *, end="2024-01-31 23:00", freq="h", tz=None, seed=0):

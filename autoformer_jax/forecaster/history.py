@@ -47,15 +47,8 @@ def with_padding(grid: Grid, lengths: Indices, needed: int) -> tuple[Grid, Indic
     panel, added = grid.panel, np.where(lengths > 0, np.maximum(needed - lengths, 0), 0)
     if not added.any():
         return grid, lengths
-    counts = np.diff(panel.borders) + added
-    borders, owners = np.append(0, counts.cumsum()), np.repeat(np.arange(len(counts)), counts)
-    steps = np.arange(borders[-1]) - borders[owners] - added[owners]
-    values = np.full((len(steps), panel.frame.shape[1]), np.nan)
-    values[steps >= 0] = panel.frame
-    times = grid.frequency.shifted(panel.frame.index[panel.starts][owners], steps)
-    frame = pd.DataFrame(values, times, panel.frame.columns, copy=False)
-    panel = dataclasses.replace(panel, frame=frame, borders=borders)
-    return dataclasses.replace(grid, panel=panel), lengths + added
+    padded = _stretches(grid, -added, np.diff(panel.borders) + added)
+    return dataclasses.replace(grid, panel=padded), lengths + added
 
 
 def with_horizon(
@@ -78,16 +71,25 @@ def with_horizon(
     skipped = np.where(
         whole, 0, _filled_from(panel, panel.starts + lengths - needed) - panel.starts
     )
-    counts = lengths - skipped + horizon
+    cut = _stretches(grid, skipped, lengths - skipped + horizon)
+    origins, values = cut.ends - horizon, cut.frame.to_numpy(copy=True)
+    values[origins[:, None] + np.arange(horizon), : values.shape[1] - len(config.future)] = np.nan
+    names = [*config.targets, *config.past, *config.future]
+    frame = pd.DataFrame(values, cut.frame.index, names, copy=False)
+    return dataclasses.replace(cut, frame=frame), origins
+
+
+def _stretches(grid: Grid, firsts: Indices, counts: Indices) -> Panel:
+    """Returns so many steps of each series from these on. Those beyond either end are gaps."""
+    panel = grid.panel
     borders, owners = np.append(0, counts.cumsum()), np.repeat(np.arange(len(counts)), counts)
-    steps = np.arange(borders[-1]) - borders[owners] + skipped[owners]
+    steps = np.arange(borders[-1]) - borders[owners] + firsts[owners]
     sources = panel.starts[owners] + steps
-    values = panel.frame.to_numpy()[np.minimum(sources, len(panel.frame) - 1)]
-    values[sources >= panel.ends[owners]] = np.nan
-    values[steps >= lengths[owners], : values.shape[1] - len(config.future)] = np.nan
+    values = panel.frame.to_numpy()[sources.clip(0, len(panel.frame) - 1)]
+    values[(steps < 0) | (sources >= panel.ends[owners])] = np.nan
     times = grid.frequency.shifted(panel.frame.index[panel.starts][owners], steps)
-    frame = pd.DataFrame(values, times, [*config.targets, *config.past, *config.future], copy=False)
-    return dataclasses.replace(panel, frame=frame, borders=borders), borders[1:] - horizon
+    frame = pd.DataFrame(values, times, panel.frame.columns, copy=False)
+    return dataclasses.replace(panel, frame=frame, borders=borders)
 
 
 def _filled_from(panel: Panel, rows: Indices) -> Indices:

@@ -10,11 +10,11 @@ from typing import Any
 from etils import epath
 
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.errors import MissingCodeError, UserError, name_differences
+from autoformer_jax.errors import MissingCodeError, name_differences
 from autoformer_jax.models.registry import find_class, is_built_in
 from autoformer_jax.runs.config import SECTIONS, Config
 from autoformer_jax.runs.stored_values import MissingCode, restored_value, stored_value
-from autoformer_jax.storage.files import reading
+from autoformer_jax.storage.files import reading, unknown_version
 from autoformer_jax.tables.config import READING
 from autoformer_jax.training.config import TrainConfig
 
@@ -87,10 +87,7 @@ def read_record(path: epath.Path, newest_version: int, *keys: str) -> dict[str, 
         if 1 <= (version := stored["format_version"]) <= newest_version:
             operator.itemgetter(*keys)(stored), settings(stored)
             return migrated(stored)
-    raise UserError(
-        f"{path.parent} has format version {version}, and this release reads up to version"
-        f" {newest_version}. Upgrade autoformer_jax."
-    )
+    raise unknown_version(path, version, newest_version)
 
 
 def migrated(stored: dict[str, Any]) -> dict[str, Any]:

@@ -128,6 +128,14 @@ def reading(path: epath.Path) -> Iterator[None]:
             ) from error
 
 
+def unknown_version(record: epath.Path, version: object, newest: int) -> UserError:
+    """Returns the error for a folder whose record has a format version that cannot be read."""
+    return UserError(
+        f"{record.parent} has format version {version}, and this release reads up to version"
+        f" {newest}. Upgrade autoformer_jax."
+    )
+
+
 def json_objects(path: epath.Path, *, by_line: bool) -> list[dict[str, Any]]:
     """Returns the whole objects in a file. One that a kill cut short is passed over."""
     with reaching(path):

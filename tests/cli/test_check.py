@@ -1,7 +1,5 @@
 import re
 import socket
-import subprocess
-import sys
 
 import jax
 import pytest
@@ -10,7 +8,8 @@ from jax import lax
 from autoformer_jax.cli.main import main
 from autoformer_jax.runs import checks
 from autoformer_jax.training import checkpoint, sharding
-from tests.samples import ROOT, files
+from tests.processes import run_pair
+from tests.samples import files
 
 PARTS = ["devices", "parity", "storage", "speed"]
 
@@ -91,26 +90,21 @@ def test_a_save_that_fails_leaves_nothing_in_the_bucket(check, bucket, monkeypat
 
 @pytest.mark.slow
 def test_two_processes_report_once_and_fail_together(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     (tmp_path / "file").touch()
-    flags = f"--distributed --coordinator=127.0.0.1:{port} --num_processes=2".split()
-    command = [
-        sys.executable,
-        "-m",
-        "autoformer_jax",
-        "check",
-        f"--workdir={tmp_path}/file",
-        *flags,
-    ]
-    options = {"cwd": ROOT, "stdout": subprocess.PIPE, "text": True}
-    pair = [subprocess.Popen([*command, f"--process_id={i}"], **options) for i in range(2)]
-    try:
-        first, second = (process.communicate(timeout=500)[0] for process in pair)
-    finally:
-        for process in pair:
-            process.kill()
-    assert [process.returncode for process in pair] == [2, 2]
+
+    def arguments(port, process):
+        flags = f"--coordinator=127.0.0.1:{port} --num_processes=2 --process_id={process}".split()
+        return [
+            "-m",
+            "autoformer_jax",
+            "check",
+            f"--workdir={tmp_path}/file",
+            "--distributed",
+            *flags,
+        ]
+
+    statuses, (first, second) = run_pair(arguments)
+    assert statuses == [2, 2]
     assert verdicts(first) == dict.fromkeys(PARTS, "ok") | {"storage": "FAILED"}
     assert "2 CPU devices of 2 processes" in first
     assert not verdicts(second)

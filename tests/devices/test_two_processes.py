@@ -1,15 +1,13 @@
 import json
-import os
 import socket
-import subprocess
-import sys
 
 import jax
 import pytest
 
 import autoformer_jax as af
 from autoformer_jax.training.hosts import connect
-from tests.samples import PAPER_THEN_DEFAULT, ROOT, changed
+from tests.processes import run_pair
+from tests.samples import PAPER_THEN_DEFAULT, changed
 
 pytestmark = pytest.mark.usefixtures("no_run_plots")
 
@@ -28,17 +26,12 @@ def reference(request, preset):
 def played(tmp_path_factory, weather, preset):
     """The folder of the two processes, and what each scene of process.py came to in each."""
     root = tmp_path_factory.mktemp("processes")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [sys.executable, "-m", "tests.devices.process", str(root), str(port)]
-    options = {"cwd": ROOT, "env": os.environ | {"AUTOFORMER_DATA": str(weather), "PRESET": preset}}
-    pair = [subprocess.Popen([*command, i], stdout=subprocess.PIPE, **options) for i in "01"]
-    try:
-        outputs = [process.communicate(timeout=500)[0] for process in pair]
-    finally:
-        for process in pair:
-            process.kill()
-    assert [process.returncode for process in pair] == [0, 0]
+    statuses, outputs = run_pair(
+        lambda port, process: ["-m", "tests.devices.process", root, port, process],
+        AUTOFORMER_DATA=str(weather),
+        PRESET=preset,
+    )
+    assert statuses == [0, 0]
     first, second = (json.loads(output.splitlines()[-1]) for output in outputs)
     return root, {scene: (first[scene], second[scene]) for scene in first}
 

@@ -1,8 +1,6 @@
 """Two processes of two devices on a corpus. Each runs this file with FOLDER, PORT and its ID."""
 
 import json
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,7 +11,8 @@ import pytest
 import autoformer_jax as af
 from autoformer_jax.data.streams.shards import ShardReader
 from autoformer_jax.training.hosts import connect
-from tests.samples import DEFAULT_RUN, ROOT, changed, forward
+from tests.processes import run_pair
+from tests.samples import DEFAULT_RUN, changed, forward
 from tests.streams.samples import run_on
 
 pytestmark = pytest.mark.slow
@@ -46,16 +45,10 @@ def test_they_read_disjoint_records_and_end_as_one_process_does(copy, tmp_path):
     config = run_on(copy, DEFAULT_RUN, max_steps=10)
     alone = af.runs.train(config, tmp_path / "one")
     af.runs.train(changed(config, train={"max_steps": 5}), tmp_path / "begun by one")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [sys.executable, "-m", "tests.streams.test_processes", str(tmp_path), str(port)]
-    pair = [subprocess.Popen([*command, i], cwd=ROOT, stdout=subprocess.PIPE) for i in "01"]
-    try:
-        outputs = [process.communicate(timeout=500)[0] for process in pair]
-    finally:
-        for process in pair:
-            process.kill()
-    assert [process.returncode for process in pair] == [0, 0]
+    statuses, outputs = run_pair(
+        lambda port, process: ["-m", "tests.streams.test_processes", tmp_path, port, process]
+    )
+    assert statuses == [0, 0]
 
     first, second = (set(json.loads(output.splitlines()[-1])) for output in outputs)
     assert min(len(first), len(second)) >= 16

@@ -7,7 +7,7 @@ from typing import Any
 from etils import epath
 
 from autoformer_jax.errors import UserError
-from autoformer_jax.storage.files import exists, reading, write_text
+from autoformer_jax.storage.files import exists, reading, unknown_version, write_text
 
 FORMAT_VERSION = 1
 MANIFEST = "corpus.json"
@@ -80,10 +80,7 @@ class Manifest:
                     for shard in stored["shards"]
                 ]
                 return cls(roles=dict(stored["roles"]), shards=shards)
-        raise UserError(
-            f"{path.parent} has format version {version}, and this release reads up to version"
-            f" {FORMAT_VERSION}. Upgrade autoformer_jax."
-        )
+        raise unknown_version(path, version, FORMAT_VERSION)
 
     def write(self, path: epath.Path) -> None:
         """Replaces the file at once."""
