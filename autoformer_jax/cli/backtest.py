@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from autoformer_jax.analysis.figures import require_picture
 from autoformer_jax.cli.flags import parse_flags
 from autoformer_jax.cli.tables import OnTable, require_not_read, write_table
-from autoformer_jax.forecaster import Forecaster
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,8 +23,9 @@ def command(argv: Sequence[str], prog: str) -> None:
     require_not_read(arguments.output, arguments.table)
     if arguments.plot:
         require_picture(arguments.plot)
-    result = Forecaster.load(arguments.forecaster, config=arguments.config).backtest(
-        arguments.table, levels=arguments.levels, stride=arguments.stride, **arguments.reading()
+    forecaster, reading = arguments.open()
+    result = forecaster.backtest(
+        arguments.table, levels=arguments.levels, stride=arguments.stride, **reading
     )
     print(result)
     if arguments.output:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from autoformer_jax.cli.flags import parse_flags
 from autoformer_jax.cli.tables import OnTable, require_not_read, write_table
-from autoformer_jax.forecaster import Forecaster
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,20 +24,21 @@ class Arguments(OnTable):
     """Use no target's value from before this time, such as that of a break."""
     context: int | None = None
     """Use a history of this length, if the model's options allow it."""
+    lags: str | None = None
+    """Write the periods that the pretrained model finds into this .csv or .parquet file."""
+    save: str | None = None
+    """Keep the forecaster, with its weights and these columns, in this new folder."""
 
 
 def command(argv: Sequence[str], prog: str) -> None:
     arguments = parse_flags(Arguments, argv, prog)
-    require_not_read(arguments.output, arguments.table, arguments.future)
-    forecast = Forecaster.load(arguments.forecaster, config=arguments.config).predict(
-        arguments.table,
-        future=arguments.future,
-        levels=arguments.levels,
-        parts=arguments.parts,
-        origin=arguments.origin,
-        since=arguments.since,
-        context=arguments.context,
-        plot=arguments.plot,
-        **arguments.reading(),
-    )
-    write_table(forecast, arguments.output)
+    for output in (arguments.output, arguments.lags):
+        require_not_read(output, arguments.table, arguments.future)
+    forecaster, options = arguments.open()
+    options |= {name: getattr(arguments, name) for name in ("future", "origin", "since", "context")}
+    if arguments.lags:
+        write_table(forecaster.lags(arguments.table, **options), arguments.lags)
+    if arguments.save:
+        forecaster.save(arguments.save)
+    shown = {name: getattr(arguments, name) for name in ("levels", "parts", "plot")}
+    write_table(forecaster.predict(arguments.table, **shown, **options), arguments.output)

@@ -23,7 +23,7 @@ _COMMANDS = {
     "periods": "Find the periods and breaks of a table, and suggest settings.",
     "corpus": "Turn any number of tables into a corpus to stream from.",
     "train": "Train a model and score it. With no flags, run the demo.",
-    "forecast": "Forecast past the end of a table.",
+    "forecast": "Forecast past the end of a table, with the pretrained model or your own.",
     "backtest": "Score a forecaster on the rows that it was not trained on.",
     "evaluate": "Score the best weights of a run again.",
     "inspect": "Show the lags that a run found, and warn of faults.",

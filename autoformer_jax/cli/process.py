@@ -4,11 +4,10 @@ import importlib.metadata
 import os
 import sys
 
-import platformdirs
+from autoformer_jax.storage.compiled import CACHE_FOLDER, MOST_CACHE_BYTES
 
 # With more devices, each one's share of a typical batch is too small to repay the communication.
 _MOST_CPU_DEVICES = 8
-_MOST_CACHE_BYTES = 2 * 10**9
 
 
 def prepare_jax() -> None:
@@ -19,8 +18,8 @@ def prepare_jax() -> None:
     if "jax" in sys.modules:  # Another program called the command, and has its own settings.
         return
     defaults = {
-        "JAX_COMPILATION_CACHE_DIR": platformdirs.user_cache_path("autoformer_jax") / "compiled",
-        "JAX_COMPILATION_CACHE_MAX_SIZE": _MOST_CACHE_BYTES,
+        "JAX_COMPILATION_CACHE_DIR": CACHE_FOLDER,
+        "JAX_COMPILATION_CACHE_MAX_SIZE": MOST_CACHE_BYTES,
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0,
     }
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:  # Others may write there without a size limit.

@@ -9,9 +9,11 @@ import pandas as pd
 import tyro
 from etils import epath
 
+from autoformer_jax import runs
 from autoformer_jax.errors import UserError
+from autoformer_jax.forecaster import Forecaster
 from autoformer_jax.storage.files import as_path, reaching
-from autoformer_jax.tables.config import Reading
+from autoformer_jax.tables.config import LAYOUT, READING, Reading
 
 # A spreadsheet would run such a cell as a formula. A negative number is left alone.
 _FORMULA = r"^(?!-[\d.]+$)(?=[=+\-@\t\r])"
@@ -21,25 +23,38 @@ _FORMULA = r"^(?!-[\d.]+$)(?=[=+\-@\t\r])"
 class _Layout(Reading):
     __doc__ = Reading.__doc__
     time: tuple[str, ...] = ()
-    """After training on a corpus: the time column. Empty: it is found."""
+    """The time column. Empty: it is found."""
     series_id: str | None = None
-    """After training on a corpus: the column that names each row's series."""
+    """The column that names each row's series."""
     targets: tuple[str, ...] = ()
-    """After training on a corpus: the columns to forecast."""
+    """The columns to forecast. Empty: all that hold numbers and have no other role."""
     frequency: str | None = None
-    """After training on a corpus: the step between rows. None: it is found."""
+    """The step between rows. None: it is found."""
     timezone: str | None = None
-    """After training on a corpus: the zone whose clock the calendar marks follow."""
+    """The zone whose clock the calendar follows."""
+    past: tuple[str, ...] = ()
+    """For the pretrained model: covariates that are known up to a forecast's origin."""
+    future: tuple[str, ...] = ()
+    """For the pretrained model: covariates that are also known over the horizon."""
+    static: tuple[str, ...] = ()
+    """For the pretrained model: columns that describe a series, which it passes over."""
+    transforms: tuple[str, ...] = ()
+    """For the pretrained model: log or log1p, to forecast the targets' logarithms."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OnTable:
     """The arguments of a command that applies a forecaster to a table."""
 
-    forecaster: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="FORECASTER")]
-    """The work folder of a run on a table, or a saved forecaster."""
-    table: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="TABLE")]
-    """A CSV or Parquet file."""
+    paths: Annotated[
+        tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="[FORECASTER] TABLE")
+    ]
+    """A CSV or Parquet file. Before it may stand a saved forecaster, or the work folder of a run.
+    Without one, the pretrained model forecasts."""
+    horizon: int | None = None
+    """For the pretrained model: the steps to forecast."""
+    weights: str | None = None
+    """For the pretrained model: the work folder of your own pretraining. None: the shipped ones."""
     output: str | None = None
     """Write the result into this .csv or .parquet file."""
     plot: str | None = None
@@ -47,11 +62,36 @@ class OnTable:
     config: Path | None = None
     """For a model of your own: the config file that defines it, which is run."""
     data: _Layout = dataclasses.field(default_factory=_Layout)
-    """The table's format, if it differs from the training table's and cannot be detected."""
+    """The table's format and columns. A forecaster that was fitted to a table knows its columns."""
 
-    def reading(self) -> dict[str, Any]:
-        """Returns the options in ``data`` that differ from their defaults."""
-        return {k: v for k, v in vars(self.data).items() if v != getattr(_Layout, k)}
+    @property
+    def table(self) -> Path:
+        """The last of the paths."""
+        if len(self.paths) not in (1, 2):
+            raise UserError(
+                f"{len(self.paths)} paths were given. Give TABLE --horizon=N, or FORECASTER TABLE."
+            )
+        return Path(self.paths[-1])
+
+    def open(self) -> tuple[Forecaster, dict[str, Any]]:
+        """Returns the forecaster, and the options in ``data`` that its methods must be given."""
+        data = {k: v for k, v in vars(self.data).items() if v != getattr(_Layout, k)}
+        if len(self.paths) == 2:
+            flags = [name for name in ("horizon", "weights") if getattr(self, name) is not None]
+            if flags := flags + [f"data.{name}" for name in data if name not in READING + LAYOUT]:
+                raise UserError(
+                    f"--{flags[0]} is for the pretrained model, and the forecaster {self.paths[0]} has"
+                    " its own. Leave out the flag or the forecaster."
+                )
+            return Forecaster.load(self.paths[0], config=self.config), data
+        if self.table.is_dir():
+            raise UserError(f"{self.table} is a folder. Give a table after it.")
+        if self.horizon is None:
+            raise UserError(
+                "Give --horizon=N, the steps to forecast, or a forecaster before the table."
+            )
+        model = None if self.weights is None else runs.load_model(self.weights)
+        return Forecaster.pretrained(self.horizon, model=model, **data), {}
 
 
 def require_not_read(output: epath.PathLike | None, *read: epath.PathLike | None) -> None:

@@ -14,6 +14,8 @@ from autoformer_jax.errors import UserError, require_choice, require_integer, re
 from autoformer_jax.tables.config import READING, TableConfig
 from autoformer_jax.tables.frequency import Frequency
 
+# The entry of ``corpus`` that stands for the generator of synthetic series.
+SYNTHETIC = "synthetic"
 _MAX_ROWS = 1_000_000
 # The settings that a corpus has too, and those that only a table has.
 _COLUMNS = ("time", "past", "future", "static", "categorical", "calendar_step")
@@ -46,7 +48,8 @@ class DataConfig(TableConfig):
         name: ETTh1, ETTh2, ETTm1, ETTm2, weather, national_illness, exchange_rate, electricity or
             traffic; or sines, jump, slope_change or random_walk, which are synthetic.
         corpus: In place of those, the folders that `autoformer corpus` made, local or gs://, to
-            stream from. A config file may also give a `SeriesSource` or a `GeneratedSource`.
+            stream from; or synthetic, for the series that the pretrained model learned from. A
+            config file may also give a `SeriesSource` or a `GeneratedSource`.
         corpus_weights: The share of each of those in a batch. Empty: equal shares.
         context: Steps of history in a window. None: the data set's standard, or one that suits
             the table.

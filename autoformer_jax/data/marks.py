@@ -102,6 +102,18 @@ class Calendar:
         yield parts[1], functools.partial(columns, slice(cut, None))
 
 
+def step_marks(clock: Indices, ends: Indices) -> tuple[Lookup, ...]:
+    """Returns the one mark of the kind ``step``: the days to the next row, or 0 without dates.
+
+    ``ends`` are those of the series, whose last rows repeat the mark before them.
+    """
+    steps = np.diff(clock, append=clock[-1:])
+    steps[ends - 1] = steps[ends - 2]
+    positions, distinct = pd.factorize(steps)
+    table = (distinct[:, None] / DAY).astype(np.float32)
+    return (Lookup(table, positions.astype(np.min_scalar_type(len(distinct)))),)
+
+
 def clock_of(times: pd.Index) -> Indices:
     """Returns microseconds since 1970 on the times' own wall clock, or else `UNDATED`."""
     if isinstance(times, pd.DatetimeIndex):

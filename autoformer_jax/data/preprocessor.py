@@ -12,7 +12,7 @@ import pandas as pd
 from autoformer_jax.batch import Marks, Shapes
 from autoformer_jax.data.catalog import SOURCES
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.marks import Calendar, clock_of, resolution_of
+from autoformer_jax.data.marks import Calendar, clock_of, resolution_of, step_marks
 from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.static import StaticEncoding
@@ -43,6 +43,11 @@ class Preprocessor:
     keys: list[str] = dataclasses.field(default_factory=list)
     scaler: Scaler | None = None
     static: StaticEncoding | None = None
+
+    @property
+    def keeps_zero(self) -> bool:
+        """Whether 0 stays 0. The model that takes steps as marks centres each window itself."""
+        return self.marks == "step"
 
     def positions(self, keys: list[str]) -> Indices:
         """Finds series among its own, in any letter case that leaves no doubt. -1: it is new."""
@@ -89,7 +94,8 @@ class Preprocessor:
         scaler = self._scaler_at(self.positions(panel.keys))
         if scaler is None or np.isnan(scaler.mean).any():
             known = np.arange(len(values)) < panel.by_row(known_until)
-            measured = Scaler.fit(np.where(observed & known[:, None], values, np.nan), series)
+            counted = np.where(observed & known[:, None], values, np.nan)
+            measured = Scaler.fit(counted, series, keep_zero=self.keeps_zero)
             scaler = measured.overridden(scaler) if scaler else measured
         values -= scaler.mean[series]
         values /= scaler.deviation[series]
@@ -119,7 +125,9 @@ class Preprocessor:
         channels, times = scaled.shape[1] - len(self.config.future), panel.frame.index
         arrays: dict[str, Any] = {
             "values": scaled[:, :channels],
-            "calendar": self._calendar(times).lookups(clock_of(times)),
+            "calendar": step_marks(clock_of(times), panel.ends)
+            if self.marks == "step"
+            else self._calendar(times).lookups(clock_of(times)),
             "covariates": scaled[:, channels:],
             "observed": observed[:, targets],
             "channels_observed": observed[:, :channels],

@@ -19,8 +19,6 @@ from autoformer_jax.tables.frequency import DAY
 from autoformer_jax.tables.grid import Grid
 from autoformer_jax.tables.panel import Indices, Panel, instants_of
 from autoformer_jax.training.evaluation import Errors, Mean
-from autoformer_jax.training.prediction import forecasts
-from autoformer_jax.training.sharding import DeviceMesh
 
 _log = logging.getLogger(__name__)
 
@@ -73,8 +71,10 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
     """Forecasts from every ``stride``-th origin, each time from the rows before it alone."""
     require_integer("stride", stride, 1)
     config, lengths = fitted.config.data, _rows_before_the_test(fitted, grid.panel)
-    if fitted.from_corpus:
+    config = dataclasses.replace(config, context=fitted.context_for(np.diff(grid.panel.borders)))
+    if fitted.from_corpus and not fitted.is_pretrained:
         _log.info("Each series counts as new. If the corpus had its last rows, scores may flatter.")
+    if fitted.from_corpus:
         grid, lengths = with_padding(grid, lengths, config.sizes.history)
     panel = grid.panel
     firsts = np.minimum(panel.starts + np.maximum(lengths, config.sizes.history), panel.ends)
@@ -91,7 +91,8 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
     times = panel.frame.index[origins]
     _log.info(f"Scoring {len(origins):,} forecasts that start from {times.min()} to {times.max()}.")
 
-    dataset = fitted.preprocessor.for_series(panel).transform(panel, firsts)
+    preprocessor = dataclasses.replace(fitted.preprocessor, config=config)
+    dataset = preprocessor.for_series(panel).transform(panel, firsts)
     seasons = {"repeat_last": 1, "seasonal_naive": dataset.season}
     if (length := grid.frequency.length or DAY) < DAY and 7 * DAY % length == 0:
         seasons["weekly_naive"] = int(7 * DAY // length)
@@ -100,8 +101,7 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
     means: dict[str, dict[str, Mean]] = collections.defaultdict(
         lambda: collections.defaultdict(Mean)
     )
-    batch_size, mesh = fitted.config.train.batch_size, DeviceMesh.local()
-    for part in forecasts(fitted.over_targets(fitted.model), dataset, origins, batch_size, mesh):
+    for part in fitted.forecasts(fitted.model, dataset, origins):
         rows = part.origins
         truth, forecast = dataset.truth(rows), dataset.unscale(part.outputs.forecast, rows)
         divisor = divisors[panel.series_of(rows)][:, None]
@@ -109,7 +109,7 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
         for method, values in {_MODEL: forecast, **naive}.items():
             errors[method].add(values, truth)
             means[method]["mase"].add(np.abs(values - truth) / divisor, ~np.isnan(truth + divisor))
-        for level, (low, high) in fitted.calibration.bands(dataset, rows, forecast, levels).items():
+        for level, (low, high) in fitted.bands(dataset, part, forecast, levels).items():
             means[_MODEL][f"coverage_{level}"].add(
                 (low <= truth) & (truth <= high), ~np.isnan(truth)
             )

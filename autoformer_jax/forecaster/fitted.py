@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -10,21 +10,28 @@ import pandas as pd
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.preprocessor import Preprocessor
+from autoformer_jax.data.scaled_panel import ScaledPanel
+from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
-from autoformer_jax.forecaster.intervals import Calibration
+from autoformer_jax.forecaster.intervals import Bands, Calibration, learned_bands
 from autoformer_jax.models import Model
 from autoformer_jax.models.each_target import EachTarget
+from autoformer_jax.models.zero_shot.model import Pretrained
 from autoformer_jax.runs.config import Config
 from autoformer_jax.tables.config import IN_MEMORY, LAYOUT
 from autoformer_jax.tables.files import TableLike, read_cells
 from autoformer_jax.tables.grid import Grid, to_grid
 from autoformer_jax.tables.panel import Indices, Panel
 from autoformer_jax.tables.parsing import ParsedTable, discover_rows, read_rows
+from autoformer_jax.training.prediction import Forecasts, forecasts
+from autoformer_jax.training.sharding import DeviceMesh
 
 _log = logging.getLogger(__name__)
 
 # How the training table was spelt. Another table may be spelt otherwise.
 _SPELLING = ("separator", "decimal", "encoding", "date_format", "skip_rows")
+# The pretrained model takes so few windows one by one, as a padded batch would cost more.
+_FEW_WINDOWS = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,7 +44,8 @@ class Fitted:
         preprocessor: Knows the series that it was trained on, and their scales.
         trained_until: The last instant of each series that training or calibration used.
         zoned: Whether their times had a zone.
-        calibration: The errors that the intervals are made from.
+        calibration: The errors that the intervals are made from. None: it is the pretrained model,
+            whose own quantiles give them.
         results: The scores of its run.
         refitted: Whether it was then trained again, on all rows.
         from_corpus: Whether it was trained on a corpus, and so takes any table and short histories.
@@ -48,10 +56,15 @@ class Fitted:
     preprocessor: Preprocessor
     trained_until: Indices
     zoned: bool
-    calibration: Calibration
+    calibration: Calibration | None
     results: dict[str, Any]
     refitted: bool = False
     from_corpus: bool = False
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether it came from `Forecaster.pretrained`, and has not been fitted since."""
+        return self.calibration is None
 
     def open(
         self, table: TableLike, options: Mapping[str, Any]
@@ -110,11 +123,11 @@ class Fitted:
     ) -> tuple["Fitted", ParsedTable, Grid]:
         """Finds the table's columns and frequency. A model of one target forecasts each alone."""
         stored = self.config.data
-        data = dataclasses.replace(
-            stored, path=IN_MEMORY, corpus=(), corpus_weights=(), time=(), targets=()
-        )
+        data = dataclasses.replace(stored, path=IN_MEMORY, corpus=(), corpus_weights=())
+        if not self.is_pretrained:  # Its settings are the user's, and a corpus's are its own.
+            data = dataclasses.replace(data, time=(), targets=())
         data = dataclasses.replace(data, **options)
-        cells, together = read_cells(table, data), len(stored.targets) > 1
+        cells, together = read_cells(table, data), len(self.model.shapes.targets) > 1
         if not data.targets and (together or all(map(cells.has, stored.targets))):
             data = dataclasses.replace(data, targets=stored.targets)
         rows = discover_rows(cells, data)
@@ -123,6 +136,8 @@ class Fitted:
             raise UserError(
                 f"The forecaster takes targets in place of {stored.targets}. Give as many."
             )
+        if self.is_pretrained:
+            grid = dataclasses.replace(grid, panel=dataclasses.replace(grid.panel, static=None))
         season = stored.season or grid.frequency.season
         data = dataclasses.replace(data, frequency=str(grid.frequency), season=season)
         _log.info(f"Targets: {', '.join(data.targets)[:300]}. Step: {data.frequency}.")
@@ -139,10 +154,36 @@ class Fitted:
         never = np.iinfo(np.int64).min
         return np.append(self.trained_until, never)[self.preprocessor.positions(panel.keys)]
 
-    def over_targets(self, model: Model) -> Model:
-        """Returns a model as it forecasts all the targets of the table that was opened."""
-        count = len(self.config.data.targets)
-        return model if count == len(model.shapes.targets) else EachTarget(model, count)
+    def context_for(self, lengths: Indices) -> int:
+        """Returns the context for histories of these lengths.
+
+        The pretrained model gives the same forecast however a history is padded. So it gets the
+        least power of two that holds them, and few programs are compiled.
+        """
+        context = self.config.data.sizes.context
+        return (
+            min(context, max(1 << int(lengths.max() - 1).bit_length(), 64))
+            if self.is_pretrained
+            else context
+        )
+
+    def forecasts(self, model: Model, data: ScaledPanel, origins: Indices) -> Iterator[Forecasts]:
+        """Yields the scaled forecasts of all targets. ``model`` is its own, for that context."""
+        batch_size = self.config.train.batch_size
+        if isinstance(model, Pretrained):
+            model = model.for_shapes(data.shapes)
+            batch_size = batch_size if len(origins) > _FEW_WINDOWS else 1
+        elif len(data.shapes.targets) != len(model.shapes.targets):
+            model = EachTarget(model, len(data.shapes.targets))
+        return forecasts(model, data, origins, batch_size, DeviceMesh.local())
+
+    def bands(
+        self, data: ScaledPanel, part: Forecasts, forecast: Values, levels: list[float]
+    ) -> Bands:
+        """Returns the intervals of some forecasts, which ``forecast`` has in original units."""
+        if self.calibration is None:
+            return learned_bands(data, part.origins, part.outputs.quantiles, levels)
+        return self.calibration.bands(data, part.origins, forecast, levels)
 
 
 def is_zoned(times: pd.Index) -> bool:

@@ -127,6 +127,8 @@ def calibrated(run: Run, trained: Trained, refit: bool, earlier: Fitted | None =
 
 def inheriting(data: DataConfig, earlier: Fitted) -> DataConfig:
     """Returns the settings with those that are left open taken from the starting weights'."""
+    if earlier.is_pretrained:  # Its weights suit any.
+        return data
     there = _meaning(earlier.config.data, tables=not (data.corpus or earlier.from_corpus))
     unset = {k: v for k, v in there.items() if getattr(data, k) == getattr(DataConfig, k)}
     return dataclasses.replace(data, **unset)
@@ -138,6 +140,8 @@ def require_same_model(earlier: Fitted, config: Config, dataset: Dataset) -> Non
 
     def meaning(config: Config, zoned: bool) -> dict[str, Any]:
         kept = {k: v for k, v in settings(config).items() if k.startswith("model.")}
+        if earlier.is_pretrained:
+            return kept
         kept |= {f"data.{k}": stored_value(v) for k, v in _meaning(config.data, tables).items()}
         spelt = {name: str(value).casefold() for name, value in kept.items()}
         others = (

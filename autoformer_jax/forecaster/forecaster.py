@@ -19,9 +19,14 @@ from autoformer_jax.forecaster.backtest import Backtest, backtest
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.fitting import fit_forecaster, inheriting, require_same_model
 from autoformer_jax.forecaster.intervals import checked_levels
+from autoformer_jax.forecaster.pretrained import (
+    FINE_TUNING,
+    keeping_programs,
+    pretrained_forecaster,
+)
 from autoformer_jax.interop.exporting import input_names
 from autoformer_jax.messages import messages_to_stderr
-from autoformer_jax.models import AutoformerConfig, Model, ModelConfig
+from autoformer_jax.models import AutoformerConfig, Model, ModelConfig, PretrainedConfig
 from autoformer_jax.models.each_target import one_target_each
 from autoformer_jax.models.network import without_paper_features
 from autoformer_jax.runs.config import Config
@@ -95,8 +100,49 @@ class Forecaster:
             path=IN_MEMORY, horizon=horizon, context=context, series_id=series_id, **data
         )
         Config(model=model or AutoformerConfig())  # It refuses what is no model's config.
-        self._model, self._train = model, train or TrainConfig()
+        self._model, self._train = model, train
         self._fitted: Fitted | None = None
+
+    @classmethod
+    def pretrained(
+        cls,
+        horizon: int,
+        *,
+        context: int | None = None,
+        time: Names = None,
+        targets: Names = None,
+        series_id: str | None = None,
+        past: Names = None,
+        future: Names = None,
+        static: Names = None,
+        model: Model | None = None,
+        verbose: bool = True,
+        **data: Any,
+    ) -> "Forecaster":
+        """Returns a forecaster that needs no `fit`, since its model learned from synthetic series.
+
+        It takes any table, with histories of any length and with gaps. `fit` fine-tunes it. The
+        arguments are the constructor's, but for these.
+
+        Args:
+            horizon: Steps to forecast, up to 720.
+            context: The most steps of history that a forecast sees. None: 2,048.
+            static: Columns that describe a series. This model passes over them.
+            model: One that you have pretrained, from `runs.load_model`. None: the shipped one.
+
+        Example:
+            >>> import numpy as np, pandas as pd
+            >>> import autoformer_jax as af
+            >>> days = pd.date_range("2024-01-01", periods=56)
+            >>> table = pd.DataFrame({"day": days, "sales": np.where(days.day_of_week < 5, 100, 20)})
+            >>> af.Forecaster.pretrained(7, verbose=False).predict(table)["forecast"].round(-1).tolist()
+            [100.0, 100.0, 100.0, 100.0, 100.0, 20.0, 20.0]
+        """
+        data |= {"time": time, "targets": targets, "past": past, "future": future, "static": static}
+        made = cls(horizon, context=context, series_id=series_id, verbose=verbose, **data)
+        with messages_to_stderr(shown=verbose):
+            made._fitted = pretrained_forecaster(made._data, model)
+        return made
 
     def fit(
         self,
@@ -122,7 +168,8 @@ class Forecaster:
         if not isinstance(start_from, Forecaster | None):
             own = Config(model=self._model) if self._model else None
             start_from = Forecaster.load(start_from, config=own)
-        earlier = start_from._trained if start_from else None
+        is_pretrained = self._fitted and self._fitted.is_pretrained
+        earlier = start_from._trained if start_from else self._fitted if is_pretrained else None
         callbacks = checked_callbacks(callbacks)
         data = dataclasses.replace(self._data, path=IN_MEMORY, corpus=(), corpus_weights=())
         if _is_streamed(table) or self._weights:
@@ -137,13 +184,15 @@ class Forecaster:
                 model = without_paper_features(model)
         with messages_to_stderr(shown=self.verbose):
             alike = earlier and len(data.static) == len(earlier.config.data.static)
-            static = earlier.preprocessor.static if earlier and alike else None
+            inherits = earlier and alike and not earlier.is_pretrained
+            static = earlier.preprocessor.static if earlier and inherits else None
             dataset = (
                 streamed_dataset(data, marks=model.marks, static=static)
                 if data.corpus
                 else table_dataset(cast(TableLike, table), data, marks=model.marks, static=static)
             )
-            config = Config(data=dataset.config, model=model, train=self._train)
+            usual = FINE_TUNING if isinstance(model, PretrainedConfig) else TrainConfig()
+            config = Config(data=dataset.config, model=model, train=self._train or usual)
             prediction.key_columns(config.data)
             if earlier:
                 require_same_model(earlier, config, dataset)
@@ -175,11 +224,12 @@ class Forecaster:
             parts: Add ``trend`` and ``seasonal``, which sum to the forecast.
             origin: Forecast from this time on, as if the table's targets ended before it.
             since: Use no target's value from before this time, such as that of a break. The
-                context's earlier rows are filled by repeating the later seasons backwards.
+                context's earlier rows are filled by repeating the later seasons backwards, or for
+                the pretrained model left empty.
             context: Use a history of this length, if the model's options allow it.
             plot: Also draw it into this .png, .svg or .pdf file.
             **reading: How these tables are written, such as ``separator`` or ``date_format``.
-                After training on a corpus, also their ``time``, ``series_id``, ``targets``,
+                If pretrained or trained on a corpus, also their ``time``, ``series_id``, ``targets``,
                 ``frequency`` and ``timezone``, where those should not be found.
 
         Returns:
@@ -189,7 +239,7 @@ class Forecaster:
         fitted, percentages = self._trained, checked_levels(levels)
         if plot is not None:
             require_picture(plot)
-        with messages_to_stderr(shown=self.verbose):
+        with messages_to_stderr(shown=self.verbose), keeping_programs(fitted):
             request = prediction.read_request(
                 fitted,
                 table,
@@ -219,15 +269,48 @@ class Forecaster:
             Its errors beside those of the naive forecasts.
         """
         fitted, percentages = self._trained, checked_levels(levels)
-        with messages_to_stderr(shown=self.verbose):
+        with messages_to_stderr(shown=self.verbose), keeping_programs(fitted):
             prediction.warn_of_thin_calibration(fitted, percentages)
             fitted, _, grid = fitted.open(table, _checked(reading))
             return backtest(fitted, grid, percentages, stride)
 
+    def lags(
+        self,
+        table: TableLike,
+        *,
+        future: TableLike | None = None,
+        origin: Any = None,
+        since: Any = None,
+        context: int | None = None,
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """Returns the periods that the pretrained model finds. The arguments are those of `predict`.
+
+        Returns:
+            Up to two rows for each series and target, with the ``lag`` in steps, and the ``weight``
+            that the forecast gives to it, from 0 to 1.
+        """
+        fitted, options = (
+            self._trained,
+            {"future": future, "origin": origin, "since": since, "context": context},
+        )
+        if not isinstance(fitted.config.model, PretrainedConfig):
+            raise UserError(
+                "This is for the pretrained model. For the lags of another, fit it with workdir=, and"
+                " give that folder to af.runs.inspect or `autoformer inspect`."
+            )
+        with messages_to_stderr(shown=self.verbose), keeping_programs(fitted):
+            return prediction.lags(
+                prediction.read_request(fitted, table, _checked(reading), **options)
+            )
+
     def inputs(self, table: TableLike, *, future: TableLike | None = None) -> Inputs:
         """Returns each series' scaled window, as `predict` gives it to the model or its export."""
         with messages_to_stderr(shown=self.verbose):
-            request = prediction.read_request(self._trained, table, {}, future=future)
+            context = self.model.shapes.context
+            request = prediction.read_request(
+                self._trained, table, {}, future=future, context=context
+            )
         scaled = request.preprocessor.transform(request.panel, request.origins)
         inputs = with_mask(scaled.windows(request.origins).inputs)
         if scaled.shapes != self.model.shapes:

@@ -102,6 +102,14 @@ def _filled_from(panel: Panel, rows: Indices) -> Indices:
     return earliest
 
 
+def without_earlier(panel: Panel, config: DataConfig, since: Any) -> Panel:
+    """Makes a gap of each target's value before ``since``."""
+    times, values = panel.frame.index, panel.frame.to_numpy(copy=True)
+    values[instants_of(times) < instant_of("since", since, times), : len(config.targets)] = np.nan
+    frame = pd.DataFrame(values, times, panel.frame.columns, copy=False)
+    return dataclasses.replace(panel, frame=frame)
+
+
 def with_backcast(panel: Panel, config: DataConfig, origins: Indices, since: Any) -> Panel:
     """Replaces each target's value before ``since`` by the first that is whole seasons later."""
     times, season, count = panel.frame.index, config.sizes.season, len(config.targets)
@@ -157,8 +165,11 @@ def with_future(
     return dataclasses.replace(panel, frame=frame)
 
 
-def check_history(panel: Panel, config: DataConfig, origins: Indices) -> None:
-    """Refuses a history with a column that has no value, and warns of one that has few."""
+def check_history(panel: Panel, config: DataConfig, origins: Indices, *, any_length: bool) -> None:
+    """Refuses a history with a column that has no value, and warns of one that has few.
+
+    With ``any_length``, a short history is no cause for a warning.
+    """
     context, empty = config.sizes.context, np.isnan(panel.filled[origins - 1])
     if (series := _first(empty.any(axis=1))) is not None:
         raise UserError(
@@ -172,9 +183,10 @@ def check_history(panel: Panel, config: DataConfig, origins: Indices) -> None:
             f"The last {stale[series].sum():,} steps of {panel.describe(series)} have no target."
             " Its forecast starts after them all the same."
         )
-    if (series := _first(2 * seen.sum(axis=1) < context)) is not None:
+    spans = context - any_length * seen.argmax(axis=1)
+    if (series := _first(2 * seen.sum(axis=1) < spans)) is not None:
         _log.warning(
-            f"Only {seen[series].sum():,} of the last {context:,} steps of"
+            f"Only {seen[series].sum():,} of the last {spans[series]:,} steps of"
             f" {panel.describe(series)} have a value, so its forecast has little to go on."
         )
 

@@ -1,8 +1,11 @@
-"""Prediction intervals by split conformal prediction, for each target and step of the horizon."""
+"""Prediction intervals: by split conformal prediction, or from a model's own quantiles."""
 
+import bisect
 import dataclasses
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +13,9 @@ from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
 from autoformer_jax.tables.panel import Indices
+
+# The low and high ends of intervals, by their level as columns spell it.
+Bands = dict[str, tuple[Values, Values]]
 
 _LEVELS = np.linspace(0, 100, 201)
 
@@ -45,8 +51,8 @@ class Calibration:
 
     def bands(
         self, data: ScaledPanel, origins: Indices, forecast: Values, levels: Iterable[float]
-    ) -> dict[str, tuple[Values, Values]]:
-        """Returns the low and high ends, in original units, by the level as columns spell it."""
+    ) -> Bands:
+        """Returns the intervals around a forecast in original units."""
         transform, bands = data.transform, {}
         centre = transform.compress(forecast)
         unit = _unit(data, origins, _volatility(data, origins), self.usual_volatility)
@@ -54,6 +60,26 @@ class Calibration:
             half = unit * self.quantiles[np.searchsorted(_LEVELS, level)]
             bands[f"{level:g}"] = transform.expand(centre - half), transform.expand(centre + half)
         return bands
+
+
+def learned_bands(
+    data: ScaledPanel, origins: Indices, quantiles: Mapping[float, Any], levels: Iterable[float]
+) -> Bands:
+    """Returns the intervals that a model's own scaled quantiles give, in original units.
+
+    Between two quantiles, and beyond the outermost, the distribution is taken to be normal.
+    """
+    score, known = NormalDist().inv_cdf, sorted(quantiles)
+
+    def quantile(level: float) -> Values:
+        above = min(max(bisect.bisect(known, level), 1), len(known) - 1)
+        low, high = known[above - 1], known[above]
+        share = (score(level) - score(low)) / (score(high) - score(low))
+        values = quantiles[low] + round(share, 9) * (quantiles[high] - quantiles[low])
+        # A tail that is not negative where the model gives it does not become so.
+        return data.unscale(np.where(quantiles[low] >= 0, values.clip(0), values), origins)
+
+    return {f"{x:g}": (quantile(0.5 - x / 200), quantile(0.5 + x / 200)) for x in levels}
 
 
 def checked_levels(levels: Iterable[float] | float | None) -> list[float]:

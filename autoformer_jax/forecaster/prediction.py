@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,19 +13,20 @@ from autoformer_jax.analysis.forecast_plots import MOST_PANELS, Outlook, plot_ou
 from autoformer_jax.batch import Shapes
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.preprocessor import Preprocessor
+from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.forecaster import history
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.models import Model
 from autoformer_jax.models.weights import buffers_of, params_of, with_params
+from autoformer_jax.models.zero_shot.model import Pretrained
 from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.tables.cells import UNNAMED
 from autoformer_jax.tables.config import READING
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.tables.panel import Indices, Panel
-from autoformer_jax.training.prediction import all_forecasts
-from autoformer_jax.training.sharding import DeviceMesh
+from autoformer_jax.training.prediction import Forecasts
 
 _log = logging.getLogger(__name__)
 
@@ -77,29 +78,32 @@ def read_request(
     since: Any = None,
     context: int | None = None,
 ) -> Request:
-    """Reads the tables, and lays out the windows."""
+    """Reads the tables, and lays out the windows. A ``context`` replaces the forecaster's."""
     if context is not None:
         require_integer("context", context, 1)
         if context != fitted.config.data.context:  # Before any complaint about the rows.
             fitted.model.config.for_other_contexts(fitted.model.shapes)
     if future is not None and not fitted.config.data.future:
         raise UserError(
-            "future was given, and the forecaster has no future covariates. Train one with"
-            " data.future, or leave it out."
+            "future was given, and the forecaster has no future covariates. Make one with"
+            " data.future, which names their columns, or leave it out."
         )
     fitted, rows, grid = fitted.open(table, reading)
-    config = dataclasses.replace(fitted.config.data, context=context or fitted.config.data.context)
+    config = fitted.config.data
     key_columns(config)
     template = bool(config.future) and future is None
     lengths = history.history_lengths(grid, config, origin, template=template)
+    config = dataclasses.replace(config, context=context or fitted.context_for(lengths))
     if fitted.from_corpus:
         grid, lengths = history.with_padding(grid, lengths, config.sizes.history)
     preprocessor = dataclasses.replace(fitted.preprocessor, config=config)
     whole = (preprocessor.positions(grid.panel.keys) < 0) | (since is not None)
-    panel, origins = history.with_horizon(grid, config, lengths, whole)
-    if since is not None:
+    panel, origins = history.with_horizon(grid, config, lengths, whole & (not fitted.is_pretrained))
+    if since is not None and fitted.is_pretrained:
+        panel = history.without_earlier(panel, config, since)
+    elif since is not None:
         panel = history.with_backcast(panel, config, origins, since)
-    history.check_history(panel, config, origins)
+    history.check_history(panel, config, origins, any_length=fitted.is_pretrained)
     if config.future:
         given = None
         if future is not None:
@@ -114,25 +118,18 @@ def read_request(
 def predict(request: Request, levels: list[float], *, parts: bool) -> pd.DataFrame:
     """Returns a row for each series, target and time, in that order."""
     fitted, panel, config = request.fitted, request.panel, request.preprocessor.config
-    model = fitted.over_targets(_with_context(fitted.model, config.sizes.context))
-    mesh = DeviceMesh.local()
     warn_of_thin_calibration(fitted, levels)
 
-    def columns_of(series: Indices) -> dict[str, Values]:
-        first, stop = series[0], series[-1] + 1
-        origins = request.origins[series] - panel.starts[first]
-        data = request.preprocessor.transform(panel.take(first, stop), origins)
-        scaled = all_forecasts(model, data, origins, fitted.config.train.batch_size, mesh)
-        columns = {"forecast": (forecast := data.unscale(scaled.forecast, origins))}
-        for level, band in fitted.calibration.bands(data, origins, forecast, levels).items():
+    def columns_of(data: ScaledPanel, part: Forecasts) -> dict[str, Values]:
+        columns = {"forecast": (forecast := data.unscale(part.outputs.forecast, part.origins))}
+        for level, band in fitted.bands(data, part, forecast, levels).items():
             columns[f"lo_{level}"], columns[f"hi_{level}"] = band
         if parts:
-            trend = data.unscale(scaled.trend, origins)
+            trend = data.unscale(part.outputs.trend, part.origins)
             columns |= {"trend": trend, "seasonal": forecast - trend}
         return columns
 
-    borders = np.flatnonzero(np.diff(panel.starts // _ROWS_AT_ONCE)) + 1
-    chunks = [columns_of(series) for series in np.split(np.arange(len(panel.starts)), borders)]
+    chunks = [columns_of(*chunk) for chunk in _forecasts(request)]
     values = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
     count, horizon, targets = values["forecast"].shape
     series, target, step = np.indices((count, targets, horizon)).reshape(3, -1)
@@ -147,9 +144,32 @@ def predict(request: Request, levels: list[float], *, parts: bool) -> pd.DataFra
     )
 
 
+def lags(request: Request) -> pd.DataFrame:
+    """Returns a row for each period that the pretrained model found in each series and target."""
+    panel, config = request.panel, request.preprocessor.config
+    extras = [part.outputs.extras for _, part in _forecasts(request)]
+    periods, shares = (np.concatenate([x[name] for x in extras]) for name in ("periods", "shares"))
+    series, target, _ = found = np.nonzero(~np.isnan(periods))
+    ids = {} if panel.ids is None else {str(config.series_id): panel.ids[series]}
+    columns = {"lag": periods[found].round(2), "weight": shares[found].round(3)}
+    return pd.DataFrame({**ids, "target": pd.Index(config.targets)[target], **columns})
+
+
+def _forecasts(request: Request) -> Iterator[tuple[ScaledPanel, Forecasts]]:
+    """Yields the scaled forecasts of all series in order, each with the rows that it is from."""
+    fitted, panel = request.fitted, request.panel
+    model = _with_context(fitted.model, request.preprocessor.config.sizes.context)
+    borders = np.flatnonzero(np.diff(panel.starts // _ROWS_AT_ONCE)) + 1
+    for series in np.split(np.arange(len(panel.starts)), borders):
+        origins = request.origins[series] - panel.starts[series[0]]
+        data = request.preprocessor.transform(panel.take(series[0], series[-1] + 1), origins)
+        for part in fitted.forecasts(model, data, origins):
+            yield data, part
+
+
 def _with_context(model: Model, context: int) -> Model:
     """Returns the model with its weights, built for windows of this context."""
-    if context == model.shapes.context:
+    if context == model.shapes.context or isinstance(model, Pretrained):
         return model
     _log.warning("The model and its intervals were made for a context of %d.", model.shapes.context)
     shapes: Shapes = dataclasses.replace(model.shapes, context=context)
@@ -171,7 +191,8 @@ def plot(request: Request, forecast: pd.DataFrame, path: epath.PathLike) -> None
     for i in range(min(total, MOST_PANELS)):
         series, target = divmod(i, len(names))
         origin = request.origins[series]
-        past = slice(origin - min(config.sizes.context, max(4 * horizon, 48)), origin)
+        first = origin - min(config.sizes.context, max(4 * horizon, 48))
+        past = slice(first + int(panel.frame.iloc[first:origin, target].notna().argmax()), origin)
         own = forecast.iloc[i * horizon : (i + 1) * horizon]
         outlooks.append(
             Outlook(
@@ -187,6 +208,8 @@ def plot(request: Request, forecast: pd.DataFrame, path: epath.PathLike) -> None
 
 def warn_of_thin_calibration(fitted: Fitted, levels: list[float]) -> None:
     """Warns if too few held-out windows stand behind the widest interval."""
+    if fitted.calibration is None:
+        return
     windows, horizon = fitted.calibration.windows, fitted.model.shapes.horizon
     if levels and windows < max(2 * horizon, 400 / (100 - levels[-1])):
         _log.warning(

@@ -46,7 +46,7 @@ _SAVING = ".saving"
 
 def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
     """Writes a forecaster so that a kill leaves the old one or the new."""
-    folder, config = absolute(as_path(path)), fitted.config
+    folder, config, calibration = absolute(as_path(path)), fitted.config, fitted.calibration
     require_room(folder, overwrite=overwrite)
     record = {
         "format_version": FORMAT_VERSION,
@@ -56,7 +56,7 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
         "static": (fitted.preprocessor.static or StaticEncoding()).columns,
         "zoned": fitted.zoned,
         "refitted": fitted.refitted,
-        "calibration_windows": fitted.calibration.windows,
+        "calibration_windows": calibration.windows if calibration else None,
         "results": fitted.results,
         "probes": probe(build_model(config.model, fitted.model.shapes, config.train.seed)),
     }
@@ -66,10 +66,10 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
     }
     if scaler := fitted.preprocessor.scaler:  # One from a corpus knows no series.
         weights |= {"scaler": vars(scaler), "trained_until": fitted.trained_until}
-    arrays = by_name(weights) | {
-        "calibration.quantiles": fitted.calibration.quantiles,
-        "calibration.usual_unrest": fitted.calibration.usual_volatility,
-    }
+    arrays = by_name(weights)
+    if calibration:
+        arrays["calibration.quantiles"] = calibration.quantiles
+        arrays["calibration.usual_unrest"] = calibration.usual_volatility
 
     def write(target: epath.Path) -> None:
         write_checkpoint(target / _ARRAYS, Checkpoint(number=0, arrays=arrays, metadata={}))
@@ -150,11 +150,15 @@ def load(path: PathLike, given: Config | None = None) -> Fitted:
         trained_until = arrays.get("trained_until", np.zeros(0, np.int64))
         if len(record["series"]) != len(trained_until):
             raise ValueError("its series are not those of the arrays")
-        scaler = (
-            None
-            if config.data.corpus
-            else Scaler(arrays["scaler.mean"], arrays["scaler.deviation"])
-        )
+        scaler = calibration = None
+        if (windows := record["calibration_windows"]) is not None:
+            calibration = Calibration(
+                quantiles=arrays["calibration.quantiles"],
+                usual_volatility=arrays["calibration.usual_unrest"],
+                windows=windows,
+            )
+        if calibration and not config.data.corpus:
+            scaler = Scaler(arrays["scaler.mean"], arrays["scaler.deviation"])
         return Fitted(
             config=config,
             model=model,
@@ -167,12 +171,8 @@ def load(path: PathLike, given: Config | None = None) -> Fitted:
             ),
             trained_until=trained_until,
             zoned=record["zoned"],
-            calibration=Calibration(
-                quantiles=arrays["calibration.quantiles"],
-                usual_volatility=arrays["calibration.usual_unrest"],
-                windows=record["calibration_windows"],
-            ),
+            calibration=calibration,
             results=record["results"],
             refitted=record["refitted"],
-            from_corpus=bool(config.data.corpus),
+            from_corpus=scaler is None,
         )

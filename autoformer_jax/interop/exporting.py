@@ -7,6 +7,7 @@ import jax
 from autoformer_jax.batch import Inputs
 from autoformer_jax.models import Model
 from autoformer_jax.models.registry import is_built_in
+from autoformer_jax.models.zero_shot.model import Pretrained
 
 
 def export(model: Model) -> jax.export.Exported:
@@ -30,23 +31,27 @@ def export(model: Model) -> jax.export.Exported:
 def input_names(model: Model) -> list[str]:
     """Returns the fields of `Inputs` that a model's export takes, in order."""
     names = list(model.shapes.of_inputs())
-    if _is_ours(model):
-        used: Sequence[int] = ()  # None of ours reads the mask.
+    if isinstance(model, Pretrained):
+        return names
+    if _takes_any_batch(model):
+        used: Sequence[int] = ()  # None of those reads the mask.
     else:
         used = _exported(model, names, "1", ("cpu",)).module_kept_var_idx
     return [name for i, name in enumerate(names) if name != "observed" or i in used]
 
 
-def _is_ours(model: Model) -> bool:
-    return is_built_in(type(model)) and is_built_in(type(model.config))
+def _takes_any_batch(model: Model) -> bool:
+    """Says whether a model's code is known to work on a batch of symbolic size."""
+    is_ours = is_built_in(type(model)) and is_built_in(type(model.config))
+    return is_ours and not isinstance(model, Pretrained)
 
 
 def _exported(
     model: Model, names: list[str], size: str, platforms: Sequence[str]
 ) -> jax.export.Exported:
     def forecast(*arrays: jax.Array) -> dict[str, jax.Array]:
-        # A window at a time, a user's code never meets the symbolic size of the batch.
-        call = model if _is_ours(model) else jax.vmap(model)
+        # A window at a time, a model never meets the symbolic size of the batch.
+        call = model if _takes_any_batch(model) else jax.vmap(model)
         out = call(Inputs(**dict(zip(names, arrays, strict=True))))
         parts = {"forecast": out.forecast, "trend": out.trend, "seasonal": out.seasonal}
         return parts | {f"q_{level:g}": x for level, x in out.quantiles.items()}

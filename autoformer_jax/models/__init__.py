@@ -7,6 +7,8 @@ from autoformer_jax.models.baselines.linear import DLinearConfig, LineConfig
 from autoformer_jax.models.baselines.transformer import InformerConfig, TransformerConfig
 from autoformer_jax.models.recipe import Autoformer, AutoformerConfig
 from autoformer_jax.models.registry import register
+from autoformer_jax.models.zero_shot.model import PretrainedConfig
+from autoformer_jax.models.zero_shot.shipped import pretrained
 
 __all__ = [
     "Autoformer",
@@ -18,6 +20,8 @@ __all__ = [
     "Model",
     "ModelConfig",
     "Outputs",
+    "PretrainedConfig",
     "TransformerConfig",
+    "pretrained",
     "register",
 ]

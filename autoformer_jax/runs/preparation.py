@@ -9,6 +9,7 @@ import numpy as np
 from flax import nnx
 
 from autoformer_jax.batch import Shapes
+from autoformer_jax.data.config import SYNTHETIC
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import DLinearConfig, LineConfig, Model, ModelConfig
@@ -130,7 +131,7 @@ def solved(model: Model, dataset: Dataset) -> Model:
 def describe(dataset: Dataset) -> str:
     """Returns a line on the data's sizes."""
     shapes, splits = dataset.shapes, dataset.splits
-    counted = all(isinstance(source, str) for source in dataset.config.corpus)
+    counted = all(isinstance(x, str) and x != SYNTHETIC for x in dataset.config.corpus)
     training = f"{dataset.training_windows:,} training" if counted else "streamed for training"
     return (
         f"{dataset.config.label}: context {shapes.context}, horizon {shapes.horizon},"

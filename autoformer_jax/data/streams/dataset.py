@@ -61,13 +61,14 @@ class StreamedDataset(Dataset):
         both = parts[0].followed_by(parts[1])
         panel, rows, origins = stream.scaled(both)
         validation, test = np.split(origins, [len(parts[0].rows)])
+        scales = stream.scales_of(both)
         assert preprocessor.static
         return cls(
             config=config,
             panel=panel,
             series=rows,
             shapes=preprocessor.shapes_of(rows, stream.targets),
-            scaler=Scaler(np.nan_to_num(both.scales[:, 0]), both.scales[:, 1]),
+            scaler=Scaler(np.nan_to_num(scales[:, 0]), scales[:, 1]),
             marks=preprocessor.marks,
             static=preprocessor.static,
             splits=Splits(

@@ -3,10 +3,11 @@
 import dataclasses
 import logging
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from autoformer_jax.batch import Marks
-from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.config import SYNTHETIC, DataConfig
 from autoformer_jax.data.defaults import context_for, cycles_for
 from autoformer_jax.data.marks import CYCLES
 from autoformer_jax.data.preprocessor import Preprocessor
@@ -18,6 +19,7 @@ from autoformer_jax.data.streams.own_series import OwnSeries
 from autoformer_jax.data.streams.records import PARTS
 from autoformer_jax.data.streams.source import ROLES, Source, roles_of
 from autoformer_jax.data.streams.stream import Stream
+from autoformer_jax.data.streams.synthetic import SyntheticSeries, WithEmptyCovariates
 from autoformer_jax.errors import MissingCodeError, UserError
 from autoformer_jax.tables.panel import folded
 
@@ -34,13 +36,13 @@ def streamed_dataset(
             f"Training would have {share:.0%} of each series, and a corpus needs {1 / PARTS:.0%}."
             " Lower data.validation_fraction or data.test_fraction."
         )
-    corpora = {entry: _corpus(entry) for entry in config.corpus if isinstance(entry, str)}
-    roles = _shared_roles(config, list(corpora.values()), settled=static is not None)
+    folders = [x for x in config.corpus if isinstance(x, str) and x != SYNTHETIC]
+    corpora: dict[Any, Corpus] = {folder: _corpus(folder) for folder in folders}
+    # The pretrained model, which takes steps as marks, passes over a covariate that has no values.
+    may_lack = marks == "step" and bool(config.past or config.future)
+    roles = _shared_roles(config, corpora.values(), settled=static is not None, may_lack=may_lack)
     config = dataclasses.replace(config, **roles)
-    sources: list[Source] = [
-        corpora[entry] if isinstance(entry, str) else OwnSeries(entry, config)
-        for entry in config.corpus
-    ]
+    sources = [_source(corpora.get(entry, entry), config) for entry in config.corpus]
     typical = [pair for source in sources for pair in source.contents.typical_lengths.items()]
     assert config.horizon
     contexts = [
@@ -51,7 +53,7 @@ def streamed_dataset(
     finest = min((step for step, _ in typical), key=lambda step: step.length or math.inf)
     config = dataclasses.replace(
         config,
-        corpus=tuple(corpora[x].path if isinstance(x, str) else x for x in config.corpus),
+        corpus=tuple(corpora[x].path if x in corpora else x for x in config.corpus),
         context=config.context or max(contexts),
         calendar=tuple(x for x in CYCLES if x in cycles)
         if config.calendar is None
@@ -65,8 +67,16 @@ def streamed_dataset(
         if not size:
             raise UserError(f"No series of {name} has two rows. Leave it out of data.corpus.")
         _log.info(f"{name}. {source.contents.summary}")
-    _log.info(f"Calendar marks: {', '.join(config.calendar or ['none'])}.")
+    if marks != "step":
+        _log.info(f"Calendar marks: {', '.join(config.calendar or ['none'])}.")
     return StreamedDataset.of(stream)
+
+
+def _source(entry: Any, config: DataConfig) -> Source:
+    if not isinstance(entry, Corpus):
+        return SyntheticSeries(config) if entry == SYNTHETIC else OwnSeries(entry, config)
+    lacks = (config.past or config.future) and not (entry.roles["past"] or entry.roles["future"])
+    return WithEmptyCovariates(entry, config) if lacks else entry
 
 
 def _corpus(entry: str) -> Corpus:
@@ -78,16 +88,20 @@ def _corpus(entry: str) -> Corpus:
     return Corpus(entry)
 
 
-def _shared_roles(config: DataConfig, corpora: list[Corpus], *, settled: bool) -> dict[str, Any]:
+def _shared_roles(
+    config: DataConfig, corpora: Iterable[Corpus], *, settled: bool, may_lack: bool
+) -> dict[str, Any]:
     """Returns the corpora's columns, which must agree with each other and with any that are named.
 
     Single targets may have different names, and then they have none. If a model has ``settled``
-    the roles, a corpus adds no covariate or static column to them.
+    the roles, a corpus adds no covariate or static column to them. With ``may_lack``, a corpus may
+    also have no covariates at all.
     """
     first = "the model" if settled else "data"
     roles, where = roles_of(config), first
     for corpus in corpora:
-        for role in ROLES:
+        lacks = may_lack and not (corpus.roles["past"] or corpus.roles["future"])
+        for role in (role for role in ROLES if not (lacks and role in ("past", "future"))):
             own = corpus.roles[role]
             if where == first and not roles[role] and (role == "targets" or not settled):
                 roles[role] = own

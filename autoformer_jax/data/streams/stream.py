@@ -10,6 +10,7 @@ import pandas as pd
 
 from autoformer_jax.batch import Batch
 from autoformer_jax.data.preprocessor import Preprocessor
+from autoformer_jax.data.scaling import beyond_precision
 from autoformer_jax.data.streams.excerpts import Excerpts
 from autoformer_jax.data.streams.sampling import Sampler, Split
 from autoformer_jax.data.streams.source import Source, value_columns
@@ -96,9 +97,15 @@ class Stream:
         _read_each(samplers, which, np.concatenate(points)[part], out, np.arange(len(which)))
         return out.take(np.flatnonzero(out.usable()))
 
+    def scales_of(self, excerpts: Excerpts) -> np.ndarray:
+        """Returns ``[excerpts, 2, columns]``: what to subtract from each, and to divide it by."""
+        mean, deviation = excerpts.scales.swapaxes(0, 1)
+        centre = beyond_precision(mean, deviation) if self.preprocessor.keeps_zero else mean
+        return np.stack([centre, deviation], axis=1)
+
     def scaled(self, excerpts: Excerpts) -> tuple[Panel, ScaledRows, Indices]:
         """Lays excerpts end to end. Returns their panel, scaled rows and first origins."""
-        config, rows, scales = self.preprocessor.config, excerpts.rows, excerpts.scales
+        config, rows, scales = self.preprocessor.config, excerpts.rows, self.scales_of(excerpts)
         scaled = ((rows["values"] - scales[:, :1]) / scales[:, 1:]).reshape(rows.size, -1)
         rows, borders = rows.ravel(), np.arange(len(scales) + 1) * len(rows[0])
         observed = rows["observed"] & ~np.isnan(scaled)

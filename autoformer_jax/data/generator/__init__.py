@@ -1,0 +1,1 @@
+"""Endless synthetic series that look like real ones, to pretrain on."""

@@ -1,0 +1,90 @@
+"""A forecaster that has not been fitted to a table, but has the pretrained model."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from jax.experimental.compilation_cache import compilation_cache
+
+from autoformer_jax import models
+from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.preprocessor import Preprocessor
+from autoformer_jax.data.static import StaticEncoding
+from autoformer_jax.errors import UserError
+from autoformer_jax.forecaster.fitted import Fitted
+from autoformer_jax.models.zero_shot.model import Pretrained
+from autoformer_jax.models.zero_shot.shipped import CONTEXT
+from autoformer_jax.runs.config import Config
+from autoformer_jax.storage.compiled import CACHE_FOLDER, MOST_CACHE_BYTES
+from autoformer_jax.training.config import TrainConfig
+
+_log = logging.getLogger(__name__)
+
+LONGEST_HORIZON, LONGEST_CONTEXT = 720, 16_384
+# How `Forecaster.fit` trains the pretrained model further, unless it is told otherwise.
+FINE_TUNING = TrainConfig(
+    loss="pinball", select_by="pinball", learning_rate=2e-4, epochs=4, steps_per_epoch=100
+)
+
+
+def pretrained_forecaster(data: DataConfig, model: models.Model | None) -> Fitted:
+    """Returns one for tables with these settings. ``model`` replaces the shipped one."""
+    assert data.horizon
+    if data.horizon > LONGEST_HORIZON or (data.context or 0) > LONGEST_CONTEXT:
+        raise UserError(
+            f"The pretrained model takes a horizon of up to {LONGEST_HORIZON} steps, and a context"
+            f" of up to {LONGEST_CONTEXT:,}. Resample the table to longer steps, or fit a model."
+        )
+    if "difference" in data.transforms:
+        raise UserError(
+            "Quantiles of differences do not add up to an interval, and the pretrained model"
+            " follows a trend by itself. Leave difference out of data.transforms."
+        )
+    if not isinstance(model, Pretrained | None):
+        raise UserError(
+            f"model is a {type(model).__name__}. Give what af.runs.load_model returns for a run of"
+            " experiments/configs/pretrain.py."
+        )
+    if data.static:
+        _log.info("The pretrained model reads each series alone, and passes over data.static.")
+    data = dataclasses.replace(data, context=data.context or CONTEXT)
+    sizes = {"context": data.context, "past": len(data.past), "future": len(data.future)}
+    own = models.pretrained(data.horizon, dated=True, **sizes)
+    own = own if model is None else model.for_shapes(own.shapes, dated=True)
+    return Fitted(
+        config=Config(data=data, model=own.config, train=FINE_TUNING),
+        model=own,
+        preprocessor=Preprocessor(config=data, marks=own.config.marks, static=StaticEncoding()),
+        trained_until=np.zeros(0, np.int64),
+        zoned=False,
+        calibration=None,
+        results={},
+        from_corpus=True,
+    )
+
+
+@contextlib.contextmanager
+def keeping_programs(fitted: Fitted) -> Iterator[None]:
+    """Keeps what a pretrained forecaster compiles on disk, unless JAX has a cache of its own.
+
+    Compiling takes far longer than the forecast. Nothing that the caller compiles is kept.
+    """
+    names = "jax_compilation_cache_dir", "jax_compilation_cache_max_size"
+    before = [getattr(jax.config, name) for name in names]
+    if before[0] or not fitted.is_pretrained:
+        yield
+        return
+
+    def use(*values: object) -> None:
+        for name, value in zip(names, values, strict=True):
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()
+
+    use(str(CACHE_FOLDER), MOST_CACHE_BYTES)
+    try:
+        yield
+    finally:
+        use(*before)

@@ -1,0 +1,1 @@
+"""The pretrained model, which forecasts a series that it has never seen."""

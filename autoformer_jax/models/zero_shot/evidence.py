@@ -1,0 +1,121 @@
+"""What the history says of each candidate: its errors, and the level and slope that it leaves."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autoformer_jax.models.zero_shot.profiles import Curves
+from autoformer_jax.ops.cycles import delay
+
+# The rows over which the weight of the past falls by e, for each level, slope and error.
+_LEVEL_SPANS = (0.05, 1, 2, 4, 8, 16, 32, 64, 160, 1000)
+_SLOPE_SPANS = slice(1, None)
+_ERROR_SPANS = (6, 40, 400)
+# Errors are those of carrying the level over these gaps, and over one and three periods.
+_GAPS = (1, 2, 5, 17, 61)
+_SCORED_ROWS = 512
+
+LEVELS, SLOPES = len(_LEVEL_SPANS), len(_LEVEL_SPANS[_SLOPE_SPANS])
+ERRORS = (len(_GAPS) + 2) * len(_ERROR_SPANS)
+
+
+class Evidence(NamedTuple):
+    """Each array starts with the candidates. A candidate's rest is the series less its curve.
+
+    Attributes:
+        levels: Means of the rest that forget at several rates, the last value first.
+        ages: The mean age in rows of what each of those means holds.
+        slopes: Slopes of the rest that forget at several rates.
+        errors: The logarithms of the mean absolute change of the rest, by gap and rate.
+        features: What else a network should know of the rest.
+    """
+
+    levels: jax.Array
+    ages: jax.Array
+    slopes: jax.Array
+    errors: jax.Array
+    features: jax.Array
+
+
+def fading(length: int, spans: tuple[float, ...], dtype: jnp.dtype) -> jax.Array:
+    """Returns ``[length, spans]`` weights that are 1 at the last row, and fall before it."""
+    decay = np.arange(length)[::-1, None] / np.array(spans)
+    return jnp.asarray(np.where(decay < 30, np.exp(-decay), 0), dtype)
+
+
+@jax.jit
+def evidence_of(x: jax.Array, weights: jax.Array, curves: Curves, period: jax.Array) -> Evidence:
+    """Measures the curves on a series whose last row is observed."""
+    rest = x[None] - curves.past
+    age = jnp.arange(len(x), dtype=x.dtype)[::-1, None]
+    kernel = fading(len(x), _LEVEL_SPANS, x.dtype) * weights[:, None]
+    kernel /= kernel.sum(axis=0, keepdims=True).clip(1e-6)
+    ages = (kernel * age).sum(axis=0, keepdims=True)
+    centred = (kernel * (ages - age))[:, _SLOPE_SPANS]
+    variance = (centred * (ages - age)[:, _SLOPE_SPANS]).sum(axis=0, keepdims=True)
+    levels, slopes = rest @ kernel, rest @ (centred / (variance + 0.01))
+
+    rest, past = rest[:, -_SCORED_ROWS:], curves.past[:, -_SCORED_ROWS:]
+    valid = (curves.tested * weights[None])[:, -_SCORED_ROWS:]
+    kernel = fading(rest.shape[1], _ERROR_SPANS, x.dtype)
+    errors, counts = _errors(rest, valid, period, kernel)
+
+    pairs = valid * delay(valid, 1)
+    change = rest - delay(rest, 1)
+    swing, count = (past - delay(past, 1)) * pairs, (pairs @ kernel).clip(0.1)
+    unit = jnp.exp(errors[:, 0, 1:2] + errors[:, 1, 1:2]) ** 0.5
+    in_units = change * pairs / unit
+    height, size = past / (1 + abs(past)), abs(in_units) @ kernel[:, 2:] + 1e-3
+    spans = np.sqrt(_LEVEL_SPANS[_SLOPE_SPANS])[None].astype(x.dtype)
+    features = [
+        jnp.arcsinh((levels - levels[:, 3:4]) / unit),
+        jnp.arcsinh(2 * slopes * spans / unit),
+        jnp.arcsinh(_last(in_units, 4)),
+        jnp.log1p(in_units**2 @ kernel / count) - 1,  # How heavy the errors' tails are.
+        jnp.arcsinh(2 * (swing * change) @ kernel / (swing**2 @ kernel + count * unit**2)),
+        # Whether the errors are larger where the curve is high, and where it is far from 0.
+        *(
+            3 * (abs(in_units) * y) @ kernel[:, 2:] / size
+            - 3 * (pairs * y) @ kernel[:, 2:] / count[:, 2:]
+            for y in (height, height**2)
+        ),
+        jnp.log1p(counts) / 3,
+    ]
+    return Evidence(
+        levels=levels,
+        ages=jnp.broadcast_to(ages, levels.shape),
+        slopes=slopes,
+        errors=errors.reshape(len(rest), -1),
+        features=jnp.concatenate(features, axis=1),
+    )
+
+
+FEATURES = LEVELS + SLOPES + 4 + 2 * len(_ERROR_SPANS) + 2 + len(_GAPS) + 2
+
+
+def _errors(
+    rest: jax.Array, valid: jax.Array, period: jax.Array, kernel: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Returns ``[candidates, gaps, spans]`` logarithms of errors, and the pairs behind each gap."""
+    length = rest.shape[1]
+    padded = [jnp.pad(x, [(0, 0), (length, 0)]) for x in (rest, valid)]
+
+    def of_gap(last: jax.Array, gap: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        start = length - gap.round().clip(0, length).astype(jnp.int32)
+        before, was_valid = (jax.lax.dynamic_slice_in_dim(x, start, length, axis=1) for x in padded)
+        pairs = valid * was_valid
+        count = pairs @ kernel
+        # A gap that the history is too short for gets the error of the one before it.
+        error = ((abs(rest - before) * pairs) @ kernel + 0.02 * last) / (count + 0.02)
+        return error, (jnp.log(error + 1e-4), count[:, -1])
+
+    gaps = jnp.concatenate([jnp.array(_GAPS, rest.dtype), jnp.stack([period, 3 * period])])
+    first = jnp.ones_like(rest, shape=(len(rest), len(_ERROR_SPANS)))
+    errors, counts = jax.lax.scan(of_gap, first, gaps)[1]
+    return errors.swapaxes(0, 1), counts.T
+
+
+def _last(x: jax.Array, count: int) -> jax.Array:
+    return jnp.pad(x, [(0, 0), (count, 0)])[:, -count:]

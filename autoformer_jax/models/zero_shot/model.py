@@ -1,0 +1,220 @@
+"""The pretrained model's config, and its forward pass over a batch."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import lax
+
+from autoformer_jax.batch import Inputs, Marks, Outputs, Shapes
+from autoformer_jax.errors import UserError, require_integer
+from autoformer_jax.layers import ForwardOptions
+from autoformer_jax.models.base import Model, ModelConfig
+from autoformer_jax.models.registry import register
+from autoformer_jax.models.zero_shot.network import MEDIAN, QUANTILES, Network
+from autoformer_jax.models.zero_shot.reading import (
+    PERIOD_OF_CANDIDATE,
+    Reading,
+    read,
+    with_covariates,
+)
+from autoformer_jax.models.zero_shot.regression import Covariates
+
+# Series are read in groups whose arrays fit a CPU's cache.
+_ROWS_IN_CACHE = 16_384
+
+
+@register
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PretrainedConfig(ModelConfig):
+    """The architecture of `pretrained`. Building it gives fresh weights, to pretrain.
+
+    Attributes:
+        width: Of the network's hidden layers.
+        fixed_lags: The only periods that it may choose, for an ablation. Empty: it finds any.
+        dated: Whether the first mark is the days from each row to the next, or 0 without dates. All
+            other marks are future covariates.
+        sampled_steps: In training, forecast only so many random steps of each horizon, most of
+            them early, for `training.pretraining_loss`. None: all.
+    """
+
+    name: str = "pretrained"
+    width: int = 128
+    fixed_lags: tuple[int, ...] = ()
+    dated: bool = True
+    sampled_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_integer("model.width", self.width, 2, 4096)
+        for lag in self.fixed_lags:
+            require_integer("A lag in model.fixed_lags", lag, 2)
+        if self.sampled_steps is not None:
+            require_integer("model.sampled_steps", self.sampled_steps, 1)
+
+    @property
+    def marks(self) -> Marks:
+        """It takes the length of a step in place of the calendar."""
+        return "step"
+
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        """The levels of the quantiles that it gives."""
+        return QUANTILES
+
+    def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Pretrained":
+        return Pretrained(self, shapes, rngs=rngs)
+
+    def for_other_contexts(self, shapes: Shapes) -> "PretrainedConfig":
+        return self
+
+
+class Pretrained(Model):
+    """Forecasts each target from its own history, and from the other channels as covariates.
+
+    No weight depends on its `Shapes`, so a call may have any context, horizon and covariates.
+    """
+
+    config: PretrainedConfig
+
+    def __init__(self, config: PretrainedConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
+        self.config, self.shapes = config, shapes
+        self.network = Network(config.width, rngs=rngs)
+
+    def __call__(self, inputs: Inputs, **options: Any) -> Outputs:  # type: ignore[override]
+        """Does what `Model.__call__` does, for windows of any sizes."""
+        if not isinstance(inputs, Inputs) or np.ndim(inputs.history) not in (2, 3):
+            raise UserError("Give af.Inputs, whose history is [batch, context, channels].")
+        (context, channels), own = np.shape(inputs.history)[-2:], self.shapes
+        horizon, marks = np.shape(inputs.future_marks)[-2:]
+        # If it was built with no past covariates, every channel is a target.
+        targets = () if len(own.targets) == own.channels != channels else own.targets
+        sizes = {"context": context, "horizon": horizon, "channels": channels, "marks": marks}
+        shapes = dataclasses.replace(own, **sizes, targets=targets)
+        return Model.__call__(self if shapes == own else self.for_shapes(shapes), inputs, **options)
+
+    def for_shapes(self, shapes: Shapes, *, dated: bool | None = None) -> "Pretrained":
+        """Returns a model with the same weights, for these shapes and, if given, for ``dated``."""
+        other = nnx.clone(self)
+        other.shapes = shapes
+        if dated is not None:
+            other.config = dataclasses.replace(self.config, dated=dated, sampled_steps=None)
+        return other
+
+    def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
+        batch, targets = len(inputs.history), len(self.shapes.targets)
+        x, observed, step, covariates = self._by_series(inputs)
+        steps = self._steps(observed, options)
+        reading = self._read(x, observed, step, steps, covariates)
+        mixture = jax.vmap(self.network)(reading)
+        scale = reading.series.scale
+        quantiles = jax.vmap(type(scale).undo)(scale, mixture.quantiles)
+        # A history that was never negative stays so.
+        quantiles = jnp.where(scale.low[:, None, None] >= 0, quantiles.clip(0), quantiles)
+
+        def by_window(x: jax.Array) -> jax.Array:
+            return x.reshape(batch, targets, *x.shape[1:])
+
+        def by_step(x: jax.Array) -> jax.Array:
+            return by_window(x).swapaxes(1, 2)
+
+        if steps.shape[1] < self.shapes.horizon:
+            width = (quantiles[..., MEDIAN + 4] - quantiles[..., MEDIAN - 4]) / 2
+            evidence, usable = reading.candidates.evidence, reading.candidates.is_usable
+            least = jnp.exp(jnp.where(usable, evidence.errors[..., 4], jnp.inf).min(axis=1))
+            usual = ((least + 2e-3) * scale.spread)[:, None]
+            unit = (width + usual / 2) ** (2 / 3) * usual ** (1 / 3)
+            sampled = {"steps": steps, "quantiles": quantiles, "unit": unit}
+            nothing = jnp.zeros((batch, self.shapes.horizon, targets), x.dtype)
+            return Outputs(forecast=nothing, extras=jax.tree.map(by_step, sampled))
+        periods, shares = reading.periods, mixture.shares.mean(axis=1)
+        uses = PERIOD_OF_CANDIDATE[: shares.shape[1]].astype(x.dtype)
+        forecast = by_step(quantiles[..., MEDIAN])
+        return Outputs(
+            forecast=forecast,
+            trend=forecast - by_step(mixture.seasonal * scale.spread[:, None]),
+            quantiles={level: by_step(quantiles[..., i]) for i, level in enumerate(QUANTILES)},
+            extras={
+                "periods": by_window(jnp.where(periods.is_usable, periods.steps, jnp.nan)),
+                "shares": by_window(shares @ uses),
+            },
+            lags=(by_window(periods.steps.round().astype(jnp.int32)),),
+            weights=(by_window(shares @ uses),),
+        )
+
+    def _by_series(self, inputs: Inputs) -> tuple[jax.Array, jax.Array, jax.Array, Covariates]:
+        """Returns each target of each window, with its mask, its step and its covariates."""
+        shapes, history = self.shapes, inputs.history.swapaxes(1, 2)
+        observed = jnp.isfinite(history)
+        if inputs.observed is not None:
+            observed &= inputs.observed.swapaxes(1, 2)
+        marks = jnp.concatenate([inputs.history_marks, inputs.future_marks], axis=1).swapaxes(1, 2)
+        step = jnp.zeros_like(history[:, 0, 0])
+        if self.config.dated:
+            if not shapes.marks:
+                raise UserError("The model is dated, and needs the length of a step as a mark.")
+            step, marks = _mean_step(marks[:, 0, : shapes.context], observed), marks[:, 1:]
+        targets = np.array(shapes.targets)
+        others = np.setdiff1d(np.arange(shapes.channels), targets)
+        shared = step, Covariates(history[:, others], observed[:, others], marks)
+        step, covariates = jax.tree.map(lambda x: x.repeat(len(targets), axis=0), shared)
+        x, observed = (lax.collapse(y[:, targets], 0, 2) for y in (history, observed))
+        return x, observed, step, covariates
+
+    def _steps(self, observed: jax.Array, options: ForwardOptions) -> jax.Array:
+        """Returns the ``[series, steps]`` to forecast."""
+        horizon, count = self.shapes.horizon, self.config.sampled_steps
+        if not (options.training and count and count < horizon):
+            return jnp.arange(horizon, dtype=jnp.int32)[None].repeat(len(observed), axis=0)
+        if options.key is None:
+            raise UserError("Training with sampled_steps needs a key: pass key=jax.random.key(0).")
+        # They thin out with distance, and reach about as far ahead as the history reaches back.
+        reach = jnp.minimum(observed.sum(axis=1, keepdims=True) + 8, horizon).astype(float)
+        shares = (
+            jnp.arange(count, dtype=float) + jax.random.uniform(options.key, (count,))
+        ) / count
+        return (4 * (reach / 4 + 1) ** shares[None] - 4).astype(jnp.int32).clip(0, horizon - 1)
+
+    def _read(
+        self,
+        x: jax.Array,
+        observed: jax.Array,
+        step: jax.Array,
+        steps: jax.Array,
+        given: Covariates,
+    ) -> Reading:
+        has_covariates = given.past.shape[1] + given.future.shape[1] > 0
+        vary = (
+            jax.vmap(Covariates.vary)(given, observed) if has_covariates else observed[:, 0] & False
+        )
+
+        def of_group(x: Any, observed: Any, step: Any, steps: Any, given: Any, vary: Any) -> Any:
+            of_one = functools.partial(read, lags=self.config.fixed_lags)
+            reading = jax.vmap(of_one)(x, observed, step, steps)
+            return with_covariates(reading, given, vary) if has_covariates else reading
+
+        size = int(np.clip(_ROWS_IN_CACHE // x.shape[1], 1, 64))
+        # Series whose covariates say nothing come together, so that their groups skip that work.
+        arguments = x, observed, step, steps, given, vary
+        reading: Reading = _in_groups(of_group, arguments, size, jnp.argsort(vary))
+        return reading
+
+
+def _mean_step(steps: jax.Array, observed: jax.Array) -> jax.Array:
+    """Returns the mean of ``[batch, context]`` steps, from the first observed row on."""
+    begun = np.arange(steps.shape[1])[None] >= observed.any(axis=1).argmax(axis=1)[:, None]
+    return lax.stop_gradient(steps.mean(axis=1, where=begun))
+
+
+def _in_groups(function: Callable[..., Any], arguments: Any, size: int, order: jax.Array) -> Any:
+    """Applies a function of batches to ``size`` rows at a time, which are taken in this order."""
+    if len(order) <= size:
+        return function(*arguments)
+    groups = jnp.pad(order, (0, -len(order) % size), mode="edge").reshape(-1, size)
+    results = lax.map(lambda rows: function(*jax.tree.map(lambda x: x[rows], arguments)), groups)
+    return jax.tree.map(lambda x: lax.collapse(x, 0, 2)[jnp.argsort(order)], results)

@@ -1,0 +1,240 @@
+"""Learns what covariates do to a series, by ridge regression within its own history."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from autoformer_jax.models.zero_shot.evidence import fading
+from autoformer_jax.ops.autocorrelation import correlate
+from autoformer_jax.ops.cycles import delay
+from autoformer_jax.ops.decomposition import decompose
+
+# So many future covariates, those that look the most useful, may act in a nonlinear way.
+_MOST_BENT = 4
+_KNEES = (-1.2, -0.4, 0.4, 1.2)
+# The level may bend at these ages, so that its drift is not put down to a covariate.
+_KNOTS = (24, 96, 320, 1024)
+# Each regression subtracts this share of the row before, and forgets over so many rows. The first
+# suits slow effects, and the second a level that wanders. Only the second takes past covariates.
+_CARRIED, _SPANS = (0.0, 0.8), (2400, 800)
+REGRESSIONS, FIT_FEATURES = len(_CARRIED), 4
+
+# Columns ``[count, history + horizon]``, and the prior variance of each one's coefficient.
+_Group = tuple[jax.Array, float]
+
+
+class Covariates(NamedTuple):
+    """The covariates of one series, in any units.
+
+    Attributes:
+        past: ``[count, history]``.
+        past_observed: Marks those of its values that count.
+        future: ``[count, history + horizon]``.
+    """
+
+    past: jax.Array
+    past_observed: jax.Array
+    future: jax.Array
+
+    def vary(self, observed: jax.Array) -> jax.Array:
+        """Says whether any of them changes over the rows at which the series is observed."""
+        past = _range(self.past, self.past_observed & observed[None])
+        future = _range(self.future[:, : len(observed)], observed[None])
+        return (past[0] < past[1]).any() | (future[0] < future[1]).any()
+
+
+class Effects(NamedTuple):
+    """What each regression puts down to the covariates.
+
+    Attributes:
+        curves: ``[REGRESSIONS, history + horizon]``.
+        features: ``[REGRESSIONS, FIT_FEATURES]``, on how far to trust each one.
+        lead: The rows by which the past covariates come before the series, or 0 if none does.
+    """
+
+    curves: jax.Array
+    features: jax.Array
+    lead: jax.Array
+
+
+def effects_of(
+    x: jax.Array, weights: jax.Array, covariates: Covariates, periods: jax.Array
+) -> Effects:
+    """Regresses a series on its covariates, beside a level and two seasons.
+
+    Args:
+        x: ``[history]``, on its standard scale.
+        weights: 1 where it was observed, and else 0.
+        covariates: Its covariates.
+        periods: Its two periods.
+    """
+    rows, observed = covariates.future.shape[1], weights[None] > 0
+    time = (np.arange(rows) - len(x) + 1).astype(x.dtype)
+    future = _standardized(covariates.future, observed)
+    past = _standardized(covariates.past, covariates.past_observed & observed)
+    leading, lead = _leading(x, weights, past, covariates.past_observed, rows)
+    smooth = [_smoothed(future, window) for window in (4, 12, 48)]
+    own: list[_Group] = [(future, 0.06), (jnp.concatenate(smooth), 0.003)]
+    own += _bent(x, weights, future, smooth[1], _waves(time, periods[0], 2))
+    own += [(leading, 0.06)]
+    knots = np.clip(1 + time[None] / np.array(_KNOTS, x.dtype)[:, None], 0, 1)
+    others: list[_Group] = [(jnp.ones((1, rows), x.dtype), 10.0), (jnp.asarray(knots), 0.1)]
+    others += [(_waves(time, periods[0], 4), 0.2), (_waves(time, periods[1], 3), 0.05)]
+
+    columns = jnp.concatenate([group for group, _ in own + others])
+    priors = np.concatenate([np.full(len(group), prior) for group, prior in own + others])
+    count = sum(len(group) for group, _ in own)
+    without_past = priors.copy()
+    without_past[count - len(leading) : count] = 1e-8
+    sizes = np.sqrt([without_past, priors]).astype(x.dtype)
+    fading_weights = weights[None] * fading(len(x), _SPANS, x.dtype).T
+
+    def fit(own: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+        size, carried, row_weights = own
+        rows = jnp.concatenate([columns[:, : len(x)] * size[:, None], x[None]])
+        row_weights *= jnp.where(carried > 0, delay(weights, 1), 1)
+        rows = (rows - carried * delay(rows, 1)) * row_weights[None]
+        solution, features = _ridge(rows, row_weights @ row_weights, 0.1 * (1 - carried), count)
+        return (solution * size)[:count] @ columns[:count], features
+
+    curves, features = lax.map(fit, (sizes, np.array(_CARRIED, x.dtype), fading_weights))
+    return Effects(curves, features, lead)
+
+
+def _ridge(
+    rows: jax.Array, total: jax.Array, guess: jax.Array, count: int
+) -> tuple[jax.Array, jax.Array]:
+    """Regresses the last row on the others, with the noise's variance as the penalty.
+
+    It solves twice: with a ``guess`` of that variance, and with what the first solution leaves.
+    ``total`` is the rows' weight. The features are those of the first ``count`` coefficients.
+    """
+    products = rows @ rows.T
+    gram, identity = products[:-1, :-1], jnp.eye(len(rows), dtype=rows.dtype)
+
+    def solve(noise: jax.Array, _: None) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+        # The floor keeps the matrix invertible in float32, whatever columns are alike.
+        penalty = noise + 5e-5 * products.diagonal()
+        swept = _swept(products + identity * penalty[None])
+        solution, freedom = swept[:-1, -1], (1 + penalty * swept.diagonal())[:-1]
+        errors = rows[-1] - solution @ rows[:-1]
+        alike = (errors[1:] @ errors[:-1] / (errors @ errors + 1e-9)).clip(0, 0.97)
+        # Errors that resemble their neighbours hold less information.
+        variance, repeats = (
+            errors @ errors / (total - freedom.sum()).clip(1),
+            (1 + alike) / (1 - alike),
+        )
+        return variance * repeats**0.6 + 1e-4, (solution, freedom[:count].sum(), variance, repeats)
+
+    _, passes = lax.scan(solve, jnp.zeros_like(total) + guess, length=2)
+    solution, freedom, variance, repeats = (each[-1] for each in passes)
+    explained = solution[:count] @ gram[:count, :count] @ solution[:count]
+    features = [
+        jnp.log(freedom.clip(0) / total.clip(1) + 1e-3) / 2 + 2,
+        jnp.log(repeats) / 2,
+        jnp.log1p(explained.clip(0) / (total * variance + 1e-6)),
+        jnp.log1p(explained.clip(0) / (freedom.clip(0.1) * variance * repeats + 1e-6)) / 2,
+    ]
+    return solution, jnp.stack(features)
+
+
+def _swept(matrix: jax.Array) -> jax.Array:
+    """Eliminates all but the last row of a symmetric ``[[A, b], [b, c]]``, by Gauss and Jordan.
+
+    The result holds ``-inverse(A)`` and ``inverse(A) b`` in the places of ``A`` and ``b``. JAX's own
+    solvers are not used, since two batched calls of them at once can block all of a CPU's threads.
+    """
+
+    def sweep(k: jax.Array, matrix: jax.Array) -> jax.Array:
+        row, here = matrix[k], jnp.arange(len(matrix)) == k
+        pivot, row = row[k], jnp.where(here, -1, row)
+        others = jnp.where(here[:, None] | here[None], 0, matrix)
+        return others - row[:, None] * (row / pivot)[None]
+
+    swept: jax.Array = lax.fori_loop(0, len(matrix) - 1, sweep, matrix)
+    return swept
+
+
+def _range(x: jax.Array, observed: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return (
+        jnp.where(observed, x, jnp.inf).min(axis=1, keepdims=True),
+        jnp.where(observed, x, -jnp.inf).max(axis=1, keepdims=True),
+    )
+
+
+def _standardized(x: jax.Array, observed: jax.Array) -> jax.Array:
+    """Scales rows by their observed history, and keeps them near its range. A constant becomes 0."""
+    history = observed.shape[1]
+    low, high = _range(x[:, :history], observed)
+    varies = high - low > 1e-6 * abs(high)
+    low, size = jnp.where(varies, low, 0), jnp.where(varies, high - low, 1)
+    counted = jnp.pad(observed, [(0, 0), (0, x.shape[1] - history)], constant_values=True)
+    x = ((jnp.where(counted & jnp.isfinite(x), x, low) - low) / size).clip(-0.25, 1.25)
+    share = observed.astype(x.dtype) / observed.sum(axis=1, keepdims=True).clip(1).astype(x.dtype)
+    x -= (share * x[:, :history]).sum(axis=1, keepdims=True)
+    deviation = jnp.sqrt((share * x[:, :history] ** 2).sum(axis=1, keepdims=True) + 1e-12)
+    return jnp.where(counted & varies, (x / deviation).clip(-6, 6), 0)
+
+
+def _smoothed(x: jax.Array, window: int) -> jax.Array:
+    """Returns each row's trend. A long window ends at its step, since effects follow causes."""
+    late = (window - 1) // 2 if window > 4 else 0
+    padded = jnp.pad(x, [(0, 0), (late, 0)])
+    return decompose(padded, window=window, axis=-1)[1][:, : x.shape[1]] if len(x) else x
+
+
+def _waves(time: np.ndarray, period: jax.Array, count: int) -> jax.Array:
+    orders = np.arange(1, count + 1, dtype=time.dtype)[:, None]
+    turns = orders * time[None] / period
+    # Two parabolas stand in for a sine, at a fraction of its cost.
+    phases = jnp.concatenate([turns, turns + 0.25])
+    phases -= phases.round()
+    return 8 * phases * (1 - 2 * abs(phases)) / np.tile(orders, (2, 1))
+
+
+def _bent(
+    x: jax.Array, weights: jax.Array, future: jax.Array, smooth: jax.Array, waves: jax.Array
+) -> list[_Group]:
+    """Returns columns with which an effect can bend, and can change over the cycle."""
+    if len(future) > _MOST_BENT:
+        x = (x - x @ weights / weights.sum().clip(1)) * weights
+        use = (future[:, : len(x)] @ x) ** 2 + 2 * (abs(future[:, : len(x)]) @ x) ** 2
+        chosen = lax.top_k(use, _MOST_BENT)[1]
+        future, smooth = future[chosen], smooth[chosen]
+
+    def knees(y: jax.Array) -> jax.Array:
+        return jnp.concatenate([jax.nn.relu(y - k if k > 0 else k - y) for k in _KNEES])
+
+    size = abs(future) - 0.8 * (future != 0).any(axis=1, keepdims=True).astype(x.dtype)
+    cyclic = lax.collapse(jnp.concatenate([future, size])[:, None] * waves[None], 0, 2)
+    return [(knees(future), 0.012), (knees(smooth), 0.003), (cyclic, 0.0015)]
+
+
+def _leading(
+    x: jax.Array, weights: jax.Array, past: jax.Array, observed: jax.Array, rows: int
+) -> tuple[jax.Array, jax.Array]:
+    """Delays each past covariate by the lag at which its changes best foretell the series' own.
+
+    Where that passes the end of the history, its last value is held.
+    """
+    if not len(past):
+        return jnp.zeros((0, rows), x.dtype), jnp.zeros((), x.dtype)
+
+    def changes(y: jax.Array, known: jax.Array) -> jax.Array:
+        pairs = known * delay(known, 1)
+        y = (y - 0.9 * delay(y, 1)) * pairs
+        return jnp.pad(y - pairs * y.sum() / pairs.sum().clip(1), (0, len(y)))[None]
+
+    def one(y: jax.Array, known: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        own, lags = changes(y, known.astype(x.dtype) * weights), jnp.arange(len(x), dtype=x.dtype)
+        scores = abs(correlate(changes(x, weights), own)[0, : len(x)]).astype(x.dtype)
+        scores /= jnp.sqrt((own * own).sum() + 1e-9)
+        lag = jnp.where((lags >= 1) & (2 * lags <= weights.sum()), scores, 0).argmax()
+        last = y[len(y) - 1 - (known & (weights > 0))[::-1].argmax()]
+        return delay(jnp.concatenate([y, jnp.full(rows - len(y), last)]), lag), lag, scores[lag]
+
+    delayed, lags, scores = jax.vmap(one)(past, observed)
+    return delayed, lags[scores.argmax()].astype(x.dtype)

@@ -1,0 +1,40 @@
+"""Makes the weights of a finished pretraining run the ones that the package ships.
+
+python -m experiments.ship_weights WORKDIR COMMIT
+"""
+
+import argparse
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import autoformer_jax as af
+from autoformer_jax.models.zero_shot.shipped import WEIGHTS
+from autoformer_jax.runs.folder import WorkFolder
+from autoformer_jax.training.snapshot import by_name
+
+
+def ship(workdir: Path, commit: str, target: Path) -> None:
+    """Writes the weights into ``target``, and what made them into a JSON file beside it."""
+    folder = WorkFolder(workdir)
+    arrays: dict[str, Any] = by_name(af.training.params_of(af.runs.load_model(workdir)))
+    np.savez(target, **arrays)
+    record = {
+        "commit": commit,
+        "config_file": "experiments/configs/pretrain.py",
+        "config": {part: folder.read_record()[part] for part in ("data", "model", "train")},
+        "steps": folder.read_results()["best_step"],
+        "sha256": hashlib.sha256(target.read_bytes()).hexdigest(),
+    }
+    target.with_suffix(".json").write_text(json.dumps(record, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workdir", type=Path)
+    parser.add_argument("commit", help="The commit whose code the run used.")
+    arguments = parser.parse_args()
+    ship(arguments.workdir, arguments.commit, Path(str(WEIGHTS)))
