@@ -4,7 +4,7 @@ import importlib.metadata
 import os
 import sys
 
-from autoformer_jax.storage.compiled import CACHE_FOLDER, MOST_CACHE_BYTES
+from autoformer_jax.storage.compiled import MOST_CACHE_BYTES, cache_folder
 
 # With more devices, each one's share of a typical batch is too small to repay the communication.
 _MOST_CPU_DEVICES = 8
@@ -18,7 +18,7 @@ def prepare_jax() -> None:
     if "jax" in sys.modules:  # Another program called the command, and has its own settings.
         return
     defaults = {
-        "JAX_COMPILATION_CACHE_DIR": CACHE_FOLDER,
+        "JAX_COMPILATION_CACHE_DIR": cache_folder(),
         "JAX_COMPILATION_CACHE_MAX_SIZE": MOST_CACHE_BYTES,
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0,
     }

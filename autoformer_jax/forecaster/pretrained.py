@@ -18,7 +18,7 @@ from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.models.zero_shot.model import Pretrained
 from autoformer_jax.models.zero_shot.shipped import CONTEXT
 from autoformer_jax.runs.config import Config
-from autoformer_jax.storage.compiled import CACHE_FOLDER, MOST_CACHE_BYTES
+from autoformer_jax.storage.compiled import MOST_CACHE_BYTES, cache_folder
 from autoformer_jax.training.config import TrainConfig
 
 _log = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ def keeping_programs(fitted: Fitted) -> Iterator[None]:
             jax.config.update(name, value)
         compilation_cache.reset_cache()
 
-    use(str(CACHE_FOLDER), MOST_CACHE_BYTES)
+    use(cache_folder(), MOST_CACHE_BYTES)
     try:
         yield
     finally:

@@ -2,5 +2,9 @@
 
 import platformdirs
 
-CACHE_FOLDER = platformdirs.user_cache_path("autoformer_jax") / "compiled"
 MOST_CACHE_BYTES = 2 * 10**9
+
+
+def cache_folder() -> str:
+    """Returns the folder of the compilation cache."""
+    return str(platformdirs.user_cache_path("autoformer_jax") / "compiled")

@@ -54,10 +54,10 @@ def get_config() -> af.Config:
             spectrum_weight=0,
             select_by="pinball",
             optimizer=muon,
-            learning_rate=4e-3,
+            learning_rate=3e-3,
             batch_size=128,
             epochs=1,
-            steps_per_epoch=16_000,
+            steps_per_epoch=10_000,
             steps_per_dispatch=8,
         ),
     )

@@ -14,12 +14,21 @@ _YEAR = 365.25
 
 
 class _Clock(NamedTuple):
-    """A kind of series: the days in a step, its share, the range of its rows, and of counts."""
+    """A kind of series.
+
+    Attributes:
+        step: The days from one row to the next.
+        share: How often it is drawn, beside the others.
+        rows: The least and the most rows. A history has a quarter to two thirds of them.
+        counts: The probability that it counts things.
+        bounded: The probability that, if not, it often touches a bound.
+    """
 
     step: float
     share: float
     rows: tuple[int, int]
     counts: float
+    bounded: float = 0.07
 
 
 _CLOCKS = (
@@ -29,9 +38,9 @@ _CLOCKS = (
     _Clock(7, 11, (120, 2159), 0.25),
     _Clock(1, 11, (200, 3500), 0.3),
     _Clock(1.4, 2, (200, 3500), 0.1),
-    _Clock(1 / 24, 26, (1000, 3500), 0.1),
-    _Clock(1 / 48, 3, (1200, 3500), 0.1),
-    _Clock(1 / 96, 2, (1500, 3500), 0.1),
+    _Clock(1 / 24, 26, (1000, 3500), 0.1, 0.22),
+    _Clock(1 / 48, 3, (1200, 3500), 0.1, 0.22),
+    _Clock(1 / 96, 2, (1500, 3500), 0.1, 0.22),
     _Clock(0, 13, (150, 2500), 0.1),  # Any periods, and no dates.
 )
 
@@ -55,31 +64,35 @@ def synthetic_series(random: np.random.Generator, *, past: int = 0, future: int 
     clock = draws.one_of(_CLOCKS, [clock.share for clock in _CLOCKS])
     rows = draws.rows = round(draws.size(*((3, 60) if draws.chance(0.04) else clock.rows)))
     time = np.arange(rows) + float(random.integers(10_000))
-    if not clock.step:
+    if draws.chance(0.03):
+        logs, cycle, noise = _regular(draws, time)
+    elif not clock.step:
         logs, cycle, noise = _any_periods(draws, time)
     elif clock.step < 1:
         logs, cycle, noise = _within_days(draws, round(1 / clock.step), time)
     else:
         logs, cycle, noise = _over_years(draws, clock.step, time)
 
-    values, has_covariates = np.full((rows, 1 + past + future), np.nan), draws.chance(0.25)
+    values = np.full((rows, 1 + past + future), np.nan)
+    has_covariates = draws.chance(0.42 if 0 < clock.step < 1 else 0.2)
     for column in range(1, 1 + past + future):
         is_past = column <= past
-        if has_covariates and draws.chance(0.25 if is_past else 0.75):
+        if has_covariates and draws.chance(0.2 if is_past else 0.8):
             values[:, column], effect = driver(draws, cycle, time)
             lead = min(round(draws.size(1, 3 * cycle)), rows - 1) if is_past else 0
-            if draws.chance(0.7):
-                size = draws.sign() * min(noise * draws.size(0.4, 6), 0.8)
+            if draws.chance(0.72):
+                size = draws.sign() * min(noise * draws.size(0.6, 9), 0.8)
                 logs[lead:] += size * effect[: rows - lead]
     if draws.chance(0.12):  # Something drives it that is not recorded.
-        logs += (
-            draws.sign(0.7) * min(noise * draws.size(0.4, 3), 0.5) * driver(draws, cycle, time)[1]
-        )
+        size = draws.sign(0.7) * min(noise * draws.size(0.4, 3), 0.5)
+        logs += size * driver(draws, cycle, time)[1]
     is_count = draws.chance(clock.counts)
-    target = _counted(draws, logs, cycle) if is_count else _measured(draws, logs)
+    target = _counted(draws, logs, cycle) if is_count else _measured(draws, logs, clock.bounded)
     if target.min() >= 0 and draws.chance(0.25 if is_count else 0.05):
         target *= _on_sale(draws)
     values[:, 0] = _with_gaps(draws, target)
+    if not clock.step and draws.chance(0.25):  # Its calendar says nothing of its periods.
+        return Synthetic(values, draws.one_of((1 / 24, 1, 7), (2, 2, 1)))
     return Synthetic(values, clock.step if draws.chance(0.9) else 0)
 
 
@@ -121,7 +134,7 @@ def _within_days(draws: Draws, day: int, time: Path) -> tuple[Path, float, float
     daily = season(draws, day, time, min(unrest * draws.size(0.1, 0.8), 0.3))
     if draws.chance(0.55):
         daily = working_week(draws, day, time, daily)
-    if draws.chance(0.12):
+    if draws.chance(0.16):
         daily, unrest = daily * draws.size(0.01, 0.3), 1.0
     rest = physical_level(draws, day) + disturbances(draws, draws.size(0.03, 0.7))
     if draws.chance(0.5):  # Some hours are more restless than others.
@@ -149,10 +162,23 @@ def _any_periods(draws: Draws, time: Path) -> tuple[Path, float, float]:
     return logs + disturbances(draws, noise), cycle, noise
 
 
-def _measured(draws: Draws, logs: Path) -> Path:
+def _regular(draws: Draws, time: Path) -> tuple[Path, float, float]:
+    """Does the same for a line and a cycle that never change, with little noise or none."""
+    cycle, noise = round(draws.size(2, max(draws.rows / 8, 3))), draws.size(1e-5, 0.02)
+    logs = noise * draws.noise()
+    if draws.chance(0.7):
+        logs += draws.sign(0.7) * draws.size(0.1, 2) * np.linspace(0, 1, draws.rows)
+    if draws.chance(0.6):
+        logs += draws.size(0.02, 0.5) * repeated(shape(draws, cycle), cycle, time)
+    return logs, cycle, noise
+
+
+def _measured(draws: Draws, logs: Path, bounded: float) -> Path:
     """Returns the values of a quantity that multiplies, adds, has a floor, or has two bounds."""
     logs = logs - logs[: len(logs) // 2 + 1].mean()
-    kind = draws.one_of(("product", "sum", "signed", "floor", "bounds"), (10, 6, 1.5, 1, 1))
+    kind = draws.one_of(("product", "sum", "signed"), (10, 6, 1.5))
+    if draws.chance(bounded):
+        kind = draws.one_of(("floor", "bounds"), (1, 1.3))
     spread = math.sqrt(logs @ logs / len(logs)) + 1e-9
     if kind == "product":
         values = np.exp(logs.clip(-8, 8))
@@ -205,7 +231,7 @@ def _with_gaps(draws: Draws, values: Path) -> Path:
     if draws.chance(0.08):
         length = draws.size(1, len(values) / 20 + 2)
         values[faded(draws.events(length * draws.size(4, 30)), length) > 0.37] = np.nan
-    if draws.chance(0.02):  # A sensor fails, or a digit slips.
-        wrong = draws.events(draws.size(50, 1000)) > 0
-        values[wrong] *= draws.one_of((0, 10, 1000), (3, 1, 1))
+    if draws.chance(0.03):  # A sensor fails, or a digit slips.
+        wrong = draws.events(draws.size(40, 600)) > 0
+        values[wrong] *= draws.one_of((0, 10, draws.size(30, 1e4)), (2, 1, 2))
     return values

@@ -173,8 +173,8 @@ class Pretrained(Model):
             return jnp.arange(horizon, dtype=jnp.int32)[None].repeat(len(observed), axis=0)
         if options.key is None:
             raise UserError("Training with sampled_steps needs a key: pass key=jax.random.key(0).")
-        # They thin out with distance, and reach about as far ahead as the history reaches back.
-        reach = jnp.minimum(observed.sum(axis=1, keepdims=True) + 8, horizon).astype(float)
+        # They thin out with distance, and reach twice as far ahead as the history reaches back.
+        reach = jnp.minimum(observed.sum(axis=1, keepdims=True) * 2 + 8, horizon).astype(float)
         shares = (
             jnp.arange(count, dtype=float) + jax.random.uniform(options.key, (count,))
         ) / count

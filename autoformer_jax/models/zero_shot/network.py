@@ -56,7 +56,7 @@ class Network(nnx.Module):
             return nnx.Linear(inputs, outputs, kernel_init=start, rngs=rngs)
 
         half, kinds = width // 2, CANDIDATES
-        self.kinds = nnx.Param(0.3 * jax.random.normal(rngs.params(), (kinds, half)))
+        self.kinds = nnx.Param(0.3 * jax.random.normal(rngs.params(), (kinds, half), jnp.float32))
         self.candidate_in = linear(2 * evidence.ERRORS + evidence.FEATURES + FIT_FEATURES + 1, half)
         self.candidate_block, self.pool = Block(half, rngs=rngs), linear(half, _HEADS)
         self.series_in = linear(SERIES_FEATURES + _HEADS * half + 2 * kinds, width)
@@ -85,7 +85,8 @@ class Network(nnx.Module):
         levels, ahead = shares @ seen.levels, reading.steps.astype(state.dtype) + 1
         level, age = (of_levels * levels).sum(axis=1), of_levels @ seen.ages[0]
         # A slope is carried no further than some multiple of the rows that it was measured on.
-        reach = 1 / (1 / (ahead + age)[:, None] + 1 / (8 * seen.ages[:1, 1:] + 2))
+        reach = (ahead + age)[:, None]
+        reach /= (1 + (reach / (8 * seen.ages[:1, 1:] + 2)) ** 4) ** 0.25
         rise = (of_slopes[:, 1:] * (shares @ seen.slopes) * reach).sum(axis=1)
         seasonal = (shares * candidates.future.T).sum(axis=1)
         unit = jnp.exp((of_errors * (shares @ seen.errors)).sum(axis=1))
@@ -100,7 +101,8 @@ class Network(nnx.Module):
         behind, usual = jnp.arcsinh(4 * (seen.errors - best)), seen.errors[:, 4:5]
         inputs = [behind, 2 * (seen.errors - usual), usual / 2 + 0.5, seen.features]
         inputs.append(reading.candidates.fit)
-        tokens = self.candidate_in(jnp.concatenate(inputs, axis=1)) + self.kinds[: len(behind)]
+        tokens = self.candidate_in(jnp.concatenate(inputs, axis=1))
+        tokens += self.kinds[: len(behind)].astype(tokens.dtype)
         tokens = self.candidate_block(tokens)
         attention = jax.nn.softmax(jnp.where(usable, self.pool(tokens) - behind[:, 5:6], -1e9), 0)
         ranking = jnp.where(usable, behind[:, 5::12], 0)

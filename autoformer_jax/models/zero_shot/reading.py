@@ -1,6 +1,5 @@
 """Reads one series into all that the network weighs. Nothing here has weights."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -19,13 +18,15 @@ from autoformer_jax.models.zero_shot.regression import (
 from autoformer_jax.models.zero_shot.scale import Scale
 from autoformer_jax.ops.cycles import aggregate_cycles, delay
 
-# The profiles that are also laid on top of the other period's longest, and of each regression.
-_ON_PROFILE, _ON_EFFECT = ("1", "4", "32", "smoothed"), ("4", "32")
+# The profiles that are also laid on top of the other period's longest, of a regression's effect,
+# and of both.
+_ON_PROFILE, _ON_EFFECT, _ON_BOTH = ("1", "4", "32", "smoothed"), ("4", "32"), ("4",)
 # For each candidate, the share that the first period and the second have in it.
 PERIOD_OF_CANDIDATE = np.array(
     [(0, 0), *[(1, 0)] * len(PROFILES), *[(0, 1)] * len(PROFILES)]
     + [(0.5, 0.5)] * 2 * len(_ON_PROFILE)
-    + [(0, 0), *[(1, 0)] * len(_ON_EFFECT), *[(0, 1)] * len(_ON_EFFECT)] * REGRESSIONS
+    + [(0, 0), *[(1, 0)] * len(_ON_EFFECT), *[(0, 1)] * len(_ON_EFFECT), *[(0.5, 0.5)] * 2]
+    * REGRESSIONS
 )
 CANDIDATES, SERIES_FEATURES, STEP_FEATURES = len(PERIOD_OF_CANDIDATE), 30, 22
 _SPANS = (3, 12, 50, 1000)
@@ -115,16 +116,10 @@ def read(
         rest = (x - own.take("32").past[0]) * weights
         return (rest, period.steps), (period, own, rest)
 
-    def on_top(base: Curves, period: Period) -> Curves:
-        base = base.take("32")
-        return (
-            profiles(x - base.past[0], weights, period, steps, zero).take(*_ON_PROFILE).plus(base)
-        )
-
     _, (periods, own, rests) = jax.lax.scan(next_period, (x, jnp.zeros_like(zero)), length=2)
-    layered = jax.vmap(on_top)(own, jax.tree.map(lambda x: x[::-1], periods))
+    layered = _layered(x, weights, own, periods, steps, _ON_PROFILE)
     flat = Curves.known(jnp.zeros_like(x), jnp.zeros_like(x, shape=steps.shape))
-    curves = Curves.joined(flat, _flattened(own), _flattened(layered))
+    curves = Curves.joined(flat, _flattened(own), layered)
     return Reading(
         series=series,
         periods=periods,
@@ -133,6 +128,23 @@ def read(
         steps=steps,
         step_features=_step_features(series, periods, steps, rests[0], weights * own.tested[0, 0]),
     )
+
+
+def _layered(
+    x: jax.Array,
+    weights: jax.Array,
+    own: Curves,
+    periods: Period,
+    steps: jax.Array,
+    names: tuple[str, ...],
+) -> Curves:
+    """Lays these profiles of each period on top of the longest of the other's ``own``."""
+
+    def on_top(base: Curves, period: Period) -> Curves:
+        base = base.take("32")
+        return profiles(x - base.past[0], weights, period, steps, x[0]).take(*names).plus(base)
+
+    return _flattened(jax.vmap(on_top)(own, jax.tree.map(lambda x: x[::-1], periods)))
 
 
 def with_covariates(readings: Reading, covariates: Covariates, vary: jax.Array) -> Reading:
@@ -168,9 +180,11 @@ def _regressed(reading: Reading, covariates: Covariates) -> tuple[Candidates, ja
         base = Curves.known(
             delay(effect[:length], series.stale), effect[length + steps - series.stale]
         )
-        of_period = functools.partial(profiles, x - base.past[0], weights, steps=steps, zero=x[0])
-        seasons = jax.vmap(lambda period: of_period(period).take(*_ON_EFFECT))(reading.periods)
-        return Curves.joined(base, _flattened(seasons).plus(base))
+        rest, periods = x - base.past[0], reading.periods
+        own = jax.vmap(lambda period: profiles(rest, weights, period, steps, x[0]))(periods)
+        single = _flattened(jax.vmap(lambda curves: curves.take(*_ON_EFFECT))(own))
+        layered = _layered(rest, weights, own, periods, steps, _ON_BOTH)
+        return Curves.joined(base, single.plus(base), layered.plus(base))
 
     curves = _flattened(jax.vmap(candidates)(effects.curves))
     fit = effects.features.repeat(len(curves.past) // REGRESSIONS, axis=0)

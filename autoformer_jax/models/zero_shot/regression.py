@@ -19,11 +19,11 @@ _KNEES = (-1.2, -0.4, 0.4, 1.2)
 _KNOTS = (24, 96, 320, 1024)
 # Each regression subtracts this share of the row before, and forgets over so many rows. The first
 # suits slow effects, and the second a level that wanders. Only the second takes past covariates.
-_CARRIED, _SPANS = (0.0, 0.8), (2400, 800)
+_CARRIED, _SPANS = (0.0, 0.65), (2400, 800)
 REGRESSIONS, FIT_FEATURES = len(_CARRIED), 4
 
-# Columns ``[count, history + horizon]``, and the prior variance of each one's coefficient.
-_Group = tuple[jax.Array, float]
+# Columns ``[count, history + horizon]``, and the prior variance of a coefficient in each regression.
+_Group = tuple[jax.Array, tuple[float, float]]
 
 
 class Covariates(NamedTuple):
@@ -77,19 +77,18 @@ def effects_of(
     past = _standardized(covariates.past, covariates.past_observed & observed)
     leading, lead = _leading(x, weights, past, covariates.past_observed, rows)
     smooth = [_smoothed(future, window) for window in (4, 12, 48)]
-    own: list[_Group] = [(future, 0.06), (jnp.concatenate(smooth), 0.003)]
+    own: list[_Group] = [(future, (0.3, 0.2)), (jnp.concatenate(smooth), (0.018, 0.01))]
     own += _bent(x, weights, future, smooth[1], _waves(time, periods[0], 2))
-    own += [(leading, 0.06)]
-    knots = np.clip(1 + time[None] / np.array(_KNOTS, x.dtype)[:, None], 0, 1)
-    others: list[_Group] = [(jnp.ones((1, rows), x.dtype), 10.0), (jnp.asarray(knots), 0.1)]
-    others += [(_waves(time, periods[0], 4), 0.2), (_waves(time, periods[1], 3), 0.05)]
+    own += [(leading, (0.0, 0.2))]
+    knots = jnp.clip(1 + time[None] / np.array(_KNOTS, x.dtype)[:, None], 0, 1)
+    others: list[_Group] = [(jnp.ones((1, rows), x.dtype), (10, 10)), (knots, (0.1, 0.1))]
+    others += [(_waves(time, periods[0], 4), (0.2, 0.2)), (_waves(time, periods[1], 5), (0.1, 0.1))]
 
     columns = jnp.concatenate([group for group, _ in own + others])
-    priors = np.concatenate([np.full(len(group), prior) for group, prior in own + others])
+    sizes = np.sqrt([prior for group, prior in own + others for _ in range(len(group))]).T.astype(
+        x.dtype
+    )
     count = sum(len(group) for group, _ in own)
-    without_past = priors.copy()
-    without_past[count - len(leading) : count] = 1e-8
-    sizes = np.sqrt([without_past, priors]).astype(x.dtype)
     fading_weights = weights[None] * fading(len(x), _SPANS, x.dtype).T
 
     def fit(own: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
@@ -198,7 +197,7 @@ def _waves(time: np.ndarray, period: jax.Array, count: int) -> jax.Array:
 def _bent(
     x: jax.Array, weights: jax.Array, future: jax.Array, smooth: jax.Array, waves: jax.Array
 ) -> list[_Group]:
-    """Returns columns with which an effect can bend, and can change over the cycle."""
+    """Returns columns with which an effect can bend, change over the cycle, or need another."""
     if len(future) > _MOST_BENT:
         x = (x - x @ weights / weights.sum().clip(1)) * weights
         use = (future[:, : len(x)] @ x) ** 2 + 2 * (abs(future[:, : len(x)]) @ x) ** 2
@@ -210,7 +209,13 @@ def _bent(
 
     size = abs(future) - 0.8 * (future != 0).any(axis=1, keepdims=True).astype(x.dtype)
     cyclic = lax.collapse(jnp.concatenate([future, size])[:, None] * waves[None], 0, 2)
-    return [(knees(future), 0.012), (knees(smooth), 0.003), (cyclic, 0.0015)]
+    first, second = np.triu_indices(len(future), 1)
+    return [
+        (knees(future), (0.07, 0.04)),
+        (knees(smooth), (0.018, 0.01)),
+        (cyclic, (0.008, 0.005)),
+        (future[first] * future[second], (0.005, 0.0)),
+    ]
 
 
 def _leading(

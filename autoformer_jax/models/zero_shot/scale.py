@@ -7,14 +7,15 @@ import jax.numpy as jnp
 
 # Values are left as they are within so many spreads of the centre, and compressed beyond.
 _LINEAR, _SOFTNESS = 5.0, 3.0
-_ROUNDS, _OUTLIER = 3, 10.0
+# An outlier lies so many spreads from the centre, in a short series and in a long one.
+_OUTLIER, _ROUNDS = (3.5, 10.0), 3
 
 
 class Scale(NamedTuple):
     """The standard scale of one series.
 
     Attributes:
-        centre: Its mean, with outliers pulled in.
+        centre: Its mean, without outliers.
         spread: Its mean distance from that. A constant has a tenth of its size, which may be 0.
         low: Its least value.
         high: Its greatest.
@@ -28,14 +29,23 @@ class Scale(NamedTuple):
     @classmethod
     def of(cls, x: jax.Array, observed: jax.Array) -> "Scale":
         """Measures the observed values of a ``[time]`` series."""
-        share = observed.astype(x.dtype) / observed.sum().clip(1).astype(x.dtype)
         latest = x[len(x) - 1 - observed[::-1].argmax()]
         x = jnp.where(observed, x, jnp.where(observed.any(), latest, 0))
-        low, high, kept = x.min(), x.max(), x
-        for _ in range(_ROUNDS):
-            centre = (share * kept).sum().clip(low, high)
-            spread = (share * abs(kept - centre)).sum()
-            kept = x.clip(centre - _OUTLIER * spread, centre + _OUTLIER * spread)
+        low, high = x.min(), x.max()
+        # No value can lie further out than half the count of values, in spreads.
+        far = (observed.sum().astype(x.dtype) / 3).clip(*_OUTLIER)
+
+        def measured(kept: jax.Array) -> jax.Array:
+            share = kept.astype(x.dtype) / kept.sum().clip(1).astype(x.dtype)
+            centre = (share * x).sum().clip(low, high)
+            return jnp.stack([centre, (share * abs(x - centre)).sum()])
+
+        def trimmed(_: int, last: jax.Array) -> jax.Array:
+            new = measured(observed & (abs(x - last[0]) <= far * last[1]))
+            # If the rest is constant, as between rare sales, the outliers are all that there is.
+            return jnp.where(new[1] > 1e-5 * abs(new[0]), new, last)
+
+        centre, spread = jax.lax.fori_loop(0, _ROUNDS, trimmed, measured(observed))
         is_constant = high - low <= 1e-6 * abs(centre)
         return cls(centre, jnp.where(is_constant, abs(centre) / 10, spread), low, high)
 
