@@ -80,8 +80,8 @@ class OnTable:
             flags = [name for name in ("horizon", "weights") if getattr(self, name) is not None]
             if flags := flags + [f"data.{name}" for name in data if name not in READING + LAYOUT]:
                 raise UserError(
-                    f"--{flags[0]} is for the pretrained model, and the forecaster {self.paths[0]} has"
-                    " its own. Leave out the flag or the forecaster."
+                    f"--{flags[0]} is for the pretrained model, and {self.paths[0]}"
+                    " is a forecaster. Leave out the flag or the forecaster."
                 )
             return Forecaster.load(self.paths[0], config=self.config), data
         if self.table.is_dir():

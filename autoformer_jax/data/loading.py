@@ -26,8 +26,9 @@ def load_dataset(config: DataConfig, *, marks: Marks = "cycles") -> Dataset:
     Args:
         config: The data and its sizes.
         marks: The ``marks`` of the model's config: harmonics of the calendar's ``cycles``, or their
-            ``first_harmonics`` alone; the paper's ``features``, for the ``timeF`` embedding; or
-            ``indices``, for its two tables.
+            ``first_harmonics`` alone; the paper's ``features``, for the ``timeF`` embedding;
+            ``indices``, for its two tables; or the length of a ``step``, for the pretrained model,
+            whose values are scaled but not centred.
 
     Returns:
         The data set, whose ``config`` spells out all that was chosen. That of a corpus holds only

@@ -11,7 +11,7 @@ def beyond_precision(
     mean: NDArray[np.float64], deviation: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """Returns the part of a mean that would cost float32 the digits of the deviation, mostly 0."""
-    return mean - mean.clip(-1000 * deviation, 1000 * deviation)
+    return np.asarray(mean - mean.clip(-1000 * deviation, 1000 * deviation))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Scaler:
         Args:
             values: ``[rows, columns]``. NaN values are ignored.
             series: ``[rows]``, the position of each row's series.
-            keep_zero: Subtract only what `beyond_precision` gives, and divide a constant by its size.
+            keep_zero: Subtract only what `beyond_precision` gives, and divide a constant by itself.
 
         Returns:
             The scaler. A constant column gets a deviation of 1. A column that has no values in one

@@ -134,8 +134,9 @@ class Forecaster:
             >>> import numpy as np, pandas as pd
             >>> import autoformer_jax as af
             >>> days = pd.date_range("2024-01-01", periods=56)
-            >>> table = pd.DataFrame({"day": days, "sales": np.where(days.day_of_week < 5, 100, 20)})
-            >>> af.Forecaster.pretrained(7, verbose=False).predict(table)["forecast"].round(-1).tolist()
+            >>> table = pd.DataFrame({"day": days, "y": np.where(days.day_of_week < 5, 100, 20)})
+            >>> forecaster = af.Forecaster.pretrained(7, verbose=False)
+            >>> forecaster.predict(table)["forecast"].round(-1).tolist()
             [100.0, 100.0, 100.0, 100.0, 100.0, 20.0, 20.0]
         """
         data |= {"time": time, "targets": targets, "past": past, "future": future, "static": static}
@@ -229,8 +230,8 @@ class Forecaster:
             context: Use a history of this length, if the model's options allow it.
             plot: Also draw it into this .png, .svg or .pdf file.
             **reading: How these tables are written, such as ``separator`` or ``date_format``.
-                If pretrained or trained on a corpus, also their ``time``, ``series_id``, ``targets``,
-                ``frequency`` and ``timezone``, where those should not be found.
+                If pretrained or trained on a corpus, also their ``time``, ``series_id``,
+                ``targets``, ``frequency`` and ``timezone``, where those should not be found.
 
         Returns:
             A row for each series, target and time: the table's id and time columns, ``target`` and
@@ -284,25 +285,22 @@ class Forecaster:
         context: int | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
-        """Returns the periods that the pretrained model finds. The arguments are those of `predict`.
+        """Returns the periods that the pretrained model finds. The arguments are as in `predict`.
 
         Returns:
             Up to two rows for each series and target, with the ``lag`` in steps, and the ``weight``
             that the forecast gives to it, from 0 to 1.
         """
-        fitted, options = (
-            self._trained,
-            {"future": future, "origin": origin, "since": since, "context": context},
-        )
+        fitted = self._trained
+        options = {"future": future, "origin": origin, "since": since, "context": context}
         if not isinstance(fitted.config.model, PretrainedConfig):
             raise UserError(
-                "This is for the pretrained model. For the lags of another, fit it with workdir=, and"
-                " give that folder to af.runs.inspect or `autoformer inspect`."
+                "This is for the pretrained model. For the lags of another, fit it with workdir=,"
+                " and give that folder to af.runs.inspect or `autoformer inspect`."
             )
         with messages_to_stderr(shown=self.verbose), keeping_programs(fitted):
-            return prediction.lags(
-                prediction.read_request(fitted, table, _checked(reading), **options)
-            )
+            request = prediction.read_request(fitted, table, _checked(reading), **options)
+            return prediction.lags(request)
 
     def inputs(self, table: TableLike, *, future: TableLike | None = None) -> Inputs:
         """Returns each series' scaled window, as `predict` gives it to the model or its export."""

@@ -50,9 +50,9 @@ def pretrained_forecaster(data: DataConfig, model: models.Model | None) -> Fitte
         )
     if data.static:
         _log.info("The pretrained model reads each series alone, and passes over data.static.")
-    data = dataclasses.replace(data, context=data.context or CONTEXT)
-    sizes = {"context": data.context, "past": len(data.past), "future": len(data.future)}
+    sizes = {"context": data.context or CONTEXT, "past": len(data.past), "future": len(data.future)}
     own = models.pretrained(data.horizon, dated=True, **sizes)
+    data = dataclasses.replace(data, context=sizes["context"])
     own = own if model is None else model.for_shapes(own.shapes, dated=True)
     return Fitted(
         config=Config(data=data, model=own.config, train=FINE_TUNING),

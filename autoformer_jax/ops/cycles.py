@@ -78,4 +78,4 @@ def aggregate_cycles(x: jax.Array, period: jax.Array, doublings: int) -> jax.Arr
         sums += delay(sums, cycles * period)
         return sums, sums
 
-    return lax.scan(double, x, 2 ** np.arange(doublings, dtype=period.dtype))[1]
+    return jnp.asarray(lax.scan(double, x, 2 ** np.arange(doublings, dtype=period.dtype))[1])

@@ -30,7 +30,7 @@ def loss(outputs: af.Outputs, batch: af.data.Batch) -> jax.Array:
     error = jnp.arcsinh((target[..., None] - median) / unit) - jnp.arcsinh(
         (quantiles - median) / unit
     )
-    pinball = (jnp.array(MODEL.quantiles) * error - error.clip(max=0)).mean(axis=-1)
+    pinball = (jnp.array(MODEL.quantiles, ndmin=4) * error - error.clip(max=0)).mean(axis=-1)
     return 8 * jnp.where(counted, pinball, 0).sum() / counted.sum().clip(1)
 
 

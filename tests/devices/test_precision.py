@@ -20,7 +20,9 @@ SMALL = af.models.TransformerConfig(d_model=4, d_ff=4, heads=2)
 SLOW = pytest.mark.slow
 MODELS = [
     pytest.param(
-        as_model(name, SMALL), id=name, marks=[SLOW] if name in ("transformer", "informer") else []
+        as_model(name, SMALL),
+        id=name,
+        marks=[SLOW] if name in ("transformer", "informer", "pretrained") else [],
     )
     for name in CONFIGS
     if is_built_in(CONFIGS[name])

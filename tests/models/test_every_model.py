@@ -8,7 +8,9 @@ import pytest
 from flax import nnx
 
 import autoformer_jax as af
+from autoformer_jax.interop.exporting import input_names
 from autoformer_jax.models.registry import CONFIGS, as_model, is_built_in
+from autoformer_jax.training.prediction import with_mask
 from tests import oracle
 from tests.samples import TINY_RUN, changed, forward, random_inputs, shaken
 
@@ -18,7 +20,13 @@ SHAPES = af.Shapes(context=21, horizon=7, channels=3, marks=4, targets=(2, 0))
 SMALL = af.models.TransformerConfig(d_model=8, d_ff=8, encoder_layers=2, heads=2)
 
 
-@pytest.fixture(params=[name for name in CONFIGS if is_built_in(CONFIGS[name])])
+@pytest.fixture(
+    params=[
+        pytest.param(name, marks=[pytest.mark.slow] if name == "pretrained" else [])
+        for name in CONFIGS
+        if is_built_in(CONFIGS[name])
+    ]
+)
 def config(request):
     return as_model(request.param, SMALL)
 
@@ -38,6 +46,8 @@ def trend_by_hand(model, inputs, forecast):
             return history.mean(axis=1, keepdims=True).repeat(7, axis=1)
         case "transformer" | "informer":
             return forecast
+        case "pretrained":  # Its seasonal part is a learned mix, which tests/pretrained checks.
+            return forecast - np.asarray(forward(model, inputs).seasonal)
 
 
 def test_a_forecast_has_its_models_trend_and_owes_nothing_to_its_batch(config):
@@ -47,15 +57,16 @@ def test_a_forecast_has_its_models_trend_and_owes_nothing_to_its_batch(config):
     trend = trend_by_hand(model, inputs, out.forecast)
     np.testing.assert_allclose(out.trend, trend, atol=1e-6)
     np.testing.assert_allclose(out.seasonal, out.forecast - trend, atol=1e-6)
-    exported = af.interop.export(model)
-    alone = exported.call(*(array[1:2] for array in vars(inputs).values()))["forecast"]
+    exported, inputs = af.interop.export(model), with_mask(inputs)
+    alone = exported.call(*(getattr(inputs, name)[1:2] for name in input_names(model)))["forecast"]
     np.testing.assert_allclose(alone[0], out.forecast[1], atol=1e-5)
     with pytest.raises(AssertionError, match="Chex"):
         model(dataclasses.replace(inputs, history=inputs.history[:, 1:]))
 
 
 def test_a_run_learns_and_loads_again(config, tmp_path):
-    run = changed(dataclasses.replace(TINY_RUN, model=config), train={"steps_per_epoch": 48})
+    train = {"steps_per_epoch": 48} | ({"loss": "pinball"} if config.name == "pretrained" else {})
+    run = changed(dataclasses.replace(TINY_RUN, model=config), train=train)
     results = af.runs.train(run, tmp_path)
     assert results["test"]["mse"] < 0.8 * results["test"]["baselines"]["repeat_last"]["mse"]
     assert af.runs.train(run, tmp_path) == results

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import lfilter
 
-Path = NDArray[np.float64]
+Path = NDArray[Any]
 T = TypeVar("T")
 
 

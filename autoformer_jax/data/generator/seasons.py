@@ -39,6 +39,9 @@ def repeated(cycle: Path, period: float, time: Path) -> Path:
 
 def season(draws: Draws, period: float, time: Path, change: float) -> Path:
     """Returns a seasonal part of deviation near 1. ``change`` is how fast its shape changes."""
+    if period > 10 and draws.chance(0.15):  # It comes early in one cycle, and late in another.
+        shift = period * change * draws.size(0.1, 0.6) * draws.wander(period, smooth=period / 3)
+        time = time + period + shift.round()
     values = repeated(shape(draws, period), period, time)
     if draws.chance(0.5):  # Its size swells and shrinks.
         memory = period * draws.size(1, 40)

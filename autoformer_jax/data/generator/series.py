@@ -66,6 +66,8 @@ def synthetic_series(random: np.random.Generator, *, past: int = 0, future: int 
     time = np.arange(rows) + float(random.integers(10_000))
     if draws.chance(0.03):
         logs, cycle, noise = _regular(draws, time)
+    elif draws.chance(0.06 if 0 <= clock.step <= 7 else 0.02):
+        logs, cycle, noise = _random_walk(draws)
     elif not clock.step:
         logs, cycle, noise = _any_periods(draws, time)
     elif clock.step < 1:
@@ -171,6 +173,14 @@ def _regular(draws: Draws, time: Path) -> tuple[Path, float, float]:
     if draws.chance(0.6):
         logs += draws.size(0.02, 0.5) * repeated(shape(draws, cycle), cycle, time)
     return logs, cycle, noise
+
+
+def _random_walk(draws: Draws) -> tuple[Path, float, float]:
+    """Does the same for a price on a market, whose past says nothing of where it goes."""
+    size, shocks = draws.size(0.05, 1) / math.sqrt(draws.rows), draws.noise()
+    if draws.chance(0.5):
+        shocks *= np.exp(draws.between(0.15, 0.6) * draws.wander(draws.size(10, 200)))
+    return size * shocks.cumsum(), 10, 3 * size
 
 
 def _measured(draws: Draws, logs: Path, bounded: float) -> Path:

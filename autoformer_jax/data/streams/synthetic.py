@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.generator.series import synthetic_series
 from autoformer_jax.data.marks import UNDATED
 from autoformer_jax.data.sources import ENDLESS
 from autoformer_jax.data.static import StaticEncoding
@@ -51,6 +50,9 @@ class SyntheticSeries:
 
     def series(self, group: int, position: int) -> "_Drawn":
         """Returns the series at a position."""
+        # It is imported here because SciPy's filters take most of a second to import.
+        from autoformer_jax.data.generator.series import synthetic_series
+
         values, days = synthetic_series(np.random.default_rng(position), **self._covariates)
         frequency = Frequency(round(days * DAY), "us") if days else Frequency(1, "")
         return _Drawn(values, frequency, f"series {position}")

@@ -10,15 +10,15 @@ from autoformer_jax.models.zero_shot.profiles import Curves
 from autoformer_jax.ops.cycles import delay
 
 # The rows over which the weight of the past falls by e, for each level, slope and error.
-_LEVEL_SPANS = (0.05, 1, 2, 4, 8, 16, 32, 64, 160, 1000)
-_SLOPE_SPANS = slice(1, None)
+_LEVEL_SPANS: tuple[float, ...] = (0.05, 1, 2, 4, 8, 16, 32, 64, 160, 1000)
 _ERROR_SPANS = (6, 40, 400)
 # Errors are those of carrying the level over these gaps, and over one and three periods.
 _GAPS = (1, 2, 5, 17, 61)
 _SCORED_ROWS = 512
 
-LEVELS, SLOPES = len(_LEVEL_SPANS), len(_LEVEL_SPANS[_SLOPE_SPANS])
+LEVELS, SLOPES = len(_LEVEL_SPANS), len(_LEVEL_SPANS) - 1  # The last value alone has no slope.
 ERRORS = (len(_GAPS) + 2) * len(_ERROR_SPANS)
+FEATURES = LEVELS + SLOPES + 4 + 2 * len(_ERROR_SPANS) + 2 + len(_GAPS) + 2
 
 
 class Evidence(NamedTuple):
@@ -53,8 +53,8 @@ def evidence_of(x: jax.Array, weights: jax.Array, curves: Curves, period: jax.Ar
     kernel = fading(len(x), _LEVEL_SPANS, x.dtype) * weights[:, None]
     kernel /= kernel.sum(axis=0, keepdims=True).clip(1e-6)
     ages = (kernel * age).sum(axis=0, keepdims=True)
-    centred = (kernel * (ages - age))[:, _SLOPE_SPANS]
-    variance = (centred * (ages - age)[:, _SLOPE_SPANS]).sum(axis=0, keepdims=True)
+    centred = (kernel * (ages - age))[:, 1:]
+    variance = (centred * (ages - age)[:, 1:]).sum(axis=0, keepdims=True)
     levels, slopes = rest @ kernel, rest @ (centred / (variance + 0.01))
 
     rest, past = rest[:, -_SCORED_ROWS:], curves.past[:, -_SCORED_ROWS:]
@@ -68,7 +68,7 @@ def evidence_of(x: jax.Array, weights: jax.Array, curves: Curves, period: jax.Ar
     unit = jnp.exp(errors[:, 0, 1:2] + errors[:, 1, 1:2]) ** 0.5
     in_units = change * pairs / unit
     height, size = past / (1 + abs(past)), abs(in_units) @ kernel[:, 2:] + 1e-3
-    spans = np.sqrt(_LEVEL_SPANS[_SLOPE_SPANS])[None].astype(x.dtype)
+    spans = np.sqrt(_LEVEL_SPANS[1:])[None].astype(x.dtype)
     features = [
         jnp.arcsinh((levels - levels[:, 3:4]) / unit),
         jnp.arcsinh(2 * slopes * spans / unit),
@@ -90,9 +90,6 @@ def evidence_of(x: jax.Array, weights: jax.Array, curves: Curves, period: jax.Ar
         errors=errors.reshape(len(rest), -1),
         features=jnp.concatenate(features, axis=1),
     )
-
-
-FEATURES = LEVELS + SLOPES + 4 + 2 * len(_ERROR_SPANS) + 2 + len(_GAPS) + 2
 
 
 def _errors(

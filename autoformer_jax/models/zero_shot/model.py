@@ -86,7 +86,7 @@ class Pretrained(Model):
         self.config, self.shapes = config, shapes
         self.network = Network(config.width, rngs=rngs)
 
-    def __call__(self, inputs: Inputs, **options: Any) -> Outputs:  # type: ignore[override]
+    def __call__(self, inputs: Inputs, **options: Any) -> Outputs:
         """Does what `Model.__call__` does, for windows of any sizes."""
         if not isinstance(inputs, Inputs) or np.ndim(inputs.history) not in (2, 3):
             raise UserError("Give af.Inputs, whose history is [batch, context, channels].")
@@ -94,8 +94,9 @@ class Pretrained(Model):
         horizon, marks = np.shape(inputs.future_marks)[-2:]
         # If it was built with no past covariates, every channel is a target.
         targets = () if len(own.targets) == own.channels != channels else own.targets
-        sizes = {"context": context, "horizon": horizon, "channels": channels, "marks": marks}
-        shapes = dataclasses.replace(own, **sizes, targets=targets)
+        shapes = dataclasses.replace(
+            own, context=context, horizon=horizon, channels=channels, marks=marks, targets=targets
+        )
         return Model.__call__(self if shapes == own else self.for_shapes(shapes), inputs, **options)
 
     def for_shapes(self, shapes: Shapes, *, dated: bool | None = None) -> "Pretrained":

@@ -9,12 +9,8 @@ import numpy as np
 from flax import nnx
 
 from autoformer_jax.models.zero_shot import evidence
-from autoformer_jax.models.zero_shot.reading import (
-    CANDIDATES,
-    SERIES_FEATURES,
-    STEP_FEATURES,
-    Reading,
-)
+from autoformer_jax.models.zero_shot.features import SERIES_FEATURES, STEP_FEATURES
+from autoformer_jax.models.zero_shot.reading import CANDIDATES, Reading
 from autoformer_jax.models.zero_shot.regression import FIT_FEATURES
 
 QUANTILES = (0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975, 0.99)

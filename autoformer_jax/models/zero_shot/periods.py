@@ -73,10 +73,13 @@ def find_period(
     chance = _CHANCE * jnp.sqrt(lags / count.clip(1))
     ranks = jnp.where(hinted, scores.clip(0) + _CALENDAR_BONUS - chance / 3, scores - chance)
     best = jnp.where(usable, ranks, -jnp.inf).argmax()
-    # A day that explains most of a week comes first. The week is then found in what it leaves.
+    # A day that explains much of a week comes first, the more so if the weeks are few. The week is
+    # then found in what it leaves.
     lag = best.astype(x.dtype)
     is_part = usable & (lag % lags.clip(1) == 0) & (lags < lag) & (other == 0)
-    is_part &= (scores > 0.5 * scores[best].clip(0.3)) & (hinted | ~hinted[best])
+    is_part &= (scores > jnp.where(8 * lag > count, 0.3, 0.5) * scores[best].clip(0.3)) & (
+        hinted | ~hinted[best]
+    )
     best = jnp.where(is_part.any(), jnp.where(is_part, ranks, -jnp.inf).argmax(), best)
     lag = best.astype(x.dtype)
     nearest = calendar[abs(calendar - lag).argmin()]

@@ -57,7 +57,7 @@ class Curves(NamedTuple):
 
 @jax.jit
 def profiles(
-    x: jax.Array, weights: jax.Array, period: Period, steps: jax.Array, zero: jax.Array
+    x: jax.Array, weights: jax.Array, period: Period, steps: jax.Array, zero: jax.Array | float
 ) -> Curves:
     """Decomposes a series by a period, and returns the `PROFILES` of its seasonal part.
 
@@ -113,4 +113,4 @@ def _smoothed(total: jax.Array, count: jax.Array, period: jax.Array) -> jax.Arra
     running = jnp.cumsum(jnp.concatenate([both, after[:, : length // 16 + 2]], axis=1), axis=1)
     windows = running - delay(running, 2 * reach + 1)
     sums, counts = jax.lax.dynamic_slice_in_dim(windows, reach, length, axis=1) + both
-    return sums / (counts.clip(0) + 1e-2)
+    return jnp.asarray(sums / (counts.clip(0) + 1e-2))

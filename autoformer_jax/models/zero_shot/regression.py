@@ -17,12 +17,13 @@ _MOST_BENT = 4
 _KNEES = (-1.2, -0.4, 0.4, 1.2)
 # The level may bend at these ages, so that its drift is not put down to a covariate.
 _KNOTS = (24, 96, 320, 1024)
-# Each regression subtracts this share of the row before, and forgets over so many rows. The first
-# suits slow effects, and the second a level that wanders. Only the second takes past covariates.
+# Each regression subtracts this share of the row before, and the root of a row's weight fades over
+# so many rows. The first suits slow effects, and the second a level that wanders. Only the second
+# takes past covariates.
 _CARRIED, _SPANS = (0.0, 0.65), (2400, 800)
 REGRESSIONS, FIT_FEATURES = len(_CARRIED), 4
 
-# Columns ``[count, history + horizon]``, and the prior variance of a coefficient in each regression.
+# Columns ``[count, history + horizon]``, and their coefficients' prior variance in each regression.
 _Group = tuple[jax.Array, tuple[float, float]]
 
 
@@ -143,7 +144,7 @@ def _ridge(
 def _swept(matrix: jax.Array) -> jax.Array:
     """Eliminates all but the last row of a symmetric ``[[A, b], [b, c]]``, by Gauss and Jordan.
 
-    The result holds ``-inverse(A)`` and ``inverse(A) b`` in the places of ``A`` and ``b``. JAX's own
+    The result holds ``-inverse(A)`` and ``inverse(A) b`` in the places of ``A`` and ``b``. JAX's
     solvers are not used, since two batched calls of them at once can block all of a CPU's threads.
     """
 
@@ -165,7 +166,7 @@ def _range(x: jax.Array, observed: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _standardized(x: jax.Array, observed: jax.Array) -> jax.Array:
-    """Scales rows by their observed history, and keeps them near its range. A constant becomes 0."""
+    """Scales rows by their observed history, and keeps them near its range. Constants are 0."""
     history = observed.shape[1]
     low, high = _range(x[:, :history], observed)
     varies = high - low > 1e-6 * abs(high)

@@ -5,10 +5,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from autoformer_jax.ops.cycles import delay
+
 # Values are left as they are within so many spreads of the centre, and compressed beyond.
 _LINEAR, _SOFTNESS = 5.0, 3.0
 # An outlier lies so many spreads from the centre, in a short series and in a long one.
 _OUTLIER, _ROUNDS = (3.5, 10.0), 3
+# A lone one lies so many times as far from the mean of the other values as any of those does.
+_LONE = 15.0
 
 
 class Scale(NamedTuple):
@@ -69,3 +73,41 @@ class Scale(NamedTuple):
 
     def _spreads(self, x: jax.Array) -> jax.Array:
         return (x - self.centre) / jnp.where(self.spread > 0, self.spread, 1)
+
+
+class Series(NamedTuple):
+    """A series on its standard scale, moved so that its last observed value comes last.
+
+    Attributes:
+        values: ``[time]``, with 0 where it was not observed.
+        weights: 1 where it was observed, and else 0.
+        stale: The rows that it was moved by.
+        scale: The way back.
+    """
+
+    values: jax.Array
+    weights: jax.Array
+    stale: jax.Array
+    scale: Scale
+
+    @classmethod
+    def of(cls, x: jax.Array, observed: jax.Array) -> "Series":
+        """Takes ``[time]`` values in any unit. A lone outlier counts as a gap."""
+        observed &= ~_is_lone_outlier(jnp.where(observed, x, 0), observed)
+        x, stale = jnp.where(observed, x, 0), observed[::-1].argmax().astype(jnp.int32)
+        scale, weights = Scale.of(x, observed), observed.astype(x.dtype)
+        values, weights = delay(jnp.stack([scale.apply(x) * weights, weights]), stale)
+        return cls(values, weights, stale, scale)
+
+
+def _is_lone_outlier(x: jax.Array, observed: jax.Array) -> jax.Array:
+    """Marks the one value, if any, that is like none of many others, as a slipped digit is."""
+    count = observed.sum().astype(x.dtype)
+    distances = jnp.where(observed, abs(x - (x / count.clip(1)).sum()), 0)
+    furthest = jnp.arange(len(x)) == distances.argmax()
+    others = observed & ~furthest
+    centre = jnp.where(others, x / (count - 1).clip(1), 0).sum()
+    reach = jnp.where(others, abs(x - centre), 0).max()
+    # After a constant, a change is more likely a launch than a fault.
+    is_telling = (count >= 8) & (reach > 1e-5 * abs(centre))
+    return furthest & observed & is_telling & (abs(x - centre) > _LONE * reach)

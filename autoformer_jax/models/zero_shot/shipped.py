@@ -21,7 +21,7 @@ CONTEXT = 2048
 def pretrained(
     horizon: int = 24, *, context: int = 512, past: int = 0, future: int = 0, dated: bool = False
 ) -> Pretrained:
-    """Returns the model that was pretrained on synthetic series, for ``jit``, ``vmap`` and ``grad``.
+    """Returns the model that learned from synthetic series, for ``jit``, ``vmap`` and ``grad``.
 
     It takes values in their own units, with NaN for a gap, and answers in those units. The sizes
     below set its ``shapes``, which an export keeps. A call may have any others.
@@ -50,8 +50,10 @@ def pretrained(
     """
     require_integer("past", past, 0)
     require_integer("future", future, 0)
-    sizes = {"context": context, "horizon": horizon, "channels": 1 + past, "marks": dated + future}
-    return _shipped().for_shapes(Shapes(**sizes, targets=(0,)), dated=dated)
+    shapes = Shapes(
+        context=context, horizon=horizon, channels=1 + past, marks=dated + future, targets=(0,)
+    )
+    return _shipped().for_shapes(shapes, dated=dated)
 
 
 @functools.cache

@@ -1,0 +1,157 @@
+"""The shipped weights, on tables."""
+
+import io
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import autoformer_jax as af
+from autoformer_jax.cli.main import main
+from tests.samples import FIXTURES, noise
+from tests.tables import METERS, hourly, meters
+
+ORIGIN = "2024-01-31 16:00"
+
+
+def pretrained(horizon=24, **options):
+    return af.Forecaster.pretrained(horizon, verbose=False, **options)
+
+
+def test_a_table_gets_a_dated_forecast_with_nested_bands_and_its_lags(tmp_path):
+    table, forecaster = hourly(424), pretrained()
+    levels, plot = [50, 80, 85, 99.5], tmp_path / "plot.png"
+    forecast = forecaster.predict(table[:400], levels=levels, parts=True, plot=plot)
+    assert forecast["time"].tolist() == table["time"][400:].tolist()
+    assert abs(forecast["forecast"] - table["load"][400:].to_numpy()).mean() < 6
+    ordered = [*(f"lo_{x}" for x in levels[::-1]), "forecast", *(f"hi_{x}" for x in levels)]
+    assert (np.diff(forecast[ordered]) > 0).all()
+    # The noise has a deviation of 5.
+    assert (forecast["hi_80"] - forecast["lo_80"]).mean() == pytest.approx(2 * 1.28 * 5, rel=0.2)
+    assert forecast["trend"].mean() == pytest.approx(1000, abs=3)
+    assert plot.read_bytes().startswith(b"\x89PNG")
+    lags = forecaster.lags(table[:400])
+    assert lags.loc[lags["weight"].idxmax(), ["target", "lag"]].tolist() == ["load", 24]
+
+
+def test_series_of_any_length_and_size_share_a_table_and_none_affects_another():
+    tables = {"long": hourly(), "new": hourly(1), "young": hourly(5), "large": hourly()}
+    tables["large"]["load"] += 1e12
+    panel = pd.concat([own.assign(shop=name, region="east") for name, own in tables.items()])
+    forecaster = pretrained(series_id="shop", static="region")
+    by_shop = dict(list(forecaster.predict(panel).groupby("shop")["forecast"]))
+    alone = pretrained().predict(hourly())["forecast"]
+    np.testing.assert_allclose(by_shop["long"], alone, rtol=1e-5)
+    np.testing.assert_allclose(by_shop["large"] - 1e12, alone, atol=2)
+    np.testing.assert_allclose([by_shop["new"], by_shop["young"]], 1000, rtol=0.3)
+
+
+def test_nothing_before_since_or_from_the_origin_on_counts():
+    table, options = hourly(), {"origin": ORIGIN, "since": "2024-01-20", "levels": 80}
+    outside = ~table["time"].between(options["since"], ORIGIN, inclusive="left")
+    changed = table.assign(load=table["load"].mask(outside, -5))
+    forecasts = (pretrained().predict(own, **options) for own in (table, changed))
+    pd.testing.assert_frame_equal(*forecasts)
+
+
+def test_a_backtest_scores_what_predict_gives():
+    table, forecaster = hourly(), pretrained()
+    result = forecaster.backtest(table, stride=24)
+    errors = []
+    for origin in (320, 344, 368):
+        forecast = forecaster.predict(table[:origin])["forecast"]
+        errors.append(abs(forecast - table["load"][origin : origin + 24].to_numpy()).mean())
+    assert result.scores["mae"][0] == pytest.approx(np.mean(errors), rel=1e-3)
+    assert "beats every naive" in result.verdict
+
+
+def test_the_command_needs_only_a_table_and_a_horizon_and_can_save(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    hourly().to_csv("load.csv", index=False)
+    flags = ["--levels=80", "--lags=lags.csv"]
+    assert main(["forecast", "load.csv", "--horizon=24", "--save=kept", *flags]) == 0
+    printed = capsys.readouterr().out
+    expected = pretrained().predict(hourly(), levels=80)
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(printed))["hi_80"], expected["hi_80"])
+    assert 24 in pd.read_csv("lags.csv")["lag"].tolist()
+    # The saved forecaster has weights of its own.
+    monkeypatch.setattr("autoformer_jax.models.zero_shot.shipped._shipped", None)
+    assert main(["forecast", "kept", "load.csv", *flags]) == 0
+    assert capsys.readouterr().out == printed
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("forecast load.csv", "Give --horizon=N"),
+        ("forecast . --horizon=3", "is a folder"),
+        ("forecast --horizon=3", "0 paths"),
+        ("backtest kept load.csv --horizon=3", "--horizon is for the pretrained model"),
+        ("forecast kept load.csv --data.past=x", "--data.past is for the pretrained model"),
+        ("forecast load.csv --horizon=721", "up to 720"),
+        ("forecast load.csv --horizon=3 --data.targets=sales", "sales"),
+        ("forecast load.csv --horizon=3 --data.transforms=difference", "Leave difference out"),
+    ],
+)
+def test_a_wrong_command_says_what_to_do(words, message, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    hourly().to_csv("load.csv", index=False)
+    assert main(words.split()) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_stored_one_gives_what_it_gave():
+    forecaster = af.Forecaster.load(FIXTURES / "forecasters" / "v2_pretrained", verbose=False)
+    now = forecaster.predict(meters(), origin=ORIGIN, levels=80, parts=True)
+    then = pd.read_csv(FIXTURES / "forecasters" / "v2_pretrained.csv", parse_dates=["time"])
+    pd.testing.assert_frame_equal(now, then, check_dtype=False, rtol=1e-4, atol=0.1)
+
+
+@pytest.mark.slow
+def test_covariates_serve_each_target_and_an_export_gives_the_same():
+    table = meters().assign(gas=lambda t: 300 - 8 * t["temperature"] + noise(len(t)))
+    history, ahead = table[table["time"] < ORIGIN], table[table["time"] >= ORIGIN]
+    forecaster = pretrained(8, context=256, targets=["load", "gas"], **METERS)
+    forecast = forecaster.predict(history, future=ahead, levels=80)
+    gas = forecast["forecast"][forecast["target"] == "gas"]
+    assert abs(gas - ahead["gas"].to_numpy()).mean() < 3
+
+    program = jax.export.deserialize(af.interop.export(forecaster.model).serialize())
+    scaled = program.call(*vars(forecaster.inputs(history, future=ahead)).values())
+    ratios = forecast["hi_80"].to_numpy().reshape(4, 8) / np.asarray(scaled["q_0.9"])[..., 0]
+    deviations = history.groupby("meter").tail(256).groupby("meter")[["load", "gas"]].std(ddof=0)
+    np.testing.assert_allclose(ratios, deviations.to_numpy().reshape(4, 1).repeat(8, 1), rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_fit_goes_on_from_the_pretrained_weights(tmp_path):
+    table, train = (
+        hourly(),
+        af.TrainConfig(loss="pinball", learning_rate=1e-5, epochs=1, max_steps=4),
+    )
+    tuned = af.Forecaster(24, context=96, train=train, verbose=False)
+    tuned.fit(table, start_from=pretrained()).save(tmp_path / "tuned")
+    before, after = (af.training.params_of(x.model) for x in (pretrained(), tuned))
+    moves = jax.tree.leaves(jax.tree.map(lambda a, b: abs(a - b).max(), before, after))
+    assert 0 < max(moves) < 1e-4
+    forecast = af.Forecaster.load(tmp_path / "tuned").predict(table, origin="2024-01-31")
+    assert abs(forecast["forecast"] - table["load"][-24:].to_numpy()).mean() < 7
+
+
+@pytest.mark.slow
+def test_a_program_keeps_what_it_compiles_and_leaves_jax_as_it_was(tmp_path):
+    program = (
+        "import jax, pandas as pd, autoformer_jax as af\n"
+        "af.Forecaster.pretrained(2).predict(pd.DataFrame({'y': [1.0, 2, 3]}))\n"
+        "print(jax.config.jax_compilation_cache_dir)"
+    )
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
+    del environment["JAX_COMPILATION_CACHE_DIR"]
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
+    assert done.stdout == b"None\n"
+    assert any(tmp_path.glob("**/autoformer_jax/compiled/jit_*"))

@@ -1,0 +1,70 @@
+import json
+import runpy
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import autoformer_jax as af
+from autoformer_jax.cli.main import main
+from experiments import ship_weights, suite
+from tests.samples import ROOT, noise
+from tests.streams.samples import corpus_of, table
+
+CONFIG = ROOT / "experiments" / "configs" / "pretrain.py"
+
+
+def test_the_loss_is_least_at_the_true_quantiles_and_skips_gaps():
+    names = runpy.run_path(CONFIG)
+    target = np.exp(noise(1, 4000, 1))
+    observed = np.arange(4000)[None, :, None] % 2 == 0
+    batch = af.data.Batch(inputs=None, target=np.where(observed, target, 50), observed=observed)
+    true = np.quantile(target[observed], names["MODEL"].quantiles).astype(np.float32)
+
+    def loss(quantiles):
+        steps = np.arange(4000, dtype=np.int32)[None, :, None]
+        extras = {
+            "steps": steps,
+            "quantiles": quantiles + 0 * target[..., None],
+            "unit": 1 + 0 * target,
+        }
+        return names["loss"](af.Outputs(forecast=None, extras=extras), batch)
+
+    for level in (2, 5, 10, 12):
+        change = np.float32(0.2 * true * (np.arange(len(true)) == level))
+        assert loss(true) < min(loss(true + change), loss(true - change))
+
+
+def test_the_suites_score_is_the_scaled_quantile_loss():
+    rows = pd.DataFrame({"series": "a", "time": range(6), "y": [0.0, 2, 4, 6, 9, 5]})
+    task = {"horizon": 1, "windows": 2, "season": 1}
+    figures = suite.score(lambda _: lambda history, future: np.full((1, 9), 5.0), rows, task)
+    # Equal quantiles score their absolute error: 4 in units of 2, and then 0.
+    assert (figures["loss"], figures["coverage_80"]) == (pytest.approx(1), 0.5)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_run_plots")
+def test_the_config_learns_with_a_corpus_mixed_in_and_its_weights_can_be_used(tmp_path, capsys):
+    corpus, workdir = corpus_of(tmp_path, {"own": table([200] * 8)}), tmp_path / "run"
+    command = f"train --config={CONFIG} --workdir={workdir} --data.corpus synthetic {corpus}"
+    sizes = "--data.context=48 --data.horizon=24 --model.width=16 --train.batch_size=16"
+    command = [*command.split(), *sizes.split(), "--train.steps_per_epoch=160"]
+    assert main([*command, "--train.max_steps=80"]) == main(command) == 0
+    lines = (workdir / "metrics.jsonl").read_text().splitlines()
+    losses = [json.loads(line)["train_loss"] for line in lines]
+    assert np.mean(losses[-8:]) < np.mean(losses[:4])
+    scores = json.loads((workdir / "results.json").read_text())["test"]
+    assert scores["mae"] < scores["baselines"]["repeat_last"]["mae"]
+
+    ship_weights.ship(workdir, "abc", tmp_path / "weights.npz")
+    model = af.runs.load_model(workdir)
+    with np.load(tmp_path / "weights.npz") as stored:
+        assert len(stored) == len(jax.tree.leaves(af.training.params_of(model)))
+        np.testing.assert_array_equal(stored["network.head.bias"], model.network.head.bias[...])
+    table([60]).to_csv(tmp_path / "new.csv", index=False)
+    capsys.readouterr()
+    assert main(["forecast", str(tmp_path / "new.csv"), "--horizon=2", f"--weights={workdir}"]) == 0
+    own = af.Forecaster.pretrained(2, model=model).predict(table([60]))["forecast"]
+    assert f"{own[0]:.9f}"[:5] in capsys.readouterr().out
