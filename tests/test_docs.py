@@ -118,6 +118,15 @@ def test_the_corpus_page_learns_its_wave_from_a_mix_of_sources(short_recipe, mon
     assert names["batch"].target.shape == (20, 12, 1)
 
 
+@pytest.mark.slow
+def test_the_pretrained_page_finds_the_week_and_its_bare_model_agrees(capsys):
+    names = {}
+    exec(python_of("docs/pretrained.md"), names)
+    assert "the model beats every naive forecast" in capsys.readouterr().out
+    for forecast in (names["forecast"]["forecast"], np.ravel(names["outputs"].forecast)):
+        np.testing.assert_allclose(forecast, 2 * [100, 100, 100, 100, 100, 40, 40], atol=3)
+
+
 def test_the_training_pages_config_loads(tmp_path):
     path, names = tmp_path / "config.py", {}
     path.write_text(python_of("docs/training.md"))

@@ -14,6 +14,7 @@ from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.intervals import Bands, Calibration, learned_bands
+from autoformer_jax.forecaster.programs import pretrained_forecasts
 from autoformer_jax.models import Model
 from autoformer_jax.models.each_target import EachTarget
 from autoformer_jax.models.zero_shot.model import Pretrained
@@ -30,8 +31,6 @@ _log = logging.getLogger(__name__)
 
 # How the training table was spelt. Another table may be spelt otherwise.
 _SPELLING = ("separator", "decimal", "encoding", "date_format", "skip_rows")
-# The pretrained model takes so few windows one by one, as a padded batch would cost more.
-_FEW_WINDOWS = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -155,26 +154,17 @@ class Fitted:
         return np.append(self.trained_until, never)[self.preprocessor.positions(panel.keys)]
 
     def context_for(self, lengths: Indices) -> int:
-        """Returns the context for histories of these lengths.
-
-        The pretrained model gives the same forecast however a history is padded. So it gets the
-        least power of two that holds them, and few programs are compiled.
-        """
+        """Returns the context for histories of these lengths. The pretrained model takes any."""
         context = self.config.data.sizes.context
-        return (
-            min(context, max(1 << int(lengths.max() - 1).bit_length(), 64))
-            if self.is_pretrained
-            else context
-        )
+        return int(np.clip(lengths.max(), 1, context)) if self.is_pretrained else context
 
     def forecasts(self, model: Model, data: ScaledPanel, origins: Indices) -> Iterator[Forecasts]:
         """Yields the scaled forecasts of all targets. ``model`` is its own, for that context."""
-        batch_size = self.config.train.batch_size
         if isinstance(model, Pretrained):
-            model = model.for_shapes(data.shapes)
-            batch_size = batch_size if len(origins) > _FEW_WINDOWS else 1
-        elif len(data.shapes.targets) != len(model.shapes.targets):
+            return pretrained_forecasts(model, data, origins)
+        if len(data.shapes.targets) != len(model.shapes.targets):
             model = EachTarget(model, len(data.shapes.targets))
+        batch_size = self.config.train.batch_size
         return forecasts(model, data, origins, batch_size, DeviceMesh.local())
 
     def bands(

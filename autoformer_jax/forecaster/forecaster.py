@@ -21,7 +21,6 @@ from autoformer_jax.forecaster.fitting import fit_forecaster, inheriting, requir
 from autoformer_jax.forecaster.intervals import checked_levels
 from autoformer_jax.forecaster.pretrained import (
     FINE_TUNING,
-    keeping_programs,
     pretrained_forecaster,
 )
 from autoformer_jax.interop.exporting import input_names
@@ -240,7 +239,7 @@ class Forecaster:
         fitted, percentages = self._trained, checked_levels(levels)
         if plot is not None:
             require_picture(plot)
-        with messages_to_stderr(shown=self.verbose), keeping_programs(fitted):
+        with messages_to_stderr(shown=self.verbose):
             request = prediction.read_request(
                 fitted,
                 table,
@@ -270,7 +269,7 @@ class Forecaster:
             Its errors beside those of the naive forecasts.
         """
         fitted, percentages = self._trained, checked_levels(levels)
-        with messages_to_stderr(shown=self.verbose), keeping_programs(fitted):
+        with messages_to_stderr(shown=self.verbose):
             prediction.warn_of_thin_calibration(fitted, percentages)
             fitted, _, grid = fitted.open(table, _checked(reading))
             return backtest(fitted, grid, percentages, stride)
@@ -298,7 +297,7 @@ class Forecaster:
                 "This is for the pretrained model. For the lags of another, fit it with workdir=,"
                 " and give that folder to af.runs.inspect or `autoformer inspect`."
             )
-        with messages_to_stderr(shown=self.verbose), keeping_programs(fitted):
+        with messages_to_stderr(shown=self.verbose):
             request = prediction.read_request(fitted, table, _checked(reading), **options)
             return prediction.lags(request)
 

@@ -1,13 +1,9 @@
 """A forecaster that has not been fitted to a table, but has the pretrained model."""
 
-import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterator
 
-import jax
 import numpy as np
-from jax.experimental.compilation_cache import compilation_cache
 
 from autoformer_jax import models
 from autoformer_jax.data.config import DataConfig
@@ -18,7 +14,6 @@ from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.models.zero_shot.model import Pretrained
 from autoformer_jax.models.zero_shot.shipped import CONTEXT
 from autoformer_jax.runs.config import Config
-from autoformer_jax.storage.compiled import MOST_CACHE_BYTES, cache_folder
 from autoformer_jax.training.config import TrainConfig
 
 _log = logging.getLogger(__name__)
@@ -64,27 +59,3 @@ def pretrained_forecaster(data: DataConfig, model: models.Model | None) -> Fitte
         results={},
         from_corpus=True,
     )
-
-
-@contextlib.contextmanager
-def keeping_programs(fitted: Fitted) -> Iterator[None]:
-    """Keeps what a pretrained forecaster compiles on disk, unless JAX has a cache of its own.
-
-    Compiling takes far longer than the forecast. Nothing that the caller compiles is kept.
-    """
-    names = "jax_compilation_cache_dir", "jax_compilation_cache_max_size"
-    before = [getattr(jax.config, name) for name in names]
-    if before[0] or not fitted.is_pretrained:
-        yield
-        return
-
-    def use(*values: object) -> None:
-        for name, value in zip(names, values, strict=True):
-            jax.config.update(name, value)
-        compilation_cache.reset_cache()
-
-    use(cache_folder(), MOST_CACHE_BYTES)
-    try:
-        yield
-    finally:
-        use(*before)

@@ -4,6 +4,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autoformer_jax.batch import Inputs, Outputs, Shapes
 from autoformer_jax.layers import ForwardOptions
@@ -33,5 +34,6 @@ def one_target_each(inputs: Inputs, shapes: Shapes) -> Inputs:
     fields = {name: x.repeat(count, axis=0) for name, x in vars(inputs).items()}
     for name in fields.keys() & {"history", "observed"}:
         own = getattr(inputs, name)[..., :count].swapaxes(1, 2).reshape(-1, shapes.context, 1)
-        fields[name] = jnp.concatenate([own, fields[name][..., count:]], axis=-1)
+        xp = np if isinstance(own, np.ndarray) else jnp
+        fields[name] = xp.concatenate([own, fields[name][..., count:]], axis=-1)
     return Inputs(**fields)
