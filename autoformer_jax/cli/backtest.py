@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from autoformer_jax.analysis.figures import require_picture
 from autoformer_jax.cli.flags import parse_flags
 from autoformer_jax.cli.tables import OnTable, require_not_read, write_table
+from autoformer_jax.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,6 +17,8 @@ class Arguments(OnTable):
     """Percentages of the intervals whose coverage to measure."""
     stride: int = 1
     """Steps from one forecast to the next."""
+    context: int | None = None
+    """For the pretrained model: the most steps of history that a forecast sees."""
 
 
 def command(argv: Sequence[str], prog: str) -> None:
@@ -23,7 +26,9 @@ def command(argv: Sequence[str], prog: str) -> None:
     require_not_read(arguments.output, arguments.table)
     if arguments.plot:
         require_picture(arguments.plot)
-    forecaster, reading = arguments.open()
+    if arguments.context is not None and len(arguments.paths) == 2:
+        raise UserError("A forecaster is backtested with its own context. Leave out --context.")
+    forecaster, reading = arguments.open(arguments.context)
     result = forecaster.backtest(
         arguments.table, levels=arguments.levels, stride=arguments.stride, **reading
     )

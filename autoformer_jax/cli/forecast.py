@@ -34,7 +34,7 @@ def command(argv: Sequence[str], prog: str) -> None:
     arguments = parse_flags(Arguments, argv, prog)
     for output in (arguments.output, arguments.lags):
         require_not_read(output, arguments.table, arguments.future)
-    forecaster, options = arguments.open()
+    forecaster, options = arguments.open(arguments.context)
     options |= {name: getattr(arguments, name) for name in ("future", "origin", "since", "context")}
     if arguments.lags:
         write_table(forecaster.lags(arguments.table, **options), arguments.lags)

@@ -12,6 +12,8 @@ from etils import epath
 from autoformer_jax import runs
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster import Forecaster
+from autoformer_jax.forecaster.store import locate
+from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.storage.files import as_path, reaching
 from autoformer_jax.tables.config import LAYOUT, READING, Reading
 
@@ -38,8 +40,6 @@ class _Layout(Reading):
     """For the pretrained model: covariates that are also known over the horizon."""
     static: tuple[str, ...] = ()
     """For the pretrained model: columns that describe a series, which it passes over."""
-    transforms: tuple[str, ...] = ()
-    """For the pretrained model: log or log1p, to forecast the targets' logarithms."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,15 +73,18 @@ class OnTable:
             )
         return Path(self.paths[-1])
 
-    def open(self) -> tuple[Forecaster, dict[str, Any]]:
-        """Returns the forecaster, and the options in ``data`` that its methods must be given."""
+    def open(self, context: int | None) -> tuple[Forecaster, dict[str, Any]]:
+        """Returns the forecaster, and the options in ``data`` that its methods must be given.
+
+        ``context`` is for the pretrained one.
+        """
         data = {k: v for k, v in vars(self.data).items() if v != getattr(_Layout, k)}
         if len(self.paths) == 2:
             flags = [name for name in ("horizon", "weights") if getattr(self, name) is not None]
             if flags := flags + [f"data.{name}" for name in data if name not in READING + LAYOUT]:
                 raise UserError(
-                    f"--{flags[0]} is for the pretrained model, and {self.paths[0]}"
-                    " is a forecaster. Leave out the flag or the forecaster."
+                    f"--{flags[0]} is for the pretrained model, which takes one table. Of two"
+                    " paths, the first is read as a forecaster. Leave out the flag or that path."
                 )
             return Forecaster.load(self.paths[0], config=self.config), data
         if self.table.is_dir():
@@ -90,8 +93,10 @@ class OnTable:
             raise UserError(
                 "Give --horizon=N, the steps to forecast, or a forecaster before the table."
             )
+        if self.weights and not WorkFolder(self.weights).record.exists() and locate(self.weights):
+            raise UserError(f"{self.weights} is a saved forecaster. Give it before the table.")
         model = None if self.weights is None else runs.load_model(self.weights)
-        return Forecaster.pretrained(self.horizon, model=model, **data), {}
+        return Forecaster.pretrained(self.horizon, context=context, model=model, **data), {}
 
 
 def require_not_read(output: epath.PathLike | None, *read: epath.PathLike | None) -> None:

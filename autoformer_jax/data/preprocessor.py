@@ -44,6 +44,13 @@ class Preprocessor:
     scaler: Scaler | None = None
     static: StaticEncoding | None = None
 
+    def __post_init__(self) -> None:
+        if self.keeps_zero and self.config.transforms:
+            raise UserError(
+                "The pretrained model follows trends and growing seasons by itself, and needs to"
+                " see where 0 lies. Leave out data.transforms."
+            )
+
     @property
     def keeps_zero(self) -> bool:
         """Whether 0 stays 0. The model that takes steps as marks centres each window itself."""

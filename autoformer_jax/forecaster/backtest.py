@@ -81,6 +81,11 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
     origins = origins_between(panel, config, firsts, panel.ends)
     series = panel.series_of(origins)
     origins = origins[(np.arange(len(origins)) - np.searchsorted(series, series)) % stride == 0]
+    if not len(origins) and fitted.is_pretrained:
+        raise UserError(
+            f"A backtest needs {config.horizon:,} rows to score and some before them, and no series"
+            " has them with values. Shorten the horizon."
+        )
     if not len(origins):
         raise UserError(
             f"A backtest needs {config.horizon:,} rows that the model was not trained on, after"
@@ -104,6 +109,8 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
     for part in fitted.forecasts(fitted.model, dataset, origins):
         rows = part.origins
         truth, forecast = dataset.truth(rows), dataset.unscale(part.outputs.forecast, rows)
+        if fitted.is_pretrained:  # A target with no value in its context has no forecast.
+            truth = np.where(np.isnan(forecast), np.nan, truth)
         divisor = divisors[panel.series_of(rows)][:, None]
         naive = {method: dataset.naive(rows, season) for method, season in seasons.items()}
         for method, values in {_MODEL: forecast, **naive}.items():

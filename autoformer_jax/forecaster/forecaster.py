@@ -5,12 +5,14 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
+import numpy as np
 import pandas as pd
 
 from autoformer_jax.analysis.figures import require_picture
 from autoformer_jax.batch import Inputs
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.from_table import table_dataset
+from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.sources import SeriesSource
 from autoformer_jax.data.streams.opening import streamed_dataset
 from autoformer_jax.errors import UserError, require_choice
@@ -120,8 +122,8 @@ class Forecaster:
     ) -> "Forecaster":
         """Returns a forecaster that needs no `fit`, since its model learned from synthetic series.
 
-        It takes any table, with histories of any length and with gaps. `fit` fine-tunes it. The
-        arguments are the constructor's, but for these.
+        It takes any table, with histories of any length and with gaps. `fit` fine-tunes it in
+        place. The arguments are the constructor's, but for these.
 
         Args:
             horizon: Steps to forecast, up to 720.
@@ -287,8 +289,9 @@ class Forecaster:
         """Returns the periods that the pretrained model finds. The arguments are as in `predict`.
 
         Returns:
-            Up to two rows for each series and target, with the ``lag`` in steps, and the ``weight``
-            that the forecast gives to it, from 0 to 1.
+            Up to two rows for each series and target, with the ``lag`` in steps; its ``score``,
+            about the share of the variance that repeats; and the ``weight`` that the forecast
+            gives it. The second lag is scored on what the first leaves.
         """
         fitted = self._trained
         options = {"future": future, "origin": origin, "since": since, "context": context}
@@ -302,13 +305,18 @@ class Forecaster:
             return prediction.lags(request)
 
     def inputs(self, table: TableLike, *, future: TableLike | None = None) -> Inputs:
-        """Returns each series' scaled window, as `predict` gives it to the model or its export."""
+        """Returns each series' scaled window, as `predict` gives it to the model or its export.
+
+        The pretrained model takes values in their own units, so its windows are not scaled.
+        """
+        fitted, context = self._trained, self.model.shapes.context
         with messages_to_stderr(shown=self.verbose):
-            context = self.model.shapes.context
-            request = prediction.read_request(
-                self._trained, table, {}, future=future, context=context
-            )
-        scaled = request.preprocessor.transform(request.panel, request.origins)
+            request = prediction.read_request(fitted, table, {}, future=future, context=context)
+        preprocessor = request.preprocessor
+        if fitted.is_pretrained:
+            ones = np.ones((len(request.origins), request.panel.frame.shape[1]))
+            preprocessor = dataclasses.replace(preprocessor, scaler=Scaler(0 * ones, ones))
+        scaled = preprocessor.transform(request.panel, request.origins)
         inputs = with_mask(scaled.windows(request.origins).inputs)
         if scaled.shapes != self.model.shapes:
             inputs = one_target_each(inputs, scaled.shapes)

@@ -165,11 +165,33 @@ def with_future(
     return dataclasses.replace(panel, frame=frame)
 
 
-def check_history(panel: Panel, config: DataConfig, origins: Indices, *, any_length: bool) -> None:
-    """Refuses a history with a column that has no value, and warns of one that has few.
+def check_targets(panel: Panel, config: DataConfig, origins: Indices) -> None:
+    """Does what `check_history` does for the pretrained model, which takes each target alone."""
+    known = panel.frame.iloc[:, : len(config.targets)].notna().to_numpy()
+    seen = known[origins[:, None] + np.arange(-config.sizes.context, 0)]
+    if not seen.any():
+        raise UserError(
+            f"No target has a value in the {config.sizes.context:,} steps before the forecast."
+            " Check data.targets, and any origin, since or context."
+        )
+    stale = seen[:, ::-1].argmax(axis=1)
+    for marked, fault in [
+        (
+            ~seen.any(axis=1),
+            f"no value in the last {config.sizes.context:,} steps, and no forecast",
+        ),
+        (stale > 0, "no value in its last rows, and its forecast starts after them all the same"),
+    ]:
+        if marked.any():
+            series, target = np.argwhere(marked)[0]
+            more = f" So do {marked.sum() - 1:,} more." if marked.sum() > 1 else ""
+            _log.warning(
+                f"{config.targets[target]!r} of {panel.describe(series)} has {fault}.{more}"
+            )
 
-    With ``any_length``, a short history is no cause for a warning.
-    """
+
+def check_history(panel: Panel, config: DataConfig, origins: Indices) -> None:
+    """Refuses a history with a column that has no value, and warns of one that has few."""
     context, empty = config.sizes.context, np.isnan(panel.filled[origins - 1])
     if (series := _first(empty.any(axis=1))) is not None:
         raise UserError(
@@ -183,10 +205,9 @@ def check_history(panel: Panel, config: DataConfig, origins: Indices, *, any_len
             f"The last {stale[series].sum():,} steps of {panel.describe(series)} have no target."
             " Its forecast starts after them all the same."
         )
-    spans = context - any_length * seen.argmax(axis=1)
-    if (series := _first(2 * seen.sum(axis=1) < spans)) is not None:
+    if (series := _first(2 * seen.sum(axis=1) < context)) is not None:
         _log.warning(
-            f"Only {seen[series].sum():,} of the last {spans[series]:,} steps of"
+            f"Only {seen[series].sum():,} of the last {context:,} steps of"
             f" {panel.describe(series)} have a value, so its forecast has little to go on."
         )
 

@@ -93,6 +93,11 @@ def read_request(
     key_columns(config)
     template = bool(config.future) and future is None
     lengths = history.history_lengths(grid, config, origin, template=template)
+    if fitted.is_pretrained and not lengths.all():
+        raise UserError(
+            f"There is no row of {grid.panel.describe(int(lengths.argmin()))} with a target before"
+            " the forecast's origin. Give a later origin, or leave that series out."
+        )
     config = dataclasses.replace(config, context=context or fitted.context_for(lengths))
     if fitted.from_corpus:
         grid, lengths = history.with_padding(grid, lengths, config.sizes.history)
@@ -103,7 +108,9 @@ def read_request(
         panel = history.without_earlier(panel, config, since)
     elif since is not None:
         panel = history.with_backcast(panel, config, origins, since)
-    history.check_history(panel, config, origins, any_length=fitted.is_pretrained)
+    (history.check_targets if fitted.is_pretrained else history.check_history)(
+        panel, config, origins
+    )
     if config.future:
         given = None
         if future is not None:
@@ -129,7 +136,13 @@ def predict(request: Request, levels: list[float], *, parts: bool) -> pd.DataFra
             columns |= {"trend": trend, "seasonal": forecast - trend}
         return columns
 
-    chunks = [columns_of(*chunk) for chunk in _forecasts(request)]
+    chunks, faults = [], []
+    for data, part in _forecasts(request):
+        chunks.append(columns_of(data, part))
+        if isinstance(fitted.model, Pretrained):
+            faults.append(part.outputs.extras["fault"][..., 0].astype(int))
+    if faults:
+        _warn_of_faults(request, np.concatenate(faults))
     values = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
     count, horizon, targets = values["forecast"].shape
     series, target, step = np.indices((count, targets, horizon)).reshape(3, -1)
@@ -144,14 +157,29 @@ def predict(request: Request, levels: list[float], *, parts: bool) -> pd.DataFra
     )
 
 
+def _warn_of_faults(request: Request, ages: Indices) -> None:
+    """Names a value that the model passed over. ``ages`` is ``[series, targets]``, or 0 if none."""
+    if len(found := np.argwhere(ages)):
+        series, target = found[0]
+        row, frame = request.origins[series] - ages[series, target], request.panel.frame
+        more = f" So do values of {len(found) - 1:,} more series." if len(found) > 1 else ""
+        _log.warning(
+            f"{frame.columns[target]!r} of {request.panel.describe(series)} is"
+            f" {frame.iloc[row, target]:g} at {request.times([row])[0]}, far from all its other"
+            f" values, so it counts as a gap.{more}"
+        )
+
+
 def lags(request: Request) -> pd.DataFrame:
     """Returns a row for each period that the pretrained model found in each series and target."""
     panel, config = request.panel, request.preprocessor.config
     extras = [part.outputs.extras for _, part in _forecasts(request)]
-    periods, shares = (np.concatenate([x[name] for x in extras]) for name in ("periods", "shares"))
+    names = "periods", "scores", "shares"
+    periods, scores, shares = (np.concatenate([x[name] for x in extras]) for name in names)
     series, target, _ = found = np.nonzero(~np.isnan(periods))
     ids = {} if panel.ids is None else {str(config.series_id): panel.ids[series]}
-    columns = {"lag": periods[found].round(2), "weight": shares[found].round(3)}
+    columns = {"lag": periods, "score": scores.clip(0), "weight": shares}
+    columns = {name: values[found].round(2) for name, values in columns.items()}
     return pd.DataFrame({**ids, "target": pd.Index(config.targets)[target], **columns})
 
 

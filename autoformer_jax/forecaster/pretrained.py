@@ -33,11 +33,6 @@ def pretrained_forecaster(data: DataConfig, model: models.Model | None) -> Fitte
             f"The pretrained model takes a horizon of up to {LONGEST_HORIZON} steps, and a context"
             f" of up to {LONGEST_CONTEXT:,}. Resample the table to longer steps, or fit a model."
         )
-    if "difference" in data.transforms:
-        raise UserError(
-            "Quantiles of differences do not add up to an interval, and the pretrained model"
-            " follows a trend by itself. Leave difference out of data.transforms."
-        )
     if not isinstance(model, Pretrained | None):
         raise UserError(
             f"model is a {type(model).__name__}. Give what af.runs.load_model returns for a run of"

@@ -31,7 +31,7 @@ _VALUES_AT_ONCE = 2_000_000
 def pretrained_forecasts(
     model: Pretrained, data: ScaledPanel, origins: Indices
 ) -> Iterator[Forecasts]:
-    """Yields the scaled forecasts of every window once, in order."""
+    """Yields the scaled forecasts of every window in order, with NaN for a target with no value."""
     shapes, targets = data.shapes, len(data.shapes.targets)
     batch, standard = _standard_sizes(shapes, len(origins) * targets)
     leaves, structure = jax.tree.flatten(model.for_shapes(standard))
@@ -48,11 +48,14 @@ def pretrained_forecasts(
                 for i in range(0, len(inputs["history"]), batch)
             ]
         outputs = _by_window(joined(jax.device_get(parts)), len(chunk), shapes)
+        is_empty = ~inputs["observed"][: len(chunk) * targets, :, 0].any(axis=1)
+        for values in (outputs.forecast, outputs.trend, *outputs.quantiles.values()):
+            values.swapaxes(1, 2)[is_empty.reshape(-1, targets)] = np.nan
         yield Forecasts(origins=chunk, outputs=outputs, batch=windows)
 
 
 def _standard_sizes(shapes: Shapes, series: int) -> tuple[int, Shapes]:
-    """Returns the batch size and the shapes to run with. For a few series, padding costs nothing."""
+    """Returns the batch size and the shapes to run with. A few series cost little to pad."""
 
     def doubled(least: int, size: int) -> int:
         return least << ((size - 1) // least).bit_length()
@@ -67,7 +70,7 @@ def _standard_sizes(shapes: Shapes, series: int) -> tuple[int, Shapes]:
     )
 
 
-def _padded(inputs: Inputs, shapes: Shapes, batch: int) -> dict[str, np.ndarray]:
+def _padded(inputs: Inputs, shapes: Shapes, batch: int) -> dict[str, Any]:
     """Adds gaps before the history, constant covariates, later steps and whole windows."""
     count, context, marks = inputs.history_marks.shape
     windows, columns = (0, -count % batch), (0, shapes.marks - marks)

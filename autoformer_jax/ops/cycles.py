@@ -60,7 +60,8 @@ def decompose_by_period(
 
     def slope(end: jax.Array) -> jax.Array:
         known = jnp.minimum(counts[end], counts[end - reach]) / window.astype(x.dtype)
-        return (trailing[end] - trailing[end - reach]) * known**4 / window.astype(x.dtype)
+        rise: jax.Array = trailing[end] - trailing[end - reach]
+        return rise * jnp.asarray(known) ** 4 / window.astype(x.dtype)
 
     beyond = (wanted - ends).astype(x.dtype)
     slopes = jnp.where(beyond > 0, slope(jnp.int32(last)), slope(first + reach))

@@ -84,7 +84,8 @@ def to_grid(rows: ParsedTable) -> Grid:
         counts = {"Steps that have no row": absent, "Cells that have no value": blank}
         _log.warning(
             "".join(f"{what}: {count:,}. " for what, count in counts.items() if count)
-            + "As inputs they are filled with the previous value. Training and scores skip them."
+            + "As inputs they are filled with the previous value, or for the pretrained model"
+            " marked as gaps. Training and scores skip them."
         )
     config = rows.config
     frame = pd.DataFrame(grid, index, [*config.targets, *config.past, *config.future], copy=False)
@@ -119,9 +120,13 @@ def _align(
         ticks = frequency.ticks(times) - frequency.ticks(anchors)[series]
         return (ticks + frequency.count // 2) // frequency.count
 
-    named = rows.config.frequency
+    is_counted = not (usual_gap or isinstance(times, pd.DatetimeIndex))
+    named = rows.config.frequency or ("1" if is_counted else None)
     if not (named or usual_gap):
-        raise UserError(f"No series in {rows.cells.source} has more than one time. Give more rows.")
+        raise UserError(
+            f"{rows.cells.source} has no series with more than one time, so its step is unknown."
+            " Give more rows, or data.frequency."
+        )
     likely = [Frequency.parse(named)] if named else likely_frequencies(times, usual_gap)
     if bool(likely[0].unit) != isinstance(times, pd.DatetimeIndex):
         raise UserError(

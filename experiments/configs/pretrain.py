@@ -31,7 +31,7 @@ def loss(outputs: af.Outputs, batch: af.data.Batch) -> jax.Array:
         (quantiles - median) / unit
     )
     pinball = (jnp.array(MODEL.quantiles, ndmin=4) * error - error.clip(max=0)).mean(axis=-1)
-    return 8 * jnp.where(counted, pinball, 0).sum() / counted.sum().clip(1)
+    return 8 * jnp.where(counted, pinball, 0).sum() / counted.sum(dtype=pinball.dtype).clip(1)
 
 
 def muon(learning_rate: float) -> optax.GradientTransformation:

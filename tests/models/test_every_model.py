@@ -51,7 +51,9 @@ def trend_by_hand(model, inputs, forecast):
 
 
 def test_a_forecast_has_its_models_trend_and_owes_nothing_to_its_batch(config):
-    model, inputs = shaken(config.build(SHAPES, rngs=nnx.Rngs(0))), random_inputs(SHAPES)
+    model, inputs = config.build(SHAPES, rngs=nnx.Rngs(0)), random_inputs(SHAPES)
+    # The others start with weights of 0 in places, which would hide what lies behind them.
+    model = model if config.name == "pretrained" else shaken(model)
     out = jax.device_get(forward(model, inputs))
     assert out.forecast.shape == (3, 7, 2)
     trend = trend_by_hand(model, inputs, out.forecast)

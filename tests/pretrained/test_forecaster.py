@@ -50,6 +50,26 @@ def test_series_of_any_length_and_size_share_a_table_and_none_affects_another():
     np.testing.assert_allclose([by_shop["new"], by_shop["young"]], 1000, rtol=0.3)
 
 
+def test_a_dead_sensor_gets_no_forecast_and_a_slipped_digit_is_named_and_passed_over(caplog):
+    table = hourly().assign(dead=lambda t: t["load"].where(t.index < 100))
+    gap = table.assign(load=table["load"].mask(table.index == 390))
+    forecaster = pretrained(context=200)
+    forecast = forecaster.predict(gap.fillna({"load": 1e6}), levels=80)
+    assert "'dead' of the series has no value in the last 200 steps" in caplog.text
+    assert "is 1e+06 at 2024-01-31 14:00:00" in caplog.text
+    assert forecast["hi_80"].isna().tolist() == [False] * 24 + [True] * 24
+    pd.testing.assert_frame_equal(forecast, forecaster.predict(gap, levels=80), rtol=1e-4)
+    assert forecaster.backtest(table, stride=24).scores["mae"].isna().sum() == 4
+
+
+def test_one_undated_row_is_enough_and_transforms_are_refused():
+    forecast = pretrained(2).predict(pd.DataFrame({"y": [40.0]}))
+    assert forecast["step"].tolist() == [1, 2]
+    np.testing.assert_allclose(forecast["forecast"], 40, rtol=0.25)
+    with pytest.raises(af.UserError, match=r"Leave out data\.transforms"):
+        pretrained(transforms="log")
+
+
 def test_nothing_before_since_or_from_the_origin_on_counts():
     table, options = hourly(), {"origin": ORIGIN, "since": "2024-01-20", "levels": 80}
     outside = ~table["time"].between(options["since"], ORIGIN, inclusive="left")
@@ -73,9 +93,11 @@ def test_the_command_needs_only_a_table_and_a_horizon_and_can_save(capsys, tmp_p
     monkeypatch.chdir(tmp_path)
     hourly().to_csv("load.csv", index=False)
     flags = ["--levels=80", "--lags=lags.csv"]
-    assert main(["forecast", "load.csv", "--horizon=24", "--save=kept", *flags]) == 0
+    assert (
+        main(["forecast", "load.csv", "--horizon=24", "--save=kept", "--context=300", *flags]) == 0
+    )
     printed = capsys.readouterr().out
-    expected = pretrained().predict(hourly(), levels=80)
+    expected = pretrained(context=300).predict(hourly(), levels=80)
     np.testing.assert_allclose(pd.read_csv(io.StringIO(printed))["hi_80"], expected["hi_80"])
     assert 24 in pd.read_csv("lags.csv")["lag"].tolist()
     # The saved forecaster has weights of its own.
@@ -94,7 +116,9 @@ def test_the_command_needs_only_a_table_and_a_horizon_and_can_save(capsys, tmp_p
         ("forecast kept load.csv --data.past=x", "--data.past is for the pretrained model"),
         ("forecast load.csv --horizon=721", "up to 720"),
         ("forecast load.csv --horizon=3 --data.targets=sales", "sales"),
-        ("forecast load.csv --horizon=3 --data.transforms=difference", "Leave difference out"),
+        ("forecast load.csv --horizon=3 --origin=2020-01-01", "Give a later origin"),
+        ("forecast load.csv --horizon=3 --since=2030-01-01", "any origin, since"),
+        ("backtest load.csv --horizon=500", "Shorten the horizon"),
     ],
 )
 def test_a_wrong_command_says_what_to_do(words, message, capsys, tmp_path, monkeypatch):
@@ -122,10 +146,16 @@ def test_covariates_serve_each_target_and_an_export_gives_the_same():
     assert abs(gas - ahead["gas"].to_numpy()).mean() < 3
 
     program = jax.export.deserialize(af.interop.export(forecaster.model).serialize())
-    scaled = program.call(*vars(forecaster.inputs(history, future=ahead)).values())
-    ratios = forecast["hi_80"].to_numpy().reshape(4, 8) / np.asarray(scaled["q_0.9"])[..., 0]
-    deviations = history.groupby("meter").tail(256).groupby("meter")[["load", "gas"]].std(ddof=0)
-    np.testing.assert_allclose(ratios, deviations.to_numpy().reshape(4, 1).repeat(8, 1), rtol=1e-3)
+    exported = program.call(*vars(forecaster.inputs(history, future=ahead)).values())
+    np.testing.assert_allclose(np.ravel(exported["q_0.9"]), forecast["hi_80"], rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_one_great_promotion_is_no_fault():
+    table = hourly(424).assign(promotion=lambda t: t.index.isin([60, 402]))
+    table["load"] += 3000 * table["promotion"]
+    forecast = pretrained(future="promotion").predict(table[:400], future=table[400:])["forecast"]
+    assert forecast[2] > 1500 > forecast.drop(2).max()
 
 
 @pytest.mark.slow

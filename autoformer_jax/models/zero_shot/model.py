@@ -24,6 +24,7 @@ from autoformer_jax.models.zero_shot.reading import (
     with_covariates,
 )
 from autoformer_jax.models.zero_shot.regression import Covariates
+from autoformer_jax.models.zero_shot.scale import Scale, is_lone_outlier
 
 # Series are read in groups whose arrays fit a CPU's cache.
 _ROWS_IN_CACHE = 16_384
@@ -110,11 +111,15 @@ class Pretrained(Model):
     def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
         batch, targets = len(inputs.history), len(self.shapes.targets)
         x, observed, step, covariates = self._by_series(inputs)
+        # A lone outlier is taken for a fault, unless a covariate such as a promotion explains it.
+        is_fault = jax.vmap(is_lone_outlier)(x, observed)
+        is_fault &= ~jax.vmap(Covariates.are_unusual)(covariates, observed)
+        observed &= ~is_fault
         steps = self._steps(observed, options)
         reading = self._read(x, observed, step, steps, covariates)
         mixture = jax.vmap(self.network)(reading)
         scale = reading.series.scale
-        quantiles = jax.vmap(type(scale).undo)(scale, mixture.quantiles)
+        quantiles = jax.vmap(Scale.undo)(scale, mixture.quantiles)
         # A history that was never negative stays so.
         quantiles = jnp.where(scale.low[:, None, None] >= 0, quantiles.clip(0), quantiles)
 
@@ -135,14 +140,20 @@ class Pretrained(Model):
             return Outputs(forecast=nothing, extras=jax.tree.map(by_step, sampled))
         periods, shares = reading.periods, mixture.shares.mean(axis=1)
         uses = PERIOD_OF_CANDIDATE[: shares.shape[1]].astype(x.dtype)
-        forecast = by_step(quantiles[..., MEDIAN])
+        forecast, ages = (
+            by_step(quantiles[..., MEDIAN]),
+            np.arange(x.shape[1], 0, -1, dtype=np.int32)[None],
+        )
         return Outputs(
             forecast=forecast,
             trend=forecast - by_step(mixture.seasonal * scale.spread[:, None]),
             quantiles={level: by_step(quantiles[..., i]) for i, level in enumerate(QUANTILES)},
             extras={
                 "periods": by_window(jnp.where(periods.is_usable, periods.steps, jnp.nan)),
+                "scores": by_window(periods.score),
                 "shares": by_window(shares @ uses),
+                # How many rows before the origin a fault lies, or 0 if there is none.
+                "fault": by_window(jnp.where(is_fault, ages, 0).max(axis=1)),
             },
             lags=(by_window(periods.steps.round().astype(jnp.int32)),),
             weights=(by_window(shares @ uses),),

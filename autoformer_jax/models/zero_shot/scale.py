@@ -92,17 +92,16 @@ class Series(NamedTuple):
 
     @classmethod
     def of(cls, x: jax.Array, observed: jax.Array) -> "Series":
-        """Takes ``[time]`` values in any unit. A lone outlier counts as a gap."""
-        observed &= ~_is_lone_outlier(jnp.where(observed, x, 0), observed)
+        """Takes ``[time]`` values in any unit."""
         x, stale = jnp.where(observed, x, 0), observed[::-1].argmax().astype(jnp.int32)
         scale, weights = Scale.of(x, observed), observed.astype(x.dtype)
         values, weights = delay(jnp.stack([scale.apply(x) * weights, weights]), stale)
         return cls(values, weights, stale, scale)
 
 
-def _is_lone_outlier(x: jax.Array, observed: jax.Array) -> jax.Array:
+def is_lone_outlier(x: jax.Array, observed: jax.Array) -> jax.Array:
     """Marks the one value, if any, that is like none of many others, as a slipped digit is."""
-    count = observed.sum().astype(x.dtype)
+    x, count = jnp.where(observed, x, 0), observed.sum().astype(x.dtype)
     distances = jnp.where(observed, abs(x - (x / count.clip(1)).sum()), 0)
     furthest = jnp.arange(len(x)) == distances.argmax()
     others = observed & ~furthest

@@ -23,8 +23,9 @@ def pretrained(
 ) -> Pretrained:
     """Returns the model that learned from synthetic series, for ``jit``, ``vmap`` and ``grad``.
 
-    It takes values in their own units, with NaN for a gap, and answers in those units. The sizes
-    below set its ``shapes``, which an export keeps. A call may have any others.
+    It takes values in their own units, with NaN for a gap, and answers in those units, or with 0
+    if it has no value. The sizes below set its ``shapes``, which an export keeps. A call may have
+    any others.
 
     Args:
         horizon: Steps to forecast. It was trained for up to 720.
