@@ -35,22 +35,19 @@ def pretrained_forecasts(
     shapes, targets = data.shapes, len(data.shapes.targets)
     batch, standard = _standard_sizes(shapes, len(origins) * targets)
     leaves, structure = jax.tree.flatten(model.for_shapes(standard))
-    each = targets * (standard.context + standard.horizon) * (standard.channels + standard.marks)
-    size = max(_VALUES_AT_ONCE // (each * batch), 1) * batch
+    values = (standard.context + standard.horizon) * (standard.channels + standard.marks)
+    size = max(_VALUES_AT_ONCE // (values * targets * batch), 1) * batch
     for chunk in np.split(origins, range(size, len(origins), size)):
         windows = data.host_windows(chunk)
         inputs = _padded(one_target_each(with_mask(windows.inputs), shapes), standard, batch)
+        starts = range(0, len(inputs["history"]), batch)
+        batches = [Inputs(**{name: x[i : i + batch] for name, x in inputs.items()}) for i in starts]
         with _keeping_programs():
-            parts = [
-                _program(structure)(
-                    leaves, Inputs(**{k: x[i : i + batch] for k, x in inputs.items()})
-                )
-                for i in range(0, len(inputs["history"]), batch)
-            ]
+            parts = [_program(structure)(leaves, each) for each in batches]
         outputs = _by_window(joined(jax.device_get(parts)), len(chunk), shapes)
         is_empty = ~inputs["observed"][: len(chunk) * targets, :, 0].any(axis=1)
-        for values in (outputs.forecast, outputs.trend, *outputs.quantiles.values()):
-            values.swapaxes(1, 2)[is_empty.reshape(-1, targets)] = np.nan
+        for x in (outputs.forecast, outputs.trend, *outputs.quantiles.values()):
+            x.swapaxes(1, 2)[is_empty.reshape(-1, targets)] = np.nan
         yield Forecasts(origins=chunk, outputs=outputs, batch=windows)
 
 
@@ -74,10 +71,8 @@ def _padded(inputs: Inputs, shapes: Shapes, batch: int) -> dict[str, Any]:
     """Adds gaps before the history, constant covariates, later steps and whole windows."""
     count, context, marks = inputs.history_marks.shape
     windows, columns = (0, -count % batch), (0, shapes.marks - marks)
-    earlier, later = (
-        (shapes.context - context, 0),
-        (0, shapes.horizon - inputs.future_marks.shape[1]),
-    )
+    earlier = shapes.context - context, 0
+    later = 0, shapes.horizon - inputs.future_marks.shape[1]
     future_marks = np.pad(inputs.future_marks, [(0, 0), later, (0, 0)], mode="edge")
     return {
         "history": np.pad(inputs.history, [windows, earlier, (0, 0)]),
@@ -89,13 +84,10 @@ def _padded(inputs: Inputs, shapes: Shapes, batch: int) -> dict[str, Any]:
 
 def _by_window(outputs: Outputs, windows: int, shapes: Shapes) -> Outputs:
     """Drops the padding, and puts each window's targets side by side again."""
+    targets = len(shapes.targets)
 
     def by_target(x: np.ndarray) -> np.ndarray:
-        return (
-            x[: windows * len(shapes.targets)]
-            .reshape(windows, len(shapes.targets), -1)
-            .astype(float)
-        )
+        return x[: windows * targets].reshape(windows, targets, -1).astype(float)
 
     by_step: Outputs = jax.tree.map(
         lambda x: by_target(x)[..., : shapes.horizon].swapaxes(1, 2),

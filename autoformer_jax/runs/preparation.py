@@ -73,6 +73,11 @@ def prepare(config: Config, dataset: Dataset, mesh: DeviceMesh, *weights: Any) -
             f"The loss {config.train.loss} would leave model.quantiles untrained. Set train.loss to"
             " pinball."
         )
+    if getattr(model_config, "sampled_steps", None) and not callable(config.train.loss):
+        raise UserError(
+            f"The loss {config.train.loss} needs every step. Leave out model.sampled_steps, or keep"
+            " the loss of experiments/configs/pretrain.py."
+        )
     if (config.data.past or config.data.future) and _is_linear(model_config):
         _log.warning("The model %r ignores covariates: leave them out.", model_config.name)
     if (

@@ -186,7 +186,7 @@ def _random_walk(draws: Draws) -> tuple[Path, float, float]:
 def _measured(draws: Draws, logs: Path, bounded: float) -> Path:
     """Returns the values of a quantity that multiplies, adds, has a floor, or has two bounds."""
     logs = logs - logs[: len(logs) // 2 + 1].mean()
-    kind = draws.one_of(("product", "sum", "signed"), (10, 6, 1.5))
+    kind = draws.one_of(("product", "sum", "signed"), (10, 5, 2.5))
     if draws.chance(bounded):
         kind = draws.one_of(("floor", "bounds"), (1, 1.3))
     spread = math.sqrt(logs @ logs / len(logs)) + 1e-9
@@ -195,7 +195,9 @@ def _measured(draws: Draws, logs: Path, bounded: float) -> Path:
     elif kind == "sum":
         values = logs - min(logs.min() - 0.1 * spread, -draws.size(0.5, 3))
     elif kind == "signed":
-        values = logs + spread * draws.between(-2, 3)
+        # Its zero is set by its first rows, as one set by later rows would give them away.
+        early = logs[: len(logs) // 4 + 1]
+        values = logs - early.mean() + early.std() * draws.between(-2, 3)
     elif kind == "floor":
         values = (logs + spread * draws.between(-0.7, 1.5)).clip(0)
     else:

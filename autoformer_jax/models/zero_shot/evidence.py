@@ -18,6 +18,7 @@ _SCORED_ROWS = 512
 
 LEVELS, SLOPES = len(_LEVEL_SPANS), len(_LEVEL_SPANS) - 1  # The last value alone has no slope.
 ERRORS = (len(_GAPS) + 2) * len(_ERROR_SPANS)
+USUAL_ERROR = 4  # The position among those of the error over two rows, at the middle rate.
 FEATURES = LEVELS + SLOPES + 4 + 2 * len(_ERROR_SPANS) + 2 + len(_GAPS) + 2
 
 

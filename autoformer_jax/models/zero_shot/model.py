@@ -16,6 +16,7 @@ from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.models.base import Model, ModelConfig
 from autoformer_jax.models.registry import register
+from autoformer_jax.models.zero_shot.evidence import USUAL_ERROR
 from autoformer_jax.models.zero_shot.network import MEDIAN, QUANTILES, Network
 from autoformer_jax.models.zero_shot.reading import (
     PERIOD_OF_CANDIDATE,
@@ -41,7 +42,7 @@ class PretrainedConfig(ModelConfig):
         dated: Whether the first mark is the days from each row to the next, or 0 without dates. All
             other marks are future covariates.
         sampled_steps: In training, forecast only so many random steps of each horizon, most of
-            them early, for `training.pretraining_loss`. None: all.
+            them early, for the loss in experiments/configs/pretrain.py. None: all.
     """
 
     name: str = "pretrained"
@@ -130,20 +131,14 @@ class Pretrained(Model):
             return by_window(x).swapaxes(1, 2)
 
         if steps.shape[1] < self.shapes.horizon:
-            width = (quantiles[..., MEDIAN + 4] - quantiles[..., MEDIAN - 4]) / 2
-            evidence, usable = reading.candidates.evidence, reading.candidates.is_usable
-            least = jnp.exp(jnp.where(usable, evidence.errors[..., 4], jnp.inf).min(axis=1))
-            usual = ((least + 2e-3) * scale.spread)[:, None]
-            unit = (width + usual / 2) ** (2 / 3) * usual ** (1 / 3)
+            unit = _expected_error(reading, quantiles)
             sampled = {"steps": steps, "quantiles": quantiles, "unit": unit}
             nothing = jnp.zeros((batch, self.shapes.horizon, targets), x.dtype)
             return Outputs(forecast=nothing, extras=jax.tree.map(by_step, sampled))
         periods, shares = reading.periods, mixture.shares.mean(axis=1)
         uses = PERIOD_OF_CANDIDATE[: shares.shape[1]].astype(x.dtype)
-        forecast, ages = (
-            by_step(quantiles[..., MEDIAN]),
-            np.arange(x.shape[1], 0, -1, dtype=np.int32)[None],
-        )
+        forecast = by_step(quantiles[..., MEDIAN])
+        ages = np.arange(x.shape[1], 0, -1, dtype=np.int32)[None]
         return Outputs(
             forecast=forecast,
             trend=forecast - by_step(mixture.seasonal * scale.spread[:, None]),
@@ -187,9 +182,7 @@ class Pretrained(Model):
             raise UserError("Training with sampled_steps needs a key: pass key=jax.random.key(0).")
         # They thin out with distance, and reach twice as far ahead as the history reaches back.
         reach = jnp.minimum(observed.sum(axis=1, keepdims=True) * 2 + 8, horizon).astype(float)
-        shares = (
-            jnp.arange(count, dtype=float) + jax.random.uniform(options.key, (count,))
-        ) / count
+        shares = (np.arange(float(count)) + jax.random.uniform(options.key, (count,))) / count
         return (4 * (reach / 4 + 1) ** shares[None] - 4).astype(jnp.int32).clip(0, horizon - 1)
 
     def _read(
@@ -201,9 +194,7 @@ class Pretrained(Model):
         given: Covariates,
     ) -> Reading:
         has_covariates = given.past.shape[1] + given.future.shape[1] > 0
-        vary = (
-            jax.vmap(Covariates.vary)(given, observed) if has_covariates else observed[:, 0] & False
-        )
+        vary = jax.vmap(Covariates.vary)(given, observed)
 
         def of_group(x: Any, observed: Any, step: Any, steps: Any, given: Any, vary: Any) -> Any:
             of_one = functools.partial(read, lags=self.config.fixed_lags)
@@ -215,6 +206,18 @@ class Pretrained(Model):
         arguments = x, observed, step, steps, given, vary
         reading: Reading = _in_groups(of_group, arguments, size, jnp.argsort(vary))
         return reading
+
+
+def _expected_error(reading: Reading, quantiles: jax.Array) -> jax.Array:
+    """Returns a ``[series, steps]`` unit for the loss, mostly from the width of the 80% band.
+
+    The rest is the best candidate's error, so that a band cannot shed its weight by widening.
+    """
+    half_width = (quantiles[..., QUANTILES.index(0.9)] - quantiles[..., QUANTILES.index(0.1)]) / 2
+    candidates = reading.candidates
+    errors = jnp.where(candidates.is_usable, candidates.evidence.errors[..., USUAL_ERROR], jnp.inf)
+    usual = ((jnp.exp(errors.min(axis=1)) + 2e-3) * reading.series.scale.spread)[:, None]
+    return (half_width + usual / 2) ** (2 / 3) * usual ** (1 / 3)
 
 
 def _mean_step(steps: jax.Array, observed: jax.Array) -> jax.Array:

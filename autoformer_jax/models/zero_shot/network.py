@@ -94,7 +94,8 @@ class Network(nnx.Module):
         # The errors are compared with a soft minimum over the candidates.
         merit = jax.nn.softmax(jnp.where(usable, -4 * seen.errors.mean(1, keepdims=True), -1e9), 0)
         best = (merit * seen.errors).sum(axis=0, keepdims=True)
-        behind, usual = jnp.arcsinh(4 * (seen.errors - best)), seen.errors[:, 4:5]
+        behind = jnp.arcsinh(4 * (seen.errors - best))
+        usual = seen.errors[:, evidence.USUAL_ERROR, None]
         inputs = [behind, 2 * (seen.errors - usual), usual / 2 + 0.5, seen.features]
         inputs.append(reading.candidates.fit)
         tokens = self.candidate_in(jnp.concatenate(inputs, axis=1))

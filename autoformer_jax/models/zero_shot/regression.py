@@ -91,9 +91,8 @@ def effects_of(
     others += [(_waves(time, periods[0], 4), (0.2, 0.2)), (_waves(time, periods[1], 5), (0.1, 0.1))]
 
     columns = jnp.concatenate([group for group, _ in own + others])
-    sizes = np.sqrt([prior for group, prior in own + others for _ in range(len(group))]).T.astype(
-        x.dtype
-    )
+    priors = [prior for group, prior in own + others for _ in range(len(group))]
+    sizes = np.sqrt(priors).T.astype(x.dtype)
     count = sum(len(group) for group, _ in own)
     fading_weights = weights[None] * fading(len(x), _SPANS, x.dtype).T
 

@@ -69,7 +69,7 @@ class Scale(NamedTuple):
         within = z.clip(self.apply(self.low), self.apply(self.high))
         inner = within.clip(-_LINEAR, _LINEAR)
         outer = _SOFTNESS * jnp.sinh((within - inner) / _SOFTNESS)
-        return self.centre + self.spread * (inner + outer + z - within)
+        return self.centre + self.spread * (inner + outer + (z - within))
 
     def _spreads(self, x: jax.Array) -> jax.Array:
         return (x - self.centre) / jnp.where(self.spread > 0, self.spread, 1)
