@@ -10,7 +10,7 @@ from autoformer_jax.config_fields import use_plain_values
 from autoformer_jax.errors import UserError, require_integer
 
 # The kinds of calendar marks. `data.load_dataset` describes them.
-Marks = Literal["cycles", "features", "indices", "first_harmonics", "step"]
+Marks = Literal["cycles", "features", "indices", "first_harmonics", "step", "blend"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

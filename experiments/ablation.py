@@ -48,11 +48,12 @@ def label(change: dict[str, Any]) -> str:
 
 
 def best_validation_mse(config: "Config") -> float:
-    from autoformer_jax.runs.run import set_up, train_in_memory
+    from autoformer_jax.runs.run import set_up
+    from autoformer_jax.runs.stepping import steps_in_memory
     from autoformer_jax.training.sharding import DeviceMesh
 
     run = set_up(config, None, DeviceMesh.of(), None)
-    return train_in_memory(run, quiet=True).progress.chosen_score
+    return steps_in_memory(run, quiet=True).progress.chosen_score
 
 
 def command(argv: Sequence[str], prog: str) -> None:

@@ -26,7 +26,9 @@ def fitted(table: pd.DataFrame, seed: int, *, refit: bool, since: Any = None) ->
     import autoformer_jax as af
 
     train = af.TrainConfig(steps_per_epoch=50, seed=seed)
-    return af.Forecaster(HORIZON, train=train, since=since, verbose=False).fit(table, refit=refit)
+    recipe = af.AutoformerConfig()
+    forecaster = af.Forecaster(HORIZON, model=recipe, train=train, since=since, verbose=False)
+    return forecaster.fit(table, refit=refit)
 
 
 def training_errors(table: pd.DataFrame, since: Any, seed: int) -> list[float]:

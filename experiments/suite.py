@@ -92,7 +92,7 @@ def score(
     predict, figures = make(table[window >= task["windows"]]), []
     for number in reversed(range(task["windows"])):
         history = table[window > number]
-        ahead = table[(window == number) & table["series"].isin(history["series"])]
+        ahead = table[(window == number) & table["series"].isin(history["series"].unique())]
         errors = ahead[["y"]].to_numpy() - predict(history, ahead.drop(columns="y"))
         changes = history.groupby("series")["y"].diff(task["season"]).abs()
         units = changes.groupby(history["series"]).mean()[ahead["series"]].to_numpy()

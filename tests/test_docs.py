@@ -35,6 +35,7 @@ def short_recipe(monkeypatch, tmp_path):
     monkeypatch.setitem(defaults, "steps_per_epoch", 48)
 
 
+@pytest.mark.slow
 def test_the_tables_page_runs_as_one_program(short_recipe, capsys):
     names = {}
     exec(python_of("docs/tables.md"), names)

@@ -29,10 +29,11 @@ def plot_forecasts(
         column = dataset.table.iloc[:, shapes.targets[target]]
         row[0].set_ylabel(dataset.target_names[target], parse_math=False)
         for axes, origin, forecast in zip(row, origins, forecasts, strict=True):
-            values = column.iloc[origin - shapes.context : origin + shapes.horizon]
+            shown = min(dataset.full_context, origin - panel.starts[panel.series_of(origin)])
+            values = column.iloc[origin - shown : origin + shapes.horizon]
             if values.index.hasnans:  # A corpus may have undated series among its dated ones.
-                values = values.set_axis(range(-shapes.context, shapes.horizon))
-            past, future = values.iloc[: shapes.context], values.iloc[shapes.context :]
+                values = values.set_axis(range(-shown, shapes.horizon))
+            past, future = values.iloc[:shown], values.iloc[shown:]
             times, marker = time_axis(axes, future.index), "." if shapes.horizon == 1 else None
             axes.plot(time_axis(axes, past.index), past, color="0.55", lw=1, label="history")
             axes.plot(times, future, c="k", lw=1, marker=marker, label="truth")

@@ -16,6 +16,10 @@ class Arguments(OnTable):
     """A file of the future covariates. None: they are in last rows whose targets are empty."""
     levels: tuple[float, ...] = ()
     """Percentages, for prediction intervals."""
+    quantiles: tuple[float, ...] = ()
+    """Levels between 0 and 1, for columns such as q_0.9."""
+    mean: bool = False
+    """Add the mean. The forecast is the median."""
     parts: bool = False
     """Add the trend and the seasonal part."""
     origin: str | None = None
@@ -40,5 +44,7 @@ def command(argv: Sequence[str], prog: str) -> None:
         write_table(forecaster.lags(arguments.table, **options), arguments.lags)
     if arguments.save:
         forecaster.save(arguments.save)
-    shown = {name: getattr(arguments, name) for name in ("levels", "parts", "plot")}
+    shown = {
+        name: getattr(arguments, name) for name in ("levels", "quantiles", "mean", "parts", "plot")
+    }
     write_table(forecaster.predict(arguments.table, **shown, **options), arguments.output)

@@ -16,7 +16,7 @@ from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster.prediction import key_columns
 from autoformer_jax.models.registry import as_model
-from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.config import UNNAMED, Config
 from autoformer_jax.runs.config_file import load_config
 from autoformer_jax.training.hosts import Hosts, connect
 from autoformer_jax.training.sharding import DeviceMesh
@@ -57,7 +57,10 @@ L = TypeVar("L", bound=Launch)
 
 
 def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
-    """Reads the config file and the model's name first, since they set the other flags."""
+    """Reads the config file and the model's name first, since they set the other flags.
+
+    If neither it nor a flag names a model, the result's is `UNNAMED`.
+    """
     first = argparse.ArgumentParser(prog=prog, add_help=False, allow_abbrev=False)
     first.add_argument("--config", type=Path)
     first.add_argument("--model.name", dest="model")
@@ -77,6 +80,8 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
     if launch.data.is_own and "data.name" in flag_names(argv):
         other = "path" if launch.data.path else "corpus"
         raise UserError(f"--data.name and --data.{other} both say which data to use. Give one.")
+    if base.model is UNNAMED and not any(name.startswith("model.") for name in flag_names(argv)):
+        return dataclasses.replace(launch, model=UNNAMED)
     return launch
 
 

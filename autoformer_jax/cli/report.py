@@ -46,8 +46,12 @@ def print_results(results: dict[str, Any]) -> None:
                 table.add_row("", label, *_cells(scores["baselines"][name]))
 
     console = _console()
-    console.print(table)
     weights = f"weights of step {results['best_step']:,}" if results["steps"] else "solved weights"
+    if "candidates" in results:
+        console.print(_candidates(results), "")
+    console.print(table)
+    if results["model"] == "blend":
+        weights = "chosen blend"
     console.print(
         f"\nThe {weights}, on"
         f" {results['validation']['windows']:,} validation and {results['test']['windows']:,}"
@@ -57,6 +61,17 @@ def print_results(results: dict[str, Any]) -> None:
     if results["model"] != "line" and test["baselines"]["line"]["mse"] <= test["mse"]:
         console.print("The least-squares line (--model.name=line) has the lower test MSE.")
     console.print(_verdict(test))
+
+
+def _candidates(results: dict[str, Any]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column("Candidate")
+    for name in ("Steps", "Validation quantile loss", "Share in the blend"):
+        table.add_column(name, justify="right")
+    for name, own in results["candidates"].items():
+        table.add_row(name, f"{own['steps']:,}", f"{own['loss']:.4f}", f"{own['share']:.0%}")
+    table.add_row("blend", "", f"{results['loss']:.4f}", "", style="bold")
+    return table
 
 
 def _console() -> Console:

@@ -40,6 +40,10 @@ class _Layout(Reading):
     """For the pretrained model: covariates that are also known over the horizon."""
     static: tuple[str, ...] = ()
     """For the pretrained model: columns that describe a series, which it passes over."""
+    bounds: tuple[float | None, float | None] = (None, None)
+    """For the pretrained model: the least and the greatest forecast."""
+    robust: bool = True
+    """For the pretrained model: count absurd values as gaps."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -13,17 +13,41 @@ from autoformer_jax.cli.report import print_results
 from autoformer_jax.cli.terminal import progress_bar
 from autoformer_jax.forecaster.fitting import fit_forecaster
 from autoformer_jax.models.registry import is_built_in
+from autoformer_jax.runs.candidates import default_model
+from autoformer_jax.runs.config import UNNAMED
+from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.stored_config import folder_name, identity
 from autoformer_jax.runs.sweep_config import SweepConfig
+from autoformer_jax.training.hosts import Hosts
+from autoformer_jax.training.sharding import DeviceMesh
 
 _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Arguments(Launch):
-    """Train a model, and score it beside the naive forecasts. With no flags, run the demo."""
+    """Train a model, and score it beside the naive forecasts. With no flags, run the demo.
+
+    On a table it chooses among several models, unless a --model flag or the config names one.
+    """
 
     sweep: tyro.conf.Suppress[SweepConfig] = dataclasses.field(default_factory=SweepConfig)
+
+
+def _with_folder(launch: Arguments) -> tuple[Arguments, str]:
+    """Returns the settings with the model that they stand for, and the work folder."""
+    workdir, hosts = launch.workdir, Hosts(DeviceMesh.of())
+    folder = WorkFolder(workdir or f"runs/{folder_name(launch.data, identity(launch))}")
+    if launch.model is UNNAMED:
+        launch = dataclasses.replace(launch, model=default_model(launch.data))
+    config = folder.continued(launch, hosts)
+    begun = hosts.ask_leader(folder.begun_settings).get("model.name")
+    # The blend's folder is named as the recipe's is, so the second to come needs another.
+    if not workdir and begun not in (None, config.model.name):
+        folder = WorkFolder(f"{folder.path}-{config.model.name}")
+        config = folder.continued(launch, hosts)
+    launch = dataclasses.replace(launch, data=config.data, model=config.model)
+    return launch, workdir or str(folder.path)
 
 
 def command(argv: Sequence[str], prog: str) -> None:
@@ -31,7 +55,7 @@ def command(argv: Sequence[str], prog: str) -> None:
     speaks = join_processes(launch)
     if launch.sweep.over:
         _log.info("This is one run: the config's sweep is for `autoformer sweep`.")
-    workdir = launch.workdir or f"runs/{folder_name(launch.data, identity(launch))}"
+    launch, workdir = _with_folder(launch)
     dataset = load_for(launch)
     with progress_bar(shown=speaks) as advance:
         results = runs.train(

@@ -1,6 +1,7 @@
 """The settings of the data."""
 
 import dataclasses
+import math
 import os
 from pathlib import PurePosixPath
 from typing import Any
@@ -10,7 +11,13 @@ from autoformer_jax.data.catalog import SOURCES, Benchmark
 from autoformer_jax.data.marks import CYCLES
 from autoformer_jax.data.sources import SeriesSource
 from autoformer_jax.data.transforms import Transform
-from autoformer_jax.errors import UserError, require_choice, require_integer, require_number
+from autoformer_jax.errors import (
+    UserError,
+    require_boolean,
+    require_choice,
+    require_integer,
+    require_number,
+)
 from autoformer_jax.tables.config import READING, TableConfig
 from autoformer_jax.tables.frequency import Frequency
 
@@ -61,6 +68,11 @@ class DataConfig(TableConfig):
             forecasts.
         validation_fraction: Share of the rows for validation. None: the standard split.
         test_fraction: Share of the rows, at the end, for the test. None: the standard split.
+        common_split: Split a table's series at the same times, where most of them allow it, so that
+            none is trained on times at which another is scored. None: for the blend alone.
+        robust: For your own data: count absurd values as gaps, pass over a covariate that is far
+            from its training rows, and give a history that was never negative no negative forecast.
+        bounds: The least and the greatest value of a forecast or a band. None: no bound.
         season: Period of the seasonal naive forecast, in steps. None: the standard for the data.
         rows: Length of a synthetic series. None: its standard.
         seed: Seed of a synthetic series.
@@ -76,6 +88,9 @@ class DataConfig(TableConfig):
     transforms: tuple[str, ...] = ()
     validation_fraction: float | None = None
     test_fraction: float | None = None
+    common_split: bool | None = None
+    robust: bool = True
+    bounds: tuple[float | None, float | None] = (None, None)
     season: int | None = None
     rows: int | None = None
     seed: int = 0
@@ -95,6 +110,9 @@ class DataConfig(TableConfig):
             if (value := getattr(self, field)) is not None:
                 require_number(f"data.{field}", value, below=1)
         require_integer("data.seed", self.seed, 0)
+        require_boolean("data.common_split", self.common_split or False)
+        require_boolean("data.robust", self.robust)
+        self._check_bounds()
         if (self.is_own or isinstance(SOURCES[self.name], Benchmark)) and (self.rows or self.seed):
             raise UserError(
                 f"data.rows and data.seed are for synthetic series, and {self.label} is a file."
@@ -117,6 +135,26 @@ class DataConfig(TableConfig):
                     else "Give data.path too."
                 )
                 raise UserError(f"data.{field} is for a table of your own. {remedy}")
+
+    def _check_bounds(self) -> None:
+        bounds = plain_value((None, None) if self.bounds is None else self.bounds)
+        is_pair = isinstance(bounds, tuple) and len(bounds) == 2
+        if not (is_pair and all(isinstance(x, int | float | None) for x in bounds)):
+            raise UserError(
+                f"data.bounds is {bounds!r}. Give two numbers or Nones, as in (0, None)."
+            )
+        finite = tuple(None if x is None or math.isinf(x) else float(x) for x in bounds)
+        object.__setattr__(self, "bounds", finite)
+        if not self.limits[0] < self.limits[1]:
+            raise UserError(f"data.bounds is {bounds!r}. Give the lower bound first.")
+        if finite != (None, None) and not self.is_own:
+            raise UserError("data.bounds is for a table or a corpus of your own.")
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The bounds, with infinities in place of None."""
+        low, high = self.bounds
+        return -math.inf if low is None else low, math.inf if high is None else high
 
     def _check_corpus(self) -> None:
         """Makes a tuple of the sources, and refuses what is none and weights that do not fit."""

@@ -11,14 +11,16 @@ import pandas as pd
 from autoformer_jax.batch import Marks
 from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.defaults import context_for
 from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.shuffling import shuffled_origins
-from autoformer_jax.data.splits import Splits, at_most
+from autoformer_jax.data.splits import Origins, Splits, at_most
 from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.ops.line import line_moments, line_of, steps_seen
-from autoformer_jax.tables.panel import Panel
+from autoformer_jax.tables.frequency import Frequency
+from autoformer_jax.tables.panel import Indices, Panel
 
 # Beyond this many values in all windows, the line is solved on a sample of them.
 _MOST_LINE_VALUES = 1_000_000_000
@@ -40,14 +42,30 @@ class Dataset(ScaledPanel):
         """The count of windows that training draws from."""
         return len(self.splits.train)
 
+    @property
+    def full_context(self) -> int:
+        """The context for a model that needs all of its rows. The blend's own may be longer."""
+        if self.marks != "blend":
+            return self.shapes.context
+        frequency, sizes = Frequency.parse(str(self.config.frequency or 1)), self.config.sizes
+        rows = int(np.median(self.splits.ends[:, 0] - self.panel.starts))
+        return min(context_for(frequency, (), sizes.season, sizes.horizon, rows), sizes.context)
+
+    def with_history(self, origins: Origins, rows: int) -> Indices:
+        """Returns those origins that have at least so many rows of their series before them."""
+        origins = np.asarray(origins, np.int64)
+        return origins[origins - self.panel.starts[self.panel.series_of(origins)] >= rows]
+
     @functools.cached_property
     def line(self) -> Values:
         """The weights of the least-squares line of the training windows."""
-        shapes, rows, seen = self.shapes, self._host_rows, steps_seen(self.shapes.context)
+        shapes, rows, seen = self.shapes, self._host_rows, steps_seen(self.full_context)
         most = max(_MOST_LINE_VALUES // ((seen + shapes.horizon) * len(shapes.targets)), 1)
         observed = None if rows.observed is None else np.asarray(rows.observed)
         targets = np.asarray(shapes.select_targets(rows.values))
-        origins = at_most(np.asarray(self.splits.train), most)
+        origins = at_most(self.with_history(self.splits.train, seen), most)
+        if not len(origins):
+            return np.zeros((seen, shapes.horizon))
         return line_of(line_moments(targets, observed, origins, seen, shapes.horizon))
 
     def batches(self, batch_size: int, *, seed: int = 0) -> Any:

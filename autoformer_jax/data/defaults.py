@@ -6,7 +6,7 @@ from autoformer_jax.data.marks import CYCLES
 from autoformer_jax.data.periods import TOLERANCE
 from autoformer_jax.tables.frequency import DAY, Frequency
 
-LONGEST_CONTEXT = 720
+LONGEST_CONTEXT, LONGEST_BLEND_CONTEXT = 720, 2048
 
 
 def season_for(frequency: Frequency, periods: Sequence[float], training_rows: int) -> int:
@@ -36,6 +36,11 @@ def context_for(
     wanted = min(max(2 * horizon, cycle, 56 if season > 1 else 96), LONGEST_CONTEXT)
     longer = [round(p) for p in periods if (1 + TOLERANCE) * wanted < p <= LONGEST_CONTEXT]
     return max(min(max([wanted, *longer]), (training_rows - horizon) // 2), 2)
+
+
+def blend_context_for(longest_series: int) -> int:
+    """Returns the blend's default context, which leaves the longest series some room to grow."""
+    return min((longest_series + longest_series // 16) // 32 * 32 + 32, LONGEST_BLEND_CONTEXT)
 
 
 def cycles_for(frequency: Frequency, training_rows: int) -> tuple[str, ...]:

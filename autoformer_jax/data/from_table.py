@@ -8,8 +8,9 @@ import numpy as np
 from autoformer_jax.batch import Marks
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset, make_dataset
-from autoformer_jax.data.defaults import context_for, cycles_for, season_for
+from autoformer_jax.data.defaults import blend_context_for, context_for, cycles_for, season_for
 from autoformer_jax.data.periods import sampled_columns, shared_periods
+from autoformer_jax.data.screening import screened
 from autoformer_jax.data.splits import at_most, observed_rows, split, split_ends, table_counts
 from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.tables.files import TableLike
@@ -21,6 +22,8 @@ _log = logging.getLogger(__name__)
 # Beyond these, a seeded sample of the windows stands for all.
 MOST_VALIDATION_WINDOWS = 4096
 MOST_TEST_WINDOWS = 100_000
+# The blend reads about so many rows to score a split, and is scored after at least so many.
+_BLEND_ROWS, LEAST_BLEND_HISTORY = 2_000_000, 8
 # Enough for any period that a context can hold.
 _ROWS_FOR_PERIODS = 50_000
 
@@ -37,28 +40,37 @@ def table_dataset(
     ``static`` is the encoding that a model's starting weights were trained with.
     """
     config, grid = read_series(table, config)
-    panel, frequency = grid.panel, grid.frequency
+    panel, frequency, is_blend = screened(grid.panel, config), grid.frequency, marks == "blend"
     counts = table_counts(panel.count_by_series(observed_rows(panel, config)), config)
     typical = int(np.median(counts[:, 0]))
-    periods = [] if config.season and config.context else _periods(panel, config, counts)
+    context = config.context or (blend_context_for(np.diff(panel.borders).max()) if is_blend else 0)
+    periods = [] if config.season and context else _periods(panel, config, counts)
     season = config.season or season_for(frequency, periods, typical)
     assert config.horizon
     config = dataclasses.replace(
         config,
         frequency=str(frequency),
         season=season,
-        context=config.context or context_for(frequency, periods, season, config.horizon, typical),
+        context=int(context) or context_for(frequency, periods, season, config.horizon, typical),
         calendar=cycles_for(frequency, typical) if config.calendar is None else config.calendar,
     )
-    splits = split(panel, config, counts)
+    splits = split(panel, config, counts, LEAST_BLEND_HISTORY if is_blend else None)
+    most = [blend_windows(config)] * 2 if is_blend else [MOST_VALIDATION_WINDOWS, MOST_TEST_WINDOWS]
     splits = dataclasses.replace(
         splits,
-        validation=at_most(np.asarray(splits.validation), MOST_VALIDATION_WINDOWS),
-        test=at_most(np.asarray(splits.test), MOST_TEST_WINDOWS),
+        validation=at_most(np.asarray(splits.validation), most[0]),
+        test=at_most(np.asarray(splits.test), most[1]),
     )
     dataset = make_dataset(panel, config, marks, splits, static)
     _say_choices(dataset)
     return dataset
+
+
+def blend_windows(config: DataConfig) -> int:
+    """Returns the most windows of a split to score the blend on, since its windows are long."""
+    covariates = 2 if config.past or config.future else 1
+    rows = (config.sizes.context + config.sizes.horizon) * len(config.targets) * covariates
+    return int(np.clip(_BLEND_ROWS // rows, 4, MOST_VALIDATION_WINDOWS))
 
 
 def _periods(panel: Panel, config: DataConfig, counts: Indices) -> list[float]:
@@ -93,10 +105,18 @@ def _say_choices(dataset: Dataset) -> None:
     targets = panel.frame[list(config.targets)]
     for name in targets.columns[targets.min() == targets.max()]:
         _log.warning(f"{name!r} is constant, so there is nothing to learn of it.")
+    if config.series_id and (covariates := [*config.past, *config.future]):
+        values = panel.frame[covariates].to_numpy()
+        low, high = (extreme.reduceat(values, panel.starts) for extreme in (np.fmin, np.fmax))
+        for name in np.array(covariates)[~(low < high).any(axis=0)].tolist():
+            _log.warning(f"{name!r} never changes within a series. Name it in data.static instead.")
+    low, high = config.limits
+    for name in targets.columns[(targets.min() < low) | (targets.max() > high)]:
+        _log.warning(f"{name!r} has values outside data.bounds, where no forecast will be.")
     sizes = np.diff(ends, prepend=panel.starts[:, None]).sum(axis=0)
     until = [f" (to {time})" if len(ends) == 1 else "" for time in panel.frame.index[ends[0] - 1]]
     names = ("training", "validation", "the test")
     parts = [
         f"{size:,} for {name}{end}" for size, name, end in zip(sizes, names, until, strict=True)
     ]
-    _log.info(f"Rows{', split within each series' if len(ends) > 1 else ''}: {', '.join(parts)}.")
+    _log.info(f"Rows{' of all series' if len(ends) > 1 else ''}: {', '.join(parts)}.")

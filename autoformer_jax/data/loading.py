@@ -28,7 +28,8 @@ def load_dataset(config: DataConfig, *, marks: Marks = "cycles") -> Dataset:
         marks: The ``marks`` of the model's config: harmonics of the calendar's ``cycles``, or their
             ``first_harmonics`` alone; the paper's ``features``, for the ``timeF`` embedding;
             ``indices``, for its two tables; or the length of a ``step``, for the pretrained model,
-            whose values are scaled but not centred.
+            whose targets are scaled but not centred. Those for the ``blend`` are too, and have the
+            cycles, in long windows that may begin before their series.
 
     Returns:
         The data set, whose ``config`` spells out all that was chosen. That of a corpus holds only
@@ -46,6 +47,8 @@ def load_dataset(config: DataConfig, *, marks: Marks = "cycles") -> Dataset:
 def load_encoded(config: DataConfig, marks: Marks, static: StaticEncoding | None) -> Dataset:
     """Does what `load_dataset` does, with the static columns' encoding of a model, if given."""
     require_choice("marks", marks, get_args(Marks))
+    if marks == "blend" and not config.path:
+        raise UserError("The blend is for a table. Give data.path, or another model.")
     if config.corpus:
         return streamed_dataset(config, marks=marks, static=static)
     if config.path == IN_MEMORY:

@@ -83,7 +83,9 @@ class Calendar:
         """Yields what each group of marks depends on, and the function from that to the marks."""
         if self.kind not in ("features", "indices"):
             first = [1] * len(self.cycles)
-            counts = harmonics_of(self.cycles, self.step) if self.kind == "cycles" else first
+            counts = (
+                harmonics_of(self.cycles, self.step) if self.kind != "first_harmonics" else first
+            )
             for name, count in zip(self.cycles, counts, strict=True):
                 phases = (clock - _CYCLES_START) % int(CYCLES[name])
                 yield phases, functools.partial(_cycle_marks, name, count)

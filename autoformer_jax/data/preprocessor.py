@@ -19,6 +19,7 @@ from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.data.transforms import Transform, Values
 from autoformer_jax.data.windows import ScaledRows
 from autoformer_jax.errors import UserError
+from autoformer_jax.ops.limits import familiar
 from autoformer_jax.tables.cells import find_columns
 from autoformer_jax.tables.frequency import DAY, Frequency
 from autoformer_jax.tables.panel import Indices, Panel, folded, instants_of
@@ -53,8 +54,13 @@ class Preprocessor:
 
     @property
     def keeps_zero(self) -> bool:
-        """Whether 0 stays 0. The model that takes steps as marks centres each window itself."""
-        return self.marks == "step"
+        """Whether 0 stays 0. The pretrained model, alone or in a blend, centres windows itself."""
+        return self.marks in ("step", "blend")
+
+    @property
+    def is_robust(self) -> bool:
+        """Whether ``data.robust`` applies. The benchmarks keep their protocol."""
+        return self.config.robust and self.config.is_own
 
     def positions(self, keys: list[str]) -> Indices:
         """Finds series among its own, in any letter case that leaves no doubt. -1: it is new."""
@@ -102,7 +108,11 @@ class Preprocessor:
         if scaler is None or np.isnan(scaler.mean).any():
             known = np.arange(len(values)) < panel.by_row(known_until)
             counted = np.where(observed & known[:, None], values, np.nan)
-            measured = Scaler.fit(counted, series, keep_zero=self.keeps_zero)
+            is_target = np.isin(np.arange(len(columns)), targets)
+            # Any change in a covariate that was constant is far from what was trained on.
+            share = np.where(is_target, 1, 1e-6) if self.is_robust or self.keeps_zero else None
+            keep_zero = is_target & self.keeps_zero
+            measured = Scaler.fit(counted, series, keep_zero=keep_zero, constant_share=share)
             scaler = measured.overridden(scaler) if scaler else measured
         values -= scaler.mean[series]
         values /= scaler.deviation[series]
@@ -112,6 +122,9 @@ class Preprocessor:
         masks = {"observed": rows.observed, "channels_observed": rows.channels_observed}
         needless: dict[str, Any] = {name: None for name, mask in masks.items() if np.all(mask)}
         rows = dataclasses.replace(rows, **needless)
+        if self.keeps_zero:
+            starts: Any = panel.starts.astype(np.int32)
+            rows = dataclasses.replace(rows, starts=starts, has_short_histories=True)
         return ScaledPanel(
             config=config,
             panel=panel,
@@ -129,6 +142,9 @@ class Preprocessor:
         dtype = jax.dtypes.canonicalize_dtype(float)
         # Before its first value, a column holds its mean.
         scaled = np.nan_to_num(scaled, copy=False).astype(dtype)
+        if self.is_robust and not self.keeps_zero:  # Those models limit what they need to.
+            others = np.setdiff1d(np.arange(scaled.shape[1]), targets)
+            scaled[:, others] = familiar(scaled[:, others])
         channels, times = scaled.shape[1] - len(self.config.future), panel.frame.index
         arrays: dict[str, Any] = {
             "values": scaled[:, :channels],

@@ -50,6 +50,11 @@ class ScaledPanel:
         """The period of the seasonal naive forecast."""
         return self.config.sizes.season
 
+    @property
+    def least_history(self) -> int:
+        """The rows of its series that must come before an origin."""
+        return 1 if self.series.has_short_histories else self.shapes.context
+
     def seasons(self, origins: ArrayLike) -> Indices:
         """Returns that period for the series of each window."""
         return np.full(np.shape(origins), self.season)
@@ -77,7 +82,7 @@ class ScaledPanel:
         """Returns the origins as an array, and refuses one whose window leaves its series."""
         rows, panel = np.asarray(origins, np.int64), self.panel
         series = panel.series_of(rows).clip(0, len(panel.starts) - 1)
-        first = panel.starts[series] + self.shapes.context
+        first = panel.starts[series] + self.least_history
         last = panel.ends[series] - self.shapes.horizon
         if (outside := (rows < first) | (rows > last)).any():
             i = outside.argmax()
@@ -105,6 +110,12 @@ class ScaledPanel:
         values = self._targets[origins[:, None] + np.arange(self.shapes.horizon)]
         return np.where(np.isnan(self._last(origins)), np.nan, values)
 
+    def observed_counts(self, origins: Indices) -> Indices:
+        """Counts the values in each window's context, as ``[windows, targets]``."""
+        starts = self.panel.starts[self.panel.series_of(origins)]
+        firsts = np.maximum(origins - self.shapes.context, starts)
+        return np.asarray(self._observed_before[origins] - self._observed_before[firsts])
+
     def naive(self, origins: Indices, season: int | Indices) -> Values:
         """Returns forecasts that repeat the last ``season`` rows, or else the last value."""
         periods = np.reshape(season, (-1, 1))
@@ -117,6 +128,10 @@ class ScaledPanel:
     def filled_targets(self) -> Values:
         """``[rows, targets]`` in original units, each gap holding the last value before it."""
         return np.ascontiguousarray(self.panel.filled[:, self.shapes.targets])
+
+    @functools.cached_property
+    def _observed_before(self) -> Indices:
+        return np.pad((~np.isnan(self._targets)).cumsum(axis=0), [(1, 0), (0, 0)])
 
     @functools.cached_property
     def _host_rows(self) -> ScaledRows:

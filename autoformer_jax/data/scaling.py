@@ -4,7 +4,9 @@ import dataclasses
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+_ROUNDING = 1e-13
 
 
 def beyond_precision(
@@ -39,29 +41,39 @@ class Scaler:
 
     @classmethod
     def fit(
-        cls, values: NDArray[np.float64], series: NDArray[np.int64], *, keep_zero: bool = False
+        cls,
+        values: NDArray[np.float64],
+        series: NDArray[np.int64],
+        *,
+        keep_zero: ArrayLike = False,
+        constant_share: ArrayLike | None = None,
     ) -> "Scaler":
         """Computes the mean and the standard deviation of each column of each series.
 
         Args:
             values: ``[rows, columns]``. NaN values are ignored.
             series: ``[rows]``, the position of each row's series.
-            keep_zero: Subtract only what `beyond_precision` gives, and divide a constant by itself.
+            keep_zero: Marks the columns from which to subtract only what `beyond_precision` gives.
+            constant_share: For each column, the deviation of a series that is constant but for
+                rounding, as a share of its size, or of 1 if that is 0. None: a constant gets 1.
 
         Returns:
-            The scaler. A constant column gets a deviation of 1. A column that has no values in one
-            series gets the median statistics of the other series.
+            The scaler. A column that has no values in one series gets the median statistics of the
+            other series.
         """
         groups = pd.DataFrame(values, copy=False).groupby(series)
         # Constants are found by their range: rounding gives a constant 0.1 a deviation above 0.
-        of_constant = groups.max().abs().replace(0.0, 1.0) if keep_zero else 1.0
-        deviation = groups.std(ddof=0).mask(groups.min() == groups.max(), of_constant)
-        mean, deviation = (
-            each.fillna(each.median()).fillna(neutral)
+        low, high, deviation = groups.min(), groups.max(), groups.std(ddof=0)
+        if constant_share is None:
+            deviation = deviation.mask(low == high, 1.0)
+        else:
+            of_constant = high.abs().replace(0.0, 1.0) * np.asarray(constant_share)
+            deviation = deviation.mask(high - low <= _ROUNDING * high.abs(), of_constant)
+        means, deviations = (
+            each.fillna(each.median()).fillna(neutral).to_numpy()
             for each, neutral in ((groups.mean(), 0.0), (deviation, 1.0))
         )
-        means, deviations = mean.to_numpy(), deviation.to_numpy()
-        return cls(beyond_precision(means, deviations) if keep_zero else means, deviations)
+        return cls(np.where(keep_zero, beyond_precision(means, deviations), means), deviations)
 
     def overridden(self, other: "Scaler") -> "Scaler":
         """Returns a scaler with the statistics of ``other``, and this one's where those are NaN."""

@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.errors import UserError
-from autoformer_jax.tables.panel import Indices, Panel
+from autoformer_jax.tables.panel import Indices, Panel, instants_of
 
 _log = logging.getLogger(__name__)
 
@@ -35,25 +36,43 @@ class Splits:
     ends: Indices
 
 
-def split(panel: Panel, config: DataConfig, counts: Indices) -> Splits:
+class TooShortError(UserError):
+    """No series has the rows for a window in each split."""
+
+
+def split(panel: Panel, config: DataConfig, counts: Indices, least: int | None = None) -> Splits:
     """Gives the splits of each series their ``[series, 3]`` counts of observed rows.
 
-    Only observed rows count, so that no gap swallows a split.
+    Only observed rows count, so that no gap swallows a split. ``least`` is for the blend: the rows
+    of history that it can do with, in place of a whole context.
     """
-    totals, short = counts.sum(axis=1), counts[:, 0] < _needed(config)[0]
+    needed = _needed(config) if least is None else np.append(least, _needed(config)[1:])
+    totals, short, is_late = (
+        counts.sum(axis=1),
+        counts[:, 0] < needed[0],
+        np.zeros(len(counts), bool),
+    )
+    is_common = bool(least) if config.common_split is None else config.common_split
+    if (common := _common_counts(panel, config, needed, is_common)) is not None:
+        counts, short = common, common[:, 0] < needed[0]
+        is_late = short & (counts[:, 0] < totals)
     # A short series is all training rows: a scaler from a few of them would be no use.
     kept = np.where(short[:, None], totals[:, None] * np.array([1, 0, 0]), counts)
     ends = split_ends(panel, config, kept)
-    firsts = np.column_stack([panel.starts, ends[:, :2]])
+    # If those rows are at the others' held-out times, it has no windows until a refit.
+    firsts = np.column_stack([np.where(is_late, panel.ends, panel.starts), ends[:, :2]])
     train, validation, test = (
-        origins_between(panel, config, firsts[:, i], ends[:, i]) for i in range(3)
+        origins_between(panel, config, firsts[:, i], ends[:, i], least) for i in range(3)
     )
-    if not (len(train) and len(validation) and len(test)):
+    if not ((len(train) or least) and len(validation) and len(test)):
         lengths = np.unique(np.geomspace(1, 1e9, 50_000).astype(int))
-        enough = lengths[(table_counts(lengths, config) >= _needed(config)).all(axis=1)]
-        raise UserError(
-            f"A window of context {config.context:,} and horizon {config.horizon:,} in each of the"
-            f" three splits takes {enough.min(initial=10**9):,} rows with values, and"
+        enough = lengths[(table_counts(lengths, config) >= needed).all(axis=1)]
+        sizes = (
+            "" if least else f"context {config.context:,} and "
+        ) + f"horizon {config.horizon:,}"
+        raise TooShortError(
+            f"A window of {sizes} in each of the three splits takes"
+            f" {enough.min(initial=10**9):,} rows with values, and"
             f" {panel.describe(int(totals.argmax()))} has {totals.max():,}. {_REMEDY}"
         )
     if short.any():
@@ -62,6 +81,35 @@ def split(panel: Panel, config: DataConfig, counts: Indices) -> Splits:
             " short to be split, and are not scored."
         )
     return Splits(train=train, validation=validation, test=test, ends=ends)
+
+
+def _common_counts(
+    panel: Panel, config: DataConfig, needed: Indices, is_wanted: bool
+) -> Indices | None:
+    """Returns the counts of a split at two times. None: it is needless, impossible or unwanted."""
+    if len(panel.starts) == 1 or not config.time:
+        return None
+    instants, observed = instants_of(panel.frame.index), observed_rows(panel, config) > 0
+    rows = pd.Series(instants[observed]).value_counts().sort_index()
+    if (rows == len(panel.starts)).all() or len(rows) <= needed.sum():
+        return None
+    # The times at which the shares of all rows are reached, or earlier, to leave a horizon.
+    train, validation, _ = table_counts(np.array([rows.sum()]), config)[0]
+    first, second = np.searchsorted(rows.cumsum(), [train, train + validation], side="right")
+    second = min(second, len(rows) - needed[2])
+    cuts = rows.index[[max(min(first, second - needed[1]), 0), max(second, 0)]]
+    before = [panel.count_by_series(observed & (instants < cut)) for cut in cuts]
+    counts = np.diff([*before, panel.count_by_series(observed)], axis=0, prepend=0).T
+    can_split = counts.sum(axis=1) >= needed.sum()
+    is_possible = (counts >= needed).all(axis=1).sum() > 0.6 * max(can_split.sum(), 1)
+    if is_possible and is_wanted:
+        return counts
+    remedy = "data.common_split avoids that" if is_possible else "They have too few times in common"
+    _log.info(
+        "Each series is split by its own rows, so one may be trained on times at which another is"
+        f" scored. {remedy}."
+    )
+    return None
 
 
 def table_counts(rows: Indices, config: DataConfig) -> Indices:
@@ -129,19 +177,23 @@ def split_ends(panel: Panel, config: DataConfig, counts: Indices) -> Indices:
     return np.asarray(np.maximum(ends, panel.starts[:, None]))
 
 
-def origins_between(panel: Panel, config: DataConfig, firsts: Indices, ends: Indices) -> Indices:
+def origins_between(
+    panel: Panel, config: DataConfig, firsts: Indices, ends: Indices, least: int | None = None
+) -> Indices:
     """Returns the origins whose horizon lies within each series' ``first..end``.
 
-    A window needs an observed value both in its history and in its horizon.
+    A window needs an observed value both in its history and in its horizon. ``least`` is as in
+    `split`.
     """
     horizon, needed = config.sizes.horizon, config.sizes.history
     rows = np.arange(len(panel.frame))
     rows = rows[
-        (rows >= panel.by_row(np.maximum(firsts, panel.starts + needed)))
+        (rows >= panel.by_row(np.maximum(firsts, panel.starts + (least or needed))))
         & (rows <= panel.by_row(ends - horizon))
     ]
     before = np.append(0, observed_rows(panel, config).cumsum())
-    return rows[(before[rows] > before[rows - needed]) & (before[rows + horizon] > before[rows])]
+    begins = np.maximum(rows - needed, panel.starts[panel.series_of(rows)])
+    return rows[(before[rows] > before[begins]) & (before[rows + horizon] > before[rows])]
 
 
 def observed_rows(panel: Panel, config: DataConfig) -> Indices:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -28,9 +29,12 @@ class ScaledRows:
         covariates: ``[rows, future covariates]``, the marks that follow those.
         observed: ``[rows, targets]``, false for a value that only fills a gap. None: none does.
         channels_observed: The same for all channels.
-        starts: ``[series]``, the first row of each series, if there are static columns.
+        starts: ``[series]``, the first row of each series, if there are static columns or short
+            histories.
         static: ``[series, static]`` numbers, if there are any.
         categories: ``[series, categories]`` codes, if there are any.
+        has_short_histories: Whether a window may begin before its series. It then repeats the
+            series' first row, as not observed.
     """
 
     values: jax.Array
@@ -41,6 +45,7 @@ class ScaledRows:
     starts: jax.Array | None = None
     static: jax.Array | None = None
     categories: jax.Array | None = None
+    has_short_histories: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @property
     def marks(self) -> jax.Array:
@@ -107,13 +112,22 @@ def cut_windows(series: ScaledRows, origins: jax.Array, shapes: Shapes) -> Batch
     def of_series(x: Any) -> Any:
         return None if x is None else x[xp.searchsorted(series.starts, origins, side="right") - 1]
 
-    past = functools.partial(rows, -shapes.context, shapes.context)
+    past: Callable[[Any], Any] = functools.partial(rows, -shapes.context, shapes.context)
+    if series.has_short_histories:
+        wanted = origins[:, None] + np.arange(-shapes.context, 0, dtype=origins.dtype)[None]
+        first = of_series(series.starts)[:, None].astype(origins.dtype)
+        past = operator.itemgetter(xp.maximum(wanted, first))
+        observed = xp.repeat((wanted >= first)[..., None], shapes.channels, axis=-1)
+        if series.channels_observed is not None:
+            observed &= past(series.channels_observed)
+    else:
+        observed = past(series.channels_observed)
     future = functools.partial(rows, 0, shapes.horizon)
     inputs = Inputs(
         history=past(series.values),
         history_marks=_marks(series, past),
         future_marks=_marks(series, future),
-        observed=past(series.channels_observed),
+        observed=observed,
         static=of_series(series.static),
         categories=of_series(series.categories),
     )

@@ -13,6 +13,7 @@ from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.splits import TEST_FRACTION, origins_between
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError, require_integer
+from autoformer_jax.forecaster.distribution import Distribution, floors_of
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.history import with_padding
 from autoformer_jax.tables.frequency import DAY
@@ -74,11 +75,10 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
     config = dataclasses.replace(config, context=fitted.context_for(np.diff(grid.panel.borders)))
     if fitted.from_corpus and not fitted.is_pretrained:
         _log.info("Each series counts as new. If the corpus had its last rows, scores may flatter.")
-    if fitted.from_corpus:
         grid, lengths = with_padding(grid, lengths, config.sizes.history)
-    panel = grid.panel
-    firsts = np.minimum(panel.starts + np.maximum(lengths, config.sizes.history), panel.ends)
-    origins = origins_between(panel, config, firsts, panel.ends)
+    panel, least = grid.panel, 1 if fitted.takes_any_history else config.sizes.history
+    firsts = np.minimum(panel.starts + np.maximum(lengths, least), panel.ends)
+    origins = origins_between(panel, config, firsts, panel.ends, least)
     series = panel.series_of(origins)
     origins = origins[(np.arange(len(origins)) - np.searchsorted(series, series)) % stride == 0]
     if not len(origins) and fitted.is_pretrained:
@@ -89,7 +89,7 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
     if not len(origins):
         raise UserError(
             f"A backtest needs {config.horizon:,} rows that the model was not trained on, after"
-            f" {config.sizes.history:,} rows of history, and no series has them with values."
+            f" {least:,} rows of history, and no series has them with values."
             + (" It was refitted on all its rows." if fitted.refitted else "")
             + " Give a table that goes on further."
         )
@@ -102,22 +102,25 @@ def backtest(fitted: Fitted, grid: Grid, levels: list[float], stride: int) -> Ba
     if (length := grid.frequency.length or DAY) < DAY and 7 * DAY % length == 0:
         seasons["weekly_naive"] = int(7 * DAY // length)
     divisors = _naive_mae(dataset, firsts)
+    floors = floors_of(panel, config, origins, panel.series_of(origins))
     errors: dict[str, Errors] = collections.defaultdict(Errors)
     means: dict[str, dict[str, Mean]] = collections.defaultdict(
         lambda: collections.defaultdict(Mean)
     )
     for part in fitted.forecasts(fitted.model, dataset, origins):
         rows = part.origins
-        truth, forecast = dataset.truth(rows), dataset.unscale(part.outputs.forecast, rows)
-        if fitted.is_pretrained:  # A target with no value in its context has no forecast.
+        ahead = Distribution(dataset, part, fitted.calibration, floors[origins.searchsorted(rows)])
+        truth, forecast = dataset.truth(rows), ahead.quantile(0.5)
+        if fitted.takes_any_history:  # A target with no value in its context has no forecast.
             truth = np.where(np.isnan(forecast), np.nan, truth)
         divisor = divisors[panel.series_of(rows)][:, None]
         naive = {method: dataset.naive(rows, season) for method, season in seasons.items()}
         for method, values in {_MODEL: forecast, **naive}.items():
             errors[method].add(values, truth)
             means[method]["mase"].add(np.abs(values - truth) / divisor, ~np.isnan(truth + divisor))
-        for level, (low, high) in fitted.bands(dataset, part, forecast, levels).items():
-            means[_MODEL][f"coverage_{level}"].add(
+        for level in levels:
+            low, high = ahead.band(level)
+            means[_MODEL][f"coverage_{level:g}"].add(
                 (low <= truth) & (truth <= high), ~np.isnan(truth)
             )
 

@@ -11,9 +11,9 @@ import pandas as pd
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaled_panel import ScaledPanel
-from autoformer_jax.data.transforms import Values
+from autoformer_jax.data.screening import screened
 from autoformer_jax.errors import UserError
-from autoformer_jax.forecaster.intervals import Bands, Calibration, learned_bands
+from autoformer_jax.forecaster.intervals import Calibration
 from autoformer_jax.forecaster.programs import pretrained_forecasts
 from autoformer_jax.models import Model
 from autoformer_jax.models.each_target import EachTarget
@@ -43,8 +43,8 @@ class Fitted:
         preprocessor: Knows the series that it was trained on, and their scales.
         trained_until: The last instant of each series that training or calibration used.
         zoned: Whether their times had a zone.
-        calibration: The errors that the intervals are made from. None: it is the pretrained model,
-            whose own quantiles give them.
+        calibration: The errors that the intervals are made from. None: it is the pretrained model
+            or a blend, whose own quantiles give them.
         results: The scores of its run.
         refitted: Whether it was then trained again, on all rows.
         from_corpus: Whether it was trained on a corpus, and so takes any table and short histories.
@@ -63,14 +63,29 @@ class Fitted:
     @property
     def is_pretrained(self) -> bool:
         """Whether it came from `Forecaster.pretrained`, and has not been fitted since."""
+        return self.takes_any_history and self.from_corpus
+
+    @property
+    def takes_any_history(self) -> bool:
+        """Whether one row is enough, and gaps need no filling."""
         return self.calibration is None
 
     def open(
         self, table: TableLike, options: Mapping[str, Any]
     ) -> tuple["Fitted", ParsedTable, Grid]:
         """Returns itself as it applies to a table, with that table's rows and regular series."""
-        if self.from_corpus:
-            return self._open_any(table, options)
+        fitted, rows, grid = (self._open_any if self.from_corpus else self._open_own)(
+            table, options
+        )
+        return (
+            fitted,
+            rows,
+            dataclasses.replace(grid, panel=screened(grid.panel, fitted.config.data)),
+        )
+
+    def _open_own(
+        self, table: TableLike, options: Mapping[str, Any]
+    ) -> tuple["Fitted", ParsedTable, Grid]:
         if named := [name for name in LAYOUT if name in options]:
             raise UserError(
                 f"data.{named[0]} is for a forecaster that was trained on a corpus. This one finds"
@@ -160,6 +175,11 @@ class Fitted:
 
     def forecasts(self, model: Model, data: ScaledPanel, origins: Indices) -> Iterator[Forecasts]:
         """Yields the scaled forecasts of all targets. ``model`` is its own, for that context."""
+        if self.takes_any_history:
+            return (_without_empty(data, part) for part in self._forecasts(model, data, origins))
+        return self._forecasts(model, data, origins)
+
+    def _forecasts(self, model: Model, data: ScaledPanel, origins: Indices) -> Iterator[Forecasts]:
         if isinstance(model, Pretrained):
             return pretrained_forecasts(model, data, origins)
         if len(data.shapes.targets) != len(model.shapes.targets):
@@ -167,13 +187,13 @@ class Fitted:
         batch_size = self.config.train.batch_size
         return forecasts(model, data, origins, batch_size, DeviceMesh.local())
 
-    def bands(
-        self, data: ScaledPanel, part: Forecasts, forecast: Values, levels: list[float]
-    ) -> Bands:
-        """Returns the intervals of some forecasts, which ``forecast`` has in original units."""
-        if self.calibration is None:
-            return learned_bands(data, part.origins, part.outputs.quantiles, levels)
-        return self.calibration.bands(data, part.origins, forecast, levels)
+
+def _without_empty(data: ScaledPanel, part: Forecasts) -> Forecasts:
+    """Makes NaN of the forecast of a target that has no value in its context."""
+    outputs, is_empty = part.outputs, data.observed_counts(part.origins) == 0
+    for x in (outputs.forecast, outputs.trend, *outputs.quantiles.values()):
+        x.swapaxes(1, 2)[is_empty] = np.nan
+    return part
 
 
 def is_zoned(times: pd.Index) -> bool:

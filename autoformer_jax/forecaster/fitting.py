@@ -19,12 +19,15 @@ from autoformer_jax.forecaster.fitted import Fitted, is_zoned
 from autoformer_jax.forecaster.intervals import Calibration
 from autoformer_jax.messages import log_validation
 from autoformer_jax.models import Model
-from autoformer_jax.models.weights import buffers_of, params_of
+from autoformer_jax.models.blend.model import Blend
+from autoformer_jax.models.weights import buffers_of, params_of, with_params
+from autoformer_jax.runs import blending
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.preparation import Run, solved
-from autoformer_jax.runs.results import Trained, conclude
-from autoformer_jax.runs.run import set_up, train_in_folder, train_in_memory
+from autoformer_jax.runs.results import Trained
+from autoformer_jax.runs.run import set_up, trained_in_folder, trained_in_memory
+from autoformer_jax.runs.stepping import trained_further
 from autoformer_jax.runs.stored_config import settings
 from autoformer_jax.runs.stored_values import stored_value
 from autoformer_jax.runs.writer import Writer
@@ -33,7 +36,6 @@ from autoformer_jax.tables.panel import instants_of
 from autoformer_jax.training.callbacks import Callbacks
 from autoformer_jax.training.prediction import all_forecasts
 from autoformer_jax.training.sharding import DeviceMesh
-from autoformer_jax.training.snapshot import weights_to_score
 
 _log = logging.getLogger(__name__)
 
@@ -68,7 +70,7 @@ def fit_forecaster(
         refit: Whether to train further, on all rows.
         earlier: The forecaster whose weights it starts from.
         callbacks: The user's.
-        quiet: As in `train_in_folder`.
+        quiet: As in `trained_in_folder`.
     """
     if refit and config.data.corpus:
         raise UserError("A refit is for a table. A corpus keeps its held-out rows: leave it out.")
@@ -76,10 +78,10 @@ def fit_forecaster(
     weights = (params_of(earlier.model), buffers_of(earlier.model)) if earlier else ()
     run = set_up(config, dataset, DeviceMesh.of(), folder, *weights)
     if folder is None:
-        return calibrated(run, conclude(run, train_in_memory(run, callbacks)), refit, earlier)
+        return calibrated(run, trained_in_memory(run, callbacks), refit, earlier)
     path, hosts = folder.path / store.IN_WORK_FOLDER, run.hosts
     with Writer(folder, hosts, on_metrics=log_validation) as writer:
-        trained = train_in_folder(run, folder, writer, callbacks, quiet=quiet)
+        trained = trained_in_folder(run, folder, writer, callbacks, quiet=quiet)
         kept = hosts.leader(lambda: store.load(path, config) if store.locate(path) else None)
         if hosts.ask_leader(lambda: bool(kept and kept.refitted)) and not refit:
             _log.info("This folder's forecaster was refitted on all rows, and stays so.")
@@ -94,20 +96,13 @@ def fit_forecaster(
 
 def calibrated(run: Run, trained: Trained, refit: bool, earlier: Fitted | None = None) -> Fitted:
     """Calibrates the intervals on the validation windows, and then refits if asked to."""
-    config, dataset, (model, results) = run.config, run.dataset, trained
-    panel, shapes = dataset.panel, dataset.shapes
-    most = max(_MOST_CALIBRATION_VALUES // (shapes.horizon * len(shapes.targets)), 200)
-    origins = at_most(np.asarray(dataset.splits.validation), most)
-    held_out = all_forecasts(model, dataset, origins, config.train.batch_size, run.mesh)
-    calibration = Calibration.fit(dataset, origins, dataset.unscale(held_out.forecast, origins))
-    if refit:
-        model = _refitted(run, model, results["best_step"])
+    config, dataset, panel = run.config, run.dataset, run.dataset.panel
     preprocessor = Preprocessor(config=config.data, marks=config.model.marks, static=dataset.static)
     parts: dict[str, Any] = {
         "config": config,
-        "model": model,
-        "calibration": calibration,
-        "results": results,
+        "calibration": _calibration(run, trained.model),
+        "model": _refitted(run, trained) if refit else trained.model,
+        "results": trained.results,
     }
     if config.data.corpus:  # It keeps nothing of each series, as they are too many.
         nothing = np.zeros(0, np.int64)
@@ -163,38 +158,45 @@ def _meaning(data: DataConfig, tables: bool) -> dict[str, Any]:
     return found if tables else found | {"calendar_step": data.calendar_step or data.frequency}
 
 
-def _refitted(run: Run, model: Model, steps: int) -> Model:
+def _refitted(run: Run, trained: Trained) -> Model:
     """Goes on from the best weights, for as many steps again, over the windows of all rows."""
-    panel, train = run.dataset.panel, run.config.train
+    if isinstance(trained.model, Blend):
+        return blending.refitted(run, trained)
+    panel, steps = run.dataset.panel, trained.results["best_step"]
     origins = origins_between(panel, run.dataset.config, panel.starts, panel.ends)
-    # Nothing is held out any more, so validation only shows that the weights are sound.
-    splits = dataclasses.replace(run.dataset.splits, train=origins, validation=origins[-1:])
-    dataset = dataclasses.replace(run.dataset, splits=splits)
+    splits = dataclasses.replace(run.dataset.splits, train=origins, validation=())
+    run = dataclasses.replace(run, dataset=dataclasses.replace(run.dataset, splits=splits))
     if run.is_solved:
         _log.info(f"Refitted on all rows: {len(origins):,} windows.")
-        return solved(model, dataset)
+        return solved(trained.model, run.dataset)
     _log.info(f"Refitting on all rows: {steps:,} more steps over {len(origins):,} windows.")
-    epochs = -(-steps // train.epoch_length(run.dataset.training_windows))
-    train = dataclasses.replace(
-        train, epochs=epochs, patience=None, max_steps=steps, select_by="mse"
-    )
-    run = dataclasses.replace(
-        run, config=dataclasses.replace(run.config, train=train), dataset=dataset, model=model
-    )
-    return weights_to_score(train_in_memory(run, quiet=True).state).put_in(model)
+    return trained_further(run, trained.model, steps)
+
+
+def _calibration(run: Run, model: Model) -> Calibration | None:
+    """Measures the errors on the validation windows. A blend's own quantiles are calibrated."""
+    if isinstance(model, Blend):
+        return None
+    dataset, shapes = run.dataset, run.dataset.shapes
+    most = max(_MOST_CALIBRATION_VALUES // (shapes.horizon * len(shapes.targets)), 200)
+    origins = at_most(np.asarray(dataset.splits.validation), most)
+    held_out = all_forecasts(model, dataset, origins, run.config.train.batch_size, run.mesh)
+    return Calibration.fit(dataset, origins, dataset.unscale(held_out.forecast, origins))
 
 
 def _after(earlier: Fitted, fitted: Fitted, dataset: Dataset) -> Fitted:
     """Remembers the series and the rows that the starting weights were trained on."""
     seen, panel = earlier.seen_until(dataset.panel), dataset.panel
     validation = np.asarray(dataset.splits.validation)
-    calibration = fitted.calibration
+    calibration, model = fitted.calibration, fitted.model
     if (instants_of(panel.frame.index)[validation] <= seen[panel.series_of(validation)]).any():
         _log.warning(
             "The starting weights have seen rows that this run held out, so its scores may flatter"
             " it. The intervals stay as they were calibrated, and a backtest skips those rows."
         )
         calibration = earlier.calibration
+        if isinstance(model, Blend):  # Its buffers are its shares and its calibration.
+            model = with_params(model, params_of(model), buffers_of(earlier.model))
     old, new = earlier.preprocessor, fitted.preprocessor
     others = ~pd.Index(old.keys).isin(new.keys)
     assert old.scaler
@@ -210,4 +212,5 @@ def _after(earlier: Fitted, fitted: Fitted, dataset: Dataset) -> Fitted:
             np.maximum(fitted.trained_until, seen), earlier.trained_until[others]
         ),
         calibration=calibration,
+        model=model,
     )

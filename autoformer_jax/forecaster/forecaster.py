@@ -14,33 +14,44 @@ from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.from_table import table_dataset
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.sources import SeriesSource
+from autoformer_jax.data.splits import TooShortError
 from autoformer_jax.data.streams.opening import streamed_dataset
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster import prediction, store
 from autoformer_jax.forecaster.backtest import Backtest, backtest
+from autoformer_jax.forecaster.distribution import Numbers, checked_levels, checked_quantiles
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.fitting import fit_forecaster, inheriting, require_same_model
-from autoformer_jax.forecaster.intervals import checked_levels
 from autoformer_jax.forecaster.pretrained import (
     FINE_TUNING,
+    in_place_of_a_fit,
     pretrained_forecaster,
 )
 from autoformer_jax.interop.exporting import input_names
 from autoformer_jax.messages import messages_to_stderr
-from autoformer_jax.models import AutoformerConfig, Model, ModelConfig, PretrainedConfig
+from autoformer_jax.models import (
+    AutoformerConfig,
+    BlendConfig,
+    Model,
+    ModelConfig,
+    PretrainedConfig,
+)
 from autoformer_jax.models.each_target import one_target_each
 from autoformer_jax.models.network import without_paper_features
+from autoformer_jax.runs.candidates import default_model
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.config_file import ConfigLike, as_config
+from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.storage.files import PathLike, as_path, is_remote
 from autoformer_jax.tables.config import IN_MEMORY, LAYOUT, READING
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.training.callbacks import Callback, checked_callbacks
 from autoformer_jax.training.config import TrainConfig
+from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.prediction import with_mask
+from autoformer_jax.training.sharding import DeviceMesh
 
 Names = str | Iterable[str] | None
-Levels = Iterable[float] | float | None
 
 _NOT_FOR_TABLES = ("name", "path", "corpus", "rows", "seed")
 
@@ -60,10 +71,11 @@ class Forecaster:
         past: Covariates that are known up to a forecast's origin.
         future: Covariates that are also known over the horizon.
         static: Columns of numbers or text that describe a series and never change.
-        model: The model's config, which may be one of your own. None: ``AutoformerConfig()``.
-        train: How to train it. None: ``TrainConfig()``.
+        model: The model's config, which may be one of your own. None: `fit` chooses among
+            several, as `models.BlendConfig` says.
+        train: How to train it, or the blend's recipe. None: ``TrainConfig()``.
         verbose: Print what is chosen and corrected on standard error. Else it goes to `logging`.
-        **data: Any other setting of `DataConfig` for a table, such as ``missing`` or ``timezone``.
+        **data: Any other setting of `DataConfig` for a table, such as ``bounds`` or ``timezone``.
 
     Example:
         >>> import numpy as np, pandas as pd
@@ -103,6 +115,7 @@ class Forecaster:
         Config(model=model or AutoformerConfig())  # It refuses what is no model's config.
         self._model, self._train = model, train
         self._fitted: Fitted | None = None
+        self._pretrained: Fitted | None = None  # What a fit starts from.
 
     @classmethod
     def pretrained(
@@ -143,7 +156,7 @@ class Forecaster:
         data |= {"time": time, "targets": targets, "past": past, "future": future, "static": static}
         made = cls(horizon, context=context, series_id=series_id, verbose=verbose, **data)
         with messages_to_stderr(shown=verbose):
-            made._fitted = pretrained_forecaster(made._data, model)
+            made._fitted = made._pretrained = pretrained_forecaster(made._data, model)
         return made
 
     def fit(
@@ -155,7 +168,7 @@ class Forecaster:
         workdir: PathLike | None = None,
         callbacks: Iterable[Callback] = (),
     ) -> "Forecaster":
-        """Trains on the first 70% of each series, and calibrates on the next 10%. Returns itself.
+        """Trains on the first 70% of each series, and chooses and calibrates on the next 10%.
 
         Args:
             table: The rows. Or what ``DataConfig.corpus`` takes, to stream from: a corpus's folder,
@@ -166,35 +179,35 @@ class Forecaster:
                 is trained in memory, and nothing is written.
             callbacks: Functions to call with a `training.Report` after each dispatch, but not in
                 the refit.
+
+        Returns:
+            Itself.
         """
         if not isinstance(start_from, Forecaster | None):
             own = Config(model=self._model) if self._model else None
             start_from = Forecaster.load(start_from, config=own)
-        is_pretrained = self._fitted and self._fitted.is_pretrained
-        earlier = start_from._trained if start_from else self._fitted if is_pretrained else None
+        earlier = start_from._trained if start_from else self._pretrained
         callbacks = checked_callbacks(callbacks)
-        data = dataclasses.replace(self._data, path=IN_MEMORY, corpus=(), corpus_weights=())
-        if _is_streamed(table) or self._weights:
-            sources: Any = table
-            data = dataclasses.replace(
-                data, path=None, corpus=sources, corpus_weights=self._weights
-            )
-        model = self._model or (earlier.config.model if earlier else AutoformerConfig())
-        if earlier:
-            data = inheriting(data, earlier)
-            if not getattr(earlier.config.model, "paper_features", True):
-                model = without_paper_features(model)
+        config = self._config_for(table, earlier)
+        if workdir:
+            config = WorkFolder(workdir).continued(config, Hosts(DeviceMesh.of()))
+        data, marks = config.data, config.model.marks
         with messages_to_stderr(shown=self.verbose):
             alike = earlier and len(data.static) == len(earlier.config.data.static)
             inherits = earlier and alike and not earlier.is_pretrained
             static = earlier.preprocessor.static if earlier and inherits else None
-            dataset = (
-                streamed_dataset(data, marks=model.marks, static=static)
-                if data.corpus
-                else table_dataset(cast(TableLike, table), data, marks=model.marks, static=static)
-            )
-            usual = FINE_TUNING if isinstance(model, PretrainedConfig) else TrainConfig()
-            config = Config(data=dataset.config, model=model, train=self._train or usual)
+            try:
+                dataset = (
+                    streamed_dataset(data, marks=marks, static=static)
+                    if data.corpus
+                    else table_dataset(cast(TableLike, table), data, marks=marks, static=static)
+                )
+            except TooShortError as error:
+                if self._model or earlier or workdir or marks != "blend":
+                    raise
+                self._fitted = in_place_of_a_fit(data, error)
+                return self
+            config = dataclasses.replace(config, data=dataset.config)
             prediction.key_columns(config.data)
             if earlier:
                 require_same_model(earlier, config, dataset)
@@ -203,12 +216,27 @@ class Forecaster:
             )
         return self
 
+    def _config_for(self, table: Any, earlier: Fitted | None) -> Config:
+        """Returns the settings of a fit to that table, from those weights."""
+        data = dataclasses.replace(self._data, path=IN_MEMORY, corpus=(), corpus_weights=())
+        if _is_streamed(table) or self._weights:
+            data = dataclasses.replace(data, path=None, corpus=table, corpus_weights=self._weights)
+        model = self._model or (earlier.config.model if earlier else default_model(data))
+        if earlier:
+            data = inheriting(data, earlier)
+            if not getattr(earlier.config.model, "paper_features", True):
+                model = without_paper_features(model)
+        usual = FINE_TUNING if isinstance(model, PretrainedConfig) else TrainConfig()
+        return Config(data=data, model=model, train=self._train or usual)
+
     def predict(
         self,
         table: TableLike,
         *,
         future: TableLike | None = None,
-        levels: Levels = None,
+        levels: Numbers = None,
+        quantiles: Numbers = None,
+        mean: bool = False,
         parts: bool = False,
         origin: Any = None,
         since: Any = None,
@@ -219,15 +247,17 @@ class Forecaster:
         """Forecasts the horizon after the end of each series.
 
         Args:
-            table: The history. For a series seen in training, its last ``context`` rows suffice.
+            table: The history. The default model takes any length, and reads the last ``context``.
             future: The future covariates over the horizon. None: they are in the table's last rows,
                 whose targets are empty.
             levels: Percentages, for intervals such as ``lo_80`` to ``hi_80``.
+            quantiles: Levels between 0 and 1, for columns such as ``q_0.9``.
+            mean: Add ``mean``, which adds up over steps and series, as the median does not.
             parts: Add ``trend`` and ``seasonal``, which sum to the forecast.
             origin: Forecast from this time on, as if the table's targets ended before it.
             since: Use no target's value from before this time, such as that of a break. The
                 context's earlier rows are filled by repeating the later seasons backwards, or for
-                the pretrained model left empty.
+                the pretrained model and the blend left empty.
             context: Use a history of this length, if the model's options allow it.
             plot: Also draw it into this .png, .svg or .pdf file.
             **reading: How these tables are written, such as ``separator`` or ``date_format``.
@@ -236,9 +266,10 @@ class Forecaster:
 
         Returns:
             A row for each series, target and time: the table's id and time columns, ``target`` and
-            ``forecast``.
+            ``forecast``, the median.
         """
         fitted, percentages = self._trained, checked_levels(levels)
+        shares = checked_quantiles(quantiles)
         if plot is not None:
             require_picture(plot)
         with messages_to_stderr(shown=self.verbose):
@@ -251,13 +282,13 @@ class Forecaster:
                 since=since,
                 context=context,
             )
-            forecast = prediction.predict(request, percentages, parts=parts)
+            forecast = prediction.predict(request, percentages, shares, parts=parts, mean=mean)
         if plot is not None:
             prediction.plot(request, forecast, plot)
         return forecast
 
     def backtest(
-        self, table: TableLike, *, levels: Levels = (80,), stride: int = 1, **reading: Any
+        self, table: TableLike, *, levels: Numbers = (80,), stride: int = 1, **reading: Any
     ) -> Backtest:
         """Scores forecasts on the rows after those that it was trained and calibrated on.
 
@@ -295,10 +326,10 @@ class Forecaster:
         """
         fitted = self._trained
         options = {"future": future, "origin": origin, "since": since, "context": context}
-        if not isinstance(fitted.config.model, PretrainedConfig):
+        if not isinstance(fitted.config.model, PretrainedConfig | BlendConfig):
             raise UserError(
-                "This is for the pretrained model. For the lags of another, fit it with workdir=,"
-                " and give that folder to af.runs.inspect or `autoformer inspect`."
+                "This is for the pretrained model and the blend. For the lags of another, fit it"
+                " with workdir=, and give that folder to af.runs.inspect or `autoformer inspect`."
             )
         with messages_to_stderr(shown=self.verbose):
             request = prediction.read_request(fitted, table, _checked(reading), **options)
@@ -307,7 +338,8 @@ class Forecaster:
     def inputs(self, table: TableLike, *, future: TableLike | None = None) -> Inputs:
         """Returns each series' scaled window, as `predict` gives it to the model or its export.
 
-        The pretrained model takes values in their own units, so its windows are not scaled.
+        The pretrained model takes values in their own units, so its windows are not scaled. The
+        blend's have NaN for a gap, and before a series begins.
         """
         fitted, context = self._trained, self.model.shapes.context
         with messages_to_stderr(shown=self.verbose):
@@ -318,6 +350,9 @@ class Forecaster:
             preprocessor = dataclasses.replace(preprocessor, scaler=Scaler(0 * ones, ones))
         scaled = preprocessor.transform(request.panel, request.origins)
         inputs = with_mask(scaled.windows(request.origins).inputs)
+        if isinstance(fitted.config.model, BlendConfig):
+            history: Any = np.where(np.asarray(inputs.observed), inputs.history, np.nan)
+            inputs = dataclasses.replace(inputs, history=history)
         if scaled.shapes != self.model.shapes:
             inputs = one_target_each(inputs, scaled.shapes)
         return Inputs(**{name: getattr(inputs, name) for name in input_names(self.model)})
@@ -341,6 +376,7 @@ class Forecaster:
         stored = fitted.config
         loaded = cls(fitted.model.shapes.horizon, model=stored.model, train=stored.train)
         loaded.verbose, loaded._data, loaded._fitted = verbose, stored.data, fitted
+        loaded._pretrained = fitted if fitted.is_pretrained else None
         return loaded
 
     @property

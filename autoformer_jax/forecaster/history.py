@@ -52,7 +52,7 @@ def with_padding(grid: Grid, lengths: Indices, needed: int) -> tuple[Grid, Indic
 
 
 def with_horizon(
-    grid: Grid, config: DataConfig, lengths: Indices, whole: np.ndarray
+    grid: Grid, config: DataConfig, lengths: Indices, whole: np.ndarray, least: int
 ) -> tuple[Panel, Indices]:
     """Returns each series' last rows and a horizon with only future covariates, and the origins.
 
@@ -61,16 +61,16 @@ def with_horizon(
         config: The forecaster's.
         lengths: The rows of each series that come before its forecast.
         whole: Marks the series of which all those rows are needed, and not only the context.
+        least: The fewest rows that the model takes.
     """
     panel, needed, horizon = grid.panel, config.sizes.history, config.sizes.horizon
-    if (series := _first(lengths < needed)) is not None:
+    if (series := _first(lengths < least)) is not None:
         raise UserError(
-            f"A forecast needs {needed:,} rows of history, and {lengths[series]:,} were given for"
+            f"A forecast needs {least:,} rows of history, and {lengths[series]:,} were given for"
             f" {panel.describe(series)}. Give more rows, or a shorter context if the model allows."
         )
-    skipped = np.where(
-        whole, 0, _filled_from(panel, panel.starts + lengths - needed) - panel.starts
-    )
+    firsts = panel.starts + np.maximum(lengths - needed, 0)
+    skipped = np.where(whole, 0, _filled_from(panel, firsts) - panel.starts)
     cut = _stretches(grid, skipped, lengths - skipped + horizon)
     origins, values = cut.ends - horizon, cut.frame.to_numpy(copy=True)
     values[origins[:, None] + np.arange(horizon), : values.shape[1] - len(config.future)] = np.nan
@@ -100,6 +100,22 @@ def _filled_from(panel: Panel, rows: Indices) -> Indices:
         if len(known):
             earliest[series] = min(earliest[series], panel.starts[series] + known[-1])
     return earliest
+
+
+def with_last_known(panel: Panel, config: DataConfig, origins: Indices) -> Panel:
+    """Puts a target's last value at the start of its context, if that would have none."""
+    values, firsts = panel.frame.to_numpy(copy=True), origins - config.sizes.context
+    for series, target in np.argwhere(_last_seen(panel, config) < firsts[:, None]):
+        if firsts[series] > panel.starts[series]:
+            values[firsts[series], target] = panel.filled[firsts[series], target]
+    frame = pd.DataFrame(values, panel.frame.index, panel.frame.columns, copy=False)
+    return dataclasses.replace(panel, frame=frame)
+
+
+def _last_seen(panel: Panel, config: DataConfig) -> Indices:
+    """Returns the last row with a value, as ``[series, targets]``, or -1 if there is none."""
+    known = panel.frame.iloc[:, : len(config.targets)].notna().to_numpy()
+    return np.maximum.reduceat(np.where(known, np.arange(len(known))[:, None], -1), panel.starts)
 
 
 def without_earlier(panel: Panel, config: DataConfig, since: Any) -> Panel:
@@ -166,21 +182,21 @@ def with_future(
 
 
 def check_targets(panel: Panel, config: DataConfig, origins: Indices) -> None:
-    """Does what `check_history` does for the pretrained model, which takes each target alone."""
-    known = panel.frame.iloc[:, : len(config.targets)].notna().to_numpy()
-    seen = known[origins[:, None] + np.arange(-config.sizes.context, 0)]
+    """Does what `check_history` does for a model that takes gaps as they are."""
+    last = _last_seen(panel, config)
+    seen = last >= np.maximum(origins - config.sizes.context, panel.starts)[:, None]
     if not seen.any():
         raise UserError(
             f"No target has a value in the {config.sizes.context:,} steps before the forecast."
             " Check data.targets, and any origin, since or context."
         )
-    stale = seen[:, ::-1].argmax(axis=1)
+    stale = seen & (last < origins[:, None] - 1)
     for marked, fault in [
         (
-            ~seen.any(axis=1),
+            ~seen,
             f"no value in the last {config.sizes.context:,} steps, and no forecast",
         ),
-        (stale > 0, "no value in its last rows, and its forecast starts after them all the same"),
+        (stale, "no value in its last rows, and its forecast starts after them all the same"),
     ]:
         if marked.any():
             series, target = np.argwhere(marked)[0]

@@ -1,21 +1,12 @@
-"""Prediction intervals: by split conformal prediction, or from a model's own quantiles."""
+"""Split conformal prediction, for a model that has no calibrated quantiles of its own."""
 
-import bisect
 import dataclasses
-import numbers
-from collections.abc import Iterable, Mapping
-from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
 from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.transforms import Values
-from autoformer_jax.errors import UserError
 from autoformer_jax.tables.panel import Indices
-
-# The low and high ends of intervals, by their level as columns spell it.
-Bands = dict[str, tuple[Values, Values]]
 
 _LEVELS = np.linspace(0, 100, 201)
 
@@ -49,45 +40,15 @@ class Calibration:
         quantiles = np.take_along_axis(errors, ranks.astype(int) - 1, axis=0)
         return cls(quantiles=quantiles, usual_volatility=usual, windows=len(origins))
 
-    def bands(
-        self, data: ScaledPanel, origins: Indices, forecast: Values, levels: Iterable[float]
-    ) -> Bands:
-        """Returns the intervals around a forecast in original units."""
-        transform, bands = data.transform, {}
-        centre = transform.compress(forecast)
+    def quantile(
+        self, data: ScaledPanel, origins: Indices, forecast: Values, level: float
+    ) -> Values:
+        """Returns a quantile in original units. Errors count as symmetric around the forecast."""
         unit = _unit(data, origins, _volatility(data, origins), self.usual_volatility)
-        for level in levels:
-            half = unit * self.quantiles[np.searchsorted(_LEVELS, level)]
-            bands[f"{level:g}"] = transform.expand(centre - half), transform.expand(centre + half)
-        return bands
-
-
-def learned_bands(
-    data: ScaledPanel, origins: Indices, quantiles: Mapping[float, Any], levels: Iterable[float]
-) -> Bands:
-    """Returns the intervals that a model's own scaled quantiles give, in original units.
-
-    Between two quantiles, and beyond the outermost, the distribution is taken to be normal.
-    """
-    score, known = NormalDist().inv_cdf, sorted(quantiles)
-
-    def quantile(level: float) -> Values:
-        above = min(max(bisect.bisect(known, level), 1), len(known) - 1)
-        low, high = known[above - 1], known[above]
-        share = (score(level) - score(low)) / (score(high) - score(low))
-        values = quantiles[low] + round(share, 9) * (quantiles[high] - quantiles[low])
-        # A tail that is not negative where the model gives it does not become so.
-        return data.unscale(np.where(quantiles[low] >= 0, values.clip(0), values), origins)
-
-    return {f"{x:g}": (quantile(0.5 - x / 200), quantile(0.5 + x / 200)) for x in levels}
-
-
-def checked_levels(levels: Iterable[float] | float | None) -> list[float]:
-    """Returns the levels in rising order, and refuses any that is no percentage."""
-    given = list(levels) if isinstance(levels, Iterable) else [] if levels is None else [levels]
-    if not all(isinstance(level, numbers.Real) and 1 <= level < 100 for level in given):
-        raise UserError(f"levels is {levels!r}. Give percentages from 1 to below 100, such as 80.")
-    return sorted(set(map(float, given)))
+        half = unit * self.quantiles[np.searchsorted(_LEVELS, round(abs(200 * level - 100), 9))]
+        return data.transform.expand(
+            data.transform.compress(forecast) + np.sign(level - 0.5) * half
+        )
 
 
 def _volatility(data: ScaledPanel, origins: Indices) -> Values:

@@ -14,11 +14,14 @@ from autoformer_jax.batch import Shapes
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaled_panel import ScaledPanel
+from autoformer_jax.data.screening import warn_of_another_level, warn_of_unfamiliar_covariates
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.forecaster import history
+from autoformer_jax.forecaster.distribution import Distribution, floors_of
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.models import Model
+from autoformer_jax.models.blend.model import Blend
 from autoformer_jax.models.weights import buffers_of, params_of, with_params
 from autoformer_jax.models.zero_shot.model import Pretrained
 from autoformer_jax.runs.preparation import build_model
@@ -43,6 +46,7 @@ class Request:
         panel: The rows that the windows need, in original units.
         origins: The row at which each forecast starts.
         preprocessor: The forecaster's, for these series and this context.
+        floors: ``[series, targets]``, the least forecast of each.
         zone: The one that the table's times were in.
     """
 
@@ -50,6 +54,7 @@ class Request:
     panel: Panel
     origins: Indices
     preprocessor: Preprocessor
+    floors: Values
     zone: Any
 
     def times(self, rows: Any) -> pd.Index:
@@ -93,24 +98,29 @@ def read_request(
     key_columns(config)
     template = bool(config.future) and future is None
     lengths = history.history_lengths(grid, config, origin, template=template)
-    if fitted.is_pretrained and not lengths.all():
+    is_flexible, series = fitted.takes_any_history, np.arange(len(lengths))
+    if is_flexible and not lengths.all():
         raise UserError(
             f"There is no row of {grid.panel.describe(int(lengths.argmin()))} with a target before"
             " the forecast's origin. Give a later origin, or leave that series out."
         )
+    floors = floors_of(grid.panel, config, grid.panel.starts + lengths, series)
     config = dataclasses.replace(config, context=context or fitted.context_for(lengths))
-    if fitted.from_corpus:
+    if fitted.from_corpus and not is_flexible:
         grid, lengths = history.with_padding(grid, lengths, config.sizes.history)
     preprocessor = dataclasses.replace(fitted.preprocessor, config=config)
-    whole = (preprocessor.positions(grid.panel.keys) < 0) | (since is not None)
-    panel, origins = history.with_horizon(grid, config, lengths, whole & (not fitted.is_pretrained))
-    if since is not None and fitted.is_pretrained:
+    whole = ((preprocessor.positions(grid.panel.keys) < 0) | (since is not None)) & (
+        not is_flexible
+    )
+    least = 1 if is_flexible else config.sizes.history
+    panel, origins = history.with_horizon(grid, config, lengths, whole, least)
+    if since is not None and is_flexible:
         panel = history.without_earlier(panel, config, since)
     elif since is not None:
         panel = history.with_backcast(panel, config, origins, since)
-    (history.check_targets if fitted.is_pretrained else history.check_history)(
-        panel, config, origins
-    )
+    if is_flexible and not fitted.is_pretrained:
+        panel = history.with_last_known(panel, config, origins)
+    (history.check_targets if is_flexible else history.check_history)(panel, config, origins)
     if config.future:
         given = None
         if future is not None:
@@ -119,34 +129,44 @@ def read_request(
             given = fitted.read(future, spelling, name="The future table", **others)
         panel = history.with_future(panel, config, origins, given)
     zone = getattr(rows.times, "tz", None)
-    return Request(fitted, panel, origins, preprocessor.for_series(panel), zone)
+    return Request(fitted, panel, origins, preprocessor.for_series(panel), floors, zone)
 
 
-def predict(request: Request, levels: list[float], *, parts: bool) -> pd.DataFrame:
+def predict(
+    request: Request, levels: list[float], quantiles: list[float], *, parts: bool, mean: bool
+) -> pd.DataFrame:
     """Returns a row for each series, target and time, in that order."""
     fitted, panel, config = request.fitted, request.panel, request.preprocessor.config
-    warn_of_thin_calibration(fitted, levels)
+    warn_of_thin_calibration(fitted, sorted([*levels, *(abs(200 * x - 100) for x in quantiles)]))
 
-    def columns_of(data: ScaledPanel, part: Forecasts) -> dict[str, Values]:
-        columns = {"forecast": (forecast := data.unscale(part.outputs.forecast, part.origins))}
-        for level, band in fitted.bands(data, part, forecast, levels).items():
-            columns[f"lo_{level}"], columns[f"hi_{level}"] = band
+    def columns_of(ahead: Distribution) -> dict[str, Values]:
+        columns = {"forecast": (forecast := ahead.quantile(0.5))}
+        if mean:
+            columns["mean"] = ahead.mean()
+        for level in levels:
+            columns[f"lo_{level:g}"], columns[f"hi_{level:g}"] = ahead.band(level)
+        columns |= {f"q_{level:g}": ahead.quantile(level) for level in quantiles}
         if parts:
-            trend = data.unscale(part.outputs.trend, part.origins)
+            trend = ahead.data.unscale(ahead.part.outputs.trend, ahead.part.origins)
             columns |= {"trend": trend, "seasonal": forecast - trend}
         return columns
 
-    chunks, faults = [], []
+    chunks, faults, done = [], [], 0
     for data, part in _forecasts(request):
-        chunks.append(columns_of(data, part))
-        if isinstance(fitted.model, Pretrained):
-            faults.append(part.outputs.extras["fault"][..., 0].astype(int))
+        floors = request.floors[done : (done := done + len(part.origins))]
+        chunks.append(columns_of(Distribution(data, part, fitted.calibration, floors)))
+        if isinstance(fitted.model, Pretrained | Blend):
+            faults.append(part.outputs.extras["fault"].reshape(len(floors), -1).astype(int))
     if faults:
         _warn_of_faults(request, np.concatenate(faults))
     values = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
     count, horizon, targets = values["forecast"].shape
     series, target, step = np.indices((count, targets, horizon)).reshape(3, -1)
     id_name, time_name = key_columns(config)
+    if taken := values.keys() & {id_name, time_name}:
+        raise UserError(
+            f"This forecast has a column {taken.pop()!r} of its own. Rename the table's."
+        )
     return pd.DataFrame(
         {
             **({} if panel.ids is None else {str(id_name): panel.ids[series]}),
@@ -185,12 +205,16 @@ def lags(request: Request) -> pd.DataFrame:
 
 def _forecasts(request: Request) -> Iterator[tuple[ScaledPanel, Forecasts]]:
     """Yields the scaled forecasts of all series in order, each with the rows that it is from."""
-    fitted, panel = request.fitted, request.panel
-    model = _with_context(fitted.model, request.preprocessor.config.sizes.context)
+    fitted, panel, config = request.fitted, request.panel, request.preprocessor.config
+    model = _with_context(fitted.model, config.sizes.context)
     borders = np.flatnonzero(np.diff(panel.starts // _ROWS_AT_ONCE)) + 1
     for series in np.split(np.arange(len(panel.starts)), borders):
         origins = request.origins[series] - panel.starts[series[0]]
         data = request.preprocessor.transform(panel.take(series[0], series[-1] + 1), origins)
+        if config.robust:
+            warn_of_unfamiliar_covariates(data.panel, config, data.scaler)
+        if not fitted.takes_any_history:
+            warn_of_another_level(data, origins)
         for part in fitted.forecasts(model, data, origins):
             yield data, part
 
@@ -219,7 +243,7 @@ def plot(request: Request, forecast: pd.DataFrame, path: epath.PathLike) -> None
     for i in range(min(total, MOST_PANELS)):
         series, target = divmod(i, len(names))
         origin = request.origins[series]
-        first = origin - min(config.sizes.context, max(4 * horizon, 48))
+        first = max(origin - min(config.sizes.context, max(4 * horizon, 48)), panel.starts[series])
         past = slice(first + int(panel.frame.iloc[first:origin, target].notna().argmax()), origin)
         own = forecast.iloc[i * horizon : (i + 1) * horizon]
         outlooks.append(

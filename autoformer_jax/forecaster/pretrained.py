@@ -25,6 +25,14 @@ FINE_TUNING = TrainConfig(
 )
 
 
+def in_place_of_a_fit(data: DataConfig, cause: UserError) -> Fitted:
+    """Returns the pretrained forecaster for a table that is too short to hold any rows out."""
+    if (data.horizon or 0) > LONGEST_HORIZON:
+        raise cause
+    _log.warning("%s Until then the pretrained model forecasts as it is, with no scores.", cause)
+    return pretrained_forecaster(data, None)
+
+
 def pretrained_forecaster(data: DataConfig, model: models.Model | None) -> Fitted:
     """Returns one for tables with these settings. ``model`` replaces the shipped one."""
     assert data.horizon

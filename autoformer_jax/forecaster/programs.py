@@ -1,12 +1,11 @@
 """Runs the pretrained model through a few compiled programs, which tables of all sizes share.
 
-Compiling takes far longer than a forecast. The model gives the same forecast however its inputs
-are padded, so they are padded to standard sizes, and the programs are kept on disk.
+Compiling takes far longer than a forecast. Padding its inputs hardly moves the model's
+forecast, so they are padded to standard sizes, and the programs are kept on disk.
 """
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,38 +15,37 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from autoformer_jax.batch import Inputs, Outputs, Shapes
 from autoformer_jax.data.scaled_panel import ScaledPanel
+from autoformer_jax.forecaster.traces import traced
 from autoformer_jax.models.each_target import one_target_each
+from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.models.zero_shot.model import Pretrained
 from autoformer_jax.models.zero_shot.shipped import CONTEXT
 from autoformer_jax.storage.compiled import MOST_CACHE_BYTES, cache_folder
 from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.prediction import Forecasts, joined, with_mask
+from autoformer_jax.training.sharding import COMPILER_OPTIONS
 
 # Up to so many series are taken one by one, and more in batches.
 _FEW, _BATCH = 32, 16
 _VALUES_AT_ONCE = 2_000_000
+# Those that this process has compiled, by their description.
+_PROGRAMS: dict[str, Any] = {}
 
 
 def pretrained_forecasts(
     model: Pretrained, data: ScaledPanel, origins: Indices
 ) -> Iterator[Forecasts]:
-    """Yields the scaled forecasts of every window in order, with NaN for a target with no value."""
+    """Yields the scaled forecasts of every window in order."""
     shapes, targets = data.shapes, len(data.shapes.targets)
     batch, standard = _standard_sizes(shapes, len(origins) * targets)
-    leaves, structure = jax.tree.flatten(model.for_shapes(standard))
     values = (standard.context + standard.horizon) * (standard.channels + standard.marks)
     size = max(_VALUES_AT_ONCE // (values * targets * batch), 1) * batch
     for chunk in np.split(origins, range(size, len(origins), size)):
         windows = data.host_windows(chunk)
         inputs = _padded(one_target_each(with_mask(windows.inputs), shapes), standard, batch)
         starts = range(0, len(inputs["history"]), batch)
-        batches = [Inputs(**{name: x[i : i + batch] for name, x in inputs.items()}) for i in starts]
-        with _keeping_programs():
-            parts = [_program(structure)(leaves, each) for each in batches]
-        outputs = _by_window(joined(jax.device_get(parts)), len(chunk), shapes)
-        is_empty = ~inputs["observed"][: len(chunk) * targets, :, 0].any(axis=1)
-        for x in (outputs.forecast, outputs.trend, *outputs.quantiles.values()):
-            x.swapaxes(1, 2)[is_empty.reshape(-1, targets)] = np.nan
+        batches = [{name: x[i : i + batch] for name, x in inputs.items()} for i in starts]
+        outputs = _by_window(joined(_call(model, standard, batches)), len(chunk), shapes)
         yield Forecasts(origins=chunk, outputs=outputs, batch=windows)
 
 
@@ -96,15 +94,37 @@ def _by_window(outputs: Outputs, windows: int, shapes: Shapes) -> Outputs:
     return dataclasses.replace(by_step, extras=jax.tree.map(by_target, outputs.extras))
 
 
-@functools.lru_cache(maxsize=32)
-def _program(structure: Any) -> Any:
-    def forecast(leaves: list[jax.Array], inputs: Inputs) -> Outputs:
-        outputs: Outputs = jax.tree.unflatten(structure, leaves)(inputs)
-        return outputs
+def _call(model: Pretrained, shapes: Shapes, batches: list[dict[str, Any]]) -> list[Outputs]:
+    """Runs the model, as if it were built for these shapes, on the fields of some `Inputs`."""
+    leaves, levels = jax.tree.leaves(model), model.config.quantiles
+    forms = [(x.shape, x.dtype) for x in (*leaves, *batches[0].values())]
+    description = repr([type(model), model.config, shapes, forms])
 
-    # This version's fusion emitters compile slowly, and make a program that is no faster.
-    options = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
-    return jax.jit(forecast, compiler_options=options)
+    def forecast(leaves: list[jax.Array], inputs: dict[str, jax.Array]) -> list[Any]:
+        own = jax.tree.unflatten(jax.tree.structure(model), leaves).for_shapes(shapes)
+        outputs = own(Inputs(**inputs))
+        return [
+            outputs.forecast,
+            outputs.trend,
+            [outputs.quantiles[x] for x in levels],
+            outputs.extras,
+        ]
+
+    with _keeping_programs():
+        if description not in _PROGRAMS:
+            is_ours = is_built_in(type(model))
+            call = traced(forecast, (leaves, batches[0]), description).call if is_ours else forecast
+            _PROGRAMS[description] = jax.jit(call, compiler_options=COMPILER_OPTIONS)
+        parts = jax.device_get([_PROGRAMS[description](leaves, each) for each in batches])
+    return [
+        Outputs(
+            forecast=median,
+            trend=trend,
+            quantiles=dict(zip(levels, quantiles, strict=True)),
+            extras=extras,
+        )
+        for median, trend, quantiles, extras in parts
+    ]
 
 
 @contextlib.contextmanager

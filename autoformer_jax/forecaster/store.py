@@ -157,7 +157,7 @@ def load(path: PathLike, given: Config | None = None) -> Fitted:
                 usual_volatility=arrays["calibration.usual_unrest"],
                 windows=windows,
             )
-        if calibration and not config.data.corpus:
+        if "scaler.mean" in arrays or (calibration and not config.data.corpus):
             scaler = Scaler(arrays["scaler.mean"], arrays["scaler.deviation"])
         return Fitted(
             config=config,

@@ -6,6 +6,7 @@ import jax
 
 from autoformer_jax.batch import Inputs
 from autoformer_jax.models import Model
+from autoformer_jax.models.blend.model import Blend
 from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.models.zero_shot.model import Pretrained
 
@@ -33,8 +34,8 @@ def input_names(model: Model) -> list[str]:
     names = list(model.shapes.of_inputs())
     if isinstance(model, Pretrained):
         return names
-    if _takes_any_batch(model):
-        used: Sequence[int] = ()  # None of those reads the mask.
+    if _takes_any_batch(model) or isinstance(model, Blend):
+        used: Sequence[int] = ()  # None of those reads the mask, or it takes NaN instead.
     else:
         used = _exported(model, names, "1", ("cpu",)).module_kept_var_idx
     return [name for i, name in enumerate(names) if name != "observed" or i in used]
@@ -43,7 +44,7 @@ def input_names(model: Model) -> list[str]:
 def _takes_any_batch(model: Model) -> bool:
     """Says whether a model's code is known to work on a batch of symbolic size."""
     is_ours = is_built_in(type(model)) and is_built_in(type(model.config))
-    return is_ours and not isinstance(model, Pretrained)
+    return is_ours and not isinstance(model, Pretrained | Blend)
 
 
 def _exported(

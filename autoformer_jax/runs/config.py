@@ -11,6 +11,8 @@ from autoformer_jax.runs.sweep_config import SweepConfig
 from autoformer_jax.training.config import TrainConfig
 
 SECTIONS = ("data", "model", "train")
+# By this very object, `autoformer train` knows that a config file names no model.
+UNNAMED = AutoformerConfig()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,7 +27,7 @@ class Config:
     """
 
     data: DataConfig = dataclasses.field(default_factory=DataConfig)
-    model: ModelConfig = dataclasses.field(default_factory=AutoformerConfig)
+    model: ModelConfig = UNNAMED
     train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
     sweep: SweepConfig = dataclasses.field(default_factory=SweepConfig)
 

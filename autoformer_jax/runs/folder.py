@@ -1,6 +1,7 @@
 """The files of a work folder. docs/formats.md describes them."""
 
 import dataclasses
+import json
 from typing import Any
 
 from etils import epath
@@ -8,6 +9,8 @@ from etils import epath
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError
+from autoformer_jax.models import AutoformerConfig, BlendConfig
+from autoformer_jax.models.blend.model import CANDIDATES
 from autoformer_jax.models.network import without_paper_features
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.preparation import Run
@@ -17,6 +20,7 @@ from autoformer_jax.runs.stored_config import (
     identity,
     identity_differences,
     read_record,
+    settings,
     to_json,
 )
 from autoformer_jax.storage.files import (
@@ -25,6 +29,7 @@ from autoformer_jax.storage.files import (
     exists,
     json_objects,
     write_json,
+    write_text,
 )
 from autoformer_jax.training.checkpoint import Checkpoint, Checkpoints
 from autoformer_jax.training.hosts import Hosts
@@ -52,19 +57,28 @@ class Folder:
         """Reads the JSON file that says what the folder is."""
         raise NotImplementedError
 
+    def begun_settings(self) -> dict[str, Any]:
+        """Returns those of the folder's run by dotted name, or none if it has saved nothing."""
+        return settings(self.read_record()) if exists(self.record) and self._has_saved() else {}
+
     def continued(self, config: Config, hosts: Hosts) -> Config:
-        """Returns the config with the calendar marks that the folder's stored run was begun with.
+        """Returns the config with what the folder's run was begun with, and no command spells out.
 
-        On a table, timeF had other marks in format version 1, and a command does not say so.
+        In format version 1, a table had no ``data.robust``, other marks for timeF, and the recipe
+        as its default model. A blend keeps its candidates.
         """
-
-        def has_paper_features() -> bool:
-            begun = exists(self.record) and self._has_saved()
-            return not begun or bool(self.read_record()["model"].get("paper_features", True))
-
-        if not config.data.path or hosts.ask_leader(has_paper_features):
-            return config
-        return dataclasses.replace(config, model=without_paper_features(config.model))
+        stored = hosts.ask_leader(self.begun_settings) if config.data.is_own else {}
+        data, model, was_robust = config.data, config.model, stored.get("data.robust", True)
+        if isinstance(model, BlendConfig) and not model.candidates:
+            if not was_robust and stored["model.name"] == AutoformerConfig.name:
+                model = AutoformerConfig()
+            else:
+                model = dataclasses.replace(model, candidates=stored.get("model.candidates", ()))
+        if not was_robust:
+            data = dataclasses.replace(data, robust=False)
+        if not stored.get("model.paper_features", True):
+            model = without_paper_features(model)
+        return dataclasses.replace(config, data=data, model=model)
 
     def newest_checkpoint(self) -> Checkpoint | None:
         """Returns the one to go on from. Results are never thrown away to start again."""
@@ -140,6 +154,23 @@ class WorkFolder(Folder):
             hint = f", such as {best}" if exists(best / self.record.name) else ""
             raise UserError(f"{self.path} {state}. Give the work folder of a run{hint}.")
         return read_record(self.record, FORMAT_VERSION, "shapes", "data_fingerprint")
+
+    def candidate(self, name: str) -> "WorkFolder":
+        """Returns the folder in which a blend trains its candidate of that name."""
+        return WorkFolder(self.path / "candidates" / name)
+
+    def gather_metrics(self) -> None:
+        """Writes the lines of every candidate into metrics.jsonl, each with its name."""
+        lines = [
+            json.dumps({"candidate": name, **line}) + "\n"
+            for name in CANDIDATES
+            for line in json_objects(self.candidate(name).metrics, by_line=True)
+        ]
+        write_text(self.metrics, "".join(lines))
+
+    def _has_saved(self) -> bool:
+        begun = (self.candidate(name).checkpoints.numbers() for name in CANDIDATES)
+        return super()._has_saved() or any(begun)
 
     def check_fit_for(self, run: Run) -> None:
         """Refuses a folder in which this run would overwrite files or continue another run."""

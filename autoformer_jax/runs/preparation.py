@@ -12,10 +12,12 @@ from autoformer_jax.batch import Shapes
 from autoformer_jax.data.config import SYNTHETIC
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError
-from autoformer_jax.models import DLinearConfig, LineConfig, Model, ModelConfig
+from autoformer_jax.models import BlendConfig, DLinearConfig, LineConfig, Model, ModelConfig
 from autoformer_jax.models.baselines.linear import Line
+from autoformer_jax.models.blend.model import Blend
 from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.models.weights import buffers_of, params_of, with_params
+from autoformer_jax.runs.candidates import blend_for
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.probes import Probes, probe
 from autoformer_jax.training.checkpoint import Checkpoint
@@ -64,19 +66,16 @@ def prepare(config: Config, dataset: Dataset, mesh: DeviceMesh, *weights: Any) -
 
     ``weights`` are the starting ones and their buffers. None: they are drawn from the seed.
     """
-    model_config = config.model
+    model_config, dataset = config.model, dataset.with_marks(config.model.marks)
+    if isinstance(model_config, BlendConfig):
+        model_config = blend_for(model_config, dataset, config.train)
+    else:
+        config.train.epoch_length(dataset.training_windows)
     config = Config(data=dataset.config, model=model_config, train=config.train)
-    dataset = dataset.with_marks(model_config.marks)
-    config.train.epoch_length(dataset.training_windows)
     if getattr(model_config, "quantiles", ()) and config.train.loss in ("mse", "mae"):
         raise UserError(
             f"The loss {config.train.loss} would leave model.quantiles untrained. Set train.loss to"
             " pinball."
-        )
-    if getattr(model_config, "sampled_steps", None) and not callable(config.train.loss):
-        raise UserError(
-            f"The loss {config.train.loss} needs every step. Leave out model.sampled_steps, or keep"
-            " the loss of experiments/configs/pretrain.py."
         )
     if (config.data.past or config.data.future) and _is_linear(model_config):
         _log.warning("The model %r ignores covariates: leave them out.", model_config.name)
@@ -93,7 +92,8 @@ def prepare(config: Config, dataset: Dataset, mesh: DeviceMesh, *weights: Any) -
     model, digest = build_model(model_config, dataset.shapes, config.train.seed), None
     if not is_built_in(type(model_config)):  # It may read a variable that has changed since.
         forget_traced_models()
-    probes = probe(model, config.train)
+    # The user's parts of training are for a blend's recipe.
+    probes = probe((model.recipe or model) if isinstance(model, Blend) else model, config.train)
     if weights and weights[0] is not None:
         model = _in_full_width(with_params(model, *weights))
         digest = Checkpoint(number=0, arrays=by_name(weights), metadata={}).checksum()

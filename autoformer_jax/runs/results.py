@@ -28,16 +28,14 @@ class Trained(NamedTuple):
     results: dict[str, Any]
 
 
-def conclude(
-    run: Run, last: Snapshot, writer: Writer | None = None, *, resumed_from: int | None = None
-) -> Trained:
-    """Scores a run that has ended. A ``writer`` gets the results, and their plot."""
+def conclude(run: Run, last: Snapshot, writer: Writer | None = None, **details: Any) -> Trained:
+    """Scores a run that has ended, and adds ``details``. A ``writer`` gets that, and a plot."""
     model, train = last.chosen_model(run.model), run.config.train
-    per_epoch = train.epoch_length(run.dataset.training_windows)
-    results = scores(run.config, model, run.dataset, last.progress, run.mesh) | {
-        "stopped_by": last.progress.stop_reason(train, per_epoch) or "solved",
-        "resumed_from": resumed_from,
-    }
+    results = scores(run.config, model, run.dataset, last.progress, run.mesh)
+    results |= {"stopped_by": None, "resumed_from": None} | details
+    if not results["stopped_by"]:
+        per_epoch = train.epoch_length(run.dataset.training_windows)
+        results["stopped_by"] = last.progress.stop_reason(train, per_epoch) or "solved"
     if writer:
         writer.write(plotter(run.config, model, run.dataset, run.mesh), writer.folder.plot)
         writer.write(write_json, writer.folder.results, results)

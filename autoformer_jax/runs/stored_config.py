@@ -37,6 +37,9 @@ _ADDED: dict[str, Any] = {
     "data.categorical": [],
     "data.corpus_weights": [],
     "data.calendar_step": None,
+    "data.common_split": None,
+    "data.robust": True,
+    "data.bounds": [None, None],
     "model.paper_features": True,
     "model.quantiles": [],
     "train.select_by": "mse",
@@ -92,6 +95,8 @@ def read_record(path: epath.Path, newest_version: int, *keys: str) -> dict[str, 
 
 def migrated(stored: dict[str, Any]) -> dict[str, Any]:
     """Returns the record of a folder of any format version, with its settings as they are today."""
+    if stored["data"]["path"] or stored["data"].get("corpus"):
+        stored = stored | {"data": {"robust": False} | stored["data"]}
     if stored["format_version"] > 1:
         return stored
     data, model = DataConfig(**stored["data"]).with_standards(), stored["model"]

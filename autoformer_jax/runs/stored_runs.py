@@ -10,12 +10,15 @@ from etils import epath
 from autoformer_jax.analysis.inspection import Inspection, inspect_models
 from autoformer_jax.batch import Shapes
 from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.from_table import table_dataset
 from autoformer_jax.data.loading import load_encoded
 from autoformer_jax.data.sources import SeriesSource
 from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import Model
+from autoformer_jax.models.blend.model import Blend
+from autoformer_jax.runs.candidates import for_recipe
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.config_file import ConfigLike, as_config
 from autoformer_jax.runs.folder import WorkFolder
@@ -26,6 +29,7 @@ from autoformer_jax.runs.stored_config import Stored, from_json, identity, ident
 from autoformer_jax.storage.files import PathLike, as_path, reading
 from autoformer_jax.tables.config import IN_MEMORY
 from autoformer_jax.tables.files import TableLike
+from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.progress import Progress
 from autoformer_jax.training.sharding import Device, DeviceMesh
 from autoformer_jax.training.snapshot import with_chosen_weights
@@ -113,7 +117,19 @@ def inspect(
     )
     for folder, record in zip(folders, records, strict=True):
         folder.check_data(record, dataset)
+    if isinstance(models[0], Blend):
+        return inspect_models(*_recipes_of(models, dataset))
     return inspect_models(models, dataset)
+
+
+def _recipes_of(blends: Sequence[Any], dataset: Dataset) -> tuple[Sequence[Model], Dataset]:
+    """Returns the blends' recipes and their windows. If they have none, it changes nothing."""
+    _log.info("For the periods that the pretrained model finds, run `autoformer forecast --lags`.")
+    if (recipe := blends[0].recipe) is None:
+        return blends, dataset
+    _log.info(f"This is the recipe, which is {blends[0].chosen['recipe']:.0%} of the blend.")
+    own, _ = for_recipe(dataset, dataset.splits, TrainConfig(), recipe.shapes.context)
+    return [blend.recipe for blend in blends], own
 
 
 def stored_model(record: Stored, path: epath.Path, given: Config | None) -> tuple[Config, Model]:

@@ -61,6 +61,11 @@ class Writer(contextlib.ExitStack):
         arrays = self.hosts.arrays_from_leader(found.arrays if found else {})
         return Checkpoint(number=head[0], arrays=arrays, metadata=head[1])
 
+    def beside(self, folder: Folder) -> "Writer":
+        """Returns a writer with the same options for another folder."""
+        options = {"tensorboard": self._tensorboard, "profile": self._profile}
+        return Writer(folder, self.hosts, on_metrics=self._on_metrics, **options)
+
     def write(self, action: Callable[..., object], *arguments: Any) -> None:
         """Has the leader call ``action``, if the folder is still its own."""
 

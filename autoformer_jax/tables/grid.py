@@ -85,7 +85,7 @@ def to_grid(rows: ParsedTable) -> Grid:
         _log.warning(
             "".join(f"{what}: {count:,}. " for what, count in counts.items() if count)
             + "As inputs they are filled with the previous value, or for the pretrained model"
-            " marked as gaps. Training and scores skip them."
+            " and the blend marked as gaps. Training and scores skip them."
         )
     config = rows.config
     frame = pd.DataFrame(grid, index, [*config.targets, *config.past, *config.future], copy=False)

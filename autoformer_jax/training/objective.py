@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from autoformer_jax.batch import Batch, Outputs
+from autoformer_jax.models.zero_shot.network import MEDIAN, QUANTILES
 from autoformer_jax.ops.precision import at_least_float32
 from autoformer_jax.training.config import Function, Loss
 
@@ -38,6 +39,27 @@ def pinball_loss(outputs: Outputs, batch: Batch) -> jax.Array:
     return sum(terms[1:], terms[0]) / len(terms)
 
 
+def _sampled_pinball_loss(outputs: Outputs, batch: Batch) -> jax.Array:
+    """Returns the pretrained model's loss at its sampled steps, in units of the error to expect.
+
+    Calm and wild series then count alike. Values are compressed around the median, which moves no
+    quantile, so that one outlier does not swamp its batch.
+    """
+    steps, quantiles, unit = (
+        outputs.extras[f"sampled_{x}"] for x in ("steps", "quantiles", "unit")
+    )
+    target = jnp.take_along_axis(batch.target, steps, axis=1)
+    counted = unit > 0  # A history of zeros has no unit.
+    if batch.observed is not None:
+        counted &= jnp.take_along_axis(batch.observed, steps, axis=1)
+    median = jax.lax.stop_gradient(quantiles[..., MEDIAN, None])
+    unit = jax.lax.stop_gradient(jnp.where(counted, 4 * unit, 1))[..., None]
+    truth, quantiles = (jnp.arcsinh((x - median) / unit) for x in (target[..., None], quantiles))
+    error = truth - quantiles
+    pinball = (jnp.array(QUANTILES, ndmin=4) * error - error.clip(max=0)).mean(axis=-1)
+    return 8 * jnp.where(counted, pinball, 0).sum() / counted.sum(dtype=pinball.dtype).clip(1)
+
+
 def errors_by_value(name: Loss, outputs: Outputs, batch: Batch) -> jax.Array:
     """Returns the loss of that name for each value of the target, in JAX or in NumPy."""
     if name == "pinball":
@@ -52,12 +74,18 @@ def window_losses(
     """Returns each window's loss, as ``[batch]``. A value that was not observed has no error.
 
     A user's loss gets each window as a batch of one, so that neither padding nor the number of
-    devices can change it.
+    devices can change it. The losses mse and mae add the pinball loss of any quantiles.
     """
     chex.assert_equal_shape([outputs.forecast, batch.target])
 
     def of_window(outputs: Outputs, batch: Batch) -> jax.Array:
-        values = loss(outputs, batch) if callable(loss) else errors_by_value(loss, outputs, batch)
+        if callable(loss):
+            return observed_mean(loss(outputs, batch), batch)
+        if "sampled_quantiles" in outputs.extras:
+            return _sampled_pinball_loss(outputs, batch)
+        values = errors_by_value(loss, outputs, batch)
+        if outputs.quantiles and loss != "pinball":
+            values += 2 * pinball_loss(outputs, batch)
         return observed_mean(values, batch)
 
     losses = jax.vmap(of_window)(*jax.tree.map(lambda x: x[:, None], (outputs, batch)))

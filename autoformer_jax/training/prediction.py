@@ -94,6 +94,7 @@ def forecasts_of_each(
     require_integer("batch_size", batch_size, 1)
     # A power of two, so that tables with other counts of series share a few programs.
     size = min(batch_size, max(1 << (len(rows) - 1).bit_length(), TrainConfig.batch_size))
+    size = min(size, getattr(members.models[0], "windows_at_once", size))
     values = size * (shapes.context + shapes.horizon) * (shapes.channels + shapes.marks)
     values = max(values, size * shapes.horizon * len(shapes.targets) * (width or 1))
     batches, parts = min(max(_MOST_VALUES // values, 1), _MOST_BATCHES), 1 if width else len(mesh)

@@ -37,11 +37,19 @@ class StepSchedule:
 
     def is_checkpoint(self, progress: Progress) -> bool:
         """Says whether the state at this progress is one to save."""
-        measured = progress.validation_score is not None
-        return measured or progress.step % self.config.checkpoint_every == 0
+        ends = progress.stop_requested or progress.step == self.last_step
+        return (
+            ends
+            or progress.step % self.per_epoch == 0
+            or progress.step % self.config.checkpoint_every == 0
+        )
 
     def advance(
-        self, before: Progress, losses: np.ndarray, finite: bool, validate: Callable[[], Validation]
+        self,
+        before: Progress,
+        losses: np.ndarray,
+        finite: bool,
+        validate: Callable[[], Validation | None],
     ) -> tuple[Progress, Metrics]:
         """Returns the progress after steps that had these losses, and its line of metrics.
 
@@ -64,8 +72,9 @@ class StepSchedule:
             base = 1 if callable(self.config.schedule) else self.config.learning_rate
             metrics["learning_rate"] = base * float(self._rate_at(step - 1, 1.0))
         ends_epoch, mse, score = step % self.per_epoch == 0, None, None
-        if ends_epoch or step == self.last_step or before.stop_requested:
-            mse, score = validate()
+        is_due = ends_epoch or step == self.last_step or before.stop_requested
+        if is_due and (found := validate()):
+            mse, score = found
             if not math.isfinite(mse):
                 raise DivergenceError(f"The validation MSE is {mse} after step {step}.")
             if not math.isfinite(score):

@@ -17,6 +17,10 @@ from autoformer_jax.errors import UserError, require_integer
 T = TypeVar("T")
 Device = Any  # jax.Device, which is no class to a type checker.
 
+# This version's fusion emitters compile slowly, and make a program that is no faster.
+COMPILER_OPTIONS = (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+)
 AXIS = "devices"
 
 
@@ -124,7 +128,7 @@ class DeviceMesh:
             out_specs=self._sharding(split=split_result).spec,
             check_vma=False,  # The step sums its own gradient, as it must under pmap.
         )
-        return jax.jit(mapped, donate_argnums=tuple(donate))
+        return jax.jit(mapped, donate_argnums=tuple(donate), compiler_options=COMPILER_OPTIONS)
 
     def jit_members(
         self, function: Callable[..., Any], *, stacked: Sequence[bool], donate: Sequence[int] = ()

@@ -56,6 +56,14 @@ class Snapshot:
         state = jax.tree.map(np.array, initial_state(model, seed=config.seed, config=config))
         return cls(state=state, best=weights_to_score(state), progress=Progress())
 
+    @classmethod
+    def of_weights(cls, model: Model, progress: Progress) -> "Snapshot":
+        """Returns one that only stores a model, and from which no step can be taken."""
+        weights = jax.tree.map(np.asarray, Weights(params_of(model), buffers_of(model)))
+        fields: dict[str, Any] = {"step": None, "optimizer_state": None, "key": None}
+        state = TrainState(**fields, **weights._asdict())
+        return cls(state=state, best=Weights({}, {}), progress=progress)
+
     def advanced(self, state: TrainState, progress: Progress) -> "Snapshot":
         """Returns the next snapshot. One must be taken at each epoch's end, to keep the best."""
         best = weights_to_score(state) if progress.best_step == progress.step else self.best

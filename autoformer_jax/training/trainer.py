@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -202,7 +202,9 @@ class Trainer:
             hosts.each(callback, report)
         return bool(hosts.largest(report.stop_requested))
 
-    def _validate(self, states: States) -> dict[Slot, Validation]:
+    def _validate(self, states: States) -> Mapping[Slot, Validation | None]:
+        if not len(self._dataset.splits.validation):
+            return dict.fromkeys(states())
         models = [with_params(self._model, *weights_to_score(state)) for state in states().values()]
         members = Members(models, [slot.hyperparams.settings for slot in states()], self._width)
         found = validate(members, self._dataset, self._config, self._scoring_mesh)

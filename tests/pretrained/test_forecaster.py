@@ -147,7 +147,8 @@ def test_covariates_serve_each_target_and_an_export_gives_the_same():
 
     program = jax.export.deserialize(af.interop.export(forecaster.model).serialize())
     exported = program.call(*vars(forecaster.inputs(history, future=ahead)).values())
-    np.testing.assert_allclose(np.ravel(exported["q_0.9"]), forecast["hi_80"], rtol=1e-3)
+    # `predict` pads the history, which moves a forecast by a few hundredths of the noise of 5.
+    np.testing.assert_allclose(np.ravel(exported["q_0.9"]), forecast["hi_80"], rtol=1e-4, atol=0.3)
 
 
 @pytest.mark.slow

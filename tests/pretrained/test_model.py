@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import autoformer_jax as af
-from autoformer_jax.models.zero_shot.regression import _swept
 from autoformer_jax.models.zero_shot.shipped import WEIGHTS
+from autoformer_jax.ops.elimination import swept
 from tests.samples import noise
 
 BATCH, CONTEXT, HORIZON = 16, 400, 48
@@ -147,9 +147,11 @@ def test_a_spike_hardly_moves_the_forecast_and_a_gap_at_the_end_keeps_its_phase(
 def test_the_sweep_inverts_and_solves(seed):
     rows = noise(7, 30, seed=seed)
     products = rows @ rows.T
-    swept = jax.jit(_swept)(products)
-    np.testing.assert_allclose(swept[:-1, :-1], -np.linalg.inv(products[:-1, :-1]), atol=1e-5)
-    np.testing.assert_allclose(swept[:-1, -1], np.linalg.lstsq(rows[:-1].T, rows[-1])[0], atol=1e-4)
+    solved = jax.jit(swept)(products)
+    np.testing.assert_allclose(solved[:-1, :-1], -np.linalg.inv(products[:-1, :-1]), atol=1e-5)
+    np.testing.assert_allclose(
+        solved[:-1, -1], np.linalg.lstsq(rows[:-1].T, rows[-1])[0], atol=1e-4
+    )
 
 
 @pytest.mark.slow

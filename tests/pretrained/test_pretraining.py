@@ -1,5 +1,4 @@
 import json
-import runpy
 
 import jax
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
+from autoformer_jax.training.objective import window_losses
 from experiments import ship_weights, suite
 from tests.samples import ROOT, noise
 from tests.streams.samples import corpus_of, table
@@ -16,20 +16,18 @@ CONFIG = ROOT / "experiments" / "configs" / "pretrain.py"
 
 
 def test_the_loss_is_least_at_the_true_quantiles_and_skips_gaps():
-    names = runpy.run_path(CONFIG)
     target = np.exp(noise(1, 4000, 1))
     observed = np.arange(4000)[None, :, None] % 2 == 0
     batch = af.data.Batch(inputs=None, target=np.where(observed, target, 50), observed=observed)
-    true = np.quantile(target[observed], names["MODEL"].quantiles).astype(np.float32)
+    true = np.quantile(target[observed], af.models.PretrainedConfig().quantiles).astype(np.float32)
 
     def loss(quantiles):
-        steps = np.arange(4000, dtype=np.int32)[None, :, None]
         extras = {
-            "steps": steps,
-            "quantiles": quantiles + 0 * target[..., None],
-            "unit": 1 + 0 * target,
+            "sampled_steps": np.arange(4000, dtype=np.int32)[None, :, None],
+            "sampled_quantiles": quantiles + 0 * target[..., None],
+            "sampled_unit": 1 + 0 * target,
         }
-        return names["loss"](af.Outputs(forecast=None, extras=extras), batch)
+        return window_losses("pinball", af.Outputs(forecast=target, extras=extras), batch)
 
     for level in (2, 5, 10, 12):
         change = np.float32(0.2 * true * (np.arange(len(true)) == level))

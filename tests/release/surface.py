@@ -71,7 +71,10 @@ def describe_command(command):
             facts = {"choices": choices} if choices else {}
             facts |= {"required": True} if "(required)" in entry else {}
             if heading == "positional arguments":
-                positional.append({"name": spelling.split()[0]} | facts)
+                # One argument may stand for several paths, of which the first is optional.
+                several = re.fullmatch(r"\[(\w+)\] (\w+)", spelling.strip())
+                names = several.groups() if several else spelling.split()[:1]
+                positional += [{"name": name} | facts for name in names]
             elif spelling.startswith("-"):
                 flags |= dict.fromkeys(re.findall(r"(?:^|, )(--?[\w.-]+)", spelling), facts)
     return {"positional": positional, "flags": flags}

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from flax import nnx
 from jax import lax
 
 from autoformer_jax.batch import Inputs, Marks, Outputs, Shapes
+from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.models.base import Model, ModelConfig
@@ -32,6 +33,7 @@ _ROWS_IN_CACHE = 16_384
 
 
 @register
+@document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PretrainedConfig(ModelConfig):
     """The architecture of `pretrained`. Building it gives fresh weights, to pretrain.
@@ -42,7 +44,7 @@ class PretrainedConfig(ModelConfig):
         dated: Whether the first mark is the days from each row to the next, or 0 without dates. All
             other marks are future covariates.
         sampled_steps: In training, forecast only so many random steps of each horizon, most of
-            them early, for the loss in experiments/configs/pretrain.py. None: all.
+            them early, for the pinball loss. None: all.
     """
 
     name: str = "pretrained"
@@ -70,10 +72,34 @@ class PretrainedConfig(ModelConfig):
         return QUANTILES
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Pretrained":
+        """Returns the model with weights drawn from ``rngs``."""
         return Pretrained(self, shapes, rngs=rngs)
 
     def for_other_contexts(self, shapes: Shapes) -> "PretrainedConfig":
+        """Returns itself, since no weight depends on the context."""
         return self
+
+
+class Prepared(NamedTuple):
+    """All that the model makes of a batch without its weights, for each target of each window.
+
+    Attributes:
+        values: ``[series, context]``.
+        observed: Marks those that count.
+        is_fault: Marks one that was given, and does not count.
+        covariates: The covariates.
+        steps: ``[series, steps]`` to forecast.
+        is_sampled: Whether the outputs are for the loss at those steps alone.
+        reading: What the network takes.
+    """
+
+    values: jax.Array
+    observed: jax.Array
+    is_fault: jax.Array
+    covariates: Covariates
+    steps: jax.Array
+    is_sampled: bool
+    reading: Reading
 
 
 class Pretrained(Model):
@@ -110,7 +136,10 @@ class Pretrained(Model):
         return other
 
     def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
-        batch, targets = len(inputs.history), len(self.shapes.targets)
+        return self.answer(inputs, self.prepare(inputs, options))
+
+    def prepare(self, inputs: Inputs, options: ForwardOptions) -> Prepared:
+        """Takes the first part of `forward`, which models with other weights can share."""
         x, observed, step, covariates = self._by_series(inputs)
         # A lone outlier is taken for a fault, unless a covariate such as a promotion explains it.
         is_fault = jax.vmap(is_lone_outlier)(x, observed)
@@ -118,7 +147,14 @@ class Pretrained(Model):
         observed &= ~is_fault
         steps = self._steps(observed, options)
         reading = self._read(x, observed, step, steps, covariates)
-        mixture = jax.vmap(self.network)(reading)
+        is_sampled = bool(options.training and self.config.sampled_steps)
+        return Prepared(x, observed, is_fault, covariates, steps, is_sampled, reading)
+
+    def answer(self, inputs: Inputs, prepared: Prepared) -> Outputs:
+        """Takes the second part."""
+        batch, targets = len(inputs.history), len(self.shapes.targets)
+        x, _, is_fault, _, steps, is_sampled, reading = prepared
+        mixture = jax.vmap(self.network)(reading, self._added(inputs, steps))
         scale = reading.series.scale
         quantiles = jax.vmap(Scale.undo)(scale, mixture.quantiles)
         # A history that was never negative stays so.
@@ -130,9 +166,9 @@ class Pretrained(Model):
         def by_step(x: jax.Array) -> jax.Array:
             return by_window(x).swapaxes(1, 2)
 
-        if steps.shape[1] < self.shapes.horizon:
+        if is_sampled:
             unit = _expected_error(reading, quantiles)
-            sampled = {"steps": steps, "quantiles": quantiles, "unit": unit}
+            sampled = {"sampled_steps": steps, "sampled_quantiles": quantiles, "sampled_unit": unit}
             nothing = jnp.zeros((batch, self.shapes.horizon, targets), x.dtype)
             return Outputs(forecast=nothing, extras=jax.tree.map(by_step, sampled))
         periods, shares = reading.periods, mixture.shares.mean(axis=1)
@@ -161,17 +197,27 @@ class Pretrained(Model):
         if inputs.observed is not None:
             observed &= inputs.observed.swapaxes(1, 2)
         marks = jnp.concatenate([inputs.history_marks, inputs.future_marks], axis=1).swapaxes(1, 2)
-        step = jnp.zeros_like(history[:, 0, 0])
-        if self.config.dated:
-            if not shapes.marks:
-                raise UserError("The model is dated, and needs the length of a step as a mark.")
-            step, marks = _mean_step(marks[:, 0, : shapes.context], observed), marks[:, 1:]
+        step, marks = self._step_and_covariates(marks, observed)
         targets = np.array(shapes.targets)
         others = np.setdiff1d(np.arange(shapes.channels), targets)
         shared = step, Covariates(history[:, others], observed[:, others], marks)
         step, covariates = jax.tree.map(lambda x: x.repeat(len(targets), axis=0), shared)
         x, observed = (lax.collapse(y[:, targets], 0, 2) for y in (history, observed))
         return x, observed, step, covariates
+
+    def _step_and_covariates(
+        self, marks: jax.Array, observed: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Returns each window's step in days, and those of ``[batch, marks, time]`` that remain."""
+        if not self.config.dated:
+            return jnp.zeros(len(marks), marks.dtype), marks
+        if not self.shapes.marks:
+            raise UserError("The model is dated, and needs the length of a step as a mark.")
+        return _mean_step(marks[:, 0, : self.shapes.context], observed), marks[:, 1:]
+
+    def _added(self, inputs: Inputs, steps: jax.Array) -> jax.Array | None:
+        """Returns what to add to the network's state at each step. A subclass has something."""
+        return None
 
     def _steps(self, observed: jax.Array, options: ForwardOptions) -> jax.Array:
         """Returns the ``[series, steps]`` to forecast."""
@@ -183,7 +229,8 @@ class Pretrained(Model):
         # They thin out with distance, and reach twice as far ahead as the history reaches back.
         reach = jnp.minimum(observed.sum(axis=1, keepdims=True) * 2 + 8, horizon).astype(float)
         shares = (np.arange(float(count)) + jax.random.uniform(options.key, (count,))) / count
-        return (4 * (reach / 4 + 1) ** shares[None] - 4).astype(jnp.int32).clip(0, horizon - 1)
+        steps = 4 * (reach / 4 + 1) ** shares[None] - 4
+        return jnp.clip(steps.astype(jnp.int32), 0, horizon - 1)
 
     def _read(
         self,

@@ -65,10 +65,12 @@ class Network(nnx.Module):
         self.local_in, self.local_block = linear(_LOCAL_FEATURES, width), Block(width, rngs=rngs)
         self.head = linear(width, len(QUANTILES) + 3, 0.05)
 
-    def __call__(self, reading: Reading) -> Mixture:
+    def __call__(self, reading: Reading, added: jax.Array | None = None) -> Mixture:
+        """``added`` is ``[steps, width]``: what fine-tuning has learned to tell it of each step."""
         candidates, seen = reading.candidates, reading.candidates.evidence
         state, tokens = self._encode(reading)
         state = state[None] + self.step_in(reading.step_features)
+        state = state if added is None else state + added
         keys = self.key(tokens)
         logits = self.query(jax.nn.relu(state)) @ keys[:, 1:].T / _KEY**0.5 + 3 * keys[None, :, 0]
         shares = jax.nn.softmax(jnp.where(candidates.is_usable[None], logits, -1e9))

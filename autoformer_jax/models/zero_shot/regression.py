@@ -11,6 +11,7 @@ from autoformer_jax.models.zero_shot.evidence import fading
 from autoformer_jax.ops.autocorrelation import correlate
 from autoformer_jax.ops.cycles import delay
 from autoformer_jax.ops.decomposition import decompose
+from autoformer_jax.ops.elimination import swept
 
 # So many future covariates, those that look the most useful, may act in a nonlinear way.
 _MOST_BENT = 4
@@ -48,7 +49,7 @@ class Covariates(NamedTuple):
 
     def are_unusual(self, observed: jax.Array) -> jax.Array:
         """Marks the rows of the history at which a future covariate is far from its mean."""
-        distances = abs(_standardized(self.future, observed[None]))
+        distances = abs(standardized(self.future, observed[None]))
         return (distances[:, : len(observed)] > 2.5).any(axis=0)
 
 
@@ -79,8 +80,8 @@ def effects_of(
     """
     rows, observed = covariates.future.shape[1], weights[None] > 0
     time = (np.arange(rows) - len(x) + 1).astype(x.dtype)
-    future = _standardized(covariates.future, observed)
-    past = _standardized(covariates.past, covariates.past_observed & observed)
+    future = standardized(covariates.future, observed)
+    past = standardized(covariates.past, covariates.past_observed & observed)
     leading, lead = _leading(x, weights, past, covariates.past_observed, rows)
     smooth = [_smoothed(future, window) for window in (4, 12, 48)]
     own: list[_Group] = [(future, (0.3, 0.2)), (jnp.concatenate(smooth), (0.018, 0.01))]
@@ -122,8 +123,8 @@ def _ridge(
     def solve(noise: jax.Array, _: None) -> tuple[jax.Array, tuple[jax.Array, ...]]:
         # The floor keeps the matrix invertible in float32, whatever columns are alike.
         penalty = noise + 5e-5 * products.diagonal()
-        swept = _swept(products + identity * penalty[None])
-        solution, freedom = swept[:-1, -1], (1 + penalty * swept.diagonal())[:-1]
+        solved = swept(products + identity * penalty[None])
+        solution, freedom = solved[:-1, -1], (1 + penalty * solved.diagonal())[:-1]
         errors = rows[-1] - solution @ rows[:-1]
         alike = (errors[1:] @ errors[:-1] / (errors @ errors + 1e-9)).clip(0, 0.97)
         # Errors that resemble their neighbours hold less information.
@@ -145,23 +146,6 @@ def _ridge(
     return solution, jnp.stack(features)
 
 
-def _swept(matrix: jax.Array) -> jax.Array:
-    """Eliminates all but the last row of a symmetric ``[[A, b], [b, c]]``, by Gauss and Jordan.
-
-    The result holds ``-inverse(A)`` and ``inverse(A) b`` in the places of ``A`` and ``b``. JAX's
-    solvers are not used, since two batched calls of them at once can block all of a CPU's threads.
-    """
-
-    def sweep(k: jax.Array, matrix: jax.Array) -> jax.Array:
-        row, here = matrix[k], jnp.arange(len(matrix)) == k
-        pivot, row = row[k], jnp.where(here, -1, row)
-        others = jnp.where(here[:, None] | here[None], 0, matrix)
-        return others - row[:, None] * (row / pivot)[None]
-
-    swept: jax.Array = lax.fori_loop(0, len(matrix) - 1, sweep, matrix)
-    return swept
-
-
 def _range(x: jax.Array, observed: jax.Array) -> tuple[jax.Array, jax.Array]:
     return (
         jnp.where(observed, x, jnp.inf).min(axis=1, keepdims=True),
@@ -169,7 +153,7 @@ def _range(x: jax.Array, observed: jax.Array) -> tuple[jax.Array, jax.Array]:
     )
 
 
-def _standardized(x: jax.Array, observed: jax.Array) -> jax.Array:
+def standardized(x: jax.Array, observed: jax.Array) -> jax.Array:
     """Scales rows by their observed history, and keeps them near its range. Constants are 0."""
     history = observed.shape[1]
     low, high = _range(x[:, :history], observed)
@@ -199,15 +183,21 @@ def _waves(time: np.ndarray, period: jax.Array, count: int) -> jax.Array:
     return 8 * phases * (1 - 2 * abs(phases)) / np.tile(orders, (2, 1))
 
 
+def most_useful(x: jax.Array, weights: jax.Array, future: jax.Array) -> jax.Array | slice:
+    """Picks the standardized future covariates that may act on a series in a nonlinear way."""
+    if len(future) <= _MOST_BENT:
+        return slice(None)
+    x = (x - x @ weights / weights.sum().clip(1)) * weights
+    use = (future[:, : len(x)] @ x) ** 2 + 2 * (abs(future[:, : len(x)]) @ x) ** 2
+    return lax.top_k(use, _MOST_BENT)[1]
+
+
 def _bent(
     x: jax.Array, weights: jax.Array, future: jax.Array, smooth: jax.Array, waves: jax.Array
 ) -> list[_Group]:
     """Returns columns with which an effect can bend, change over the cycle, or need another."""
-    if len(future) > _MOST_BENT:
-        x = (x - x @ weights / weights.sum().clip(1)) * weights
-        use = (future[:, : len(x)] @ x) ** 2 + 2 * (abs(future[:, : len(x)]) @ x) ** 2
-        chosen = lax.top_k(use, _MOST_BENT)[1]
-        future, smooth = future[chosen], smooth[chosen]
+    chosen = most_useful(x, weights, future)
+    future, smooth = future[chosen], smooth[chosen]
 
     def knees(y: jax.Array) -> jax.Array:
         return jnp.concatenate([jax.nn.relu(y - k if k > 0 else k - y) for k in _KNEES])

@@ -12,6 +12,7 @@ from autoformer_jax.batch import Shapes
 from autoformer_jax.errors import require_integer
 from autoformer_jax.models.weights import params_of, with_params
 from autoformer_jax.models.zero_shot.model import Pretrained, PretrainedConfig
+from autoformer_jax.models.zero_shot.network import Network
 
 # Arrays by their dotted names. weights.json, beside it, says what made them.
 WEIGHTS = importlib.resources.files("autoformer_jax.models.zero_shot") / "weights.npz"
@@ -55,6 +56,11 @@ def pretrained(
         context=context, horizon=horizon, channels=1 + past, marks=dated + future, targets=(0,)
     )
     return _shipped().for_shapes(shapes, dated=dated)
+
+
+def shipped_network() -> Network:
+    """Returns a copy of the network with the shipped weights."""
+    return nnx.clone(_shipped().network)
 
 
 @functools.cache

@@ -1,0 +1,1 @@
+"""The default model for a table: a weighted mean of several candidates' quantiles."""

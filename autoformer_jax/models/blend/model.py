@@ -1,0 +1,249 @@
+"""The blend's config, and its forward pass."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import lax
+
+from autoformer_jax.batch import Inputs, Marks, Outputs, Shapes
+from autoformer_jax.config_fields import document_inherited_fields
+from autoformer_jax.errors import UserError, require_choice
+from autoformer_jax.layers import ForwardOptions
+from autoformer_jax.models.base import Model, ModelConfig
+from autoformer_jax.models.blend.peaks import recurring_peaks
+from autoformer_jax.models.blend.recent import linear_quantiles
+from autoformer_jax.models.blend.tuned import Tuned, TunedConfig
+from autoformer_jax.models.recipe import Autoformer, AutoformerConfig
+from autoformer_jax.models.zero_shot.model import Prepared
+from autoformer_jax.models.zero_shot.network import MEDIAN, QUANTILES
+from autoformer_jax.ops.limits import limited
+
+CANDIDATES = ("pretrained", "tuned", "recipe", "linear")
+# The gaps between quantiles that lie outside the 80% band.
+_IS_OUTER = np.array([not 0.1 <= level < 0.9 for level in QUANTILES[:-1]])
+# The recipe is trusted with windows whose deviation is within these multiples of its training's.
+_FAMILIAR = (0.03, 10.0)
+# It forecasts about so many targets at once. More would only pad a forecast of one series.
+_SERIES_AT_ONCE = 8
+
+
+@document_inherited_fields
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BlendConfig(AutoformerConfig):
+    """The default for a table. The settings that `AutoformerConfig` has too are its recipe's.
+
+    Attributes:
+        candidates: Those to choose among: pretrained, which is always one, tuned, recipe and
+            linear. Empty: those that the table has the rows for.
+        recipe_context: The steps of history that the recipe sees. This and the next three are
+            taken from the table.
+        step: The days from one row to the next, or 0 without dates.
+        season: The steps in the table's main period.
+        future: How many of the last marks are future covariates.
+    """
+
+    name: str = "blend"
+    candidates: tuple[str, ...] = ()
+    recipe_context: int | None = None
+    step: float = 0.0
+    season: int = 1
+    future: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = (self.candidates,) if isinstance(self.candidates, str) else self.candidates
+        for name in given:
+            require_choice("A name in model.candidates", name, CANDIDATES)
+        named = [name for name in CANDIDATES if name in given or name == "pretrained"]
+        object.__setattr__(self, "candidates", tuple(named) if given else ())
+        if not (self.normalize and self.network and self.embedding == "cycles"):
+            raise UserError(
+                "The blend's recipe needs model.normalize, model.network and the embedding cycles."
+                " For others, train af.AutoformerConfig (--model.name=autoformer)."
+            )
+
+    @property
+    def marks(self) -> Marks:
+        """The kind of calendar marks that the model takes, for `data.load_dataset`."""
+        return "blend"
+
+    @property
+    def recipe(self) -> AutoformerConfig:
+        """The config of the candidate of that name."""
+        shared = {field.name for field in dataclasses.fields(AutoformerConfig)} - {"name"}
+        settings: dict[str, Any] = {name: getattr(self, name) for name in shared}
+        return dataclasses.replace(AutoformerConfig(**settings), quantiles=QUANTILES)
+
+    def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Blend":  # type: ignore[override]
+        """Returns the blend with the shipped weights, an untrained recipe and equal shares."""
+        return Blend(self, shapes, rngs=rngs)
+
+    def for_other_contexts(self, shapes: Shapes) -> ModelConfig:
+        """Refuses, since it takes any shorter history as it is."""
+        raise UserError(
+            f"The blend reads the last {shapes.context:,} steps, or as many as there are. Leave"
+            " context out. To use fewer, give since."
+        )
+
+
+class Blend(Model):
+    """Averages its candidates' quantiles, and widens or narrows the bands.
+
+    Its targets are scaled but not centred, and NaN marks a gap as ``observed`` does. Where the
+    recipe or the linear fit would meet many gaps, or the recipe a scale that it does not know, the
+    pretrained model stands in.
+
+    Attributes:
+        shares: Of each of its config's candidates. One of 0 is not computed.
+        stretch: ``[horizon, 2]``, the factors on the 80% band and on the tails beyond it.
+    """
+
+    config: BlendConfig
+
+    def __init__(self, config: BlendConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
+        self.config, self.shapes, names = config, shapes, config.candidates or ("pretrained",)
+        tuned = TunedConfig(step=config.step, future=config.future, sampled_steps=16)
+        self.pretrained = Tuned(dataclasses.replace(tuned, adapts=False), shapes, rngs=rngs)
+        self.tuned = Tuned(tuned, shapes, rngs=rngs) if "tuned" in names else None
+        own = dataclasses.replace(shapes, context=config.recipe_context or shapes.context)
+        self.recipe = Autoformer(config.recipe, own, rngs=rngs) if "recipe" in names else None
+        self.shares = nnx.Variable(jnp.full(len(names), 1 / len(names), jnp.float32))
+        self.stretch = nnx.Variable(jnp.ones((shapes.horizon, 2), jnp.float32))
+
+    @property
+    def chosen(self) -> dict[str, float]:
+        """The share of each candidate."""
+        shares = [round(share, 4) for share in self.shares[...].tolist()]
+        return dict(zip(self.config.candidates or ("pretrained",), shares, strict=True))
+
+    @property
+    def windows_at_once(self) -> int:
+        """The largest batch that is worth forecasting at once."""
+        return max(_SERIES_AT_ONCE // len(self.shapes.targets), 1)
+
+    def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
+        if options.training:
+            raise UserError(
+                "The blend's candidates are trained one by one, by af.Forecaster.fit or"
+                " af.runs.train. For a sweep or your own loop, use af.AutoformerConfig."
+            )
+        names, prepared = self.config.candidates, self.pretrained.prepare(inputs, options)
+        base = self.pretrained.answer(inputs, prepared)
+        shares = self.shares[...].astype(base.forecast.dtype)
+
+        def of(name: str, compute: Callable[[], Any], otherwise: Any) -> Any:
+            return lax.cond(shares[names.index(name)] > 0, compute, lambda: otherwise)
+
+        each = {"pretrained": (stand_in := _stacked(base))}
+        if (tuned := self.tuned) is not None:
+            each["tuned"] = of("tuned", lambda: _stacked(tuned.answer(inputs, prepared)), stand_in)
+            stand_in = jnp.where(shares[1] > shares[0], each["tuned"], stand_in)
+        for name, compute in {"recipe": self._recipe, "linear": self._linear}.items():
+            if name in names:
+                each[name] = of(
+                    name, functools.partial(compute, inputs, prepared, stand_in), stand_in
+                )
+        candidates = jnp.stack(list(each.values()), axis=-1)
+        quantiles = self._stretched(candidates @ shares)
+        quantiles += (self._peaks(prepared) - quantiles[..., MEDIAN]).clip(0)[..., None]
+        is_positive = self._by_window(prepared.reading.series.scale.low >= 0)[:, None, :, None]
+        quantiles = jnp.where(is_positive, quantiles.clip(0), quantiles)
+        return Outputs(
+            forecast=quantiles[..., MEDIAN],
+            trend=base.trend,
+            quantiles={level: quantiles[..., i] for i, level in enumerate(QUANTILES)},
+            extras=base.extras | {"candidates": candidates},
+            lags=base.lags,
+            weights=base.weights,
+        )
+
+    def _recipe(self, inputs: Inputs, prepared: Prepared, stand_in: jax.Array) -> jax.Array:
+        assert self.recipe is not None
+        context, targets = self.recipe.shapes.context, np.array(self.shapes.targets)
+        history = inputs.history[:, -context:]
+        observed = jnp.isfinite(history)
+        if inputs.observed is not None:
+            observed &= inputs.observed[:, -context:]
+        own = self._by_window(prepared.observed[:, -context:])
+        history = _filled(history, observed.at[..., targets].set(own.swapaxes(1, 2)))
+        values = history[..., targets]
+        given = dataclasses.replace(
+            inputs,
+            history=limited(history).at[..., targets].set(values),
+            history_marks=limited(inputs.history_marks[:, -context:]),
+            future_marks=limited(inputs.future_marks),
+            observed=None,
+        )
+        deviation = values.std(axis=1)
+        is_familiar = (_FAMILIAR[0] < deviation) & (deviation < _FAMILIAR[1])
+        trust = jnp.where(is_familiar, _trust(own, values.dtype), 0)
+        return _mixed(_stacked(self.recipe(given)), stand_in, trust, own[..., -1])
+
+    def _linear(self, inputs: Inputs, prepared: Prepared, stand_in: jax.Array) -> jax.Array:
+        season, cycles = self.config.season, 7 if 0 < self.config.step < 1 else 3
+        of_one = functools.partial(linear_quantiles, season=season, cycles=cycles)
+        series = prepared.values, prepared.observed, prepared.covariates
+        quantiles = self._by_window(lax.map(lambda own: of_one(*own), series)).swapaxes(1, 2)
+        rows = self._by_window(prepared.observed[:, -linear_rows(season, self.shapes.horizon) :])
+        return _mixed(quantiles, stand_in, _trust(rows, quantiles.dtype), rows[..., -1])
+
+    def _peaks(self, prepared: Prepared) -> jax.Array:
+        of_one, reading = (
+            functools.partial(recurring_peaks, horizon=self.shapes.horizon),
+            prepared.reading,
+        )
+        series = prepared.values, prepared.observed, reading.series.scale, reading.periods
+        return self._by_window(jax.vmap(of_one)(*series)).swapaxes(1, 2)
+
+    def _stretched(self, quantiles: jax.Array) -> jax.Array:
+        factors = self.stretch[...].astype(quantiles.dtype)[None, :, None, _IS_OUTER.astype(int)]
+        gaps = jnp.diff(quantiles).clip(0) * factors
+        gap, level = np.ogrid[: len(QUANTILES) - 1, : len(QUANTILES)]
+        offsets = gaps @ (1.0 * (gap < level) - (gap < MEDIAN)).astype(gaps.dtype)
+        return quantiles[..., MEDIAN, None] + offsets
+
+    def _by_window(self, x: jax.Array) -> jax.Array:
+        return x.reshape(-1, len(self.shapes.targets), *x.shape[1:])
+
+
+def linear_rows(season: int, horizon: int) -> int:
+    """Returns the history that the linear candidate needs to be trusted."""
+    return max(8 * season, 3 * horizon, 200)
+
+
+def _stacked(outputs: Outputs) -> jax.Array:
+    return jnp.stack([outputs.quantiles[level] for level in QUANTILES], axis=-1)
+
+
+def _trust(observed: jax.Array, dtype: Any) -> jax.Array:
+    """Returns 1 for ``[..., rows]`` with no gap. It falls with each, and most with the latest."""
+    recency = np.exp(-np.arange(observed.shape[-1])[::-1] / 4)
+    weights = (recency / recency.sum() + 1 / len(recency)).astype(dtype)
+    return jnp.clip(1 - 2 * (~observed).astype(dtype) @ weights, 0)
+
+
+def _mixed(own: jax.Array, stand_in: jax.Array, trust: jax.Array, is_fresh: jax.Array) -> jax.Array:
+    """Mixes two ``[batch, horizon, targets, quantiles]`` by a ``[batch, targets]`` share.
+
+    Where the last row is missing, the stand-in's bands widen to those that it replaces, up to
+    twofold, so that knowing less does not narrow them.
+    """
+    median, trust = stand_in[..., MEDIAN, None], trust[:, None, :, None]
+    offsets = stand_in - median
+    wider = abs(own - own[..., MEDIAN, None]).clip(abs(offsets), 2 * abs(offsets))
+    stand_in = jnp.where(is_fresh[:, None, :, None], stand_in, median + jnp.sign(offsets) * wider)
+    return jnp.where(trust > 0, trust * own + (1 - trust) * stand_in, stand_in)
+
+
+def _filled(x: jax.Array, observed: jax.Array) -> jax.Array:
+    """Fills the gaps in ``[batch, time, channels]`` with the last value, or else with the first."""
+    time = jnp.arange(x.shape[1], dtype=jnp.int32)[None, :, None]
+    first = observed.argmax(axis=1, keepdims=True).astype(time.dtype)
+    sources = lax.cummax(jnp.where(observed, time, first), axis=1)
+    return jnp.take_along_axis(jnp.where(observed, x, 0), sources, axis=1)

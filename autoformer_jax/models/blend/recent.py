@@ -1,0 +1,149 @@
+"""The linear candidate: two ridge regressions within a series' own recent past. It has no weights.
+
+The first learns what the future covariates do. For the second, the history is cut into horizons
+that end at the origin, and each row is regressed on what was known when its own horizon began.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from autoformer_jax.models.zero_shot.network import QUANTILES
+from autoformer_jax.models.zero_shot.regression import Covariates, most_useful, standardized
+from autoformer_jax.models.zero_shot.scale import Scale
+from autoformer_jax.ops.elimination import swept
+
+# A row's weight falls by e over so many rows.
+_SPAN = 2500
+_KNEES, _KNOTS = (-1.2, -0.4, 0.4, 1.2), (96, 320, 1024, 2048)
+_RANDOM_FEATURES = 32
+# Values are compressed from about so many spreads on, so that spikes count for less.
+_SOFTNESS = 3.0
+# A logistic distribution's quantiles, in units of the mean error of a fit to the same rows.
+_OFFSETS = np.log(np.divide(QUANTILES, np.subtract(1, QUANTILES)))
+
+
+def linear_quantiles(
+    x: jax.Array, observed: jax.Array, covariates: Covariates, season: int, cycles: int
+) -> jax.Array:
+    """Returns ``[horizon, QUANTILES]`` for one series, in its own units.
+
+    Args:
+        x: ``[history]``.
+        observed: Marks its values that count.
+        covariates: Its covariates, of which the future ones set the horizon.
+        season: The steps in its main period, such as a day.
+        cycles: How many of those make a longer one, such as a week.
+    """
+    history, rows = len(x), covariates.future.shape[1]
+    scale, ahead = Scale.of(x, observed), (0, rows - history)
+    spreads = (x - scale.centre) / jnp.where(scale.spread > 0, scale.spread, 1)
+    y = jnp.pad(jnp.where(observed, _SOFTNESS * jnp.arcsinh(spreads / _SOFTNESS), 0), ahead)
+    known = jnp.pad(observed, ahead).astype(x.dtype)
+
+    time = np.arange(-history, rows - history)
+    lead = time % (rows - history)
+    fading = np.exp(time / _SPAN).astype(x.dtype) * known
+    angles = 2 * np.pi * np.arange(1, 5)[:, None] * time / season
+    waves = np.stack([np.sin(angles), np.cos(angles)], axis=1).reshape(8, rows).astype(x.dtype)
+    days = np.eye(cycles, dtype=x.dtype)[:, time // season % cycles]
+    calendar = np.concatenate([waves, days, np.ones((1, rows), x.dtype)])
+    decays = np.stack([np.exp(-lead / span) for span in (2, 10, np.inf)]).astype(x.dtype)
+    day, week = ((lead // steps + 1) * steps for steps in (season, season * cycles))
+
+    def earlier(y: jax.Array, lags: np.ndarray) -> jax.Array:
+        return y[..., (np.arange(rows) - lags).clip(0)]
+
+    def in_phase(y: jax.Array) -> jax.Array:
+        usual = jnp.stack([earlier(y, day + k * season) for k in range(cycles)]).mean(axis=0)
+        lags = day, day + season, week, week + season * cycles
+        return jnp.stack([*(earlier(y, each) for each in lags), usual])
+
+    def at_origin(y: jax.Array, lags: tuple[int, ...]) -> jax.Array:
+        means = [_trailing(y, known, count) for count in (1, 6, 2 * season)]
+        state = [earlier(each, lead + 1) for each in means]
+        state += [earlier(y, lead + 1 + lag) for lag in lags]
+        return _products(jnp.stack(state), decays)
+
+    columns, rest = [jnp.asarray(calendar)], y
+    if len(covariates.future):
+        future = standardized(covariates.future, observed[None])
+        effect = _effect(y, fading, future, calendar, season, history)
+        rest = (y - effect) * known
+        columns += [effect[None], in_phase(effect), at_origin(effect, ()) / 2]
+        columns += [future, earlier(future, day), _products(effect[None], waves[:2]) / 2]
+    past = standardized(covariates.past, covariates.past_observed & observed[None])
+    past = jnp.pad(past, [(0, 0), ahead])
+    columns += [earlier(past, day), _products(earlier(past, lead + 1), decays)]
+    lagged = in_phase(rest)
+    columns += [lagged, at_origin(rest, (season, season * cycles))]
+    columns += [earlier(_trailing(rest, known, 2 * season * cycles), lead + 1)[None]]
+    columns += [_products(lagged[0:3:2], waves[:2]) / 2]
+    design = jnp.concatenate(columns)
+
+    # A row counts if the row that it is mostly forecast from is there.
+    weights = fading * earlier(known, day) * (np.arange(rows) >= week).astype(x.dtype)
+    median = _ridge(design, y, weights, 10.0) @ design
+    usual = abs(y - median) @ weights / weights.sum().clip(1)
+    # The second fit counts each error by its size, not by its square.
+    median = _ridge(design, y, weights * usual / abs(y - median).clip(usual + 1e-6), 10.0) @ design
+    errors = abs(y - median) * known
+    latest = earlier(_trailing(errors, known, 4 * season), lead + 1)
+    design = jnp.concatenate([decays, waves[:4], jnp.stack([median, median**2 / 3, 3 * latest])])
+    size = (_ridge(design, errors, weights, 3.0) @ design).clip(0.3 * usual)
+    quantiles = median[history:, None] + size[history:, None] * _OFFSETS[None].astype(x.dtype)
+    # Beyond the history's range it goes on in a straight line.
+    within = quantiles.clip(y.min(), y.max())
+    spreads = _SOFTNESS * jnp.sinh(within / _SOFTNESS) + (quantiles - within)
+    return scale.centre + scale.spread * spreads
+
+
+def _effect(
+    y: jax.Array,
+    weights: jax.Array,
+    future: jax.Array,
+    calendar: np.ndarray,
+    season: int,
+    history: int,
+) -> jax.Array:
+    """Returns what the future covariates add to each row, beside the calendar and a level."""
+    rows, waves = len(y), calendar[:4]
+    bent = future[most_useful(y[:history], (weights[:history] > 0).astype(y.dtype), future)]
+    padded = jnp.pad(bent, [(0, 0), (2, 2)], mode="edge")
+    near = jnp.stack([padded[:, shift : shift + rows] for shift in range(5)]).mean(axis=0)
+    slow = jax.vmap(lambda x: _trailing(x, jnp.ones_like(x), max(season, 4)))(bent)
+    # Cosines of random mixtures can fit any smooth function (Rahimi and Recht, 2007).
+    inputs, random = jnp.concatenate([near, slow / 2, 0.7 * waves[:2]]), np.random.RandomState(0)
+    mixtures = 0.7 * random.normal(size=(_RANDOM_FEATURES, len(inputs))).astype(y.dtype)
+    phases = random.uniform(0, 2 * np.pi, (_RANDOM_FEATURES, 1)).astype(y.dtype)
+    own = [future, abs(bent), near, slow]
+    own += [jnp.cos(mixtures @ inputs + phases) * 2 / _RANDOM_FEATURES**0.5]
+    own += [0.6 * jax.nn.relu(x - k if k > 0 else k - x) for x in (near, slow) for k in _KNEES]
+    own += [0.2 * _products(jnp.concatenate([bent, abs(bent) - 0.8]), waves)]
+    design = jnp.concatenate(own)
+    level = (1 + np.arange(-history, rows - history) / np.array(_KNOTS)[:, None]).clip(0, 1)
+    solution = _ridge(jnp.concatenate([design, calendar, level.astype(y.dtype)]), y, weights, 2.0)
+    effect = solution[: len(design)] @ design
+    return effect - effect @ weights / weights.sum().clip(1e-6)
+
+
+def _ridge(design: jax.Array, y: jax.Array, weights: jax.Array, penalty: float) -> jax.Array:
+    """Returns the coefficients of the ``[features, rows]`` design."""
+    rows = jnp.concatenate([design, y[None]]) * jnp.sqrt(weights)[None]
+    products = rows @ rows.T
+    # The second term keeps the matrix invertible in float32, whatever columns are alike.
+    return swept(products + jnp.diag(penalty + 5e-5 * products.diagonal()))[:-1, -1]
+
+
+def _trailing(x: jax.Array, known: jax.Array, count: int) -> jax.Array:
+    """Returns the mean of the known values among each row and those before it, or else 0."""
+    if count == 1:
+        return x * known
+    sums = jnp.pad(jnp.stack([x * known, known]).cumsum(axis=1), [(0, 0), (count, 0)])
+    total, rows = sums[:, count:] - sums[:, :-count]
+    return jnp.asarray(total / rows.clip(1))
+
+
+def _products(first: jax.Array, second: np.ndarray) -> jax.Array:
+    return lax.collapse(first[:, None] * second[None], 0, 2)

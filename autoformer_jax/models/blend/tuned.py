@@ -1,0 +1,103 @@
+"""The pretrained model on a table's own windows, and what it gains when it is fine-tuned there."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from autoformer_jax import layers
+from autoformer_jax.batch import Inputs, Marks, Shapes
+from autoformer_jax.config_fields import document_inherited_fields
+from autoformer_jax.models.zero_shot.model import Pretrained, PretrainedConfig
+from autoformer_jax.models.zero_shot.shipped import shipped_network
+from autoformer_jax.ops.limits import limited
+
+# The new weights are multiplied by this, so that they learn faster than the pretrained ones.
+_GAIN = 10.0
+_WIDTH, _RECENT_ROWS = 64, 6
+
+
+@document_inherited_fields
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TunedConfig(PretrainedConfig):
+    """The pretrained model for marks of the kind ``blend``. Building it gives the shipped weights.
+
+    Attributes:
+        step: The days from one row to the next, or 0 without dates.
+        future: How many of the last marks are future covariates.
+        adapts: Add an `Adapter`, for fine-tuning.
+    """
+
+    name: str = "tuned"
+    step: float = 0.0
+    future: int = 0
+    adapts: bool = True
+
+    @property
+    def marks(self) -> Marks:
+        """The kind of calendar marks that the model takes, for `data.load_dataset`."""
+        return "blend"
+
+    def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Tuned":
+        return Tuned(self, shapes, rngs=rngs)
+
+
+class Adapter(nnx.Module):
+    """Tells the network what no single series could: the calendar, covariates and static columns.
+
+    Its output starts at 0, so fine-tuning starts from the pretrained forecast.
+    """
+
+    def __init__(self, config: TunedConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
+        start = nnx.initializers.variance_scaling(_GAIN**-2, "fan_in", "normal")
+        self.future, zeros = config.future, nnx.initializers.zeros
+        inputs = shapes.marks + 2 * config.future
+        self.marks = nnx.Linear(inputs, _WIDTH, kernel_init=start, rngs=rngs) if inputs else None
+        self.targets = nnx.Param(jnp.zeros((len(shapes.targets), _WIDTH), jnp.float32))
+        self.static = (
+            layers.StaticEmbedding(shapes.static, shapes.categories, _WIDTH, rngs=rngs)
+            if shapes.static or shapes.categories
+            else None
+        )
+        self.out = nnx.Linear(_WIDTH, config.width, kernel_init=zeros, rngs=rngs)
+
+    def __call__(self, inputs: Inputs, steps: jax.Array) -> jax.Array:
+        """Returns ``[series, steps, width]`` for these steps of each target of each window."""
+        batch, horizon, count = inputs.future_marks.shape
+        hidden = jnp.zeros((batch, horizon, _WIDTH), inputs.history.dtype)
+        if self.marks is not None:
+            marks = jnp.concatenate(
+                [inputs.history_marks[:, -_RECENT_ROWS:], inputs.future_marks], 1
+            )
+            covariates = limited(marks[..., count - self.future :])
+            latest = covariates[:, :-horizon].mean(axis=1, keepdims=True).repeat(horizon, axis=1)
+            # The mean of the rows before each step, since effects follow their causes.
+            recent = jax.lax.cumsum(jnp.pad(covariates, [(0, 0), (_RECENT_ROWS, 0), (0, 0)]), 1)
+            recent = (recent[:, _RECENT_ROWS:] - recent[:, :-_RECENT_ROWS]) / _RECENT_ROWS
+            parts = [limited(inputs.future_marks), recent[:, -horizon:], latest]
+            hidden += _GAIN * self.marks(jnp.concatenate(parts, axis=-1))
+        if self.static is not None:
+            hidden += 3 * self.static(inputs)[:, None]
+        targets = jnp.tile(self.targets[...].astype(hidden.dtype), (batch, 1))
+        hidden = jnp.take_along_axis(hidden.repeat(len(targets) // batch, 0), steps[..., None], 1)
+        return _GAIN * self.out(jax.nn.gelu(hidden + _GAIN * targets[:, None]))
+
+
+class Tuned(Pretrained):
+    """Takes the length of a step from its config, since a table has only one."""
+
+    config: TunedConfig
+
+    def __init__(self, config: TunedConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
+        self.config, self.shapes, self.network = config, shapes, shipped_network()
+        self.adapter = Adapter(config, shapes, rngs=rngs) if config.adapts else None
+
+    def _step_and_covariates(
+        self, marks: jax.Array, observed: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        step = jnp.full(len(marks), self.config.step, marks.dtype)
+        return step, marks[:, self.shapes.marks - self.config.future :]
+
+    def _added(self, inputs: Inputs, steps: jax.Array) -> jax.Array | None:
+        return None if self.adapter is None else self.adapter(inputs, steps)
