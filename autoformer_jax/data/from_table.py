@@ -110,8 +110,8 @@ def _say_choices(dataset: Dataset) -> None:
         low, high = (extreme.reduceat(values, panel.starts) for extreme in (np.fmin, np.fmax))
         for name in np.array(covariates)[~(low < high).any(axis=0)].tolist():
             _log.warning(f"{name!r} never changes within a series. Name it in data.static instead.")
-    low, high = config.limits
-    for name in targets.columns[(targets.min() < low) | (targets.max() > high)]:
+    least, most = config.limits
+    for name in targets.columns[(targets.min() < least) | (targets.max() > most)]:
         _log.warning(f"{name!r} has values outside data.bounds, where no forecast will be.")
     sizes = np.diff(ends, prepend=panel.starts[:, None]).sum(axis=0)
     until = [f" (to {time})" if len(ends) == 1 else "" for time in panel.frame.index[ends[0] - 1]]

@@ -27,8 +27,9 @@ def traced(function: Callable[..., Any], arguments: Any, description: str) -> ja
         description: Their shapes and types, and all else that the function depends on.
     """
     trace = functools.partial(jax.export.export(jax.jit(function)), *arguments)
-    folder = jax.config.jax_compilation_cache_dir
-    if not (folder and jax.config.jax_enable_compilation_cache) or "://" in folder:
+    values = jax.config.values
+    folder = values["jax_compilation_cache_dir"]
+    if not (folder and values["jax_enable_compilation_cache"]) or "://" in folder:
         return trace()
     settings = [getattr(jax.config, name) for name in _SETTINGS]
     key = repr([description, settings, jax.default_backend(), _code()])
