@@ -94,4 +94,5 @@ def warn_of_another_level(data: ScaledPanel, origins: Indices) -> None:
 
 def _cell(panel: Panel, row: int, column: int) -> str:
     frame, series = panel.frame, panel.describe(int(panel.series_of(row)))
-    return f"{frame.columns[column]!r} of {series} is {frame.to_numpy()[row, column]:g} at {frame.index[row]}"
+    value = frame.to_numpy()[row, column]
+    return f"{frame.columns[column]!r} of {series} is {value:g} at {frame.index[row]}"
