@@ -2,8 +2,9 @@
 
 import bisect
 import dataclasses
+import functools
 import numbers
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from statistics import NormalDist
 from typing import Any
 
@@ -44,9 +45,7 @@ class Distribution:
         if self.calibration is None:
             values = self.data.unscale(self._learned(level), self.part.origins)
         else:
-            values = self.data.unscale(self.part.outputs.forecast, self.part.origins)
-            if level != 0.5:
-                values = self.calibration.quantile(self.data, self.part.origins, values, level)
+            values = self._forecast if level == 0.5 else self._conformal(level)
         return values.clip(self.floors[:, None], self.data.config.limits[1])
 
     def band(self, percent: float) -> tuple[Values, Values]:
@@ -60,6 +59,15 @@ class Distribution:
             self.quantile(NormalDist().cdf(z)) * w for z, w in zip(_SCORES, weights, strict=True)
         )
         return np.asarray(sum(terms) / weights.sum())
+
+    @functools.cached_property
+    def _forecast(self) -> Values:
+        return self.data.unscale(self.part.outputs.forecast, self.part.origins)
+
+    @functools.cached_property
+    def _conformal(self) -> Callable[[float], Values]:
+        assert self.calibration
+        return self.calibration.quantiles_around(self.data, self.part.origins, self._forecast)
 
     def _learned(self, level: float) -> Any:
         """Between two of the model's quantiles, and beyond the outermost, it is normal."""

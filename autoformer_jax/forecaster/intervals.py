@@ -1,6 +1,7 @@
 """Split conformal prediction, for a model that has no calibrated quantiles of its own."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
@@ -40,15 +41,18 @@ class Calibration:
         quantiles = np.take_along_axis(errors, ranks.astype(int) - 1, axis=0)
         return cls(quantiles=quantiles, usual_volatility=usual, windows=len(origins))
 
-    def quantile(
-        self, data: ScaledPanel, origins: Indices, forecast: Values, level: float
-    ) -> Values:
-        """Returns a quantile in original units. Errors count as symmetric around the forecast."""
+    def quantiles_around(
+        self, data: ScaledPanel, origins: Indices, forecast: Values
+    ) -> Callable[[float], Values]:
+        """Returns the quantile function in original units. Errors count as symmetric."""
         unit = _unit(data, origins, _volatility(data, origins), self.usual_volatility)
-        half = unit * self.quantiles[np.searchsorted(_LEVELS, round(abs(200 * level - 100), 9))]
-        return data.transform.expand(
-            data.transform.compress(forecast) + np.sign(level - 0.5) * half
-        )
+        centre = data.transform.compress(forecast)
+
+        def quantile(level: float) -> Values:
+            half = unit * self.quantiles[np.searchsorted(_LEVELS, round(abs(200 * level - 100), 9))]
+            return data.transform.expand(centre + np.sign(level - 0.5) * half)
+
+        return quantile
 
 
 def _volatility(data: ScaledPanel, origins: Indices) -> Values:

@@ -21,7 +21,7 @@ from autoformer_jax.models.blend.recent import linear_quantiles
 from autoformer_jax.models.blend.tuned import Tuned, TunedConfig
 from autoformer_jax.models.recipe import Autoformer, AutoformerConfig
 from autoformer_jax.models.zero_shot.model import Prepared
-from autoformer_jax.models.zero_shot.network import MEDIAN, QUANTILES
+from autoformer_jax.models.zero_shot.network import MEDIAN, QUANTILES, offsets_of
 from autoformer_jax.ops.limits import limited
 
 CANDIDATES = ("pretrained", "tuned", "recipe", "linear")
@@ -204,9 +204,7 @@ class Blend(Model):
     def _stretched(self, quantiles: jax.Array) -> jax.Array:
         factors = self.stretch[...].astype(quantiles.dtype)[None, :, None, _IS_OUTER.astype(int)]
         gaps = jnp.diff(quantiles).clip(0) * factors
-        gap, level = np.ogrid[: len(QUANTILES) - 1, : len(QUANTILES)]
-        offsets = gaps @ (1.0 * (gap < level) - (gap < MEDIAN)).astype(gaps.dtype)
-        return quantiles[..., MEDIAN, None] + offsets
+        return quantiles[..., MEDIAN, None] + offsets_of(gaps)
 
     def _by_window(self, x: jax.Array) -> jax.Array:
         return x.reshape(-1, len(self.shapes.targets), *x.shape[1:])

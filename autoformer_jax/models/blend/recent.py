@@ -38,7 +38,7 @@ def linear_quantiles(
     """
     history, rows = len(x), covariates.future.shape[1]
     scale, ahead = Scale.of(x, observed), (0, rows - history)
-    spreads = (x - scale.centre) / jnp.where(scale.spread > 0, scale.spread, 1)
+    spreads = scale.in_spreads(x)
     y = jnp.pad(jnp.where(observed, _SOFTNESS * jnp.arcsinh(spreads / _SOFTNESS), 0), ahead)
     known = jnp.pad(observed, ahead).astype(x.dtype)
 

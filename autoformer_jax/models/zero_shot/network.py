@@ -19,6 +19,12 @@ _NORMAL_GAPS = np.diff([NormalDist().inv_cdf(level) for level in QUANTILES])
 _HEADS, _KEY, _LOCAL_FEATURES = 2, 32, 12
 
 
+def offsets_of(gaps: jax.Array) -> jax.Array:
+    """Returns each quantile less the median, from the gaps between neighbouring `QUANTILES`."""
+    gap, level = np.ogrid[: len(QUANTILES) - 1, : len(QUANTILES)]
+    return gaps @ (1.0 * (gap < level) - (gap < MEDIAN)).astype(gaps.dtype)
+
+
 class Mixture(NamedTuple):
     """The network's forecast of one series, on its standard scale.
 
@@ -140,8 +146,5 @@ class Network(nnx.Module):
         unit *= jnp.exp(6 * jnp.tanh(width / 6))
         seasonal *= 1 + jnp.tanh(gain) / 2 + growth * jax.nn.sigmoid(proportional)
         gaps = jnp.exp(4 * jnp.tanh(outputs[:, 4:] / 4)) * _NORMAL_GAPS[None].astype(unit.dtype)
-        # Each quantile adds the gaps between it and the median.
-        gap, level = np.ogrid[: len(_NORMAL_GAPS), : len(QUANTILES)]
-        offsets = gaps @ (1.0 * (gap < level) - (gap < MEDIAN)).astype(unit.dtype)
         median = trend + seasonal + unit * shift
-        return Mixture(median[:, None] + unit[:, None] * offsets, seasonal, shares)
+        return Mixture(median[:, None] + unit[:, None] * offsets_of(gaps), seasonal, shares)

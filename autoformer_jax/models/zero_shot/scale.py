@@ -56,11 +56,11 @@ class Scale(NamedTuple):
     @property
     def zero(self) -> jax.Array:
         """Where 0 lies, in spreads from the centre."""
-        return self._spreads(jnp.zeros_like(self.centre))
+        return self.in_spreads(jnp.zeros_like(self.centre))
 
     def apply(self, x: jax.Array) -> jax.Array:
         """Returns values on the standard scale."""
-        spreads = self._spreads(x)
+        spreads = self.in_spreads(x)
         inner = spreads.clip(-_LINEAR, _LINEAR)
         return inner + _SOFTNESS * jnp.arcsinh((spreads - inner) / _SOFTNESS)
 
@@ -71,7 +71,8 @@ class Scale(NamedTuple):
         outer = _SOFTNESS * jnp.sinh((within - inner) / _SOFTNESS)
         return self.centre + self.spread * (inner + outer + (z - within))
 
-    def _spreads(self, x: jax.Array) -> jax.Array:
+    def in_spreads(self, x: jax.Array) -> jax.Array:
+        """Returns the distances from the centre, without compressing them."""
         return (x - self.centre) / jnp.where(self.spread > 0, self.spread, 1)
 
 
