@@ -44,6 +44,18 @@ def messages_to_stderr(*, shown: bool = True) -> Iterator[None]:
         logger.propagate = propagate
 
 
+@contextlib.contextmanager
+def hushed(is_hushed: bool = True) -> Iterator[None]:
+    """Drops the package's messages while it is entered, as for work that is done many times."""
+    logger = logging.getLogger("autoformer_jax")
+    level = logger.level
+    logger.setLevel(logging.ERROR if is_hushed else level)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def describe_step(metrics: Mapping[str, Any]) -> str:
     """Returns a line of metrics in words."""
     member = f"member {metrics['member']}  " if "member" in metrics else ""

@@ -11,6 +11,7 @@ from autoformer_jax.forecaster.fitting import calibrated
 from autoformer_jax.runs.preparation import prepare
 from autoformer_jax.runs.results import Trained
 from autoformer_jax.tables.config import IN_MEMORY
+from autoformer_jax.tables.reader import read_series
 from autoformer_jax.training.sharding import DeviceMesh
 from tests.samples import PRESETS, noise, shaken
 
@@ -71,3 +72,22 @@ def trained(table, *, preset="paper", fit=None, train=None, **settings):
         model=config.model, train=train, **SIZES | {"verbose": False} | settings
     )
     return forecaster.fit(table, **fit or {})
+
+
+def read(table, **settings):
+    """Returns the config that reading finds, and the grid."""
+    return read_series(table, af.DataConfig(path=IN_MEMORY, horizon=1, **settings))
+
+
+def next_times(table, count, **settings):
+    """The times that a forecast of the last series would have, by the frequency as it is stored."""
+    config, grid = read(table, **settings)
+    _, again = read(table, **settings | {"time": config.time, "frequency": str(grid.frequency)})
+    assert again.panel.frame.index.equals(grid.panel.frame.index)
+    first, rows = grid.panel.frame.index[grid.panel.starts[-1:]], np.diff(grid.panel.borders)[-1]
+    return again.frequency.shifted(first.repeat(count), rows + np.arange(count)).tolist()
+
+
+def line(horizon, **settings):
+    """A forecaster that is solved in a moment."""
+    return af.Forecaster(horizon, model=af.models.LineConfig(), **{"verbose": False} | settings)

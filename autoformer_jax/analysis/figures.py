@@ -1,5 +1,6 @@
 """Makes and saves figures without pyplot, so that no window opens and no setting changes."""
 
+import functools
 import io
 from typing import Any
 
@@ -7,16 +8,19 @@ import pandas as pd
 from etils import epath
 
 from autoformer_jax.errors import require_choice
-from autoformer_jax.storage.files import as_path, reaching
+from autoformer_jax.storage.files import as_path, write_output
 
 _FORMATS = (".png", ".svg", ".pdf")
 
 
 def new_figure(width: float, height: float) -> Any:
-    """Returns an empty matplotlib figure of this size in inches."""
+    """Returns an empty matplotlib figure of this size in inches, which a notebook can show."""
     from matplotlib.figure import Figure  # It is imported here because the import is slow.
 
-    return Figure(figsize=(width, height), layout="constrained")
+    figure = Figure(figsize=(width, height), layout="constrained")
+    # A notebook knows figures only once pyplot is in use, but it shows anything with this method.
+    figure._repr_png_ = functools.partial(_picture, figure, "png")  # type: ignore[attr-defined]
+    return figure
 
 
 def time_axis(axes: Any, times: pd.Index) -> pd.Index:
@@ -36,11 +40,16 @@ def require_picture(path: epath.PathLike) -> None:
     require_choice("The plot's file ending", as_path(path).suffix.lower(), _FORMATS)
 
 
-def save_figure(figure: Any, path: epath.PathLike, title: str) -> None:
-    """Adds the title, and writes the figure in the format that the path's extension names."""
-    require_picture(path)
+def save_figure(figure: Any, path: epath.PathLike | None, title: str) -> Any:
+    """Adds the title, and returns the figure. A path gets it in the format of its ending."""
     figure.suptitle(title, parse_math=False)
-    path, picture = as_path(path), io.BytesIO()
-    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=110)
-    with reaching(path):
-        path.write_bytes(picture.getvalue())
+    if path is not None:
+        require_picture(path)
+        write_output(as_path(path), _picture(figure, as_path(path).suffix[1:].lower()))
+    return figure
+
+
+def _picture(figure: Any, form: str) -> bytes:
+    picture = io.BytesIO()
+    figure.savefig(picture, format=form, dpi=110)
+    return picture.getvalue()

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -55,18 +56,21 @@ class Inspection:
         warnings = "\n".join(f"Warning: {text}" for text in self.warnings.values())
         return "\n\n".join([*parts, warnings or "No warnings."])
 
-    def plot(self, path: epath.PathLike) -> None:
+    def plot(self, path: epath.PathLike | None = None) -> Any:
         """Draws each block's scores by lag and window, and its lags beside the data's periods.
 
         Args:
-            path: The .png, .svg or .pdf file to write.
+            path: A .png, .svg or .pdf file to write it into.
+
+        Returns:
+            The figure.
 
         Raises:
             UserError: If the model has no auto-correlation blocks.
         """
         if self.blocks.empty:
             raise UserError("The model has no auto-correlation, and so no lags to draw.")
-        plot_lags(self._runs, self.periods["period"].tolist(), path)
+        return plot_lags(self._runs, self.periods["period"].tolist(), path)
 
     def _describe_match(self) -> str:
         share, chance = self.blocks["on_periods"], self.blocks["by_chance"]

@@ -13,8 +13,8 @@ _MOST_BLOCKS = 12
 
 
 def plot_lags(
-    runs: Sequence[Sequence[Block]], periods: Sequence[float], path: epath.PathLike
-) -> None:
+    runs: Sequence[Sequence[Block]], periods: Sequence[float], path: epath.PathLike | None
+) -> Any:
     """Draws a heatmap of scores and a histogram of lags for each block of the first run.
 
     The lags of the other runs are added to the histograms as dots.
@@ -33,7 +33,7 @@ def plot_lags(
     named = {label: handle for pairs in entries for handle, label in pairs}
     figure.legend(named.values(), named, loc="outside lower center", ncols=5, frameon=False)
     listed = ", ".join(f"{period:g}" for period in periods[:5]) or "none"
-    save_figure(figure, path, f"Lags on validation windows. The data's periods: {listed}")
+    return save_figure(figure, path, f"Lags on validation windows. The data's periods: {listed}")
 
 
 def _plot_scores(axes: Any, block: Block) -> None:

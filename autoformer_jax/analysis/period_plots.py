@@ -20,10 +20,10 @@ def plot_periods(
     series: pd.Series,
     periods: pd.DataFrame,
     change: Change | None,
-    path: epath.PathLike,
+    path: epath.PathLike | None,
     *,
     title: str,
-) -> None:
+) -> Any:
     """Draws the series and its break, and if it varies, its spectrum and its autocorrelation."""
     residual = detrended(series.to_numpy())
     figure = new_figure(10, 3 if residual is None else 8)
@@ -38,7 +38,7 @@ def plot_periods(
         marked = periods["period"][:_MOST_MARKED].tolist()
         _plot_spectrum(others[0], residual, marked)
         _plot_autocorrelation(others[1], residual, marked)
-    save_figure(figure, path, title)
+    return save_figure(figure, path, title)
 
 
 def _plot_spectrum(axes: Any, values: Values, marked: list[float]) -> None:

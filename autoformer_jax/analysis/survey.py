@@ -2,6 +2,7 @@
 
 import dataclasses
 import shlex
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,10 +59,10 @@ class Survey:
         parts = [found, self._verdict(), self._advice(), breaks or "No break in level or slope."]
         return "\n\n".join(part for part in parts if part)
 
-    def plot(self, path: epath.PathLike) -> None:
-        """Draws the first sampled column with its spectrum and its autocorrelation."""
+    def plot(self, path: epath.PathLike | None = None) -> Any:
+        """Returns a figure of the first sampled column's periods, and saves it at any ``path``."""
         name, series = next(iter(self.columns.items()))
-        plot_periods(series, self.periods, self.changes.get(name), path, title=name)
+        return plot_periods(series, self.periods, self.changes.get(name), path, title=name)
 
     @property
     def _usable(self) -> pd.DataFrame:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from autoformer_jax.analysis.figures import require_picture
 from autoformer_jax.cli.flags import parse_flags
-from autoformer_jax.cli.tables import OnTable, require_not_read, write_table
+from autoformer_jax.cli.tables import OnTable
 from autoformer_jax.errors import UserError
+from autoformer_jax.tables.writing import require_output, write_table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -15,25 +16,46 @@ class Arguments(OnTable):
 
     levels: tuple[float, ...] = (80,)
     """Percentages of the intervals whose coverage to measure."""
+    quantiles: tuple[float, ...] = ()
+    """Levels between 0 and 1, for columns such as q_0.9 in the forecasts."""
+    mean: bool = False
+    """Add the mean to the forecasts."""
     stride: int = 1
-    """Steps from one forecast to the next."""
+    """Take every so many of the possible origins."""
+    at: str | None = None
+    """Take only origins at this local time of day, such as 10:00."""
+    start: str | None = None
+    """Take only origins from this time on."""
+    update_every: int | None = None
+    """After every so many origins, update a copy of the forecaster with the rows so far."""
+    forecasts: str | None = None
+    """Write every forecast, beside what happened, into this file. --output gets the scores."""
+    by_series: str | None = None
+    """Write the scores of each series into this file."""
+    by_step: str | None = None
+    """Write the scores of each step into this file."""
     context: int | None = None
     """For the pretrained model: the most steps of history that a forecast sees."""
 
 
 def command(argv: Sequence[str], prog: str) -> None:
     arguments = parse_flags(Arguments, argv, prog)
-    require_not_read(arguments.output, arguments.table)
+    paths = {name: getattr(arguments, name) for name in ("by_series", "by_step", "forecasts")}
+    paths = {name: path for name, path in ({"scores": arguments.output} | paths).items() if path}
+    if len(set(paths.values())) < len(paths):
+        raise UserError("Two of the tables would be written into one file. Give each its own.")
+    for path in paths.values():
+        require_output(path, arguments.table)
     if arguments.plot:
         require_picture(arguments.plot)
     if arguments.context is not None and len(arguments.paths) == 2:
         raise UserError("A forecaster is backtested with its own context. Leave out --context.")
     forecaster, reading = arguments.open(arguments.context)
-    result = forecaster.backtest(
-        arguments.table, levels=arguments.levels, stride=arguments.stride, **reading
-    )
+    names = "levels", "quantiles", "mean", "stride", "at", "start", "update_every"
+    options = {name: getattr(arguments, name) for name in names}
+    result = forecaster.backtest(arguments.table, **options, **reading)
     print(result)
-    if arguments.output:
-        write_table(result.scores, arguments.output)
+    for name, path in paths.items():
+        write_table(getattr(result, name), path)
     if arguments.plot:
         result.plot(arguments.plot)

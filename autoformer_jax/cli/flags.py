@@ -22,6 +22,7 @@ def parse_flags(form: type[T], argv: Sequence[str], prog: str, *, default: T | N
     registry = ConstructorRegistry()
     registry.primitive_rule(_optional_number)
     registry.primitive_rule(_axes)
+    registry.primitive_rule(_one_or_more_columns)
     registry.primitive_rule(_name_or_function)
     registry.primitive_rule(_folder_or_source)
     return tyro.cli(
@@ -79,6 +80,21 @@ def _folder_or_source(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] 
         instance_from_str=lambda words: words[0],
         is_instance=lambda value: True,
         str_from_instance=lambda value: [stored_value(value)],
+    )
+
+
+def _one_or_more_columns(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
+    """The flag takes one word, so that a path may follow it. Commas part several names."""
+    if info.type != str | tuple[str, ...] | None:
+        return None
+    return PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="NAME[,NAME...]",
+        instance_from_str=lambda words: None if words[0] == "None" else words[0],
+        is_instance=lambda value: True,
+        str_from_instance=lambda value: [
+            ",".join(value) if isinstance(value, tuple) else str(value)
+        ],
     )
 
 

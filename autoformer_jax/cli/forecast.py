@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from autoformer_jax.cli.flags import parse_flags
-from autoformer_jax.cli.tables import OnTable, require_not_read, write_table
+from autoformer_jax.cli.tables import OnTable
+from autoformer_jax.tables.writing import require_output, write_table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,13 +24,13 @@ class Arguments(OnTable):
     parts: bool = False
     """Add the trend and the seasonal part."""
     origin: str | None = None
-    """Forecast from this time on, as if the table's targets ended before it."""
+    """Forecast as if the table's targets ended before this time."""
     since: str | None = None
     """Use no target's value from before this time, such as that of a break."""
     context: int | None = None
     """Use a history of this length, if the model's options allow it."""
     lags: str | None = None
-    """Write the periods that the pretrained model finds into this .csv or .parquet file."""
+    """Write the periods that the pretrained model finds into this .csv, .parquet or .xlsx file."""
     save: str | None = None
     """Keep the forecaster, with its weights and these columns, in this new folder."""
 
@@ -37,7 +38,7 @@ class Arguments(OnTable):
 def command(argv: Sequence[str], prog: str) -> None:
     arguments = parse_flags(Arguments, argv, prog)
     for output in (arguments.output, arguments.lags):
-        require_not_read(output, arguments.table, arguments.future)
+        require_output(output, arguments.table, arguments.future)
     forecaster, options = arguments.open(arguments.context)
     options |= {name: getattr(arguments, name) for name in ("future", "origin", "since", "context")}
     if arguments.lags:

@@ -11,9 +11,9 @@ import tyro
 from autoformer_jax import runs
 from autoformer_jax.analysis.figures import require_picture
 from autoformer_jax.cli.flags import parse_flags
-from autoformer_jax.cli.tables import require_not_read, write_table
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.storage.files import as_path
+from autoformer_jax.tables.writing import require_output, write_table
 
 _log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Arguments:
     table: Path | None = None
     """The table or the corpus that it was trained on, if that has moved or was a DataFrame."""
     output: str | None = None
-    """A .csv or .parquet file for the lags and their weights. None: WORKDIR/lags.csv."""
+    """A .csv, .parquet or .xlsx file for the lags and their weights. None: WORKDIR/lags.csv."""
     plot: str | None = None
     """A .png, .svg or .pdf file. None: WORKDIR/lags.png."""
     config: Path | None = None
@@ -42,7 +42,7 @@ def command(argv: Sequence[str], prog: str) -> None:
     plot = arguments.plot or as_path(arguments.workdir) / "lags.png"
     require_picture(plot)
     trained_on = WorkFolder(arguments.workdir).read_record()["data"].get("path")
-    require_not_read(output, arguments.table, trained_on)
+    require_output(output, arguments.table, trained_on)
     found = runs.inspect(
         arguments.workdir, *arguments.others, table=arguments.table, config=arguments.config
     )

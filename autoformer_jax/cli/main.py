@@ -4,8 +4,10 @@ This module imports nothing slow at the top, so that Ctrl-C is handled from the 
 """
 
 import argparse
+import contextlib
 import importlib
 import importlib.metadata
+import io
 import os
 import signal
 import sys
@@ -16,6 +18,7 @@ from autoformer_jax.cli.process import prepare_jax
 from autoformer_jax.cli.terminal import quiet_orbax
 from autoformer_jax.errors import DivergenceError, Stopped, UserError
 from autoformer_jax.messages import messages_to_stderr
+from autoformer_jax.storage.compiled import mending
 
 Command = Callable[[Sequence[str], str], None]
 
@@ -25,6 +28,7 @@ _COMMANDS = {
     "train": "Train a model and score it. With no flags, run the demo.",
     "forecast": "Forecast past the end of a table, with the pretrained model or your own.",
     "backtest": "Score a forecaster on the rows that it was not trained on.",
+    "update": "Take a table's new rows and new series into a forecaster.",
     "evaluate": "Score the best weights of a run again.",
     "inspect": "Show the lags that a run found, and warn of faults.",
     "sweep": "Train many settings at once, and keep the best.",
@@ -60,10 +64,17 @@ def run(command: Command, argv: Sequence[str], prog: str) -> int:
     """
     handler = signal.signal(signal.SIGINT, _exit_now)
     quiet_orbax()
-    prepare_jax()
+    cache = prepare_jax()
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # A file or a program reads it, not a console.
     try:
-        with messages_to_stderr():
+        with messages_to_stderr(), mending(cache) if cache else contextlib.nullcontext():
             command(argv, prog)
+            sys.stdout.flush()
+    except BrokenPipeError:  # Its reader has seen enough. Python would fail again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except MemoryError as error:
+        return _fail(2, f"error: Memory has run out ({error}). Give fewer series or smaller sizes.")
     except DivergenceError as error:
         return _fail(1, f"error: {error}")
     except UserError as error:

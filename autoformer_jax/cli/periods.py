@@ -11,9 +11,9 @@ import tyro
 from autoformer_jax.analysis.figures import require_picture
 from autoformer_jax.analysis.survey import survey
 from autoformer_jax.cli.flags import parse_flags
-from autoformer_jax.cli.tables import require_not_read, write_table
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.tables.config import Reading
+from autoformer_jax.tables.writing import require_output, write_table
 
 _log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Arguments:
     table: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="TABLE")]
     """A CSV or Parquet file."""
     output: str | None = None
-    """Also write the periods into this .csv or .parquet file."""
+    """Also write the periods into this .csv, .parquet or .xlsx file."""
     plot: str | None = None
     """The .png, .svg or .pdf file to draw. By default, NAME_periods.png in the current folder."""
     data: Columns = dataclasses.field(default_factory=Columns)
@@ -55,7 +55,7 @@ def command(argv: Sequence[str], prog: str) -> None:
     arguments = parse_flags(Arguments, argv, prog)
     plot = arguments.plot or f"{arguments.table.stem}_periods.png"
     require_picture(plot)
-    require_not_read(arguments.output, arguments.table)
+    require_output(arguments.output, arguments.table)
     report = survey(arguments.table, DataConfig(path=str(arguments.table), **vars(arguments.data)))
     print(report, flush=True)
     if arguments.output:

@@ -1,24 +1,17 @@
-"""Holds the arguments that `forecast` and `backtest` share, and writes any command's table."""
+"""The arguments that `forecast` and `backtest` share."""
 
 import dataclasses
-import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-import pandas as pd
 import tyro
-from etils import epath
 
 from autoformer_jax import runs
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster import Forecaster
 from autoformer_jax.forecaster.store import locate
 from autoformer_jax.runs.folder import WorkFolder
-from autoformer_jax.storage.files import as_path, reaching
 from autoformer_jax.tables.config import LAYOUT, READING, Reading
-
-# A spreadsheet would run such a cell as a formula. A negative number is left alone.
-_FORMULA = r"^(?!-[\d.]+$)(?=[=+\-@\t\r])"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,13 +20,19 @@ class _Layout(Reading):
     time: tuple[str, ...] = ()
     """The time column. Empty: it is found."""
     series_id: str | None = None
-    """The column that names each row's series."""
+    """The column that names each row's series, or several, as in store,item."""
     targets: tuple[str, ...] = ()
     """The columns to forecast. Empty: all that hold numbers and have no other role."""
     frequency: str | None = None
     """The step between rows. None: it is found."""
     timezone: str | None = None
     """The zone whose clock the calendar follows."""
+    absent: Literal["missing", "zero"] = "missing"
+    """What a step with no row means."""
+    lead: int = 0
+    """For the pretrained model: steps to skip before the horizon."""
+    holidays: str | None = None
+    """For the pretrained model: the country or region whose holidays count, such as US-CA."""
     past: tuple[str, ...] = ()
     """For the pretrained model: covariates that are known up to a forecast's origin."""
     future: tuple[str, ...] = ()
@@ -53,14 +52,14 @@ class OnTable:
     paths: Annotated[
         tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="[FORECASTER] TABLE")
     ]
-    """A CSV or Parquet file. Before it may stand a saved forecaster, or the work folder of a run.
-    Without one, the pretrained model forecasts."""
+    """A CSV, Parquet or Excel file, or - for standard input. Before it may stand a saved
+    forecaster, or the work folder of a run. Without one, the pretrained model forecasts."""
     horizon: int | None = None
     """For the pretrained model: the steps to forecast."""
     weights: str | None = None
     """For the pretrained model: the work folder of your own pretraining. None: the shipped ones."""
     output: str | None = None
-    """Write the result into this .csv or .parquet file."""
+    """Write the result into this .csv, .parquet or .xlsx file."""
     plot: str | None = None
     """Also draw it into this .png, .svg or .pdf file."""
     config: Path | None = None
@@ -101,36 +100,3 @@ class OnTable:
             raise UserError(f"{self.weights} is a saved forecaster. Give it before the table.")
         model = None if self.weights is None else runs.load_model(self.weights)
         return Forecaster.pretrained(self.horizon, context=context, model=model, **data), {}
-
-
-def require_not_read(output: epath.PathLike | None, *read: epath.PathLike | None) -> None:
-    """Raises a `UserError` if ``output`` would overwrite one of the input files in ``read``."""
-    if output and Path(str(as_path(output))).resolve() in [Path(x).resolve() for x in read if x]:
-        raise UserError(f"--output is {output}, which is read as input. Give another file.")
-
-
-def write_table(frame: pd.DataFrame, path: epath.PathLike | None) -> None:
-    """Writes a table to a Parquet or CSV file, or as CSV to standard output if there is no path.
-
-    In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe.
-    """
-    if not path:
-        _without_formulas(frame).to_csv(sys.stdout, index=False, lineterminator="\n")
-        return
-    path = as_path(path)
-    if path.suffix.lower() == ".parquet":
-        content = frame.to_parquet(index=False)
-    else:
-        content = _without_formulas(frame).to_csv(index=False, lineterminator="\n").encode()
-    with reaching(path):
-        path.write_bytes(content)
-
-
-def _without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
-    texts = [name for name in frame.columns if frame[name].dtype.kind == "O"]
-    frame = frame.assign(**{name: _escape_formulas(frame[name]) for name in texts})
-    return frame.set_axis(_escape_formulas(frame.columns.to_series()), axis="columns")
-
-
-def _escape_formulas(cells: pd.Series) -> pd.Series:
-    return cells.astype(object).str.replace(_FORMULA, "'", regex=True)

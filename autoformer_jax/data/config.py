@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from autoformer_jax.config_fields import document_inherited_fields, plain_value
+from autoformer_jax.data import public_holidays
 from autoformer_jax.data.catalog import SOURCES, Benchmark
 from autoformer_jax.data.marks import CYCLES
 from autoformer_jax.data.sources import SeriesSource
@@ -25,8 +26,11 @@ from autoformer_jax.tables.frequency import Frequency
 SYNTHETIC = "synthetic"
 _MAX_ROWS = 1_000_000
 # The settings that a corpus has too, and those that only a table has.
-_COLUMNS = ("time", "past", "future", "static", "categorical", "calendar_step")
-_FOR_TABLES = ("series_id", "frequency", "timezone", "transforms", "since", *READING)
+_COLUMNS = ("time", "past", "future", "static", "categorical", "calendar_step", "lead")
+_FOR_TABLES = (
+    *("series_id", "frequency", "timezone", "transforms", "since", "absent", "holidays"),
+    *READING,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,7 +40,7 @@ class Sizes:
     Attributes:
         context: Steps that the model sees.
         history: Rows that a forecast needs: one more than the context, if targets are differenced.
-        horizon: Steps to forecast.
+        horizon: Steps that the model forecasts, those of the lead among them.
         season: Period of the seasonal naive forecast.
     """
 
@@ -61,6 +65,9 @@ class DataConfig(TableConfig):
         context: Steps of history in a window. None: the data set's standard, or one that suits
             the table.
         horizon: Steps to forecast. None: the data set's standard. A table needs one.
+        lead: Steps to skip between a forecast's origin and the first of those.
+        holidays: For a table, a country such as DE, or a region such as US-CA, whose public
+            holidays to add as future covariates.
         calendar: The cycles that the marks show: hour, day, week, year. None: those that suit it.
         calendar_step: The frequency that sets how fine the marks are. None: a table's own, or a
             corpus's finest.
@@ -83,6 +90,8 @@ class DataConfig(TableConfig):
     corpus_weights: tuple[float, ...] = ()
     context: int | None = None
     horizon: int | None = None
+    lead: int = 0
+    holidays: str | None = None
     calendar: tuple[str, ...] | None = None
     calendar_step: str | None = None
     transforms: tuple[str, ...] = ()
@@ -110,6 +119,10 @@ class DataConfig(TableConfig):
             if (value := getattr(self, field)) is not None:
                 require_number(f"data.{field}", value, below=1)
         require_integer("data.seed", self.seed, 0)
+        require_integer("data.lead", self.lead, 0, _MAX_ROWS)
+        if self.holidays is not None:
+            object.__setattr__(self, "holidays", str(self.holidays))
+            public_holidays.calendar_of(str(self.holidays))
         require_boolean("data.common_split", self.common_split or False)
         require_boolean("data.robust", self.robust)
         self._check_bounds()
@@ -196,13 +209,23 @@ class DataConfig(TableConfig):
         return Transform(self.transforms).floor
 
     @property
+    def reach(self) -> int:
+        """The steps from a forecast's origin to its end: the lead and the horizon."""
+        return self.lead + (self.horizon or 0)
+
+    @property
+    def known_ahead(self) -> tuple[str, ...]:
+        """The future covariates: the table's own, and then those of the holidays."""
+        return self.future + (public_holidays.COLUMNS if self.holidays else ())
+
+    @property
     def sizes(self) -> Sizes:
         """The sizes of a config that leaves none open, as that of a `Dataset` does."""
         season = self.season or (1 if self.corpus else None)  # There, each series has its own.
         if not (self.context and self.horizon and season):
             raise UserError("The sizes are chosen when the data is loaded. Use dataset.config.")
         history = self.context + Transform(self.transforms).differences
-        return Sizes(context=self.context, history=history, horizon=self.horizon, season=season)
+        return Sizes(context=self.context, history=history, horizon=self.reach, season=season)
 
     def with_standards(self) -> "DataConfig":
         """Returns this config with a named data set's standard sizes in place of None."""

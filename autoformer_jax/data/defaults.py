@@ -45,8 +45,9 @@ def blend_context_for(longest_series: int) -> int:
 
 def cycles_for(frequency: Frequency, training_rows: int) -> tuple[str, ...]:
     """Returns the calendar cycles of two steps or more that fit twice in the training rows."""
-    if not (step := frequency.length):
+    if not (step := frequency.resolution):
         return ()
-    fitting = [name for name, length in CYCLES.items() if 2 <= length / step <= training_rows / 2]
+    span = training_rows * (frequency.length or 0)
+    fitting = [name for name, length in CYCLES.items() if 2 * step <= length <= span / 2]
     # With six steps per hour or fewer, the position within the hour adds no information.
     return tuple(name for name in fitting if name != "hour" or CYCLES[name] / step > 6)

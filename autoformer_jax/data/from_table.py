@@ -10,6 +10,7 @@ from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset, make_dataset
 from autoformer_jax.data.defaults import blend_context_for, context_for, cycles_for, season_for
 from autoformer_jax.data.periods import sampled_columns, shared_periods
+from autoformer_jax.data.public_holidays import with_holidays
 from autoformer_jax.data.screening import screened
 from autoformer_jax.data.splits import at_most, observed_rows, split, split_ends, table_counts
 from autoformer_jax.data.static import StaticEncoding
@@ -40,18 +41,19 @@ def table_dataset(
     ``static`` is the encoding that a model's starting weights were trained with.
     """
     config, grid = read_series(table, config)
-    panel, frequency, is_blend = screened(grid.panel, config), grid.frequency, marks == "blend"
+    frequency, is_blend = grid.frequency, marks == "blend"
+    panel = with_holidays(screened(grid.panel, config), config.holidays, frequency)
+    del grid
     counts = table_counts(panel.count_by_series(observed_rows(panel, config)), config)
     typical = int(np.median(counts[:, 0]))
     context = config.context or (blend_context_for(np.diff(panel.borders).max()) if is_blend else 0)
     periods = [] if config.season and context else _periods(panel, config, counts)
     season = config.season or season_for(frequency, periods, typical)
-    assert config.horizon
     config = dataclasses.replace(
         config,
         frequency=str(frequency),
         season=season,
-        context=int(context) or context_for(frequency, periods, season, config.horizon, typical),
+        context=int(context) or context_for(frequency, periods, season, config.reach, typical),
         calendar=cycles_for(frequency, typical) if config.calendar is None else config.calendar,
     )
     splits = split(panel, config, counts, LEAST_BLEND_HISTORY if is_blend else None)
@@ -68,7 +70,7 @@ def table_dataset(
 
 def blend_windows(config: DataConfig) -> int:
     """Returns the most windows of a split to score the blend on, since its windows are long."""
-    covariates = 2 if config.past or config.future else 1
+    covariates = 2 if config.past or config.known_ahead else 1
     rows = (config.sizes.context + config.sizes.horizon) * len(config.targets) * covariates
     return int(np.clip(_BLEND_ROWS // rows, 4, MOST_VALIDATION_WINDOWS))
 
@@ -90,12 +92,14 @@ def _say_choices(dataset: Dataset) -> None:
 
     time = f"Time: {listed(config.time)}" if config.time else "No time column: rows are counted"
     clock = f", on the clock of {config.timezone}" if config.timezone else ""
-    series = f" Series: {len(ends):,}, by {config.series_id!r}." if config.series_id else ""
+    series = f" Series: {len(ends):,}, by {listed(config.id_columns)}." if config.series_id else ""
     _log.info(f"{time}, at a step of {config.frequency}{clock}.{series}")
     _log.info(
         f"Targets: {listed(config.targets)}. Past covariates: {listed(config.past)}. Future"
-        f" covariates: {listed(config.future)}."
+        f" covariates: {listed(config.known_ahead)}."
     )
+    if config.holidays and config.timezone == "UTC":
+        _log.warning("Holidays begin at midnight in UTC. data.timezone gives them the local clock.")
     if config.static:
         _log.info(f"Static: {listed(config.static)}. Categorical: {listed(config.categorical)}.")
     _log.info(

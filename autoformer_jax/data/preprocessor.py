@@ -145,7 +145,7 @@ class Preprocessor:
         if self.is_robust and not self.keeps_zero:  # Those models limit what they need to.
             others = np.setdiff1d(np.arange(scaled.shape[1]), targets)
             scaled[:, others] = familiar(scaled[:, others])
-        channels, times = scaled.shape[1] - len(self.config.future), panel.frame.index
+        channels, times = scaled.shape[1] - len(self.config.known_ahead), panel.frame.index
         arrays: dict[str, Any] = {
             "values": scaled[:, :channels],
             "calendar": step_marks(clock_of(times), panel.ends)
@@ -183,12 +183,12 @@ class Preprocessor:
         if not (config.path or config.corpus):
             step = float(np.median(np.diff(instants_of(times))))
             return Calendar(self.marks, cycles, step, SOURCES[config.name].resolution)
-        if self.marks == "indices" and config.future:
+        if self.marks == "indices" and config.known_ahead:
             raise UserError(
                 "The learned and fixed embeddings take only the calendar, and data.future is set."
                 " Set model.embedding to cycles or timeF."
             )
-        step_of_marks = Frequency.parse(config.calendar_step or config.frequency or "1").length
+        step_of_marks = Frequency.parse(config.calendar_step or config.frequency or "1").resolution
         if not step_of_marks and (cycles or self.marks == "indices"):
             raise UserError(
                 "The table has no dates, which data.calendar and the learned and fixed embeddings"

@@ -118,11 +118,8 @@ class ScaledPanel:
 
     def naive(self, origins: Indices, season: int | Indices) -> Values:
         """Returns forecasts that repeat the last ``season`` rows, or else the last value."""
-        periods = np.reshape(season, (-1, 1))
-        rows = origins[:, None] + np.arange(self.shapes.horizon) % periods - periods
-        starts = self.panel.starts[self.panel.series_of(origins)][:, None]
-        values = self.filled_targets[np.where(rows < starts, origins[:, None] - 1, rows)]
-        return np.where(np.isnan(values), self._last(origins), values)
+        steps, targets = np.arange(self.shapes.horizon), np.array(self.shapes.targets)
+        return self.panel.repeated(origins, steps, season, targets)
 
     @functools.cached_property
     def filled_targets(self) -> Values:

@@ -67,9 +67,7 @@ def split(panel: Panel, config: DataConfig, counts: Indices, least: int | None =
     if not ((len(train) or least) and len(validation) and len(test)):
         lengths = np.unique(np.geomspace(1, 1e9, 50_000).astype(int))
         enough = lengths[(table_counts(lengths, config) >= needed).all(axis=1)]
-        sizes = (
-            "" if least else f"context {config.context:,} and "
-        ) + f"horizon {config.horizon:,}"
+        sizes = ("" if least else f"context {config.context:,} and ") + f"horizon {config.reach:,}"
         raise TooShortError(
             f"A window of {sizes} in each of the three splits takes"
             f" {enough.min(initial=10**9):,} rows with values, and"
@@ -119,7 +117,7 @@ def table_counts(rows: Indices, config: DataConfig) -> Indices:
     """
     training_share(config.validation_fraction, config.test_fraction)
     validation, test = (
-        (rows * (named or standard)).astype(int).clip(0 if named else config.horizon or 0)
+        (rows * (named or standard)).astype(int).clip(0 if named else config.reach)
         for named, standard in (
             (config.validation_fraction, VALIDATION_FRACTION),
             (config.test_fraction, TEST_FRACTION),

@@ -57,6 +57,17 @@ class ScaledRows:
         """The marks that a row has."""
         return sum(x.shape[1] for x in (*(part.table for part in self.calendar), self.covariates))
 
+    def padded(self) -> "ScaledRows":
+        """Returns these rows and more, up to a power of two, so that tables share a program."""
+
+        def longer(x: jax.Array) -> np.ndarray:
+            added = (1 << (len(x) - 1).bit_length()) - len(x)
+            return np.pad(np.asarray(x), [(0, added)] + [(0, 0)] * (x.ndim - 1))
+
+        by_series = {name: getattr(self, name) for name in ("starts", "static", "categories")}
+        rows: ScaledRows = dataclasses.replace(jax.tree.map(longer, self), **by_series)
+        return rows
+
 
 def _marks(series: ScaledRows, rows: Callable[[Any], Any]) -> Any:
     """Returns the marks of the rows that ``rows`` picks from an array."""

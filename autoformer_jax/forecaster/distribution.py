@@ -10,18 +10,44 @@ from typing import Any
 
 import numpy as np
 
-from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.intervals import Calibration
-from autoformer_jax.tables.panel import Indices, Panel
 from autoformer_jax.training.prediction import Forecasts
 
 Numbers = Iterable[float] | float | None
 
 # The mean is taken over the quantiles at these normal scores.
 _SCORES = np.linspace(-3, 3, 31)
+
+
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    """The columns that a forecast is asked to have, as `Forecaster.predict` describes them."""
+
+    levels: list[float]
+    quantiles: list[float]
+    mean: bool = False
+    parts: bool = False
+
+    @classmethod
+    def of(cls, levels: Numbers, quantiles: Numbers, mean: bool, parts: bool = False) -> "Wanted":
+        """Sorts the levels, and refuses any that is out of its range."""
+        if (percentages := _sorted_within(levels, 1, 100)) is None:
+            raise UserError(
+                f"levels is {levels!r}. Give percentages from 1 to below 100, such as 80."
+            )
+        if (shares := _sorted_within(quantiles, 1e-9, 1)) is None:
+            raise UserError(
+                f"quantiles is {quantiles!r}. Give levels between 0 and 1, such as 0.9."
+            )
+        return cls(percentages, shares, mean, parts)
+
+    @property
+    def count(self) -> int:
+        """How many columns of numbers that makes."""
+        return 1 + 2 * len(self.levels) + len(self.quantiles) + self.mean + 2 * self.parts
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,13 +58,26 @@ class Distribution:
         data: The rows that the windows are from.
         part: The model's scaled forecasts of them.
         calibration: The errors that give the quantiles. None: the model's own quantiles do.
-        floors: ``[windows, targets]``, from `floors_of`.
+        floors: ``[windows, targets]``, the least forecast of each.
     """
 
     data: ScaledPanel
     part: Forecasts
     calibration: Calibration | None
     floors: Values
+
+    def columns(self, wanted: Wanted) -> dict[str, Values]:
+        """Returns the values of each column of a forecast."""
+        columns = {"forecast": (forecast := self.quantile(0.5))}
+        if wanted.mean:
+            columns["mean"] = self.mean()
+        for level in wanted.levels:
+            columns[f"lo_{level:g}"], columns[f"hi_{level:g}"] = self.band(level)
+        columns |= {f"q_{level:g}": self.quantile(level) for level in wanted.quantiles}
+        if wanted.parts:
+            trend = self.data.unscale(self.part.outputs.trend, self.part.origins)
+            columns |= {"trend": trend, "seasonal": forecast - trend}
+        return columns
 
     def quantile(self, level: float) -> Values:
         """Returns the quantile at a level between 0 and 1. That at 0.5 is the forecast."""
@@ -79,32 +118,6 @@ class Distribution:
         values = quantiles[low] + round(share, 9) * (quantiles[high] - quantiles[low])
         # A tail that is not negative where the model gives it does not become so.
         return np.where(quantiles[low] >= 0, values.clip(0), values)
-
-
-def floors_of(panel: Panel, config: DataConfig, origins: Indices, series: Indices) -> Values:
-    """Returns the least forecast at each origin of these series, as ``[origins, targets]``.
-
-    It is the lower bound. With none, it is 0 for a target that has not been negative before.
-    """
-    values, low = panel.frame.to_numpy()[:, : len(config.targets)], config.limits[0]
-    rows = np.where(values < 0, np.arange(len(values))[:, None], len(values))
-    has_been_negative = np.minimum.reduceat(rows, panel.starts)[series] < origins[:, None]
-    is_free = config.bounds[0] is not None or not config.robust
-    return np.where(has_been_negative | is_free, low, min(0, config.limits[1]))
-
-
-def checked_levels(levels: Numbers) -> list[float]:
-    """Returns the levels in rising order, and refuses any that is no percentage."""
-    if (found := _sorted_within(levels, 1, 100)) is None:
-        raise UserError(f"levels is {levels!r}. Give percentages from 1 to below 100, such as 80.")
-    return found
-
-
-def checked_quantiles(quantiles: Numbers) -> list[float]:
-    """Does the same for the levels of quantiles."""
-    if (found := _sorted_within(quantiles, 1e-9, 1)) is None:
-        raise UserError(f"quantiles is {quantiles!r}. Give levels between 0 and 1, such as 0.9.")
-    return found
 
 
 def _sorted_within(given: Numbers, low: float, below: float) -> list[float] | None:

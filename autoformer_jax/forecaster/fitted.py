@@ -11,7 +11,7 @@ import pandas as pd
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaled_panel import ScaledPanel
-from autoformer_jax.data.screening import screened
+from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.intervals import Calibration
 from autoformer_jax.forecaster.programs import pretrained_forecasts
@@ -30,7 +30,7 @@ from autoformer_jax.training.sharding import DeviceMesh
 _log = logging.getLogger(__name__)
 
 # How the training table was spelt. Another table may be spelt otherwise.
-_SPELLING = ("separator", "decimal", "encoding", "date_format", "skip_rows")
+_SPELLING = ("separator", "decimal", "encoding", "date_format", "skip_rows", "sheet", "wide")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -70,29 +70,16 @@ class Fitted:
         """Whether one row is enough, and gaps need no filling."""
         return self.calibration is None
 
-    def open(
-        self, table: TableLike, options: Mapping[str, Any]
-    ) -> tuple["Fitted", ParsedTable, Grid]:
-        """Returns itself as it applies to a table, with that table's rows and regular series."""
-        fitted, rows, grid = (self._open_any if self.from_corpus else self._open_own)(
-            table, options
-        )
-        return (
-            fitted,
-            rows,
-            dataclasses.replace(grid, panel=screened(grid.panel, fitted.config.data)),
-        )
-
-    def _open_own(
-        self, table: TableLike, options: Mapping[str, Any]
-    ) -> tuple["Fitted", ParsedTable, Grid]:
+    def open(self, table: TableLike, options: Mapping[str, Any]) -> tuple["Fitted", Grid]:
+        """Returns itself as it applies to a table, and that table's regular series."""
+        if self.from_corpus:
+            return self._open_any(table, options)
         if named := [name for name in LAYOUT if name in options]:
             raise UserError(
                 f"data.{named[0]} is for a forecaster that was trained on a corpus. This one finds"
                 " its training table's columns by their names."
             )
-        rows = self.read(table, options)
-        return self, rows, self._grid(rows)
+        return self, self._grid(self.read(table, options))
 
     def read(
         self, table: TableLike, reading: Mapping[str, Any], *, name: str = "The table", **roles: Any
@@ -132,9 +119,7 @@ class Fitted:
             )
         return grid
 
-    def _open_any(
-        self, table: TableLike, options: Mapping[str, Any]
-    ) -> tuple["Fitted", ParsedTable, Grid]:
+    def _open_any(self, table: TableLike, options: Mapping[str, Any]) -> tuple["Fitted", Grid]:
         """Finds the table's columns and frequency. A model of one target forecasts each alone."""
         stored = self.config.data
         data = dataclasses.replace(stored, path=IN_MEMORY, corpus=(), corpus_weights=())
@@ -161,12 +146,32 @@ class Fitted:
             preprocessor=dataclasses.replace(self.preprocessor, config=data),
             zoned=is_zoned(rows.times),
         )
-        return fitted, rows, grid
+        return fitted, grid
 
     def seen_until(self, panel: Panel) -> Indices:
         """Returns `trained_until` for these series. For a new one it is before any time."""
         never = np.iinfo(np.int64).min
         return np.append(self.trained_until, never)[self.preprocessor.positions(panel.keys)]
+
+    def knowing(
+        self, keys: list[str], scaler: Scaler, until: Indices, chosen: np.ndarray
+    ) -> "Fitted":
+        """Returns one that has these scales and last instants for the chosen series, new or not."""
+        own = self.preprocessor
+        assert own.scaler
+        others = ~np.isin(np.arange(len(own.keys)), own.positions(keys)[chosen])
+
+        def joined(new: Any, old: Any) -> Any:
+            return np.concatenate([np.asarray(new)[chosen], np.asarray(old)[others]])
+
+        scaler = Scaler(
+            joined(scaler.mean, own.scaler.mean), joined(scaler.deviation, own.scaler.deviation)
+        )
+        names = joined(np.array(keys, object), np.array(own.keys, object)).tolist()
+        preprocessor = dataclasses.replace(own, keys=names, scaler=scaler)
+        return dataclasses.replace(
+            self, preprocessor=preprocessor, trained_until=joined(until, self.trained_until)
+        )
 
     def context_for(self, lengths: Indices) -> int:
         """Returns the context for histories of these lengths. The pretrained model takes any."""

@@ -6,13 +6,12 @@ import logging
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.preprocessor import Preprocessor
-from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.splits import at_most, origins_between
+from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError, name_differences
 from autoformer_jax.forecaster import store
 from autoformer_jax.forecaster.fitted import Fitted, is_zoned
@@ -32,7 +31,7 @@ from autoformer_jax.runs.stored_config import settings
 from autoformer_jax.runs.stored_values import stored_value
 from autoformer_jax.runs.writer import Writer
 from autoformer_jax.storage.files import PathLike
-from autoformer_jax.tables.panel import instants_of
+from autoformer_jax.tables.panel import Indices, instants_of
 from autoformer_jax.training.callbacks import Callbacks
 from autoformer_jax.training.prediction import all_forecasts
 from autoformer_jax.training.sharding import DeviceMesh
@@ -43,10 +42,10 @@ _MOST_CALIBRATION_VALUES = 10_000_000
 # The settings of the data that give a model's weights their meaning.
 _INHERITED = (
     *("context", "horizon", "past", "future", "static", "categorical"),
-    *("calendar", "calendar_step", "transforms"),
+    *("calendar", "calendar_step", "transforms", "lead", "holidays"),
 )
 # Between two tables these do too. A corpus has many of each.
-_OF_TABLES = ("targets", "frequency", "timezone", "season")
+_OF_TABLES = ("targets", "frequency", "timezone", "season", "absent")
 
 
 def fit_forecaster(
@@ -177,11 +176,17 @@ def _calibration(run: Run, model: Model) -> Calibration | None:
     """Measures the errors on the validation windows. A blend's own quantiles are calibrated."""
     if isinstance(model, Blend):
         return None
+    origins = np.asarray(run.dataset.splits.validation)
+    return Calibration.fit(run.dataset, *calibration_forecasts(run, model, origins))
+
+
+def calibration_forecasts(run: Run, model: Model, origins: Indices) -> tuple[Indices, Values]:
+    """Returns a sample of the origins, and the forecasts from those in original units."""
     dataset, shapes = run.dataset, run.dataset.shapes
     most = max(_MOST_CALIBRATION_VALUES // (shapes.horizon * len(shapes.targets)), 200)
-    origins = at_most(np.asarray(dataset.splits.validation), most)
+    origins = at_most(origins, most)
     held_out = all_forecasts(model, dataset, origins, run.config.train.batch_size, run.mesh)
-    return Calibration.fit(dataset, origins, dataset.unscale(held_out.forecast, origins))
+    return origins, dataset.unscale(held_out.forecast, origins)
 
 
 def _after(earlier: Fitted, fitted: Fitted, dataset: Dataset) -> Fitted:
@@ -197,20 +202,13 @@ def _after(earlier: Fitted, fitted: Fitted, dataset: Dataset) -> Fitted:
         calibration = earlier.calibration
         if isinstance(model, Blend):  # Its buffers are its shares and its calibration.
             model = with_params(model, params_of(model), buffers_of(earlier.model))
-    old, new = earlier.preprocessor, fitted.preprocessor
-    others = ~pd.Index(old.keys).isin(new.keys)
-    assert old.scaler
-    scaler = Scaler(
-        np.concatenate([dataset.scaler.mean, old.scaler.mean[others]]),
-        np.concatenate([dataset.scaler.deviation, old.scaler.deviation[others]]),
-    )
-    keys = [*new.keys, *np.array(old.keys)[others].tolist()]
+    until, every = np.maximum(fitted.trained_until, seen), np.ones(len(seen), bool)
+    both = earlier.knowing(panel.keys, dataset.scaler, until, every)
+    known = {name: getattr(both.preprocessor, name) for name in ("keys", "scaler")}
     return dataclasses.replace(
         fitted,
-        preprocessor=dataclasses.replace(new, keys=keys, scaler=scaler),
-        trained_until=np.append(
-            np.maximum(fitted.trained_until, seen), earlier.trained_until[others]
-        ),
+        preprocessor=dataclasses.replace(fitted.preprocessor, **known),
+        trained_until=both.trained_until,
         calibration=calibration,
         model=model,
     )

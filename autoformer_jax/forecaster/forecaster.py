@@ -1,33 +1,39 @@
 """The forecaster: it trains on a table, and gives dated forecasts in the table's units."""
 
 import dataclasses
+import datetime
+import difflib
+import inspect
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
-import numpy as np
 import pandas as pd
 
 from autoformer_jax.analysis.figures import require_picture
+from autoformer_jax.analysis.forecast_plots import MOST_PANELS
 from autoformer_jax.batch import Inputs
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.from_table import table_dataset
-from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.sources import SeriesSource
 from autoformer_jax.data.splits import TooShortError
 from autoformer_jax.data.streams.opening import streamed_dataset
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster import prediction, store
-from autoformer_jax.forecaster.backtest import Backtest, backtest
-from autoformer_jax.forecaster.distribution import Numbers, checked_levels, checked_quantiles
+from autoformer_jax.forecaster.backtest import Backtest
+from autoformer_jax.forecaster.description import describe
+from autoformer_jax.forecaster.distribution import Numbers, Wanted
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.fitting import fit_forecaster, inheriting, require_same_model
+from autoformer_jax.forecaster.history import read_request
+from autoformer_jax.forecaster.outputs import key_columns
 from autoformer_jax.forecaster.pretrained import (
     FINE_TUNING,
     in_place_of_a_fit,
     pretrained_forecaster,
 )
-from autoformer_jax.interop.exporting import input_names
+from autoformer_jax.forecaster.rolling import Plan, backtest
+from autoformer_jax.forecaster.updating import require_updatable, updated
 from autoformer_jax.messages import messages_to_stderr
 from autoformer_jax.models import (
     AutoformerConfig,
@@ -36,7 +42,6 @@ from autoformer_jax.models import (
     ModelConfig,
     PretrainedConfig,
 )
-from autoformer_jax.models.each_target import one_target_each
 from autoformer_jax.models.network import without_paper_features
 from autoformer_jax.runs.candidates import default_model
 from autoformer_jax.runs.config import Config
@@ -45,10 +50,10 @@ from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.storage.files import PathLike, as_path, is_remote
 from autoformer_jax.tables.config import IN_MEMORY, LAYOUT, READING
 from autoformer_jax.tables.files import TableLike
+from autoformer_jax.tables.frames import is_list_of_numbers
 from autoformer_jax.training.callbacks import Callback, checked_callbacks
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.hosts import Hosts
-from autoformer_jax.training.prediction import with_mask
 from autoformer_jax.training.sharding import DeviceMesh
 
 Names = str | Iterable[str] | None
@@ -59,15 +64,16 @@ _NOT_FOR_TABLES = ("name", "path", "corpus", "rows", "seed")
 class Forecaster:
     """Trains on a table, and forecasts past its end, with dates and in its own units.
 
-    A table is a DataFrame, or the path of a CSV or Parquet file. Columns are matched by name, in
-    any letter case. What messages call ``data.time`` is the argument ``time``, and so on.
+    A table is a frame or a series of pandas or polars, an array, or the path of a CSV, Parquet or
+    Excel file. Columns are matched by name, in any letter case.
+    What messages call ``data.time`` is the argument ``time``, and so on.
 
     Args:
         horizon: Steps to forecast.
         context: Steps of history that a forecast sees. None: it is chosen.
         time: The time column, or the date's and the time of day's. None: it is found.
         targets: Columns to forecast. None: all that hold numbers and have no other role.
-        series_id: The column that names each row's series.
+        series_id: The column or columns that name each row's series.
         past: Covariates that are known up to a forecast's origin.
         future: Covariates that are also known over the horizon.
         static: Columns of numbers or text that describe a series and never change.
@@ -75,7 +81,8 @@ class Forecaster:
             several, as `models.BlendConfig` says.
         train: How to train it, or the blend's recipe. None: ``TrainConfig()``.
         verbose: Print what is chosen and corrected on standard error. Else it goes to `logging`.
-        **data: Any other setting of `DataConfig` for a table, such as ``bounds`` or ``timezone``.
+        **data: Any other setting of `DataConfig` for a table, such as ``lead``, ``holidays``,
+            ``absent``, ``bounds`` or ``timezone``.
 
     Example:
         >>> import numpy as np, pandas as pd
@@ -94,7 +101,7 @@ class Forecaster:
         context: int | None = None,
         time: Names = None,
         targets: Names = None,
-        series_id: str | None = None,
+        series_id: Names = None,
         past: Names = None,
         future: Names = None,
         static: Names = None,
@@ -109,9 +116,8 @@ class Forecaster:
         data |= {"time": time, "targets": targets, "past": past, "future": future, "static": static}
         self._weights = data.pop("corpus_weights", ())
         self.verbose = verbose
-        self._data = DataConfig(
-            path=IN_MEMORY, horizon=horizon, context=context, series_id=series_id, **data
-        )
+        data["series_id"] = series_id
+        self._data = DataConfig(path=IN_MEMORY, horizon=horizon, context=context, **data)
         Config(model=model or AutoformerConfig())  # It refuses what is no model's config.
         self._model, self._train = model, train
         self._fitted: Fitted | None = None
@@ -125,7 +131,7 @@ class Forecaster:
         context: int | None = None,
         time: Names = None,
         targets: Names = None,
-        series_id: str | None = None,
+        series_id: Names = None,
         past: Names = None,
         future: Names = None,
         static: Names = None,
@@ -208,7 +214,7 @@ class Forecaster:
                 self._fitted = in_place_of_a_fit(data, error)
                 return self
             config = dataclasses.replace(config, data=dataset.config)
-            prediction.key_columns(config.data)
+            key_columns(config.data)
             if earlier:
                 require_same_model(earlier, config, dataset)
             self._fitted = fit_forecaster(
@@ -229,6 +235,25 @@ class Forecaster:
         usual = FINE_TUNING if isinstance(model, PretrainedConfig) else TrainConfig()
         return Config(data=data, model=model, train=self._train or usual)
 
+    def update(self, table: TableLike, **reading: Any) -> "Forecaster":
+        """Takes in a table's new rows and new series, in a fraction of the time of a fit.
+
+        The bands are recalibrated on the rows that it has not seen, and then the model takes a few
+        steps of training. If that fails, the forecaster stays as it was.
+
+        Args:
+            table: The new rows, with the history before them.
+            **reading: How the table is written, as in `predict`.
+
+        Returns:
+            Itself. `save` with ``overwrite=True`` replaces its stored copy.
+        """
+        require_updatable(self._trained)
+        with messages_to_stderr(shown=self.verbose):
+            _, grid = self._trained.open(table, _checked(reading, self.update))
+            self._fitted = updated(self._trained, grid)
+        return self
+
     def predict(
         self,
         table: TableLike,
@@ -244,7 +269,7 @@ class Forecaster:
         plot: PathLike | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
-        """Forecasts the horizon after the end of each series.
+        """Forecasts the horizon after the end of each series, and after the lead.
 
         Args:
             table: The history. The default model takes any length, and reads the last ``context``.
@@ -254,7 +279,7 @@ class Forecaster:
             quantiles: Levels between 0 and 1, for columns such as ``q_0.9``.
             mean: Add ``mean``, which adds up over steps and series, as the median does not.
             parts: Add ``trend`` and ``seasonal``, which sum to the forecast.
-            origin: Forecast from this time on, as if the table's targets ended before it.
+            origin: Forecast as if the table's targets ended before this time.
             since: Use no target's value from before this time, such as that of a break. The
                 context's earlier rows are filled by repeating the later seasons backwards, or for
                 the pretrained model and the blend left empty.
@@ -268,44 +293,95 @@ class Forecaster:
             A row for each series, target and time: the table's id and time columns, ``target`` and
             ``forecast``, the median.
         """
-        fitted, percentages = self._trained, checked_levels(levels)
-        shares = checked_quantiles(quantiles)
+        wanted, options = Wanted.of(levels, quantiles, mean, parts), _checked(reading, self.predict)
         if plot is not None:
             require_picture(plot)
         with messages_to_stderr(shown=self.verbose):
-            request = prediction.read_request(
-                fitted,
+            request = read_request(
+                self._trained,
                 table,
-                _checked(reading),
+                options,
                 future=future,
                 origin=origin,
                 since=since,
                 context=context,
             )
-            forecast = prediction.predict(request, percentages, shares, parts=parts, mean=mean)
-        if plot is not None:
-            prediction.plot(request, forecast, plot)
+            forecast = prediction.predict(request, wanted)
+            if plot is not None:
+                prediction.plot(request, forecast, plot, len(request.series))
         return forecast
 
+    def plot(
+        self,
+        table: TableLike,
+        path: PathLike | None = None,
+        *,
+        future: TableLike | None = None,
+        levels: Numbers = (80,),
+        parts: bool = False,
+        origin: Any = None,
+        since: Any = None,
+        context: int | None = None,
+        **reading: Any,
+    ) -> Any:
+        """Returns a figure of the first eight forecasts, which a notebook shows inline.
+
+        With a ``path``, it is also written there. The other arguments are as in `predict`.
+        """
+        wanted, options = Wanted.of(levels, None, False, parts), _checked(reading, self.plot)
+        with messages_to_stderr(shown=self.verbose):
+            request = read_request(
+                self._trained,
+                table,
+                options,
+                future=future,
+                origin=origin,
+                since=since,
+                context=context,
+            )
+            first = {name: getattr(request, name)[:MOST_PANELS] for name in ("series", "lengths")}
+            shown = dataclasses.replace(request, **first)
+            return prediction.plot(
+                shown, prediction.predict(shown, wanted), path, len(request.series)
+            )
+
     def backtest(
-        self, table: TableLike, *, levels: Numbers = (80,), stride: int = 1, **reading: Any
+        self,
+        table: TableLike,
+        *,
+        levels: Numbers = (80,),
+        quantiles: Numbers = None,
+        mean: bool = False,
+        stride: int = 1,
+        at: str | datetime.time | None = None,
+        start: Any = None,
+        update_every: int | None = None,
+        **reading: Any,
     ) -> Backtest:
-        """Scores forecasts on the rows after those that it was trained and calibrated on.
+        """Forecasts as `predict` would have, on rows that it has not seen, and scores that.
 
         Args:
             table: The rows, with the history that the first forecast needs.
-            levels: Percentages of the intervals whose coverage to measure.
-            stride: Steps from one forecast to the next.
+            levels: Percentages of the intervals to give, and whose coverage to measure.
+            quantiles: As in `predict`.
+            mean: As in `predict`. The scores are those of the median.
+            stride: Take every so many of the possible origins.
+            at: Take only origins at this local time of day, such as ``"10:00"``.
+            start: Take only origins from this time on. None: all that it has not seen, or for a
+                new series its last 20%.
+            update_every: After every so many origins, `update` a copy with the rows so far.
             **reading: How the table is written, as in `predict`.
 
         Returns:
-            Its errors beside those of the naive forecasts.
+            Its forecasts, and its errors beside those of the naive forecasts.
         """
-        fitted, percentages = self._trained, checked_levels(levels)
+        wanted = Wanted.of(levels, quantiles, mean)
+        plan = Plan(stride=stride, at=at, start=start, update_every=update_every)
         with messages_to_stderr(shown=self.verbose):
-            prediction.warn_of_thin_calibration(fitted, percentages)
-            fitted, _, grid = fitted.open(table, _checked(reading))
-            return backtest(fitted, grid, percentages, stride)
+            prediction.warn_of_thin_calibration(self._trained, wanted)
+            return backtest(
+                *self._trained.open(table, _checked(reading, self.backtest)), wanted, plan
+            )
 
     def lags(
         self,
@@ -332,7 +408,7 @@ class Forecaster:
                 " with workdir=, and give that folder to af.runs.inspect or `autoformer inspect`."
             )
         with messages_to_stderr(shown=self.verbose):
-            request = prediction.read_request(fitted, table, _checked(reading), **options)
+            request = read_request(fitted, table, _checked(reading, self.lags), **options)
             return prediction.lags(request)
 
     def inputs(self, table: TableLike, *, future: TableLike | None = None) -> Inputs:
@@ -341,21 +417,11 @@ class Forecaster:
         The pretrained model takes values in their own units, so its windows are not scaled. The
         blend's have NaN for a gap, and before a series begins.
         """
-        fitted, context = self._trained, self.model.shapes.context
+        context = self.model.shapes.context
         with messages_to_stderr(shown=self.verbose):
-            request = prediction.read_request(fitted, table, {}, future=future, context=context)
-        preprocessor = request.preprocessor
-        if fitted.is_pretrained:
-            ones = np.ones((len(request.origins), request.panel.frame.shape[1]))
-            preprocessor = dataclasses.replace(preprocessor, scaler=Scaler(0 * ones, ones))
-        scaled = preprocessor.transform(request.panel, request.origins)
-        inputs = with_mask(scaled.windows(request.origins).inputs)
-        if isinstance(fitted.config.model, BlendConfig):
-            history: Any = np.where(np.asarray(inputs.observed), inputs.history, np.nan)
-            inputs = dataclasses.replace(inputs, history=history)
-        if scaled.shapes != self.model.shapes:
-            inputs = one_target_each(inputs, scaled.shapes)
-        return Inputs(**{name: getattr(inputs, name) for name in input_names(self.model)})
+            return prediction.inputs(
+                read_request(self._trained, table, {}, future=future, context=context)
+            )
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Writes a new folder. ``overwrite`` replaces a saved forecaster, and nothing else."""
@@ -374,7 +440,7 @@ class Forecaster:
         """
         fitted = store.load(path, as_config(config))
         stored = fitted.config
-        loaded = cls(fitted.model.shapes.horizon, model=stored.model, train=stored.train)
+        loaded = cls(stored.data.horizon or 1, model=stored.model, train=stored.train)
         loaded.verbose, loaded._data, loaded._fitted = verbose, stored.data, fitted
         loaded._pretrained = fitted if fitted.is_pretrained else None
         return loaded
@@ -394,6 +460,9 @@ class Forecaster:
         """The validation and test scores from before any refit, as in a run's results.json."""
         return self._trained.results
 
+    def __repr__(self) -> str:
+        return describe(self._data, self._fitted)
+
     @property
     def _trained(self) -> Fitted:
         if self._fitted is None:
@@ -404,10 +473,19 @@ class Forecaster:
 def _is_streamed(table: object) -> bool:
     if isinstance(table, str | os.PathLike):
         return is_remote(path := as_path(table)) or path.is_dir()
-    return isinstance(table, SeriesSource | list | tuple)
+    return isinstance(table, SeriesSource | list | tuple) and not is_list_of_numbers(table)
 
 
-def _checked(reading: Mapping[str, Any]) -> Mapping[str, Any]:
+def _checked(reading: Mapping[str, Any], method: Callable[..., Any]) -> Mapping[str, Any]:
+    """Refuses a keyword that is neither the method's own nor an option of reading."""
+    own = [name for name in inspect.signature(method).parameters if name != "reading"]
     for name in reading:
-        require_choice("A keyword argument", name, (*READING, *LAYOUT))
+        if name not in (*READING, *LAYOUT):
+            near = difflib.get_close_matches(name, [*own, *READING, *LAYOUT], n=1)
+            hint = f" Did you mean {near[0]!r}?" if near else ""
+            hint = " Give it to af.Forecaster." if hasattr(DataConfig, name) else hint
+            raise UserError(
+                f"{method.__name__} has no argument {name!r}.{hint} It takes {', '.join(own)}, and"
+                f" for reading the table {', '.join(READING)}."
+            )
     return reading

@@ -29,17 +29,32 @@ class Calibration:
     @classmethod
     def fit(cls, data: ScaledPanel, origins: Indices, forecast: Values) -> "Calibration":
         """Returns the calibration by the forecasts at those origins, in original units."""
-        volatility = np.concatenate(
-            [_volatility(data, part) for part in np.array_split(origins, 64)]
-        )
+        volatility = _volatility_in_parts(data, origins)
         usual = np.maximum(volatility.mean(axis=(0, 1)), 1e-6)
-        compress = data.transform.compress
-        errors = np.abs(compress(data.truth(origins)) - compress(forecast))
-        errors = np.sort(errors / _unit(data, origins, volatility, usual), axis=0)  # NaN last.
+        errors = np.sort(_errors(data, origins, forecast, volatility, usual), axis=0)  # NaN last.
         counts = (~np.isnan(errors)).sum(axis=0)
         ranks = np.ceil((counts + 1) * _LEVELS[:, None, None] / 100).clip(1, np.maximum(counts, 1))
         quantiles = np.take_along_axis(errors, ranks.astype(int) - 1, axis=0)
         return cls(quantiles=quantiles, usual_volatility=usual, windows=len(origins))
+
+    def updated(
+        self, data: ScaledPanel, origins: Indices, forecast: Values, unseen: np.ndarray
+    ) -> "Calibration":
+        """Pools the errors on the ``unseen`` rows with its own, which make room for them."""
+        volatility, horizon = _volatility_in_parts(data, origins), len(self.quantiles[0])
+        errors = _errors(data, origins, forecast, volatility, self.usual_volatility)
+        errors[~unseen[origins[:, None] + np.arange(horizon)]] = np.nan
+        counts = (~np.isnan(errors)).sum(axis=0)
+        kept = np.maximum(self.windows - counts, self.windows / 8)
+        # Each stored quantile stands for the errors that are nearest to it.
+        shares = np.diff(np.concatenate([[0], _LEVELS[1:] - 0.25, [100]])) / 100
+        weights = np.concatenate([shares[:, None, None] * kept, ~np.isnan(errors)])
+        pooled = np.nan_to_num(np.concatenate([self.quantiles, errors]))
+        quantiles = np.quantile(
+            pooled, _LEVELS / 100, axis=0, weights=weights, method="inverted_cdf"
+        )
+        windows = max(self.windows, int(counts.max()))
+        return dataclasses.replace(self, quantiles=quantiles, windows=windows)
 
     def quantiles_around(
         self, data: ScaledPanel, origins: Indices, forecast: Values
@@ -53,6 +68,18 @@ class Calibration:
             return data.transform.expand(centre + np.sign(level - 0.5) * half)
 
         return quantile
+
+
+def _errors(
+    data: ScaledPanel, origins: Indices, forecast: Values, volatility: Values, usual: Values
+) -> Values:
+    compress = data.transform.compress
+    errors = np.abs(compress(data.truth(origins)) - compress(forecast))
+    return np.asarray(errors / _unit(data, origins, volatility, usual))
+
+
+def _volatility_in_parts(data: ScaledPanel, origins: Indices) -> Values:
+    return np.concatenate([_volatility(data, part) for part in np.array_split(origins, 64)])
 
 
 def _volatility(data: ScaledPanel, origins: Indices) -> Values:

@@ -27,7 +27,7 @@ FINE_TUNING = TrainConfig(
 
 def in_place_of_a_fit(data: DataConfig, cause: UserError) -> Fitted:
     """Returns the pretrained forecaster for a table that is too short to hold any rows out."""
-    if (data.horizon or 0) > LONGEST_HORIZON:
+    if data.reach > LONGEST_HORIZON:
         raise cause
     _log.warning("%s Until then the pretrained model forecasts as it is, with no scores.", cause)
     return pretrained_forecaster(data, None)
@@ -35,11 +35,11 @@ def in_place_of_a_fit(data: DataConfig, cause: UserError) -> Fitted:
 
 def pretrained_forecaster(data: DataConfig, model: models.Model | None) -> Fitted:
     """Returns one for tables with these settings. ``model`` replaces the shipped one."""
-    assert data.horizon
-    if data.horizon > LONGEST_HORIZON or (data.context or 0) > LONGEST_CONTEXT:
+    if data.reach > LONGEST_HORIZON or (data.context or 0) > LONGEST_CONTEXT:
         raise UserError(
-            f"The pretrained model takes a horizon of up to {LONGEST_HORIZON} steps, and a context"
-            f" of up to {LONGEST_CONTEXT:,}. Resample the table to longer steps, or fit a model."
+            f"The pretrained model takes a horizon of up to {LONGEST_HORIZON} steps with its lead,"
+            f" and a context of up to {LONGEST_CONTEXT:,}. Resample the table to longer steps, or"
+            " fit a model."
         )
     if not isinstance(model, Pretrained | None):
         raise UserError(
@@ -48,8 +48,12 @@ def pretrained_forecaster(data: DataConfig, model: models.Model | None) -> Fitte
         )
     if data.static:
         _log.info("The pretrained model reads each series alone, and passes over data.static.")
-    sizes = {"context": data.context or CONTEXT, "past": len(data.past), "future": len(data.future)}
-    own = models.pretrained(data.horizon, dated=True, **sizes)
+    sizes = {
+        "context": data.context or CONTEXT,
+        "past": len(data.past),
+        "future": len(data.known_ahead),
+    }
+    own = models.pretrained(data.reach, dated=True, **sizes)
     data = dataclasses.replace(data, context=sizes["context"])
     own = own if model is None else model.for_shapes(own.shapes, dated=True)
     return Fitted(

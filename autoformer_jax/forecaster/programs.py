@@ -20,7 +20,7 @@ from autoformer_jax.models.each_target import one_target_each
 from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.models.zero_shot.model import Pretrained
 from autoformer_jax.models.zero_shot.shipped import CONTEXT
-from autoformer_jax.storage.compiled import MOST_CACHE_BYTES, cache_folder
+from autoformer_jax.storage.compiled import cache_folder, mending, trim
 from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.prediction import Forecasts, joined, with_mask
 from autoformer_jax.training.sharding import COMPILER_OPTIONS
@@ -112,6 +112,7 @@ def _call(model: Pretrained, shapes: Shapes, batches: list[dict[str, Any]]) -> l
 
     with _keeping_programs():
         if description not in _PROGRAMS:
+            trim(cache_folder())
             is_ours = is_built_in(type(model))
             call = traced(forecast, (leaves, batches[0]), description).call if is_ours else forecast
             _PROGRAMS[description] = jax.jit(call, compiler_options=COMPILER_OPTIONS)
@@ -130,19 +131,17 @@ def _call(model: Pretrained, shapes: Shapes, batches: list[dict[str, Any]]) -> l
 @contextlib.contextmanager
 def _keeping_programs() -> Iterator[None]:
     """Uses the command's compilation cache meanwhile, unless JAX has been given one."""
-    names = "jax_compilation_cache_dir", "jax_compilation_cache_max_size"
-    before = [getattr(jax.config, name) for name in names]
-    if before[0]:
+    if jax.config.values["jax_compilation_cache_dir"]:
         yield
         return
 
-    def use(*values: object) -> None:
-        for name, value in zip(names, values, strict=True):
-            jax.config.update(name, value)
+    def use(folder: str | None) -> None:
+        jax.config.update("jax_compilation_cache_dir", folder)
         compilation_cache.reset_cache()
 
-    use(cache_folder(), MOST_CACHE_BYTES)
+    use(folder := cache_folder())
     try:
-        yield
+        with mending(folder):
+            yield
     finally:
-        use(*before)
+        use(None)

@@ -1,8 +1,11 @@
 """A forecaster's folder. docs/formats.md describes it."""
 
+import contextlib
 import dataclasses
-import secrets
-from collections.abc import Callable
+import hashlib
+import io
+import json
+import re
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,7 @@ from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.intervals import Calibration
+from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.models.weights import buffers_of, params_of
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.preparation import build_model
@@ -22,7 +26,6 @@ from autoformer_jax.runs.stored_config import read_record, to_json
 from autoformer_jax.runs.stored_runs import stored_model
 from autoformer_jax.storage.files import (
     PathLike,
-    absolute,
     as_path,
     entries,
     exists,
@@ -30,25 +33,50 @@ from autoformer_jax.storage.files import (
     reaching,
     reading,
     write_bytes,
-    write_json,
 )
-from autoformer_jax.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from autoformer_jax.storage.lock import sole_writer
+from autoformer_jax.training.checkpoint import read_checkpoint
 from autoformer_jax.training.snapshot import by_name, with_stored_weights
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # Where a work folder keeps its forecaster.
 IN_WORK_FOLDER = "forecaster"
-_RECORD, _ARRAYS = "forecaster.json", "arrays"
-# In a bucket, this folder marks a save that is under way, and may hold a spare copy.
-_SAVING = ".saving"
+_RECORD = "forecaster.json"
+# Before format version 3, the arrays were an orbax checkpoint in this folder. In a bucket, a save
+# that was killed could leave the forecaster in the second.
+_OLD_ARRAYS, _OLD_SPARE = "arrays", ".saving"
+# What a save that was killed may leave.
+_OURS = rf"arrays-\w{{16}}\.npz|\.(arrays-\w{{16}}\.npz|{_RECORD})\.partial|\.lock|\.lease|\.saving"
 
 
 def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
-    """Writes a forecaster so that a kill leaves the old one or the new."""
-    folder, config, calibration = absolute(as_path(path)), fitted.config, fitted.calibration
+    """Writes a forecaster so that a kill or a full disk leaves the old one or the new.
+
+    The arrays get a file of their own, which is read back. Then one rename replaces the record
+    that names it.
+    """
+    folder, content = as_path(path), io.BytesIO()
     require_room(folder, overwrite=overwrite)
-    record = {
+    np.savez(content, allow_pickle=False, **_arrays(fitted))
+    digest = hashlib.sha256(content.getvalue()).hexdigest()
+    record = _record(fitted) | {"arrays_sha256": digest}
+    text, arrays = json.dumps(record, indent=2) + "\n", _arrays_file(folder, digest)
+    with contextlib.nullcontext() if is_remote(folder) else sole_writer(folder), reaching(folder):
+        write_bytes(arrays, content.getvalue())
+        _restored(json.loads(text), folder, fitted.config)
+        write_bytes(folder / _RECORD, text.encode())
+        for entry in entries(folder):
+            if entry.name in (_OLD_ARRAYS, _OLD_SPARE):
+                entry.rmtree()
+            elif "arrays-" in entry.name and entry.name != arrays.name:
+                entry.unlink()
+
+
+def _record(fitted: Fitted) -> dict[str, Any]:
+    config, calibration = fitted.config, fitted.calibration
+    is_ours = is_built_in(type(config.model))
+    return {
         "format_version": FORMAT_VERSION,
         **to_json(config),
         "shapes": dataclasses.asdict(fitted.model.shapes),
@@ -58,57 +86,27 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
         "refitted": fitted.refitted,
         "calibration_windows": calibration.windows if calibration else None,
         "results": fitted.results,
-        "probes": probe(build_model(config.model, fitted.model.shapes, config.train.seed)),
+        "probes": {}
+        if is_ours
+        else probe(build_model(config.model, fitted.model.shapes, config.train.seed)),
     }
-    weights: dict[str, Any] = {
-        "params": params_of(fitted.model),
-        "buffers": buffers_of(fitted.model),
-    }
+
+
+def _arrays(fitted: Fitted) -> dict[str, Any]:
+    tree: dict[str, Any] = {"params": params_of(fitted.model), "buffers": buffers_of(fitted.model)}
     if scaler := fitted.preprocessor.scaler:  # One from a corpus knows no series.
-        weights |= {"scaler": vars(scaler), "trained_until": fitted.trained_until}
-    arrays = by_name(weights)
-    if calibration:
-        arrays["calibration.quantiles"] = calibration.quantiles
-        arrays["calibration.usual_unrest"] = calibration.usual_volatility
-
-    def write(target: epath.Path) -> None:
-        write_checkpoint(target / _ARRAYS, Checkpoint(number=0, arrays=arrays, metadata={}))
-        write_json(target / _RECORD, record)  # Last, since it says that the forecaster is whole.
-
-    with reaching(folder):
-        (_replace_in_bucket if is_remote(folder) else _replace_on_disk)(folder, write)
+        tree |= {"scaler": vars(scaler), "trained_until": fitted.trained_until}
+    if calibration := fitted.calibration:
+        tree["calibration"] = {
+            "quantiles": calibration.quantiles,
+            "usual_unrest": calibration.usual_volatility,
+        }
+    # NumPy's files know no bfloat16.
+    return {name: x.astype("f4") if x.dtype.kind == "V" else x for name, x in by_name(tree).items()}
 
 
-def _replace_in_bucket(folder: epath.Path, write: Callable[[epath.Path], None]) -> None:
-    """A bucket renames object by object, so a spare copy stands in while the folder is written."""
-    spare = folder / _SAVING
-    write_bytes(spare / "begun", b"")
-    for target in (spare, folder) if exists(folder / _RECORD) else (folder,):
-        (target / _RECORD).unlink(missing_ok=True)
-        (target / _ARRAYS).rmtree(missing_ok=True)
-        write(target)
-    (spare / _RECORD).unlink(missing_ok=True)
-    spare.rmtree()
-
-
-def _replace_on_disk(folder: epath.Path, write: Callable[[epath.Path], None]) -> None:
-    """Writes beside the folder, and renames the whole into place."""
-    partial, old = (
-        folder.with_name(f".{folder.name}.{state}-{secrets.token_hex(3)}")
-        for state in ("partial", "old")
-    )
-    partial.mkdir(parents=True)
-    try:
-        write(partial)
-        if folder.exists():
-            folder.rename(old)
-        partial.rename(folder)
-    finally:
-        if old.exists() and not folder.exists():
-            old.rename(folder)
-        for leftover in (partial, old):
-            if leftover.exists():
-                leftover.rmtree()
+def _arrays_file(folder: epath.Path, digest: str) -> epath.Path:
+    return folder / f"arrays-{int(digest, 16) >> 192:016x}.npz"
 
 
 def require_room(folder: epath.Path, *, overwrite: bool) -> None:
@@ -116,8 +114,8 @@ def require_room(folder: epath.Path, *, overwrite: bool) -> None:
     with reaching(folder):
         is_file = folder.exists() and not folder.is_dir()
     names = set() if is_file else {entry.name for entry in entries(folder)}
-    ours = names & {_RECORD, _SAVING} and names <= {_RECORD, _ARRAYS, _SAVING}
-    if is_file or (names and not ours):
+    names -= {_RECORD, _OLD_ARRAYS} if names & {_RECORD, _OLD_SPARE} else set()
+    if is_file or not all(re.fullmatch(_OURS, name) for name in names):
         raise UserError(f"{folder} holds other files than a forecaster's. Give another path.")
     if _whole(folder) and not overwrite:
         raise UserError(f"{folder} holds a forecaster. Give another path, or overwrite=True.")
@@ -127,24 +125,48 @@ def locate(path: PathLike) -> epath.Path | None:
     """Finds the forecaster at ``path``, or that of the run or the sweep whose folder it is."""
     folder = as_path(path)
     candidates = (folder, folder / IN_WORK_FOLDER, folder / "best" / IN_WORK_FOLDER)
-    return next(filter(None, map(_whole, candidates)), None)
+    return next(filter(_whole, candidates), None)
 
 
 def _whole(folder: epath.Path) -> epath.Path | None:
-    """Returns the folder if it has a record, or else the spare copy of a save that was killed."""
-    return next((each for each in (folder, folder / _SAVING) if exists(each / _RECORD)), None)
+    return next((each for each in (folder, folder / _OLD_SPARE) if exists(each / _RECORD)), None)
 
 
 def load(path: PathLike, given: Config | None = None) -> Fitted:
     """Opens the forecaster that `locate` finds. A user's own code comes from ``given``."""
-    if (folder := locate(path)) is None:
+    if not ((located := locate(path)) and (folder := _whole(located))):
         raise UserError(
             f"{path} holds no forecaster. Give the folder of a saved one, or the work folder of a"
             " finished run on a table or a corpus."
         )
-    record = read_record(folder / _RECORD, FORMAT_VERSION, "shapes")
+    while True:
+        record = read_record(folder / _RECORD, FORMAT_VERSION, "shapes")
+        try:
+            return _restored(record, folder, given)
+        except UserError:  # Another process may have replaced it meanwhile.
+            latest = read_record(folder / _RECORD, FORMAT_VERSION, "shapes")
+            if latest.get("arrays_sha256") == record.get("arrays_sha256"):
+                raise
+
+
+def _read_arrays(record: dict[str, Any], folder: epath.Path) -> dict[str, np.ndarray]:
+    if record["format_version"] < 3:
+        return read_checkpoint(folder / _OLD_ARRAYS).arrays
+    with reading(folder / _RECORD):
+        path = _arrays_file(folder, record["arrays_sha256"])
+    with reaching(path):
+        try:
+            content = path.read_bytes()
+        except FileNotFoundError:
+            content = b""
+    if hashlib.sha256(content).hexdigest() != record["arrays_sha256"]:
+        raise UserError(f"{path} is damaged or missing. Restore it from a copy.")
+    return dict(np.load(io.BytesIO(content)))
+
+
+def _restored(record: dict[str, Any], folder: epath.Path, given: Config | None) -> Fitted:
+    arrays = _read_arrays(record, folder)
     config, model = stored_model(record, folder / _RECORD, given)
-    arrays = read_checkpoint(folder / _ARRAYS).arrays
     model = with_stored_weights(model, arrays)
     with reading(folder / _RECORD):
         trained_until = arrays.get("trained_until", np.zeros(0, np.int64))

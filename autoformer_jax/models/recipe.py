@@ -14,10 +14,12 @@ from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.layers.basic import CircularProjection, Linear, Projection, TimeMap, zeroed
 from autoformer_jax.layers.encoder_decoder import Correlations, decoder_start
 from autoformer_jax.models.autoformer import ArrayMap, PaperAutoformer, outputs_with_lags
+from autoformer_jax.models.baselines.linear import line_outputs
 from autoformer_jax.models.initial_forecast import InitialForecast, ScaledWindow, with_channels
 from autoformer_jax.models.recipe_config import NO_ADDITIONS, RecipeConfig
 from autoformer_jax.models.registry import register
 from autoformer_jax.ops.layout import channels_first, channels_last
+from autoformer_jax.ops.line import steps_seen
 
 _PAPER: dict[str, Any] = NO_ADDITIONS | {
     **{"d_model": 512, "d_ff": 2048, "encoder_layers": 2, "decoder_layers": 1, "window": 25},
@@ -63,6 +65,8 @@ class Autoformer(PaperAutoformer):
         self.config, self.shapes, self.tokens = config, shapes, config.tokens_for(shapes)
         tokens, width = self.tokens, config.d_model
         self.start = InitialForecast(config, shapes, rngs=rngs)  # Stored weights have this name.
+        sizes = steps_seen(shapes.context), shapes.horizon
+        self.line = nnx.Variable(jnp.zeros(sizes, jnp.float32)) if config.line_share else None
         if not config.network:
             return
         super().__init__(config, shapes, rngs=rngs)
@@ -91,6 +95,9 @@ class Autoformer(PaperAutoformer):
             trend += added
         forecast = channels_last(window.restored(trend + seasonal) + window.effects)
         trend = channels_last(window.restored(trend))
+        if self.line is not None and not options.training:
+            line = line_outputs(self.line[...], shapes.select_targets(inputs.history))
+            forecast += config.line_share * (line.forecast - forecast)
         if config.linear_start:  # It holds the season too, so the decoder's sum is no trend.
             whole = jnp.concatenate([shapes.select_targets(inputs.history), forecast], axis=1)
             trend = layers.Decomposition(edges=config.edges)(whole, options)[1][:, shapes.context :]

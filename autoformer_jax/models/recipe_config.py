@@ -30,6 +30,7 @@ _SIZED_BY_CONTEXT = ("linear_start", "positions", "bridge")
 NO_ADDITIONS = {
     **{"channels": "mixed", "patch": 1, "circular": True, "network": True, "quantiles": ()},
     **dict.fromkeys(("mark_effects", "normalize", "keep_levels", *_SIZED_BY_CONTEXT), False),
+    "line_share": 0.0,
 }
 
 
@@ -53,6 +54,8 @@ class RecipeConfig(PaperConfig):
             no norms.
         bridge: Add a linear map over time of the encoder's output to the decoder's input.
         network: Without it there is no encoder or decoder, and the linear start is the forecast.
+        line_share: Give the least-squares line this share of the forecast. A run solves it, and the
+            network is trained without it.
         quantiles: Also forecast the quantiles at these levels, such as 0.1 and 0.9. They never
             cross, and need the pinball loss.
     """
@@ -67,6 +70,7 @@ class RecipeConfig(PaperConfig):
     keep_levels: bool = True
     bridge: bool = True
     network: bool = True
+    line_share: float = 0.0
     quantiles: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
@@ -77,6 +81,7 @@ class RecipeConfig(PaperConfig):
         for field in dataclasses.fields(self):
             if field.type is bool:
                 require_boolean(f"model.{field.name}", getattr(self, field.name))
+        require_number("model.line_share", self.line_share, allow_zero=True, below=1)
         if not (self.network or self.linear_start):
             raise UserError("model.network and model.linear_start are both off. Keep one on.")
         levels = self.quantiles if isinstance(self.quantiles, tuple) else (self.quantiles,)
@@ -93,6 +98,8 @@ class RecipeConfig(PaperConfig):
     def for_other_contexts(self, shapes: Shapes) -> ModelConfig:
         """Returns the config under which weights trained on ``shapes`` take any context."""
         sized = [name for name in _SIZED_BY_CONTEXT if getattr(self, name)]
+        if self.line_share:
+            raise UserError("With model.line_share, the model takes only its own context.")
         if sized:
             raise UserError(
                 f"The model takes only its own context of {shapes.context:,} steps, because of"

@@ -14,7 +14,7 @@ from autoformer_jax.data.from_table import LEAST_BLEND_HISTORY, blend_windows
 from autoformer_jax.data.splits import Splits, at_most, origins_between
 from autoformer_jax.models import Model
 from autoformer_jax.models.blend.model import Blend
-from autoformer_jax.runs import choice, stepping
+from autoformer_jax.runs import bands, choice, stepping
 from autoformer_jax.runs.candidates import TRAINED, for_recipe, for_tuning
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.folder import WorkFolder
@@ -67,16 +67,26 @@ def refitted(run: Run, trained: Trained) -> Model:
     """Chooses again with the test windows too, and trains what is chosen on all rows."""
     dataset, model = run.dataset, cast(Blend, trained.model)
     panel, held_out = dataset.panel, np.append(_choosing_origins(run), dataset.splits.test)
-    model = choice.chosen(model, choice.HeldOut.of(model, dataset, np.sort(held_out), run.mesh))
+    model = chosen(model, choice.HeldOut.of(model, dataset, np.sort(held_out), run.mesh))
     _log.info(f"Chosen on the test windows too: {describe_shares(model.chosen)}.")
     origins = origins_between(panel, dataset.config, panel.starts, panel.ends, LEAST_BLEND_HISTORY)
     splits = dataclasses.replace(dataset.splits, train=origins, validation=())
     for name in TRAINED:
         steps = trained.results["candidates"].get(name, {}).get("best_step", 0) // 2
-        if steps and model.chosen[name] and (own := _run_of(name, run, model, splits)):
+        if steps and model.chosen[name] and (own := candidate_run(name, run, model, splits)):
             _log.info(f"Refitting the {name} candidate on all rows: {steps:,} more steps.")
-            model = _with(model, name, stepping.trained_further(own, own.model, steps))
+            model = with_candidate(model, name, stepping.trained_further(own, own.model, steps))
     return model
+
+
+def chosen(model: Blend, held_out: choice.HeldOut) -> Blend:
+    """Returns the model with the shares and the bands that suit those windows."""
+    shares = choice.best_shares(held_out)
+    stretch = bands.stretch_for(held_out, shares, model.shapes.horizon)
+    model = choice.with_buffers(model, shares=shares, stretch=stretch)
+    if model.hourly is None:
+        return model
+    return choice.with_buffers(model, hourly=bands.hourly_for(held_out, shares, stretch))
 
 
 def describe_shares(shares: dict[str, float]) -> str:
@@ -92,17 +102,20 @@ def _chosen(run: Run, take_steps: Steps) -> tuple[Snapshot, dict[str, Any]]:
     candidates: dict[str, dict[str, Any]] = {name: {"steps": 0, "best_step": 0} for name in names}
     _log.info(f"Candidates: {', '.join(names)}.")
     for name in TRAINED:
-        if name in names and (own := _run_of(name, run, model, run.dataset.splits)):
+        if name in names and (own := candidate_run(name, run, model, run.dataset.splits)):
             _log.info(f"The {name} candidate:")
             last, first_step = take_steps(name, own)
-            model, progress = _with(model, name, last.chosen_model(own.model)), last.progress
+            model, progress = (
+                with_candidate(model, name, last.chosen_model(own.model)),
+                last.progress,
+            )
             candidates[name] = {"steps": progress.step, "best_step": progress.chosen_step}
             per_epoch = own.config.train.epoch_length(own.dataset.training_windows)
             reasons.append(progress.stop_reason(own.config.train, per_epoch))
             first_steps.append(first_step)
 
     held_out = choice.HeldOut.of(model, run.dataset, _choosing_origins(run), run.mesh)
-    model = choice.chosen(model, held_out)
+    model = chosen(model, held_out)
     for name, alone in zip(names, np.eye(len(names)), strict=True):
         candidates[name] |= {"share": model.chosen[name], "loss": held_out.loss(alone)}
     _log.info(f"Chosen on validation: {describe_shares(model.chosen)}.")
@@ -116,7 +129,7 @@ def _chosen(run: Run, take_steps: Steps) -> tuple[Snapshot, dict[str, Any]]:
     return Snapshot.of_weights(model, progress), details
 
 
-def _run_of(name: str, run: Run, model: Blend, splits: Splits) -> Run | None:
+def candidate_run(name: str, run: Run, model: Blend, splits: Splits) -> Run | None:
     """Returns the run that trains a candidate from its present weights. None: it has no windows."""
     own: Model = getattr(model, name)
     if not len(splits.train):
@@ -141,7 +154,7 @@ def _choosing_origins(run: Run) -> np.ndarray:
     return at_most(np.union1d(later, origins), min(blend_windows(dataset.config), 256))
 
 
-def _with(model: Blend, name: str, candidate: Model) -> Blend:
+def with_candidate(model: Blend, name: str, candidate: Model) -> Blend:
     copy = nnx.clone(model)
     setattr(copy, name, candidate)
     return copy

@@ -7,7 +7,7 @@ import numpy as np
 
 from autoformer_jax.batch import Batch, Outputs
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.dataset import Dataset, make_dataset
+from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.marks import clock_of
 from autoformer_jax.data.splits import Origins, Splits
 from autoformer_jax.models import AutoformerConfig, BlendConfig, ModelConfig
@@ -58,8 +58,17 @@ def blend_for(config: BlendConfig, dataset: Dataset, train: TrainConfig) -> Blen
         recipe_context=context,
         step=config.step or float(f"{span / (len(clock) - len(panel.starts)) / DAY:.6g}"),
         season=dataset.season,
-        future=len(data.future),
+        future=len(data.known_ahead),
+        day_mark=config.day_mark if config.recipe_context else _day_mark(dataset),
     )
+
+
+def _day_mark(dataset: Dataset) -> int | None:
+    """Returns the position of the first mark of the day's cycle, if there is one."""
+    cycles = dataset.config.calendar or ()
+    if "day" not in cycles:
+        return None
+    return sum(part.table.shape[1] for part in dataset.series.calendar[: cycles.index("day")])
 
 
 def for_tuning(
@@ -69,7 +78,10 @@ def for_tuning(
 
     It is not validated as it goes, since the blend's choice does that.
     """
-    shapes, covariates = dataset.shapes, 2 if dataset.config.past or dataset.config.future else 1
+    shapes, covariates = (
+        dataset.shapes,
+        2 if dataset.config.past or dataset.config.known_ahead else 1,
+    )
     batch = max((32 if shapes.context > 256 else 64) // len(shapes.targets), 1)
     rows = batch * len(shapes.targets) * (shapes.context + _ROWS_OF_OVERHEAD) * covariates
     passes = 4 * len(origins) // batch + 1
@@ -93,14 +105,22 @@ def for_recipe(
     dataset: Dataset, splits: Splits, train: TrainConfig, context: int
 ) -> tuple[Dataset, TrainConfig]:
     """Returns the same for the recipe, whose windows are shorter, and whole."""
-    config = dataclasses.replace(dataset.config, context=context, robust=True)
-    own = make_dataset(dataset.panel, config, "cycles", dataset.splits, dataset.static)
-    values = own.shapes.select_targets(np.asarray(own.series.values))  # type: ignore[arg-type]
-    rows, count = own.series, len(own.shapes.targets)
+    own = dataclasses.replace(
+        dataset,
+        config=dataclasses.replace(dataset.config, context=context, robust=True),
+        shapes=dataclasses.replace(dataset.shapes, context=context),
+        marks="cycles",
+    )
+    rows, count, panel = dataset.series, len(own.shapes.targets), dataset.panel
+    values = np.asarray(rows.values)[:, :count]
+    means = np.add.reduceat(values, panel.starts, dtype=float) / np.diff(panel.borders)[:, None]
+    is_far = (abs(values - panel.by_row(means.astype(values.dtype))) > _FAR).any(axis=1)
+    far = np.append(0, is_far.cumsum(dtype=np.int32))
     # The covariates are limited as the blend will limit them.
     channels = rows.values.at[:, count:].set(limited(rows.values[:, count:]))
-    rows = dataclasses.replace(rows, values=channels, covariates=limited(rows.covariates))
-    far = np.append(0, (abs(values) > _FAR).any(axis=1).cumsum())
+    rows = dataclasses.replace(
+        rows, values=channels, covariates=limited(rows.covariates), has_short_histories=False
+    )
 
     def usable(origins: Origins) -> Indices:
         origins = own.with_history(origins, context)

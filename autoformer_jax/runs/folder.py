@@ -65,7 +65,7 @@ class Folder:
         """Returns the config with what the folder's run was begun with, and no command spells out.
 
         In format version 1, a table had no ``data.robust``, other marks for timeF, and the recipe
-        as its default model. A blend keeps its candidates.
+        as its default model, and was read by fewer rules. A blend keeps its candidates.
         """
         stored = hosts.ask_leader(self.begun_settings) if config.data.is_own else {}
         data, model, was_robust = config.data, config.model, stored.get("data.robust", True)
@@ -76,6 +76,8 @@ class Folder:
                 model = dataclasses.replace(model, candidates=stored.get("model.candidates", ()))
         if not was_robust:
             data = dataclasses.replace(data, robust=False)
+        if stored.get("data.path") and data.path and "data.wide" not in stored:
+            data = _read_as_before(data, stored)
         if not stored.get("model.paper_features", True):
             model = without_paper_features(model)
         return dataclasses.replace(config, data=data, model=model)
@@ -138,6 +140,13 @@ class Folder:
                 f"The rows of {dataset.config.label} are not those that {self.path} was trained on."
                 f" {remedy}, or train in another work folder."
             )
+
+
+def _read_as_before(data: DataConfig, stored: Stored) -> DataConfig:
+    """Names the columns and the frequency that a run found before the reader knew more forms."""
+    found = {name: stored[f"data.{name}"] for name in ("time", "series_id", "frequency")}
+    unset = {name: value for name, value in found.items() if not getattr(data, name)}
+    return dataclasses.replace(data, **unset, wide=data.wide or False)
 
 
 class WorkFolder(Folder):

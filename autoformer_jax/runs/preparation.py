@@ -12,7 +12,14 @@ from autoformer_jax.batch import Shapes
 from autoformer_jax.data.config import SYNTHETIC
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError
-from autoformer_jax.models import BlendConfig, DLinearConfig, LineConfig, Model, ModelConfig
+from autoformer_jax.models import (
+    Autoformer,
+    BlendConfig,
+    DLinearConfig,
+    LineConfig,
+    Model,
+    ModelConfig,
+)
 from autoformer_jax.models.baselines.linear import Line
 from autoformer_jax.models.blend.model import Blend
 from autoformer_jax.models.registry import is_built_in
@@ -23,6 +30,7 @@ from autoformer_jax.runs.probes import Probes, probe
 from autoformer_jax.training.checkpoint import Checkpoint
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.hosts import Hosts
+from autoformer_jax.training.memory import require_room_to_train
 from autoformer_jax.training.prediction import forget_traced_models
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.snapshot import by_name
@@ -77,7 +85,7 @@ def prepare(config: Config, dataset: Dataset, mesh: DeviceMesh, *weights: Any) -
             f"The loss {config.train.loss} would leave model.quantiles untrained. Set train.loss to"
             " pinball."
         )
-    if (config.data.past or config.data.future) and _is_linear(model_config):
+    if (config.data.past or config.data.known_ahead) and _is_linear(model_config):
         _log.warning("The model %r ignores covariates: leave them out.", model_config.name)
     if (
         config.data.static
@@ -89,6 +97,7 @@ def prepare(config: Config, dataset: Dataset, mesh: DeviceMesh, *weights: Any) -
         if getattr(config.train, name) not in (getattr(TrainConfig, name), 0):
             _log.warning("train.%s has no effect, since %s.", name, cause)
 
+    require_room_to_train(model_config, config.train, dataset.shapes, mesh)
     model, digest = build_model(model_config, dataset.shapes, config.train.seed), None
     if not is_built_in(type(model_config)):  # It may read a variable that has changed since.
         forget_traced_models()
@@ -126,7 +135,10 @@ def build_model(config: ModelConfig, shapes: Shapes, seed: int = 0) -> Model:
 
 
 def solved(model: Model, dataset: Dataset) -> Model:
-    """Returns the line solved on the training windows, and any other model as it is."""
+    """Returns the model with its least-squares line, if it has one, solved on the training rows."""
+    if isinstance(model, Autoformer) and model.line is not None:
+        line = jax.device_put(dataset.line.astype(model.line.dtype))
+        return with_params(model, params_of(model), buffers_of(model) | {"line": line})
     if not isinstance(model, Line):
         return model
     kernel = jax.device_put(dataset.line.astype(model.kernel.dtype))

@@ -39,11 +39,16 @@ _ADDED: dict[str, Any] = {
     "data.calendar_step": None,
     "data.common_split": None,
     "data.robust": True,
+    "data.lead": 0,
+    "data.holidays": None,
+    "data.absent": "missing",
     "data.bounds": [None, None],
     "model.paper_features": True,
     "model.quantiles": [],
+    "model.line_share": 0.0,
     "train.select_by": "mse",
     "train.average": None,
+    "train.sign_flips": False,
 }
 
 
@@ -128,9 +133,11 @@ def identity_differences(first: Stored, second: Stored, *where: str) -> str:
 
 def folder_name(data: DataConfig, identity: Stored, kind: str = "") -> str:
     """Returns a name that the same settings and file always get, and others do not."""
+    source = {name: getattr(data, name) for name in ("path", *READING)}
     named = [
         identity,
-        [getattr(data, name) for name in ("path", *READING)],
+        # The options that format version 1 lacks count only if they are given.
+        [x for name, x in source.items() if x is not None or name not in ("sheet", "wide")],
         *stored_value(data.corpus),
     ]
     digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()

@@ -1,10 +1,58 @@
-"""Where compiled programs are kept from one process to the next."""
+"""Keeps compiled programs from one process to the next.
+
+JAX's own size limit is not used. It stops all caching for good if a file lacks its time stamp, or
+belongs to a user with no name.
+"""
+
+import contextlib
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import platformdirs
 
 MOST_CACHE_BYTES = 2 * 10**9
 
+_FAULT = r"Error (reading|writing) persistent compilation cache entry for '([\w.<>-]*)"
+
 
 def cache_folder() -> str:
     """Returns the folder of the compilation cache."""
     return str(platformdirs.user_cache_path("autoformer_jax") / "compiled")
+
+
+def trim(folder: str) -> None:
+    """Deletes the files that were used longest ago, until the rest are within the limit."""
+    with contextlib.suppress(OSError):  # Another process may be doing the same.
+        files = [(x.stat(), x) for x in Path(folder).rglob("*") if x.is_file()]
+        total = sum(status.st_size for status, _ in files)
+        for status, file in sorted(files, key=lambda each: each[0].st_atime):
+            if total <= MOST_CACHE_BYTES:
+                break
+            file.unlink()
+            total -= status.st_size
+
+
+@contextlib.contextmanager
+def mending(folder: str) -> Iterator[None]:
+    """Deletes what JAX cannot read from the cache, so that it is written again, and is quiet.
+
+    A cache that cannot be written only costs time.
+    """
+
+    def show(message: Any, *others: Any, **options: Any) -> None:
+        if not (fault := re.match(_FAULT, str(message))):
+            usual(message, *others, **options)
+        elif fault[1] == "reading":
+            with contextlib.suppress(OSError):
+                for file in Path(folder).glob(f"{fault[2]}-*"):
+                    file.unlink()
+
+    usual, warnings.showwarning = warnings.showwarning, show
+    warnings.filterwarnings("always", _FAULT)
+    try:
+        yield
+    finally:
+        warnings.showwarning = usual

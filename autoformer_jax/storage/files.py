@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -96,12 +97,29 @@ def write_bytes(path: epath.Path, content: bytes) -> None:
         with reaching(path):
             path.write_bytes(content)
         return
-    partial = path.with_name(f".{path.name}.partial")
-    with Path(partial).open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())  # A preempted machine loses what is not yet on the disk.
-    partial.replace(path)
+    partial = Path(path).with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())  # A preempted machine loses what is not yet on the disk.
+        with contextlib.suppress(OSError):
+            shutil.copymode(path, partial)
+        partial.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise type(error)(error.errno, error.strerror or str(error), os.fspath(path)) from error
+
+
+def write_output(path: epath.Path, content: bytes) -> None:
+    """Does the same for a path that the user gave, which may be a link, a pipe or a device."""
+    if is_remote(path):
+        write_bytes(path, content)
+    elif Path(path).exists() and not (Path(path).is_file() and os.access(path, os.W_OK)):
+        Path(path).write_bytes(content)
+    else:
+        write_bytes(epath.Path(Path(path).resolve()), content)
 
 
 def write_text(path: epath.Path, text: str) -> None:

@@ -19,15 +19,17 @@ class Cells:
     """A table whose column names are unique strings, and whose cells are not yet parsed.
 
     Attributes:
-        frame: The cells. The index holds the row numbers that messages show.
+        frame: The cells, under an index of distinct whole numbers.
         source: The table's name in messages.
         separator: The column separator of a text file, or None for any other table. Messages call
             the rows of a text file "lines".
+        labels: What messages call the row with each of those numbers. None: that number.
     """
 
     frame: pd.DataFrame
     source: str
     separator: str | None = None
+    labels: pd.Index | None = None
 
     def __post_init__(self) -> None:
         names = self.frame.columns
@@ -52,15 +54,26 @@ class Cells:
         text = self.frame[column].astype(TEXT).str.strip()
         return text.mask(text == "")
 
+    def coded(self, column: str) -> tuple[np.ndarray, pd.Series]:
+        """Returns `text` as each row's position among the distinct strings, or -1, and those."""
+        codes, found = pd.factorize(self.frame[column])
+        text = pd.Series(np.asarray(found, object)).astype(TEXT).str.strip()
+        merged, distinct = pd.factorize(text.mask(text == ""), sort=True)
+        return np.append(merged, -1)[codes], pd.Series(distinct, dtype=TEXT)
+
     def sample(self, column: str) -> pd.Series:
         """Returns distinct strings from all over a column, enough to infer its type."""
-        cells = self.frame[column].dropna()
+        cells = self.frame[column]
+        cells = cells.dropna() if cells.hasnans else cells
         text = cells.iloc[:: len(cells) // 997 + 1].astype(TEXT).str.strip()
         return text[text != ""].drop_duplicates()
 
     def row_name(self, row: int) -> str:
         """Returns a name such as "line 9" or "row 9" for the row at this position."""
-        return f"{'line' if self.separator else 'row'} {self.frame.index[row]}"
+        number = self.frame.index[row]
+        label = number if self.labels is None else self.labels[number]
+        parts = ", ".join(map(str, label)) if isinstance(label, tuple) else None
+        return f"{'line' if self.separator else 'row'} {f'({parts})' if parts else label}"
 
     def fail(self, column: str, row: int, problem: str) -> NoReturn:
         """Raises a `UserError` that quotes the cell at position ``row``, then ``problem``."""

@@ -8,11 +8,18 @@ import numpy as np
 import pandas as pd
 
 from autoformer_jax.errors import UserError
+from autoformer_jax.tables.categories import (
+    categorical_columns,
+    indicated_columns,
+    with_indicator_names,
+    with_indicators,
+)
 from autoformer_jax.tables.cells import UNNAMED, Cells, matches, mostly
+from autoformer_jax.tables.clocks import CLOCK, HOUR_NAME
 from autoformer_jax.tables.config import TableConfig
-from autoformer_jax.tables.dates import CLOCK, DATE, PARTS, are_parts
+from autoformer_jax.tables.dates import DATE
 from autoformer_jax.tables.numbers import kind_of
-from autoformer_jax.tables.static import categorical_columns
+from autoformer_jax.tables.numeric_times import COMPACT, parts_of
 
 _log = logging.getLogger(__name__)
 
@@ -20,10 +27,16 @@ _log = logging.getLogger(__name__)
 MOST_REPEATS = 0.05
 
 _TIME_NAME = r"date|time|date.?time|time.?stamp|ds|step|year|epoch"
-_HOUR_NAME = r"hour|hr|hour.?ending"
+# A column with such a name is the time only if its cells look so.
+_PERIOD_NAME = (
+    r"(.*[ _])?(year.?|yyyy|yr)?(date|time|day|week|month|quarter|period|mm|ww)([ _].*)?|yw|ym"
+)
+_SECONDS_NAME = r"t|seconds?|secs?|elapsed.*|time\W*_?\W*(s|ms|secs?|seconds)\W?"
+_OF_DAY_NAME = r"(settlement|trading|delivery)?.?(period|interval)|(half|quarter).?hour|hh|slot|sp"
 _COUNTER_NAME = r"index|id|row|no\.?|#"
-_ID_NAME = r"(series|unique|item).?id"
+_ID_NAME = r"(series|unique|item).?id|series_id_\d"
 _ID_AS_STATIC = "series_id", "static"
+_MOST_COMPARED = 1_000_000
 
 
 def time_columns(cells: Cells, config: TableConfig) -> tuple[str, ...]:
@@ -32,60 +45,105 @@ def time_columns(cells: Cells, config: TableConfig) -> tuple[str, ...]:
     An empty result means that the table has no time column, and that each row is one step.
     """
     if config.time and not config.time[0].startswith(UNNAMED):
-        # A forecast joins a time of several columns into one, which has the first one's name.
-        joined = cells.has(config.time[0]) and not any(map(cells.has, config.time[1:]))
-        found = cells.find("data.time", config.time[:1] if joined else config.time)
-        if len(found) > 2 and not are_parts(found):
-            raise UserError(
-                f"data.time is {found}. Give one column, a date column and a time-of-day column,"
-                f" or columns named {', '.join(PARTS)}."
-            )
-        return found
+        # A forecast joins a time of several columns into one, under the first's name and `time`.
+        if len(config.time) > 1 and not any(map(cells.has, config.time[1:])):
+            joined = [name for name in (config.time[0], "time") if cells.has(name)]
+            return cells.find("data.time", joined[:1] or config.time)
+        return cells.find("data.time", config.time)
     if not config.time and config.frequency and config.frequency.isdecimal():
         return ()
-    assigned = [*config.targets, *config.past, *config.future, *config.static, config.series_id]
+    assigned = [*config.targets, *config.past, *config.future, *config.static, *config.id_columns]
     unassigned = [name for name in cells.names if name not in assigned]
     samples = {name: cells.sample(name) for name in unassigned}
     dates = [name for name in unassigned if mostly(samples[name], DATE)]
-    if not dates:
-        date_parts = [name for name in unassigned if name.casefold() in PARTS]
-        if are_parts(date_parts):
-            return tuple(date_parts)
-        dates = _names_matching(unassigned, _TIME_NAME)[:1]
+    if not dates and (parts := _date_parts(cells, unassigned)):
+        return parts
+    dates = dates or _names_matching(unassigned, _TIME_NAME)[:1]
+    dates = dates or [name for name in unassigned if _is_time(cells, name, samples[name])][:1]
     if not dates:
         return ()
     date = dates[0] if len(dates) == 1 else max(dates, key=lambda name: cells.frame[name].nunique())
     has_time_of_day = matches(samples[date], r".*[ t]\d\d?[:.].*").any()
     if has_time_of_day and not mostly(samples[date], r".*[ t]0?0:00(:00)?"):
         return (date,)
-    clocks = [name for name in unassigned if mostly(samples[name], CLOCK)] + _names_matching(
-        unassigned, _HOUR_NAME
-    )
+    clocks = [name for name in unassigned if mostly(samples[name], CLOCK)]
+    clocks += _names_matching(unassigned, HOUR_NAME)
+    clocks += [
+        name
+        for name in _names_matching(unassigned, _OF_DAY_NAME)
+        if name != date and cells.frame.groupby(date)[name].nunique().median() > 1
+        if matches(samples[name], r"\d{1,3}(\.0)?").all()
+    ]
     return (date, *[name for name in clocks if name != date][:1])
 
 
-def series_column(cells: Cells, config: TableConfig, times: pd.Index | None) -> str | None:
-    """Returns the column that identifies each row's series, or None for a single series.
+def _date_parts(cells: Cells, names: list[str]) -> tuple[str, ...]:
+    """Returns a year's column with those of its finest parts, if there are such."""
+    parts = parts_of(names)
+    if "year" not in parts:
+        return ()
+    has_weeks = "week" in parts and len(cells.sample(parts["week"])) > 6
+    if "month" in parts and ("day" in parts or not has_weeks):
+        return tuple(name for part, name in parts.items() if part not in ("week", "quarter"))
+    finest = parts.get("week") or parts.get("quarter")
+    return (parts["year"], finest) if finest else ()
 
-    It is the column that ``config`` names, or one with a conventional name such as ``unique_id``,
-    or else the only text column that tells rows with the same time apart.
+
+def _is_time(cells: Cells, name: str, sample: pd.Series) -> bool:
+    """Says whether a column is a time in a rare form, which must be read or else refused."""
+    column = cells.frame[name]
+    if column.dtype.kind == "m" or sample.empty:
+        return not sample.empty
+    if _names_matching([name], _SECONDS_NAME) and matches(sample, r"[\d.,]+").all():
+        steps = np.diff(
+            pd.to_numeric(cells.text(name)[:100].str.replace(",", "."), "coerce").astype(float)
+        )
+        return len(steps) > 1 and bool(steps[0] and np.allclose(steps, steps[0]))
+    is_named = bool(_names_matching([name], _PERIOD_NAME))
+    if mostly(sample, r"[-+]?[\d.,]+"):
+        return is_named and bool(matches(sample, COMPACT).all())
+    has_year = mostly(sample, r"\D{0,12}(\d\d?\D{1,12}){0,2}(19|20)\d\d(\D.{0,12})?|fy ?\d\d\D.*")
+    is_distinct = column.nunique() > 0.9 * column.count()
+    return (has_year and is_distinct) or (
+        is_named and (has_year or (is_distinct and mostly(sample, r".*\d.*")))
+    )
+
+
+def series_columns(cells: Cells, config: TableConfig, times: pd.Index | None) -> tuple[str, ...]:
+    """Returns the columns that identify each row's series, or none for a single series.
+
+    They are those that ``config`` names. Otherwise they are one with a conventional name such as
+    ``unique_id``, and any text columns that it takes to tell rows with the same time apart.
     """
     if config.series_id:
-        return cells.find("data.series_id", [config.series_id])[0]
-    if conventional := _names_matching(cells.names, _ID_NAME):
-        return conventional[0]
-    if times is None or times.duplicated().mean() <= MOST_REPEATS:
-        return None
-    frame = cells.frame[~cells.frame.duplicated()]
-    candidates = [
+        return cells.find("data.series_id", config.id_columns)
+    ids = _names_matching(cells.names, _ID_NAME)
+    ids = [name for name in ids if name == ids[0] or name.startswith("series_id_")]
+    if times is None:
+        return tuple(ids)
+    frame = cells.frame
+    if len(frame) > _MOST_COMPARED:  # Some of the times show as much as all do.
+        distinct = times.unique()
+        frame = frame[times.isin(distinct[:: len(frame) // _MOST_COMPARED + 1])]
+    frame = frame[~frame.duplicated()]
+
+    def suffice(names: list[str]) -> bool:
+        return bool(frame.duplicated([*config.time, *names]).mean() <= MOST_REPEATS)
+
+    if suffice(ids):
+        return tuple(ids)
+    taken = {*config.time, *config.past, *config.future, *ids}
+    texts = [
         name
         for name in cells.names
-        if name not in config.time
+        if name not in taken
         and kind_of(cells, name, config) == "text"
         and 1 < frame[name].nunique() <= len(frame) / 2
-        and frame.duplicated([*config.time, name]).mean() <= MOST_REPEATS
     ]
-    return candidates[0] if len(candidates) == 1 else None
+    alone = [name for name in texts if suffice([*ids, name])]
+    needed = [name for name in texts if not suffice([*ids, *(x for x in texts if x != name)])]
+    added = alone if len(alone) == 1 else needed if not alone and suffice([*ids, *needed]) else []
+    return tuple(name for name in cells.names if name in (*ids, *added))
 
 
 def with_value_columns(cells: Cells, config: TableConfig) -> TableConfig:
@@ -94,9 +152,12 @@ def with_value_columns(cells: Cells, config: TableConfig) -> TableConfig:
     The time and series columns must already be set. If no target is named, every remaining numeric
     column is a target.
     """
+    config = with_indicator_names(cells, config)
+    sources = {name.casefold() for name in indicated_columns(cells, config)}
+    cells = with_indicators(cells, config)
     roles = {
         "time": config.time,
-        "series_id": tuple(filter(None, [config.series_id])),
+        "series_id": config.id_columns,
         **{
             role: cells.find(f"data.{role}", getattr(config, role))
             for role in ("targets", "past", "future", "static")
@@ -109,7 +170,11 @@ def with_value_columns(cells: Cells, config: TableConfig) -> TableConfig:
             if used.setdefault(name, role) != role and (used[name], role) != _ID_AS_STATIC:
                 raise UserError(f"{name!r} is in data.{used[name]} and data.{role}. Give it once.")
 
-    kinds = {name: _kind(cells, name, config) for name in cells.names if name not in used}
+    kinds = {
+        name: _kind(cells, name, config)
+        for name in cells.names
+        if name not in used and name.casefold() not in sources
+    }
     targets = roles["targets"] or tuple(name for name in kinds if kinds[name] == "number")
     unused = ", ".join(f"{name!r} ({kind})" for name, kind in kinds.items() if name not in targets)
     if not targets:
@@ -121,6 +186,11 @@ def with_value_columns(cells: Cells, config: TableConfig) -> TableConfig:
         _log.info(
             f"Set aside: {unused[:300]}. data.past or data.future makes a column an input, and"
             " data.series_id makes it the series id."
+        )
+    if not roles["targets"] and len(targets) > 1 and "y" in map(str.casefold, targets):
+        _log.warning(
+            f"All {len(targets):,} columns of numbers are targets. To forecast y alone, give"
+            ' targets="y" (--data.targets=y), and name the others in data.past or data.future.'
         )
     config = dataclasses.replace(
         config, targets=targets, past=roles["past"], future=roles["future"], static=roles["static"]

@@ -4,17 +4,21 @@ import codecs
 import dataclasses
 import math
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 
 from autoformer_jax.config_fields import document_inherited_fields, use_plain_values
-from autoformer_jax.errors import UserError, require_choice, require_integer
+from autoformer_jax.errors import UserError, require_boolean, require_choice, require_integer
 from autoformer_jax.tables.frequency import Frequency
 
 # The path of a table that is in memory.
 IN_MEMORY = "<DataFrame>"
+# The paths that stand for standard input.
+STANDARD_INPUT = ("-", "/dev/stdin")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,6 +34,8 @@ class Reading:
             whole column.
         skip_rows: Lines above the header. None: those that are narrower than the table.
         missing: What marks a missing value, such as -200, besides an empty cell and NA.
+        sheet: The name of a workbook's sheet. None: the first that has cells.
+        wide: Whether there is a column for each period. None: if their names are dates.
     """
 
     separator: str | None = None
@@ -38,6 +44,8 @@ class Reading:
     date_format: str | None = None
     skip_rows: int | None = None
     missing: tuple[str, ...] = ()
+    sheet: str | None = None
+    wide: bool | None = None
 
     def __post_init__(self) -> None:
         self._store_as_texts("missing")
@@ -48,11 +56,12 @@ class Reading:
             raise UserError(f"data.separator is {self.separator!r}. Give one character, or tab.")
         if self.decimal is not None:
             require_choice("data.decimal", self.decimal, (".", ","))
+        require_boolean("data.wide", self.wide or False)
         if self.skip_rows is not None:
             require_integer("data.skip_rows", self.skip_rows, 0, 10_000)
         try:
             codecs.lookup(self.encoding)
-            if self.date_format is not None:
+            if self.date_format is not None and not re.search("%[UVW]", self.date_format):
                 pd.to_datetime(["0"], format=self.date_format, errors="coerce")
         except Exception as error:  # A repeated code fails in the module `re`.
             field = "encoding" if isinstance(error, LookupError) else "date_format"
@@ -69,7 +78,7 @@ class Reading:
 
 READING = tuple(field.name for field in dataclasses.fields(Reading))
 # What a forecaster that was trained on a corpus finds in each table, unless it is told.
-LAYOUT = ("time", "series_id", "targets", "frequency", "timezone")
+LAYOUT = ("time", "series_id", "targets", "frequency", "timezone", "absent")
 
 
 @document_inherited_fields
@@ -78,27 +87,31 @@ class TableConfig(Reading):
     """Where a table is, and the role of each of its columns.
 
     Attributes:
-        path: A CSV or Parquet file of your own, in place of the named data set.
+        path: A CSV, Parquet or Excel file of your own, or - for standard input, in place of the
+            named data set.
         targets: Columns to forecast. Empty: all that hold numbers. In a named data set, every
             column is an input either way.
-        time: A table's time column, or its date's and its time of day's. Empty: it is found.
-        series_id: The column that names each row's series, in a table of several.
+        time: A table's time column, or those that make up the time, such as the date's and the
+            hour's. Empty: it is found.
+        series_id: The column that names each row's series, in a table of several; or several
+            columns, as in store,item.
         past: A table's columns that are inputs up to a forecast's origin.
         future: A table's columns that are also known over the horizon, such as holidays.
         static: A table's columns that describe a series and never change, such as its region.
-        categorical: Those of the static columns whose numbers are only labels. One that holds
-            text is categorical anyway.
+        categorical: Those of the static columns and covariates whose numbers are only labels. One
+            that holds text is categorical anyway.
         frequency: The step between a table's rows, such as 15min, h, D, B, W or MS. None: it is
             found.
         timezone: The zone whose clock the calendar marks follow, such as Europe/Paris. None: the
             table's.
         since: Leave out a table's rows before this time, such as those before a break.
+        absent: What a step with no row means: a missing value, or zero, as in a table of sales.
     """
 
     path: str | None = None
     targets: tuple[str, ...] = ()
     time: tuple[str, ...] = ()
-    series_id: str | None = None
+    series_id: str | tuple[str, ...] | None = None
     past: tuple[str, ...] = ()
     future: tuple[str, ...] = ()
     static: tuple[str, ...] = ()
@@ -106,17 +119,25 @@ class TableConfig(Reading):
     frequency: str | None = None
     timezone: str | None = None
     since: str | None = None
+    absent: Literal["missing", "zero"] = "missing"
 
     def __post_init__(self) -> None:
         self._store_as_texts("targets", "time", "past", "future", "static", "categorical")
-        for field in ("series_id", "frequency", "timezone", "since"):
+        self._store_as_texts("series_id")
+        ids = self.id_columns
+        object.__setattr__(self, "series_id", ids if len(ids) > 1 else next(iter(ids), None))
+        require_choice("data.absent", self.absent, ("missing", "zero"))
+        for field in ("frequency", "timezone", "since"):
             if (value := getattr(self, field)) is not None:
                 object.__setattr__(self, field, str(value))
         super().__post_init__()
         if self.path is not None:
             object.__setattr__(self, "path", os.fspath(self.path or "."))
-        if self.categorical and not self.static:
-            raise UserError("data.categorical is for columns of data.static. Name them there too.")
+        if self.categorical and not (self.static or self.past or self.future):
+            raise UserError(
+                "data.categorical is for columns of data.static, data.past or data.future. Name"
+                " them there too."
+            )
         if self.frequency is not None:
             Frequency.parse(self.frequency)
         try:
@@ -127,9 +148,15 @@ class TableConfig(Reading):
             ) from error
 
     @property
+    def id_columns(self) -> tuple[str, ...]:
+        """The columns of ``series_id``, however many there are."""
+        return (self.series_id,) if isinstance(self.series_id, str) else self.series_id or ()
+
+    @property
     def label(self) -> str:
         """The name that messages and plots give the data."""
-        return "The table" if self.path in (None, IN_MEMORY) else Path(self.path).name
+        unnamed = self.path is None or self.path in (IN_MEMORY, *STANDARD_INPUT)
+        return "The table" if unnamed else Path(str(self.path)).name
 
     @property
     def target_floor(self) -> float:

@@ -1,62 +1,79 @@
-"""Loads the cells of a CSV file, a Parquet file or a DataFrame."""
+"""Loads the cells of a CSV file, a Parquet file, a workbook or standard input."""
 
 import csv
+import dataclasses
+import functools
+import io
 import itertools
 import logging
+import lzma
 import os
 import statistics
+import sys
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from pandas.io.common import get_handle
 
-from autoformer_jax.errors import UserError
+from autoformer_jax.errors import UserError, require_choice
+from autoformer_jax.tables import frames
 from autoformer_jax.tables.cells import TEXT, UNNAMED, Cells, matches
-from autoformer_jax.tables.config import Reading
+from autoformer_jax.tables.config import STANDARD_INPUT, Reading
 from autoformer_jax.tables.dates import DATE
 from autoformer_jax.tables.numbers import NUMBER
+from autoformer_jax.tables.wide import dated_names
 
-TableLike = pd.DataFrame | str | os.PathLike[str]
+# A frame or a series of pandas or polars, an array, or a file's path.
+TableLike = Any
 
 MOST_BYTES = 4_000_000_000
 MOST_COLUMNS = 20_000
 MOST_CELLS = 500_000_000
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 _log = logging.getLogger(__name__)
 _SEPARATORS = "\t;|,"  # The first wins a tie. The comma is last, as it may be a decimal mark.
 _HEAD_LINES = 100
+_ARCHIVE_ERRORS = zipfile.BadZipFile, lzma.LZMAError, tarfile.TarError, zlib.error
 
 
 def read_cells(table: TableLike, reading: Reading, *, name: str = "The table") -> Cells:
-    """Loads a DataFrame, or the CSV or Parquet file at a path, without parsing its cells.
+    """Loads a table in memory, or the file at a path, without parsing its cells.
 
     The cells of a text file stay strings, so that ids keep their leading zeros and no number format
-    is guessed. Messages call a DataFrame ``name``, and a file by its own name.
+    is guessed. Messages call a table in memory ``name``, and a file by its own name.
     """
-    if isinstance(table, pd.DataFrame):
-        return _from_frame(table, name)
     if not isinstance(table, str | os.PathLike):
-        raise UserError(f"{name} is a {type(table).__name__}. Give a DataFrame or a file's path.")
+        frame = frames.as_frame(table, name)
+        _require_size(name, *frame.shape)
+        return frames.cells_of(frame, name)
+    if os.fspath(table) in STANDARD_INPUT:
+        return _from_text("Standard input", lambda: io.BytesIO(_piped(sys.stdin)), reading)
     path = Path(table).expanduser()
     if not path.is_file():
         raise UserError(
-            f"{table} is not a file. Give the path of a CSV or Parquet file, or a corpus's"
-            " folder as data.corpus."
+            f"{table} is not a file. Give the path of a CSV, Parquet or Excel file, - for standard"
+            " input, or a corpus's folder as data.corpus."
         )
     _require_at_most(path.name, path.stat().st_size, MOST_BYTES, "bytes")
     if path.suffix.lower() in (".parquet", ".pq"):
         return _from_parquet(path)
-    try:
-        return _from_text(path, reading)
-    except UnicodeError as error:
-        raise UserError(
-            f"{path.name} is not {reading.encoding} text ({error}). Set data.encoding, such as"
-            " cp1252 or utf-16. A spreadsheet or an archive must be saved as CSV or Parquet first."
-        ) from error
-    except (csv.Error, pd.errors.ParserError) as error:
-        raise UserError(
-            f"{path.name} cannot be split into columns ({str(error).strip()}). Correct that line,"
-            " or set data.separator or data.skip_rows."
-        ) from error
+    if path.suffix.lower() in WORKBOOKS:
+        return _from_workbook(path, reading)
+    return _from_text(path.name, lambda: path, reading)
+
+
+@functools.lru_cache(maxsize=1)
+def _piped(stream: Any) -> bytes:
+    """Reads a stream once, however often its table is asked for."""
+    content: bytes = stream.buffer.read(MOST_BYTES + 1)
+    _require_at_most("Standard input", len(content), MOST_BYTES, "bytes")
+    return content
 
 
 def _from_parquet(path: Path) -> Cells:
@@ -65,26 +82,59 @@ def _from_parquet(path: Path) -> Cells:
     try:
         metadata = pyarrow.parquet.read_metadata(path)
         _require_size(path.name, metadata.num_rows, metadata.num_columns)
-        frame = pd.read_parquet(path)
+        frame = pyarrow.parquet.ParquetFile(path).read().to_pandas(date_as_object=False)
     except pyarrow.ArrowException as error:
         raise UserError(f"{path.name} cannot be read as Parquet ({error}).") from error
-    return _from_frame(frame, path.name)
+    return frames.cells_of(frame, path.name)
 
 
-def _from_frame(frame: pd.DataFrame, source: str) -> Cells:
-    _require_size(source, *frame.shape)
-    dated = isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex)
-    if dated and frame.index.name is None:
-        frame = frame.rename_axis(f"{UNNAMED}index")
-    levels = [name for name in frame.index.names if name is not None and name not in frame]
-    frame = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
-    names = [str(name).strip() or f"{UNNAMED}{i}" for i, name in enumerate(frame.columns)]
-    return Cells(frame=frame.set_axis(names, axis="columns"), source=source)
+def _from_workbook(path: Path, reading: Reading) -> Cells:
+    try:
+        sheets = pd.read_excel(
+            path, None, header=None, dtype=object, keep_default_na=False, na_values=[""]
+        )
+    except Exception as error:  # Each engine has errors of its own.
+        raise UserError(
+            f"{path.name} cannot be read as a workbook ({error}). Save it as .xlsx or CSV."
+        ) from error
+    names = [name for name, sheet in sheets.items() if len(sheet)] or list(sheets)
+    name = reading.sheet or names[0]
+    require_choice("data.sheet", name, sheets)
+    if len(names) > 1 and not reading.sheet:
+        _log.warning(
+            f"{path.name} has {len(names)} sheets. {name!r} is read: data.sheet names another."
+        )
+    sheet = sheets[name].set_axis(pd.RangeIndex(1, len(sheets[name]) + 1))
+    _require_size(path.name, *sheet.shape)
+    head = sheet[: (reading.skip_rows or 0) + _HEAD_LINES].fillna("").map(str).to_numpy().tolist()
+    skipped = _header_row(path.name, head, reading)
+    cells = _under_header(path.name, sheet.iloc[skipped + 1 :], head[skipped], None)
+    return dataclasses.replace(cells, frame=cells.frame.infer_objects())
 
 
-def _from_text(path: Path, reading: Reading) -> Cells:
-    with path.open(encoding=reading.encoding, newline="") as file:
-        lines = list(itertools.islice(file, (reading.skip_rows or 0) + _HEAD_LINES))
+def _from_text(source: str, file: Callable[[], Any], reading: Reading) -> Cells:
+    """Splits a text, which pandas unpacks if the file's name ends as an archive's does."""
+    try:
+        return _split(source, file, reading)
+    except UnicodeError as error:
+        raise UserError(
+            f"{source} is not {reading.encoding} text ({error}). Set data.encoding, such as cp1252"
+            " or utf-16. A workbook or an archive needs its own file ending."
+        ) from error
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise UserError(
+            f"{source} cannot be split into columns ({str(error).strip()}). Correct that line,"
+            " or set data.separator or data.skip_rows."
+        ) from error
+    except UserError:
+        raise
+    except (OSError, EOFError, ImportError, ValueError, *_ARCHIVE_ERRORS) as error:
+        raise UserError(f"{source} cannot be read or unpacked ({error}).") from error
+
+
+def _split(source: str, file: Callable[[], Any], reading: Reading) -> Cells:
+    with get_handle(file(), "r", encoding=reading.encoding, compression="infer") as opened:
+        lines = list(itertools.islice(opened.handle, (reading.skip_rows or 0) + _HEAD_LINES))
     if lines:
         lines[0] = lines[0].removeprefix("\ufeff")
     heads = {
@@ -93,14 +143,14 @@ def _from_text(path: Path, reading: Reading) -> Cells:
     }
     separator = max(heads, key=lambda each: _consistency(heads[each][reading.skip_rows or 0 :]))
     head = heads[separator]
-    skipped = _header_row(path.name, head, reading.skip_rows)
+    skipped = _header_row(source, head, reading)
     # A spare column catches the extra cells of a later line, which would otherwise be cut off.
     width = max(map(len, head)) + 1
-    _require_at_most(path.name, width - 1, MOST_COLUMNS, "columns")
+    _require_size(source, 0, width - 1)
 
     chunks, rows = [], 0
     with pd.read_csv(
-        path,
+        file(),
         sep=separator,
         encoding=reading.encoding,
         header=None,
@@ -114,20 +164,26 @@ def _from_text(path: Path, reading: Reading) -> Cells:
     ) as reader:
         for chunk in reader:
             chunks.append(chunk)
-            _require_size(path.name, rows := rows + len(chunk), width - 1)
-    frame = pd.concat(chunks).set_axis(pd.RangeIndex(1, rows + 1)).iloc[skipped + 1 :]
-    names = itertools.zip_longest(range(width), head[skipped], fillvalue="")
+            _require_size(source, rows := rows + len(chunk), width - 1)
+    frame = pd.concat(chunks).set_axis(pd.RangeIndex(1, rows + 1))
+    return _under_header(source, frame.iloc[skipped + 1 :], head[skipped], separator)
+
+
+def _under_header(
+    source: str, frame: pd.DataFrame, header: list[str], separator: str | None
+) -> Cells:
+    """Names the columns, and refuses a cell beyond the last name."""
+    names = itertools.zip_longest(range(frame.shape[1]), header, fillvalue="")
     frame.columns = pd.Index([str(name).strip() or f"{UNNAMED}{i}" for i, name in names])
-    cells = Cells(frame=frame, source=path.name, separator=separator)
-    header_width = _used_width(head[skipped])
-    for column in frame.columns[header_width:]:
+    cells, width = Cells(frame=frame, source=source, separator=separator), _used_width(header)
+    for column in frame.columns[width:] if separator else ():
         cells.refuse(
             column,
             cells.text(column).notna(),
-            f", beyond the header's {header_width} columns. Put a cell that holds {separator!r} in"
+            f", beyond the header's {width} columns. Put a cell that holds {separator!r} in"
             " quotes, or set data.separator or data.skip_rows.",
         )
-    return Cells(frame=frame.iloc[:, :header_width], source=path.name, separator=separator)
+    return Cells(frame=frame.iloc[:, :width], source=source, separator=separator)
 
 
 def _used_width(row: list[str]) -> int:
@@ -142,12 +198,13 @@ def _consistency(rows: list[list[str]]) -> int:
     return widths.count(usual) if usual > 1 else 0
 
 
-def _header_row(source: str, head: list[list[str]], skip_rows: int | None) -> int:
+def _header_row(source: str, head: list[list[str]], reading: Reading) -> int:
     """Returns the position of the header, which is the first row that is as wide as most rows.
 
     A title above the header is narrower. With ``skip_rows``, the header is the first row after
     those that is not empty.
     """
+    skip_rows = reading.skip_rows
     widths = {i: width for i, row in enumerate(head) if (width := _used_width(row))}
     widths = {i: width for i, width in widths.items() if i >= (skip_rows or 0)}
     if not widths:
@@ -155,7 +212,8 @@ def _header_row(source: str, head: list[list[str]], skip_rows: int | None) -> in
     usual = max(statistics.multimode(widths.values())) if skip_rows is None else 1
     row = next(i for i, width in widths.items() if width >= usual)
     names = pd.Series([cell.strip() for cell in head[row] if cell.strip()], dtype=TEXT)
-    if matches(names, DATE).any() or matches(names, NUMBER).all():
+    is_wide = reading.wide or dated_names(head[row]).any()
+    if not is_wide and (matches(names, DATE).any() or matches(names, NUMBER).all()):
         raise UserError(
             f"{source}, line {row + 1} has {', '.join(names)[:60]!r}, where a header belongs. Give"
             " the file a line of column names, or set data.skip_rows or data.separator."
@@ -166,10 +224,15 @@ def _header_row(source: str, head: list[list[str]], skip_rows: int | None) -> in
 
 
 def _require_size(source: str, rows: int, columns: int) -> None:
+    """Refuses a table that is past the limits."""
     _require_at_most(source, columns, MOST_COLUMNS, "columns")
     _require_at_most(source, rows * columns, MOST_CELLS, "cells")
 
 
 def _require_at_most(source: str, count: int, limit: int, unit: str) -> None:
+    """Refuses a count of that unit which is past the limit."""
     if count > limit:
-        raise UserError(f"{source} has more than {limit:,} {unit}, the limit. Give a part of it.")
+        raise UserError(
+            f"{source} has more than {limit:,} {unit}, the limit. Give a part of it, or stream its"
+            " parts as a corpus."
+        )

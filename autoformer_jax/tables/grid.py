@@ -6,9 +6,10 @@ import logging
 import numpy as np
 import pandas as pd
 
-from autoformer_jax.errors import UserError
+from autoformer_jax.tables.alignment import ROWS_AT_ONCE, Alignment, aligned
 from autoformer_jax.tables.columns import MOST_REPEATS
-from autoformer_jax.tables.frequency import DAY, Frequency, likely_frequencies
+from autoformer_jax.tables.frequency import DAY, Frequency
+from autoformer_jax.tables.gaps import report_gaps
 from autoformer_jax.tables.panel import Indices, Panel, instants_of
 from autoformer_jax.tables.parsing import ParsedTable
 
@@ -29,191 +30,170 @@ class Grid:
         panel: The series. Their times are in the time zone that the calendar features use.
         frequency: The step between rows.
         least_gap: The smallest number of steps between two rows of a series in the original table.
+        zone: The time zone of the original table, if it had one.
     """
 
     panel: Panel
     frequency: Frequency
     least_gap: int
+    zone: object = None
 
+    def stretches(self, series: Indices, firsts: Indices, counts: Indices) -> Panel:
+        """Returns so many steps of these series from these on. Those beyond an end are gaps."""
+        panel = self.panel
+        borders, owners = np.append(0, counts.cumsum()), np.repeat(series, counts)
+        steps = np.arange(borders[-1]) + np.repeat(firsts - borders[:-1], counts)
+        sources = panel.starts[owners] + steps
+        values = panel.frame.to_numpy()[sources.clip(0, len(panel.frame) - 1)]
+        values[(steps < 0) | (sources >= panel.ends[owners])] = np.nan
+        times = self.frequency.shifted(panel.frame.index[panel.starts[owners]], steps)
+        frame = pd.DataFrame(values, times, panel.frame.columns, copy=False)
+        return panel.of_series(series, frame, borders)
 
-def _local_times(rows: ParsedTable) -> pd.Index:
-    """Returns the rows' times in the time zone that the calendar features use."""
-    times = rows.times
-    zoned = isinstance(times, pd.DatetimeIndex) and times.tz and rows.config.timezone
-    return pd.DatetimeIndex(times).tz_convert(rows.config.timezone) if zoned else times
+    def in_table_zone(self, times: pd.Index) -> pd.Index:
+        """Returns some of its times in the zone that the table's were in."""
+        return pd.DatetimeIndex(times).tz_convert(self.zone) if self.zone else times  # type: ignore[arg-type]
 
 
 def to_grid(rows: ParsedTable) -> Grid:
-    """Sorts the rows, averages those that share a time, and adds a NaN row for each absent step."""
-    times = _local_times(rows)
-    dated = isinstance(times, pd.DatetimeIndex)
-    instants = instants_of(times)
-    order = np.lexsort((instants, rows.series))
-    series, times, instants = rows.series[order], times[order], instants[order]
-    same_series = np.diff(series) == 0
-    if (np.diff(order) < 0)[same_series].any():
-        _log.info("The rows were sorted by time.")
-    firsts = np.flatnonzero(np.append(True, ~same_series))
-    gaps = np.where(same_series, np.diff(instants), 0)
-    values = rows.values[order]
-    _refuse_repeats(rows, order, same_series & (gaps == 0), values)
-    if dated:
-        _refuse_isolated(rows, order, gaps, firsts)
+    """Sorts the rows, averages those that share a time, and adds a row for each absent step.
 
-    frequency, anchors, steps = _align(rows, order, times, series, firsts, _mode(gaps[gaps > 0]))
-    lengths = np.maximum.reduceat(steps, firsts) + 1
-    _require_size(rows, order, gaps, frequency, lengths.sum(dtype=float))
-    borders = np.append(0, lengths.cumsum())
-    positions = borders[series] + steps
-    repeats = np.diff(positions) == 0
-    _refuse_repeats(rows, order, repeats, values)
-    grid = np.full((borders[-1], values.shape[1]), np.nan)
-    if repeats.any():
-        _log.warning(
-            f"{repeats.sum():,} rows repeat a time, the first of them {times[repeats.argmax()]}."
-            " The rows of each time were averaged."
-        )
-        means = pd.DataFrame(values).groupby(positions).mean()
-        positions, values = means.index.to_numpy(), means.to_numpy()
-    grid[positions] = values
-
-    row_series = np.repeat(np.arange(len(lengths)), lengths)
-    index = frequency.shifted(anchors[row_series], np.arange(len(grid)) - borders[row_series])
-    absent, blank = len(grid) - len(positions), np.isnan(values).sum()
-    if absent or blank:
-        counts = {"Steps that have no row": absent, "Cells that have no value": blank}
-        _log.warning(
-            "".join(f"{what}: {count:,}. " for what, count in counts.items() if count)
-            + "As inputs they are filled with the previous value, or for the pretrained model"
-            " and the blend marked as gaps. Training and scores skip them."
-        )
-    config = rows.config
-    frame = pd.DataFrame(grid, index, [*config.targets, *config.past, *config.future], copy=False)
-    strides = np.diff(steps)[same_series & ~repeats]
-    return Grid(
-        panel=Panel(frame=frame, borders=borders, ids=rows.ids, static=rows.static),
-        frequency=frequency,
-        least_gap=int(strides.min()) if len(strides) else 1,
-    )
-
-
-def _mode(numbers: Indices) -> int:
-    distinct, counts = np.unique(numbers, return_counts=True)
-    return int(distinct[counts.argmax()]) if len(distinct) else 0
-
-
-def _align(
-    rows: ParsedTable,
-    order: Indices,
-    times: pd.Index,
-    series: Indices,
-    firsts: Indices,
-    usual_gap: int,
-) -> tuple[Frequency, pd.Index, Indices]:
-    """Returns the frequency, each series' first time, and each row's number of steps from it.
-
-    A row that is off the grid raises a `UserError`. If ``data.frequency`` is set, the row moves to
-    the nearest step instead.
+    With ``absent="zero"``, each series goes on to the last time that has any target's value.
     """
+    zone, config = getattr(rows.times, "tz", None), rows.config
+    rows = _sorted(rows)
+    _refuse_repeats(rows, (np.diff(rows.series) == 0) & (rows.gaps() == 0))
+    if rows.is_dated:
+        _refuse_isolated(rows)
+    rows, found = aligned(rows)
+    lengths = found.steps[np.append(rows.firsts[1:], 0) - 1] + 1
+    zeroed = _steps_to_the_end(rows, found) if config.absent == "zero" else 0 * lengths
+    lengths = np.maximum(lengths, zeroed)
+    _require_size(rows, found.frequency, lengths.sum(dtype=float))
+    strides = np.diff(found.steps)
+    least_gap = int(strides.min(initial=MOST_STEPS, where=strides > 0)) % MOST_STEPS
+    del strides
 
-    def steps_by(frequency: Frequency, anchors: pd.Index) -> Indices:
-        ticks = frequency.ticks(times) - frequency.ticks(anchors)[series]
-        return (ticks + frequency.count // 2) // frequency.count
-
-    is_counted = not (usual_gap or isinstance(times, pd.DatetimeIndex))
-    named = rows.config.frequency or ("1" if is_counted else None)
-    if not (named or usual_gap):
-        raise UserError(
-            f"{rows.cells.source} has no series with more than one time, so its step is unknown."
-            " Give more rows, or data.frequency."
-        )
-    likely = [Frequency.parse(named)] if named else likely_frequencies(times, usual_gap)
-    if bool(likely[0].unit) != isinstance(times, pd.DatetimeIndex):
-        raise UserError(
-            f"data.frequency is {named}, but {rows.cells.source} has"
-            f" {'no dates' if likely[0].unit else 'dates'}. Check data.time and data.date_format."
-        )
-    anchors, off_grid = times[firsts], {}
-    for frequency in (each for one in likely for each in one.on_each_clock()):
-        steps = steps_by(frequency, anchors)
-        off_grid[frequency] = np.asarray(frequency.shifted(anchors[series], steps) != times)
-        if not off_grid[frequency].any():
-            return frequency, anchors, steps
-
-    frequency = min(off_grid, key=lambda each: off_grid[each].sum())
-    row = off_grid[frequency].argmax()
-    if not named:
-        rows.cells.fail(
-            rows.config.time[0],
-            order[row],
-            f". Most rows are {frequency} apart, but this time is not a whole number of steps from"
-            f" the first, {anchors[series[row]]}. Correct it, or set data.frequency to move each"
-            " row to the nearest step. If daylight saving time is the cause, set data.timezone.",
-        )
-    if frequency.unit == "us":  # The first row may itself be off the grid.
-        phases = frequency.ticks(times) % frequency.count
-        usual, half = _mode(phases), frequency.count // 2
-        phase = usual if np.mean(phases == usual) > 0.5 else 0
-        offsets = (phases[firsts] - phase + half) % frequency.count - half
-        anchors = anchors - offsets.view("m8[us]")
-    steps = steps_by(frequency, anchors)
-    moved = np.asarray(frequency.shifted(anchors[series], steps) != times)
-    _log.warning(
-        f"{moved.sum():,} rows, the first of them {times[moved][0]}, were moved to the"
-        f" nearest step of {frequency}."
+    borders = np.append(0, lengths.cumsum())
+    positions, values = _averaged(rows, borders[rows.series] + found.steps)
+    if absent := borders[-1] - len(positions):
+        values, given = np.full((borders[-1], values.shape[1]), np.nan), values
+        values[positions] = given
+    is_as_given = len(values) == len(rows.times) and not (absent or found.is_off.any())
+    names = [*config.targets, *config.past, *config.future]
+    frame = pd.DataFrame(
+        values, rows.times if is_as_given else _times(found, borders), names, copy=False
     )
-    return frequency, anchors, steps
+    panel = Panel(frame=frame, borders=borders, ids=rows.ids, static=rows.static)
+    if absent and config.absent == "zero":
+        panel, absent = _with_zeros(panel, positions, zeroed, len(config.targets)), 0
+    report_gaps(panel, config, found.frequency, absent, int(np.isnan(rows.values).sum()))
+    least_gap = 1 if config.absent == "zero" else max(least_gap, 1)
+    return Grid(panel=panel, frequency=found.frequency, least_gap=least_gap, zone=zone)
 
 
-def _refuse_repeats(
-    rows: ParsedTable, order: Indices, repeats: np.ndarray, values: np.ndarray
-) -> None:
+def _sorted(rows: ParsedTable) -> ParsedTable:
+    """Returns the rows by series and time, in the time zone that the calendar features use."""
+    if getattr(rows.times, "tz", None) and rows.config.timezone:
+        local = pd.DatetimeIndex(rows.times).tz_convert(rows.config.timezone)
+        rows = dataclasses.replace(rows, times=local)
+    if (np.diff(rows.series) < 0).any():
+        rows = rows.take(np.argsort(rows.series, kind="stable"))
+    if (rows.gaps() < 0).any():
+        _log.info("The rows were sorted by time.")
+        rows = rows.take(np.lexsort((instants_of(rows.times), rows.series)))
+    return rows
+
+
+def _averaged(rows: ParsedTable, positions: Indices) -> tuple[Indices, np.ndarray]:
+    """Returns the distinct positions on the grid, and the mean of the rows at each."""
+    repeats = np.diff(positions) == 0
+    if not repeats.any():
+        return positions, rows.values
+    _refuse_repeats(rows, repeats)
+    _log.warning(
+        f"{repeats.sum():,} rows repeat a time, the first of them {rows.times[repeats.argmax()]}."
+        " The rows of each time were averaged."
+    )
+    means = pd.DataFrame(rows.values).groupby(positions).mean()
+    return means.index.to_numpy(), means.to_numpy()
+
+
+def _times(found: Alignment, borders: Indices) -> pd.Index:
+    """Returns the time of every step of the grid."""
+    parts = []
+    for first in range(0, borders[-1], ROWS_AT_ONCE):
+        rows = np.arange(first, min(first + ROWS_AT_ONCE, borders[-1]))
+        series = np.searchsorted(borders, rows, side="right") - 1
+        parts.append(found.frequency.shifted(found.anchors[series], rows - borders[series]))
+    return parts[0].append(parts[1:])
+
+
+def _steps_to_the_end(rows: ParsedTable, found: Alignment) -> Indices:
+    """Counts the steps of each series in which the lack of a row means 0."""
+    frequency, has_target = found.frequency, ~np.isnan(rows.values[:, : len(rows.config.targets)])
+    instants = instants_of(rows.times)
+    last = rows.times[[int(np.where(has_target.any(axis=1), instants, instants.min()).argmax())]]
+    return (frequency.ticks(last) - frequency.ticks(found.anchors)) // frequency.count + 1
+
+
+def _with_zeros(panel: Panel, positions: Indices, counts: Indices, targets: int) -> Panel:
+    """Gives the absent steps among each series' first ``counts`` zeros and the last covariates."""
+    is_absent = np.arange(len(panel.frame)) < panel.by_row(panel.starts + counts)
+    is_absent[positions] = False
+    _log.info(f"{is_absent.sum():,} steps have no row, and count as 0.")
+    values = panel.frame.to_numpy(copy=True)
+    values[is_absent, :targets] = 0
+    if values.shape[1] > targets:
+        values[is_absent, targets:] = panel.filled[is_absent, targets:]
+    return panel.with_values(values)
+
+
+def _refuse_repeats(rows: ParsedTable, repeats: np.ndarray) -> None:
     """Raises a `UserError` if too many rows repeat a time with different values.
 
     Rows that repeat both the time and all values are harmless, however many there are.
     """
-    at = np.flatnonzero(repeats)
+    at, values = np.flatnonzero(repeats), rows.values
     at = at[~np.isclose(values[at], values[at + 1], rtol=0, atol=0, equal_nan=True).all(axis=1)]
     if len(at) > max(MOST_REPEATS * len(values), 4):
-        rows.cells.fail(
-            rows.config.time[0],
-            order[at[0] + 1],
-            f", the same step as {rows.cells.row_name(order[at[0]])}. In all, {len(at):,} rows"
-            " repeat a step with other values. If a column identifies the series, name it in"
-            " data.series_id. If one holds the time of day, name it and the date in data.time. If"
-            " the rows are finer than data.frequency, average them first.",
+        rows.fail(
+            at[0] + 1,
+            f", the same step as {rows.row_name(at[0])}. In all, {len(at):,} rows repeat a step"
+            " with other values. If columns identify the series, name them all in data.series_id."
+            " If one holds the time of day or the number of a period, name the date and it in"
+            " data.time. If the rows are finer than data.frequency, add them up first.",
         )
 
 
-def _refuse_isolated(rows: ParsedTable, order: Indices, gaps: Indices, firsts: Indices) -> None:
-    """Raises a `UserError` if up to three rows lie far from the rest of their series.
+def _refuse_isolated(rows: ParsedTable) -> None:
+    """Raises a `UserError` if up to three times lie far from the many others of the table.
 
     The usual cause is a mistyped year, which would give every forecast the wrong date.
     """
-    ends = np.append(firsts[1:], len(order))
-    for at in np.flatnonzero(gaps > max(300 * DAY, 10 * _mode(gaps[gaps > 0]))):
-        series = np.searchsorted(firsts, at, side="right") - 1
-        before, after = at + 1 - firsts[series], ends[series] - at - 1
+    instants = instants_of(rows.times)
+    if len(distinct := np.sort(pd.unique(instants))) < 12:
+        return
+    gaps = np.diff(distinct)
+    for at in np.flatnonzero(gaps > max(300 * DAY, 10 * np.percentile(gaps, 75))):
+        before, after = at + 1, len(gaps) - at
         if min(before, after) <= 3:
-            rows.cells.fail(
-                rows.config.time[0],
-                order[at + 1 if after <= before else at],
-                f", which is {gaps[at] // DAY:,} days from the rest of its series. Correct its"
+            rows.fail(
+                int((instants == distinct[at + 1 if after <= before else at]).argmax()),
+                f", which is {gaps[at] // DAY:,} days from the rest of the table. Correct its"
                 " year, or remove the row.",
             )
 
 
-def _require_size(
-    rows: ParsedTable, order: Indices, gaps: Indices, frequency: Frequency, steps: float
-) -> None:
+def _require_size(rows: ParsedTable, frequency: Frequency, steps: float) -> None:
     """Raises a `UserError` that names the longest gap if the grid would be too large."""
-    limit = min(MOST_STEPS, MOST_VALUES // rows.values.shape[1])
-    limit = min(limit, max(_MOST_STEPS_PER_ROW * len(order), _SMALL_GRID))
+    count, limit = len(rows.times), min(MOST_STEPS, MOST_VALUES // rows.values.shape[1])
+    if rows.config.absent != "zero":
+        limit = min(limit, max(_MOST_STEPS_PER_ROW * count, _SMALL_GRID))
     if steps > limit:
-        rows.cells.fail(
-            (rows.config.time or rows.config.targets)[0],
-            order[gaps.argmax() + 1],
-            f", after the longest gap. At a step of {frequency}, the {len(order):,} rows would make"
-            f" a grid of {steps:,.0f}, and the limit is {limit:,}. Correct that time, check"
-            " data.frequency, or give a part of the table.",
+        rows.fail(
+            int(rows.gaps().argmax()) + 1,
+            f", after the longest gap. At a step of {frequency}, the {count:,} rows would make a"
+            f" grid of {steps:,.0f}, and the limit is {limit:,}. Correct that time, check"
+            " data.frequency, give a part of the table, or stream it as a corpus.",
         )

@@ -1,6 +1,7 @@
 """Parses columns of numbers, with either decimal mark and any thousands separator."""
 
 import logging
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,28 +19,32 @@ _BOOLEANS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _SPACES = "[ '\u2019\u00a0\u202f]"  # These spaces and apostrophes may separate thousands.
 _OTHER_MARK = {".": ",", ",": "."}
 _USUAL_MARKERS = (-99, -200, -999, -9999, -99999)
+_CURRENCY = "[a-z]{0,2}[$\u20ac\u00a3\u00a5\u20b9\u20a9\u20bd\u20ba]|usd|eur|gbp|chf"
+# A sign of a currency or a unit, before or after a number.
+_UNIT = rf"({_CURRENCY})|([%\u00b0a-z]\D{{0,3}}$)"
 _LARGEST = 1e100  # The square of this is still finite.
 
 
 def kind_of(cells: Cells, column: str, reading: Reading) -> str:
     """Classifies a column as "number", "boolean", "empty" or "text", by most of its cells.
 
-    A number with a unit or a currency sign counts as a number. Parsing such a column then fails
-    with a message, so it is not silently ignored.
+    A number with a unit or a currency sign counts as a number.
     """
     sample = _without_markers(cells.sample(column), reading).dropna()
     if sample.empty:
         return "empty"
     if sample.str.lower().isin(list(_BOOLEANS)).mean() >= 0.5:
         return "boolean"
-    numeric = matches(sample, rf"\W{{0,3}}\d([\d.,]|{_SPACES})*(e[-+]?\d+)?\D{{0,4}}")
+    numeric = matches(
+        sample, rf"\W?({_CURRENCY})?\W{{0,3}}\d([\d.,]|{_SPACES})*(e[-+]?\d+)?\D{{0,4}}"
+    )
     return "number" if numeric.mean() >= 0.5 else "text"
 
 
 def read_numbers(cells: Cells, columns: Sequence[str], reading: Reading) -> NDArray[np.float64]:
     """Returns ``[rows, columns]`` values. A missing value is NaN, and a boolean is 1 or 0."""
     texts = {
-        column: _without_markers(cells.text(column), reading)
+        column: _without_unit(_without_markers(cells.text(column), reading))
         for column in columns
         if cells.frame[column].dtype.kind not in "biuf"
     }
@@ -67,6 +72,19 @@ def _without_markers(text: pd.Series, reading: Reading) -> pd.Series:
     """Replaces the missing-value markers, both the standard ones and the user's, with NA."""
     markers = [*_MISSING, *(marker.lower() for marker in reading.missing)]
     return text.mask(text.str.lower().isin(markers))
+
+
+def _without_unit(text: pd.Series) -> pd.Series:
+    """Drops a currency sign or a unit that every cell but a plain 0 has. ``(5)`` becomes -5."""
+    if text.dropna()[:1000].str.fullmatch(NUMBER, case=False).all():
+        return text
+    lowered = text.str.lower().str.replace(r"^(\D*)\((.*)\)$", r"-\1\2", regex=True)
+    found = (re.search(_UNIT, cell) for cell in lowered.dropna()[:1000])
+    unit = next((each[0] for each in found if each), "")
+    has_unit = lowered.str.count(re.escape(unit)) == 1
+    if not (unit and (has_unit | matches(lowered, r"[0.,]+")).all()):
+        return text if unit else lowered
+    return lowered.str.replace(rf"\s*{re.escape(unit)}\s*", "", regex=True).str.strip()
 
 
 def _decimal_mark(cells: Cells, texts: dict[str, pd.Series]) -> str:

@@ -10,14 +10,21 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from autoformer_jax.errors import UserError
+from autoformer_jax.tables.frequency import MILLION
 
 Indices = NDArray[np.int64]
 
 
 def instants_of(times: pd.Index) -> Indices:
-    """Returns microseconds since 1970, in UTC if the times have a zone. Integers are unchanged."""
-    dated = isinstance(times, pd.DatetimeIndex)
-    return times.to_numpy("M8[us]").view(np.int64) if dated else times.to_numpy(np.int64)
+    """Returns microseconds since 1970, in UTC if the times have a zone.
+
+    Integers are unchanged, and decimal numbers become millionths.
+    """
+    if isinstance(times, pd.DatetimeIndex):
+        return times.to_numpy("M8[us]").view(np.int64)
+    return np.asarray(
+        (times.to_numpy() * MILLION).round() if times.dtype.kind == "f" else times, np.int64
+    )
 
 
 def instant_of(name: str, time: Any, times: pd.Index) -> int:
@@ -28,7 +35,7 @@ def instant_of(name: str, time: Any, times: pd.Index) -> int:
     """
     try:
         if not isinstance(times, pd.DatetimeIndex):
-            return int(time)
+            return round(float(time) * MILLION) if times.dtype.kind == "f" else int(time)
         if len(str(time)) <= 4:
             raise ValueError("A row number would be read as a year.")
         parsed = pd.to_datetime(str(time), format="ISO8601")
@@ -40,9 +47,16 @@ def instant_of(name: str, time: Any, times: pd.Index) -> int:
 
 
 def keys_of(ids: pd.Index | None) -> list[str]:
-    """Returns the series ids as strings, so that 7 in one file matches "7" in another."""
+    """Returns the series ids as strings, so that 7 in one file matches "7" in another.
+
+    The parts of an id of several columns are joined by bars.
+    """
     if ids is None:
         return [""]
+    if isinstance(ids, pd.MultiIndex):
+        parts = [keys_of(ids.get_level_values(level)) for level in range(ids.nlevels)]
+        escaped = [[x.replace("\\", "\\\\").replace("|", "\\|") for x in part] for part in parts]
+        return ["|".join(key) for key in zip(*escaped, strict=True)]
     return [str(name).removesuffix(".0") if ids.dtype.kind == "f" else str(name) for name in ids]
 
 
@@ -61,7 +75,8 @@ class Panel:
         frame: The values in original units, indexed by time. A value that was not observed is NaN.
         borders: ``[series + 1]``, the first row of each series, followed by the total number of
             rows.
-        ids: The id of each series, or None if there is a single unnamed series.
+        ids: The id of each series, with a level for each of its columns. None: there is a single
+            unnamed series.
         static: A row for each series, or None if there are no static columns.
 
     Example:
@@ -93,12 +108,12 @@ class Panel:
 
     @functools.cached_property
     def keys(self) -> list[str]:
-        """The id of each series as a string. A single unnamed series has the key ``""``."""
-        return keys_of(self.ids)
+        """The id of each series as a string. An unnamed series has the key ``""``."""
+        return [""] * len(self.starts) if self.ids is None else keys_of(self.ids)
 
     def count_by_series(self, marked: np.ndarray) -> Indices:
         """Counts the true entries of a ``[rows, ...]`` mask by series, as ``[series, ...]``."""
-        return np.add.reduceat(marked.astype(np.int64), self.starts)
+        return np.add.reduceat(marked, self.starts, dtype=np.int64)
 
     def series_of(self, rows: ArrayLike) -> Indices:
         """Returns the position of the series that each of the given rows belongs to."""
@@ -112,7 +127,7 @@ class Panel:
         """Returns the series at the positions from ``first`` to before ``stop``."""
         borders = self.borders[first : stop + 1]
         frame = self.frame.iloc[borders[0] : borders[-1]]
-        return self._of(slice(first, stop), frame, borders - borders[0])
+        return self.of_series(slice(first, stop), frame, borders - borders[0])
 
     def since(self, name: str, time: Any) -> "Panel":
         """Drops the rows before a time.
@@ -130,10 +145,27 @@ class Panel:
         kept = instants_of(self.frame.index) >= instant_of(name, time, self.frame.index)
         if not kept.any():
             raise UserError(f"{name} is {time}, and the rows end at {self.frame.index.max()}.")
-        counts = self.count_by_series(kept)
-        return self._of(counts > 0, self.frame[kept], np.append(0, counts[counts > 0].cumsum()))
+        return self.where(kept)
 
-    def _of(self, series: Any, frame: pd.DataFrame, borders: Indices) -> "Panel":
+    def where(self, kept: np.ndarray) -> "Panel":
+        """Returns the marked rows, which are one stretch of each series that has any."""
+        counts = self.count_by_series(kept)
+        borders = np.append(0, counts[counts > 0].cumsum())
+        return self.of_series(counts > 0, self.frame[kept], borders)
+
+    def with_values(self, values: np.ndarray) -> "Panel":
+        """Returns the same series and times with other ``[rows, columns]`` values."""
+        frame = pd.DataFrame(values, self.frame.index, self.frame.columns, copy=False)
+        return dataclasses.replace(self, frame=frame)
+
+    def id_columns(self, series: Any) -> dict[str, pd.Index]:
+        """Returns the table's id columns for the series at these positions."""
+        if self.ids is None:
+            return {}
+        return {str(name): self.ids.get_level_values(name)[series] for name in self.ids.names}  # type: ignore[arg-type]
+
+    def of_series(self, series: Any, frame: pd.DataFrame, borders: Indices) -> "Panel":
+        """Returns a panel of other rows, with the ids and static columns of these series."""
         ids = None if self.ids is None else self.ids[series]
         static = None if self.static is None else self.static.iloc[series]
         return Panel(frame=frame, borders=borders, ids=ids, static=static)
@@ -152,3 +184,26 @@ class Panel:
             return self.frame.to_numpy(float)
         series = self.by_row(np.arange(len(self.starts)))
         return self.frame.groupby(series).ffill().to_numpy(float)
+
+    @functools.cached_property
+    def last_known(self) -> Indices:
+        """``[rows, columns]``, the latest row of the same series that has a value, or else -1."""
+        rows = np.arange(len(self.frame))[:, None]
+        last = np.maximum.accumulate(np.where(np.isnan(self.frame.to_numpy()), -1, rows))
+        last[last < self.by_row(self.starts)[:, None]] = -1
+        return np.asarray(last)
+
+    def repeated(self, origins: Indices, steps: Indices, season: Any, columns: Any) -> np.ndarray:
+        """Returns forecasts that repeat the ``season`` rows before each origin, or else the last.
+
+        Args:
+            origins: Rows.
+            steps: Those after an origin to forecast, from 0.
+            season: One for all origins, or one for each.
+            columns: The positions of those to forecast.
+        """
+        periods, before = np.reshape(season, (-1, 1)), origins[:, None] - 1
+        rows = origins[:, None] + steps % periods - periods
+        rows = np.where(rows < self.starts[self.series_of(origins)][:, None], before, rows)
+        values = self.filled[rows[..., None], columns]
+        return np.where(np.isnan(values), self.filled[before[..., None], columns], values)

@@ -1,14 +1,14 @@
 """Reads a table as evenly spaced series."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import TypeVar, cast
 
-import pandas as pd
 import pyarrow as pa
 
 from autoformer_jax.errors import UserError
-from autoformer_jax.tables.config import IN_MEMORY, TableConfig
+from autoformer_jax.tables.config import IN_MEMORY, STANDARD_INPUT, TableConfig
 from autoformer_jax.tables.files import TableLike, read_cells
 from autoformer_jax.tables.grid import Grid, to_grid
 from autoformer_jax.tables.parsing import discover_rows
@@ -20,14 +20,16 @@ def read_series(table: TableLike, config: C) -> tuple[C, Grid]:
     """Reads a table, detects its columns, and puts its rows on an evenly spaced grid.
 
     Args:
-        table: A DataFrame, or the path of a CSV or Parquet file.
+        table: A frame, a series or an array, or the path of a file.
         config: How the table is written, and the roles of its columns where they are known.
 
     Returns:
         ``config`` with the path and the detected columns filled in, and the series from
         ``config.since`` on.
     """
-    path = IN_MEMORY if isinstance(table, pd.DataFrame) else str(Path(table).expanduser().resolve())
+    path = os.fspath(table) if isinstance(table, str | os.PathLike) else IN_MEMORY
+    if path not in (IN_MEMORY, *STANDARD_INPUT):
+        path = str(Path(path).expanduser().resolve())
     rows = discover_rows(read_cells(table, config), dataclasses.replace(config, path=path))
     # Arrow keeps the memory that parsing has freed, and NumPy could not use it.
     pa.default_memory_pool().release_unused()

@@ -137,14 +137,16 @@ class _DamageError(Exception):
     """A checkpoint that was finished does not give back what was stored."""
 
 
-def _checkpointer() -> tuple[Any, Any]:
+def _checkpointer(path: epath.Path) -> tuple[Any, Any]:
     import orbax.checkpoint as ocp  # Not at the top: importing it changes the root logger.
 
     here = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=here, active_processes={here})
+    # Orbax takes the path for a pattern when it joins the parts of its packed format.
+    is_plain = not re.search(r"[][*?]", str(path))
     # On disk, the metadata is the item `facts`.
     handlers = ocp.handlers.create_default_handler_registry(
-        arrays=ocp.PyTreeCheckpointHandler(multiprocessing_options=alone),
+        arrays=ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_ocdbt=is_plain),
         facts=ocp.JsonCheckpointHandler(multiprocessing_options=alone),
     )
     composite = ocp.CompositeCheckpointHandler(
@@ -155,7 +157,7 @@ def _checkpointer() -> tuple[Any, Any]:
 
 
 def _write(path: epath.Path, checkpoint: Checkpoint) -> None:
-    ocp, checkpointer = _checkpointer()
+    ocp, checkpointer = _checkpointer(path)
     items = ocp.args.Composite(
         arrays=ocp.args.PyTreeSave(checkpoint.arrays),
         facts=ocp.args.JsonSave(checkpoint.metadata | {"sha256": checkpoint.checksum()}),
@@ -204,7 +206,7 @@ def _copy(source: epath.Path, target: epath.Path) -> None:
 
 
 def _restore(path: epath.Path, number: int) -> Checkpoint | None:
-    ocp, checkpointer = _checkpointer()
+    ocp, checkpointer = _checkpointer(path)
     try:
         if not (any(path.iterdir()) and ocp.step.is_path_finalized(path)):
             return None

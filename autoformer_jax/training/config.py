@@ -8,7 +8,13 @@ import optax
 
 from autoformer_jax.config_fields import use_plain_values
 from autoformer_jax.data.shuffling import batches_per_epoch
-from autoformer_jax.errors import UserError, require_choice, require_integer, require_number
+from autoformer_jax.errors import (
+    UserError,
+    require_boolean,
+    require_choice,
+    require_integer,
+    require_number,
+)
 
 Optimizer = Literal["adam", "adamw"]
 Schedule = Literal["cosine", "halving", "constant"]
@@ -38,6 +44,8 @@ class TrainConfig:
             ranks a sweep. Or a function of the outputs and the batch of all validation windows.
         average: Validate and keep a moving average of the weights with this decay, such as 0.99.
             None: the weights themselves.
+        sign_flips: Negate the history and the target of a random half of the training windows, so
+            that the model learns no drift.
         batch_size: Windows in a step.
         microbatches: Take each batch in so many parts, and add their gradients. It saves memory.
         remat: Compute each layer again for its gradient. It saves memory, and changes no result.
@@ -71,6 +79,7 @@ class TrainConfig:
     spectrum_weight: float = 1.0
     select_by: Loss | Function = "mse"
     average: float | None = None
+    sign_flips: bool = False
     batch_size: int = 32
     microbatches: int = 1
     remat: bool = False
@@ -103,6 +112,7 @@ class TrainConfig:
             require_number("train.clip_norm", self.clip_norm)
         if self.average is not None:
             require_number("train.average", self.average, below=1)
+        require_boolean("train.sign_flips", self.sign_flips)
         for field in ("batch_size", "checkpoint_every"):
             require_integer(f"train.{field}", getattr(self, field), 1)
         require_integer("train.microbatches", self.microbatches, 1, self.batch_size)

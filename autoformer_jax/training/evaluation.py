@@ -89,6 +89,7 @@ def score(
     original: dict[str, Errors] = collections.defaultdict(Errors)
     for part in forecasts(model, dataset, origins, batch_size, DeviceMesh.of(devices)):
         rows, truth = part.origins, dataset.truth(part.origins)
+        truth[:, : dataset.config.lead] = np.nan
         scaled_truth = np.where(np.isnan(truth) | ~part.observed, np.nan, part.batch.target)
         if part.outputs.quantiles:
             pinball.add(pinball_loss(part.outputs, part.batch), ~np.isnan(scaled_truth))

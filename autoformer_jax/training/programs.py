@@ -13,7 +13,7 @@ from autoformer_jax.training.step import make_dispatch, make_update
 # All other settings of training reach the step as traced numbers, or never reach it.
 _COMPILED_IN = (
     *("schedule", "optimizer", "clip_norm", "loss", "spectrum_weight", "average"),
-    *("batch_size", "microbatches", "remat"),
+    *("sign_flips", "batch_size", "microbatches", "remat"),
 )
 
 

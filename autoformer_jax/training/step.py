@@ -60,6 +60,7 @@ def make_update(
 
         def sums_of(buffers: Params, part: Batch, key: jax.Array) -> tuple[Sums, Params]:
             shard = ops.Shard(mask=part.mask, axis_name=axis_name)
+            part = _with_flips(part, key, shard) if config.sign_flips else part
 
             def total(params: Params) -> tuple[jax.Array, tuple[jax.Array, Params]]:
                 current = with_params(model, params, buffers)
@@ -82,6 +83,14 @@ def make_update(
         return dataclasses.replace(state, buffers=buffers), loss
 
     return update
+
+
+def _with_flips(batch: Batch, key: jax.Array, shard: ops.Shard) -> Batch:
+    """Negates a random half of the windows: the same half, however many devices share them."""
+    ones = jnp.ones((len(batch.target), 1, 1), batch.target.dtype)
+    signs = ops.dropout(ones, jax.random.fold_in(key, 2**29), rate=0.5, part=shard.index()) - 1
+    inputs = dataclasses.replace(batch.inputs, history=signs * batch.inputs.history)
+    return dataclasses.replace(batch, inputs=inputs, target=signs * batch.target)
 
 
 def settings_option(settings: dict[str, Any]) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.evaluation import Validation, validate
 from autoformer_jax.training.feeds import Plan, feed_for
 from autoformer_jax.training.hosts import Hosts
+from autoformer_jax.training.memory import require_room_for_step
 from autoformer_jax.training.prediction import Members
 from autoformer_jax.training.programs import jitted_dispatch
 from autoformer_jax.training.progress import Progress
@@ -127,6 +128,8 @@ class Trainer:
         state, traced = self._place_slots([example])
         inputs = self._inputs([Plan(example.schedule, example.snapshot.progress.step, 1)])
         self.compiled = step.lower(state, *inputs, traced).compile()
+        if not width:  # A sweep narrows itself.
+            require_room_for_step(self.compiled, self._mesh)
 
     def train(
         self,

@@ -2,6 +2,8 @@ import contextlib
 import itertools
 import json
 import math
+import os
+import shutil
 import subprocess
 import sys
 
@@ -12,7 +14,7 @@ import autoformer_jax as af
 from autoformer_jax.forecaster import store
 from autoformer_jax.storage.files import as_path
 from tests.samples import FIXTURES, files
-from tests.tables import METERS, hourly, meters, untrained
+from tests.tables import METERS, hourly, line, meters, untrained
 
 ORIGIN = "2024-01-31 16:00"
 
@@ -20,6 +22,15 @@ ORIGIN = "2024-01-31 16:00"
 @pytest.fixture(scope="module")
 def forecaster():
     return untrained(hourly(), calendar=())
+
+
+@pytest.fixture(scope="module")
+def other():
+    return line(3, context=28).fit(hourly())
+
+
+def horizon_in(folder):
+    return af.Forecaster.load(folder).config.data.horizon
 
 
 def test_a_new_process_gives_the_same_numbers(tmp_path):
@@ -58,22 +69,66 @@ def test_saving_replaces_only_a_forecaster_and_only_on_request(forecaster, tmp_p
     assert files(tmp_path) == before
 
 
-def test_a_failed_save_leaves_what_was_there(forecaster, tmp_path, monkeypatch):
+def test_a_failed_save_leaves_what_was_there(forecaster, other, tmp_path, monkeypatch):
     def full(*_):
         raise OSError("No space left on device")
 
     forecaster.save(tmp_path / "saved")
     before = files(tmp_path)
-    monkeypatch.setattr(store, "write_json", full)
+    monkeypatch.setattr(os, "fsync", full)
     for name in ("saved", "new"):
         with pytest.raises(OSError, match="No space"):
-            forecaster.save(tmp_path / name, overwrite=True)
-    assert (files(tmp_path), list(tmp_path.iterdir())) == (before, [tmp_path / "saved"])
+            other.save(tmp_path / name, overwrite=True)
+    assert files(tmp_path) == before
+
+
+def test_a_save_that_does_not_read_back_replaces_nothing(forecaster, other, tmp_path, monkeypatch):
+    forecaster.save(tmp_path)
+    monkeypatch.setattr(store, "write_bytes", lambda path, x: path.write_bytes(x[:-1]))
+    with pytest.raises(af.UserError, match="damaged"):
+        other.save(tmp_path, overwrite=True)
+    assert horizon_in(tmp_path) == 8
+
+
+@pytest.mark.parametrize("name", ["run[1]", "a*b?"])
+def test_a_path_that_looks_like_a_pattern_works(name, other, tmp_path, no_run_plots):
+    line(8, context=28).fit(hourly(), workdir=tmp_path / name).save(tmp_path / f"{name}.saved")
+    assert af.runs.load_model(tmp_path / name).shapes.horizon == horizon_in(tmp_path / name) == 8
+    other.save(tmp_path / f"{name}.saved", overwrite=True)
+    assert horizon_in(tmp_path / f"{name}.saved") == 3
+
+
+def test_a_save_onto_a_link_replaces_what_it_points_to(forecaster, other, tmp_path):
+    forecaster.save(tmp_path / "real")
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    other.save(tmp_path / "link", overwrite=True)
+    assert (tmp_path / "link").is_symlink()
+    assert (horizon_in(tmp_path / "real"), len(list(tmp_path.iterdir()))) == (3, 2)
+
+
+@pytest.mark.parametrize("renames", [0, 1, 2])
+def test_a_kill_between_the_renames_leaves_the_old_or_the_new(
+    other, tmp_path, monkeypatch, renames
+):
+    shutil.copytree(FIXTURES / "forecasters" / "v1", tmp_path / "f")
+    replace, done = os.replace, itertools.count()
+
+    def until_killed(*paths):
+        if next(done) < renames:
+            return replace(*paths)
+        raise Killed
+
+    with monkeypatch.context() as patch, contextlib.suppress(Killed):
+        patch.setattr(os, "replace", until_killed)
+        other.save(tmp_path / "f", overwrite=True)
+    assert horizon_in(tmp_path / "f") == (3 if renames == 2 else 8)
+    other.save(tmp_path / "f", overwrite=True)
+    assert len([x for x in (tmp_path / "f").iterdir() if x.name != ".lock"]) == 2
 
 
 def test_a_damaged_or_newer_forecaster_is_refused(forecaster, tmp_path):
     forecaster.save(tmp_path)
-    for path in (tmp_path / "arrays").rglob("d/*"):
+    for path in tmp_path.glob("*.npz"):
         path.write_bytes(path.read_bytes()[:50])
     with pytest.raises(af.UserError, match="damaged"):
         af.Forecaster.load(tmp_path)
@@ -87,9 +142,10 @@ class Killed(BaseException):
 
 
 @pytest.mark.parametrize("replaces", [False, True])
-def test_a_save_in_a_bucket_may_be_killed_at_any_object(forecaster, bucket, monkeypatch, replaces):
-    """Each save marks its record and its two objects of arrays, so that a mixture would show."""
-    folder, allowed, mark = as_path("gs://bucket/saved"), [math.inf], [""]
+def test_a_save_in_a_bucket_may_be_killed_at_any_object(
+    forecaster, other, bucket, monkeypatch, replaces
+):
+    folder, allowed = as_path("gs://bucket/saved"), [math.inf]
 
     class Objects(dict):
         def __setitem__(self, name, content):
@@ -105,44 +161,25 @@ def test_a_save_in_a_bucket_may_be_killed_at_any_object(forecaster, bucket, monk
             if allowed[0] < 0:
                 raise Killed
 
-    def write_checkpoint(path, _):
-        assert not path.exists()  # Orbax refuses to overwrite.
-        for name in "ab":
-            (path / name).write_text(mark[0])
-
-    def save(name, changes=math.inf):
-        mark[0], allowed[0] = name, changes
+    def save(which, changes=math.inf):
+        allowed[0] = changes
         with contextlib.suppress(Killed):
-            forecaster.save(folder, overwrite=True)
+            which.save(folder, overwrite=True)
             return True
         return False
 
-    def found():
-        if not (place := store.locate(folder)):
-            return None
-        names = "forecaster.json", "arrays/a", "arrays/b"
-        (whole,) = {(place / name).read_text() for name in names}
-        return whole
-
     # An object appears only once it is written, where this file system would show it empty.
-    monkeypatch.setattr(
-        type(folder), "write_text", lambda path, x: bucket.pipe(str(path), x.encode())
-    )
-    monkeypatch.setattr(store, "write_checkpoint", write_checkpoint)
-    monkeypatch.setattr(store, "write_json", lambda path, _: path.write_text(mark[0]))
-    monkeypatch.setattr(store, "build_model", lambda *_: forecaster.model)
+    monkeypatch.setattr(type(folder), "write_bytes", lambda path, x: bucket.pipe(str(path), x))
     for changes in itertools.count():
         bucket.store = Objects()
-        old = "old" if replaces and save("old") else None
-        finished = save("new", changes)
-        assert (first := found()) in (old, "new")
-        save("newer", 3)  # A second kill must not cost the spare copy.
-        assert found() in (first, "newer")
-        assert save("last")
-        assert (found(), len(bucket.store)) == ("last", 3)
+        old = 8 if replaces and save(forecaster) else None
+        finished = save(other, changes)
+        assert (store.locate(folder) and horizon_in(folder)) in (old, 3)
+        assert save(other)
+        assert (horizon_in(folder), len(bucket.store)) == (3, 2)
         if finished:
             break
-    assert changes > 3
+    assert changes > 1
     with pytest.raises(af.UserError, match="overwrite=True"):
         forecaster.save(folder)
 

@@ -44,9 +44,8 @@ def streamed_dataset(
     config = dataclasses.replace(config, **roles)
     sources = [_source(corpora.get(entry, entry), config) for entry in config.corpus]
     typical = [pair for source in sources for pair in source.contents.typical_lengths.items()]
-    assert config.horizon
     contexts = [
-        context_for(step, [], config.season or step.season, config.horizon, int(share * length))
+        context_for(step, [], config.season or step.season, config.reach, int(share * length))
         for step, length in typical
     ]
     cycles = {name for step, length in typical for name in cycles_for(step, int(share * length))}

@@ -15,9 +15,9 @@ from autoformer_jax.data.sources import ENDLESS, SeriesSource
 from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.data.streams.source import Contents, Excerpt, row_dtype, value_columns
 from autoformer_jax.errors import UserError
+from autoformer_jax.tables.categories import category_of
 from autoformer_jax.tables.frequency import Frequency, likely_frequencies
 from autoformer_jax.tables.panel import instants_of
-from autoformer_jax.tables.static import category_of
 
 # So many series, evenly spread, stand for a longer source when it is described and hashed.
 MOST_SURVEYED = 2048

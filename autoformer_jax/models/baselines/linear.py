@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 
@@ -61,12 +62,16 @@ class Line(Model):
         self.kernel = nnx.Param(jnp.zeros(sizes, jnp.float32))
 
     def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
-        history = channels_first(self.shapes.select_targets(inputs.history))
-        history = history[..., -steps_seen(self.shapes.context) :]
-        level = history.mean(axis=-1, keepdims=True)
-        rest = (history - level) @ self.kernel[...].astype(history.dtype)
-        trend = jnp.broadcast_to(level, rest.shape)
-        return Outputs(forecast=channels_last(level + rest), trend=channels_last(trend))
+        return line_outputs(self.kernel[...], self.shapes.select_targets(inputs.history))
+
+
+def line_outputs(kernel: jax.Array, history: jax.Array) -> Outputs:
+    """Returns the line's forecast of ``[batch, context, targets]`` values."""
+    history = channels_first(history)[..., -len(kernel) :]
+    level = history.mean(axis=-1, keepdims=True)
+    rest = (history - level) @ kernel.astype(history.dtype)
+    trend = jnp.broadcast_to(level, rest.shape)
+    return Outputs(forecast=channels_last(level + rest), trend=channels_last(trend))
 
 
 class DLinear(Model):

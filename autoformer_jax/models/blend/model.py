@@ -41,11 +41,12 @@ class BlendConfig(AutoformerConfig):
     Attributes:
         candidates: Those to choose among: pretrained, which is always one, tuned, recipe and
             linear. Empty: those that the table has the rows for.
-        recipe_context: The steps of history that the recipe sees. This and the next three are
+        recipe_context: The steps of history that the recipe sees. This and the next four are
             taken from the table.
         step: The days from one row to the next, or 0 without dates.
         season: The steps in the table's main period.
         future: How many of the last marks are future covariates.
+        day_mark: The position of the sine of the time of day among the marks, if they have it.
     """
 
     name: str = "blend"
@@ -54,6 +55,7 @@ class BlendConfig(AutoformerConfig):
     step: float = 0.0
     season: int = 1
     future: int = 0
+    day_mark: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,10 +64,10 @@ class BlendConfig(AutoformerConfig):
             require_choice("A name in model.candidates", name, CANDIDATES)
         named = [name for name in CANDIDATES if name in given or name == "pretrained"]
         object.__setattr__(self, "candidates", tuple(named) if given else ())
-        if not (self.normalize and self.network and self.embedding == "cycles"):
+        if not (self.normalize and self.network and self.embedding == "cycles") or self.line_share:
             raise UserError(
-                "The blend's recipe needs model.normalize, model.network and the embedding cycles."
-                " For others, train af.AutoformerConfig (--model.name=autoformer)."
+                "The blend's recipe needs model.normalize, model.network, the embedding cycles and"
+                " no line_share. For others, train af.AutoformerConfig (--model.name=autoformer)."
             )
 
     @property
@@ -102,6 +104,7 @@ class Blend(Model):
     Attributes:
         shares: Of each of its config's candidates. One of 0 is not computed.
         stretch: ``[horizon, 2]``, the factors on the 80% band and on the tails beyond it.
+        hourly: ``[24]``, a further factor on both at each hour of the day, if steps are shorter.
     """
 
     config: BlendConfig
@@ -115,6 +118,8 @@ class Blend(Model):
         self.recipe = Autoformer(config.recipe, own, rngs=rngs) if "recipe" in names else None
         self.shares = nnx.Variable(jnp.full(len(names), 1 / len(names), jnp.float32))
         self.stretch = nnx.Variable(jnp.ones((shapes.horizon, 2), jnp.float32))
+        is_hourly = config.day_mark is not None
+        self.hourly = nnx.Variable(jnp.ones(24, jnp.float32)) if is_hourly else None
 
     @property
     def chosen(self) -> dict[str, float]:
@@ -150,7 +155,7 @@ class Blend(Model):
                     name, functools.partial(compute, inputs, prepared, stand_in), stand_in
                 )
         candidates = jnp.stack(list(each.values()), axis=-1)
-        quantiles = self._stretched(candidates @ shares)
+        quantiles = self._stretched(candidates @ shares, inputs.future_marks)
         quantiles += (self._peaks(prepared) - quantiles[..., MEDIAN]).clip(0)[..., None]
         is_positive = self._by_window(prepared.reading.series.scale.low >= 0)[:, None, :, None]
         quantiles = jnp.where(is_positive, quantiles.clip(0), quantiles)
@@ -186,7 +191,8 @@ class Blend(Model):
         return _mixed(_stacked(self.recipe(given)), stand_in, trust, own[..., -1])
 
     def _linear(self, inputs: Inputs, prepared: Prepared, stand_in: jax.Array) -> jax.Array:
-        season, cycles = self.config.season, 7 if 0 < self.config.step < 1 else 3
+        season = self.config.season
+        cycles = _seasons_in_a_cycle(season, self.config.step)
         of_one = functools.partial(linear_quantiles, season=season, cycles=cycles)
         series = prepared.values, prepared.observed, prepared.covariates
         quantiles = self._by_window(lax.map(lambda own: of_one(*own), series)).swapaxes(1, 2)
@@ -201,8 +207,12 @@ class Blend(Model):
         series = prepared.values, prepared.observed, reading.series.scale, reading.periods
         return self._by_window(jax.vmap(of_one)(*series)).swapaxes(1, 2)
 
-    def _stretched(self, quantiles: jax.Array) -> jax.Array:
+    def _stretched(self, quantiles: jax.Array, marks: jax.Array) -> jax.Array:
         factors = self.stretch[...].astype(quantiles.dtype)[None, :, None, _IS_OUTER.astype(int)]
+        if self.hourly is not None and (at := self.config.day_mark) is not None:
+            hours = jnp.arctan2(marks[..., at], marks[..., at + 1]) * (12 / np.pi) % 24
+            hourly = self.hourly[...].astype(hours.dtype)[np.arange(25) % 24]
+            factors *= jnp.interp(hours, jnp.arange(25, dtype=hours.dtype), hourly)[..., None, None]
         gaps = jnp.diff(quantiles).clip(0) * factors
         return quantiles[..., MEDIAN, None] + offsets_of(gaps)
 
@@ -213,6 +223,14 @@ class Blend(Model):
 def linear_rows(season: int, horizon: int) -> int:
     """Returns the history that the linear candidate needs to be trusted."""
     return max(8 * season, 3 * horizon, 200)
+
+
+def _seasons_in_a_cycle(season: int, step: float) -> int:
+    """Returns the days of a week that are open, if steps are shorter than a day, and else 3."""
+    if not 0 < step < 1:
+        return 3
+    days = 7 / (step * season)
+    return round(days) if 4 <= round(days) <= 6 and abs(days - round(days)) < 0.2 else 7
 
 
 def _stacked(outputs: Outputs) -> jax.Array:

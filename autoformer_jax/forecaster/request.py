@@ -1,0 +1,176 @@
+"""The windows that a forecast or a backtest asks for, each made of the rows before it alone."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.preprocessor import Preprocessor
+from autoformer_jax.data.public_holidays import with_holidays
+from autoformer_jax.data.screening import suspect_cells
+from autoformer_jax.data.transforms import Values
+from autoformer_jax.errors import UserError
+from autoformer_jax.forecaster.covariates import FutureTable, with_future
+from autoformer_jax.forecaster.fitted import Fitted
+from autoformer_jax.tables.grid import Grid
+from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of
+
+# Windows are cut in chunks of about so many values, since their marks take much memory.
+_ROWS_AT_ONCE, _VALUES_AT_ONCE = 500_000, 5_000_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Request:
+    """Some windows of a table. A series may have any number of them.
+
+    Attributes:
+        fitted: The forecaster, as it applies to this table.
+        grid: The table.
+        series: The series of each window.
+        lengths: The rows of that series which come before its forecast.
+        context: The steps of those that the model sees.
+        since: The time before which no target's value is used, if any.
+        future: The table of future covariates, if one was given.
+        is_backtest: Whether a gap in a future covariate is filled, and not refused.
+    """
+
+    fitted: Fitted
+    grid: Grid
+    series: Indices
+    lengths: Indices
+    context: int
+    since: Any = None
+    future: FutureTable | None = None
+    is_backtest: bool = False
+
+    @functools.cached_property
+    def config(self) -> DataConfig:
+        """The forecaster's settings, with this context."""
+        return dataclasses.replace(self.fitted.config.data, context=self.context)
+
+    @functools.cached_property
+    def preprocessor(self) -> Preprocessor:
+        """The forecaster's, for this table's series and this context."""
+        own = dataclasses.replace(self.fitted.preprocessor, config=self.config)
+        return own.for_series(self.grid.panel)
+
+    @functools.cached_property
+    def origins(self) -> Indices:
+        """The row of the table at which each forecast starts, which may be past its series' end."""
+        return self.grid.panel.starts[self.series] + self.lengths
+
+    @functools.cached_property
+    def suspects(self) -> Indices:
+        """The cells that count as gaps, as `suspect_cells` gives them."""
+        panel, config = self.grid.panel, self.config
+        return suspect_cells(panel, config, self.series, self.origins, config.sizes.horizon)
+
+    @functools.cached_property
+    def floors(self) -> Values:
+        """``[windows, targets]``, the least forecast of each.
+
+        It is the lower bound. With none, it is 0 for a target that has not been negative before.
+        """
+        panel, config, low = self.grid.panel, self.config, self.config.limits[0]
+        floors = np.full((len(self.series), len(config.targets)), low)
+        if config.bounds[0] is not None or not config.robust:
+            return floors
+        values, starts = panel.frame.to_numpy(), panel.starts[self.series]
+        for target in range(len(config.targets)):
+            negative = np.flatnonzero(values[:, target] < 0)
+            counts = np.searchsorted(negative, self.origins) - np.searchsorted(negative, starts)
+            windows, rows, columns = self.suspects.T
+            np.subtract.at(counts, windows[(columns == target) & (values[rows, columns] < 0)], 1)
+            floors[counts == 0, target] = min(0, config.limits[1])
+        return floors
+
+    def chunks(self) -> Iterator[tuple[slice, Panel, Indices]]:
+        """Yields the positions of some windows, and what `cut` returns for them."""
+        rows = (self.lengths - self._skipped + self.config.sizes.horizon).cumsum()
+        most = min(_ROWS_AT_ONCE, _VALUES_AT_ONCE // self.grid.panel.frame.shape[1] + 1)
+        # Even chunks, since a small last one would be compiled for anew.
+        shares = np.linspace(0, rows[-1], -(-rows[-1] // most) + 1)[1:]
+        stops = np.unique(np.searchsorted(rows, shares - 0.5)) + 1
+        for first, stop in zip([0, *stops[:-1]], stops, strict=True):
+            yield slice(first, stop), *self.cut(slice(first, stop))
+
+    def cut(self, part: slice) -> tuple[Panel, Indices]:
+        """Returns each of these windows as a series of its own, and the origins among those rows.
+
+        A series has the history that its window needs, and a horizon with only future covariates.
+        """
+        config, horizon, series = self.config, self.config.sizes.horizon, self.series[part]
+        skipped = self._skipped[part]
+        panel = self.grid.stretches(series, skipped, self.lengths[part] - skipped + horizon)
+        origins, values = panel.ends - horizon, panel.frame.to_numpy(copy=True)
+        values[origins[:, None] + np.arange(horizon), : len(config.targets + config.past)] = np.nan
+        windows, rows, columns = self.suspects.T
+        is_here = (part.start <= windows) & (windows < part.stop)
+        windows, columns = windows[is_here], columns[is_here]
+        rows = rows[is_here] - self.origins[windows] + origins[windows - part.start]
+        is_cut = rows >= panel.starts[windows - part.start]
+        values[rows[is_cut], columns[is_cut]] = np.nan
+        panel = panel.with_values(values)
+
+        if self.since is not None:
+            replace = _without_earlier if self.fitted.takes_any_history else _with_backcast
+            panel = replace(panel, config, origins, self.since)
+        if self.fitted.takes_any_history and not self.fitted.is_pretrained:
+            panel = _with_last_known(panel, config, origins)
+        if config.future:
+            panel = with_future(panel, config, origins, self.future, is_strict=not self.is_backtest)
+        return with_holidays(panel, config.holidays, self.grid.frequency), origins
+
+    @functools.cached_property
+    def _skipped(self) -> Indices:
+        """The first rows of its series that each window can do without. Below 0: gaps to add."""
+        fitted, panel = self.fitted, self.grid.panel
+        starts, spare = panel.starts[self.series], self.lengths - self.config.sizes.history
+        firsts = starts + spare.clip(0)
+        if len(gaps := np.flatnonzero(np.isnan(panel.frame.to_numpy()[firsts]).any(axis=1))):
+            # A gap at the start of the context is filled from the value before it.
+            known = panel.last_known[firsts[gaps]]
+            firsts[gaps] = np.where(known < 0, firsts[gaps, None], known).min(axis=1)
+        if fitted.takes_any_history:
+            return np.asarray(firsts - starts)
+        is_new = fitted.preprocessor.positions(panel.keys)[self.series] < 0
+        # A new series is scaled by all its rows.
+        return np.where(is_new | (self.since is not None), 0, firsts - starts).clip(max=spare)
+
+
+def _with_last_known(panel: Panel, config: DataConfig, origins: Indices) -> Panel:
+    """Puts a target's last value at the start of its context, if that would have none."""
+    firsts = origins - config.sizes.context
+    if (firsts <= panel.starts).all():
+        return panel
+    values, last = panel.frame.to_numpy(copy=True), panel.last_known[origins - 1]
+    for series, target in np.argwhere((last >= 0) & (last < firsts[:, None])):
+        if target < len(config.targets):
+            values[firsts[series], target] = values[last[series, target], target]
+    return panel.with_values(values)
+
+
+def _without_earlier(panel: Panel, config: DataConfig, _: Indices, since: Any) -> Panel:
+    """Makes a gap of each target's value before ``since``."""
+    times, values = panel.frame.index, panel.frame.to_numpy(copy=True)
+    values[instants_of(times) < instant_of("since", since, times), : len(config.targets)] = np.nan
+    return panel.with_values(values)
+
+
+def _with_backcast(panel: Panel, config: DataConfig, origins: Indices, since: Any) -> Panel:
+    """Replaces each target's value before ``since`` by the first that is whole seasons later."""
+    times, season, count = panel.frame.index, config.sizes.season, len(config.targets)
+    earlier = instants_of(times) < instant_of("since", since, times)
+    cuts = panel.starts + panel.count_by_series(earlier)
+    if len(short := np.flatnonzero((origins - cuts < season) & (cuts > panel.starts))):
+        raise UserError(
+            f"since is {since}, which leaves {max((origins - cuts)[short[0]], 0):,} rows of"
+            f" {panel.describe(short[0])}. A forecast needs a season of {season:,} or more."
+        )
+    rows, cut = np.flatnonzero(earlier), panel.by_row(cuts)[earlier]
+    values = panel.frame.to_numpy(copy=True)
+    values[rows, :count] = values[cut + (rows - cut) % season, :count]
+    return panel.with_values(values)

@@ -1,0 +1,242 @@
+"""Runs a backtest: forecasts from one origin after another, with updates as time goes on."""
+
+import dataclasses
+import functools
+import logging
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from autoformer_jax.analysis.forecast_plots import Outlook
+from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.marks import clock_of
+from autoformer_jax.data.screening import screened
+from autoformer_jax.data.splits import TEST_FRACTION, origins_between
+from autoformer_jax.data.transforms import Values
+from autoformer_jax.errors import UserError, require_integer
+from autoformer_jax.forecaster import backtest as results
+from autoformer_jax.forecaster.backtest import MODEL, Backtest
+from autoformer_jax.forecaster.distribution import Wanted
+from autoformer_jax.forecaster.fitted import Fitted
+from autoformer_jax.forecaster.outputs import forecast_frame, key_columns, times_after
+from autoformer_jax.forecaster.prediction import distributions
+from autoformer_jax.forecaster.request import Request
+from autoformer_jax.forecaster.scoring import Tally
+from autoformer_jax.forecaster.updating import require_updatable, updated
+from autoformer_jax.messages import hushed
+from autoformer_jax.tables.frequency import DAY
+from autoformer_jax.tables.grid import Grid
+from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of
+
+_log = logging.getLogger(__name__)
+
+# The plot shows so many series and targets, each with up to so many forecasts.
+_PLOTTED, _PLOTTED_FORECASTS = 3, 14
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan:
+    """When a backtest forecasts and updates. `Forecaster.backtest` describes the fields."""
+
+    stride: int = 1
+    at: Any = None
+    start: Any = None
+    update_every: int | None = None
+
+    def __post_init__(self) -> None:
+        require_integer("stride", self.stride, 1)
+        if self.update_every is not None:
+            require_integer("update_every", self.update_every, 1)
+        if self.at is not None and not re.fullmatch(
+            r"([01]?\d|2[0-3])(:[0-5]\d){1,2}", str(self.at)
+        ):
+            raise UserError(f"at is {self.at!r}. Give a time of day, such as 10:00.")
+
+
+def backtest(fitted: Fitted, grid: Grid, wanted: Wanted, plan: Plan) -> Backtest:
+    """Forecasts as `predict` would have at each origin, and scores what then happened."""
+    if plan.update_every:
+        require_updatable(fitted)
+    config, panel = fitted.config.data, screened(grid.panel, fitted.config.data)
+    key_columns(config)
+    origins, blocks = _origins(fitted, grid.panel, plan)
+    series, times = panel.series_of(origins), grid.in_table_zone(panel.frame.index[origins])
+    _log.info(f"Scoring {len(origins):,} forecasts that start from {times.min()} to {times.max()}.")
+    lengths, steps = origins - panel.starts[series], np.arange(config.lead, config.reach)
+    shape = len(origins), len(config.targets), len(steps)
+    is_kept, kept = np.prod(shape) <= results.MOST_FORECASTS, dict[str, Values]()
+    tally, units = (
+        Tally(len(panel.starts), len(steps), config.targets),
+        _naive_mae(panel, config, origins),
+    )
+    seasons = _naive_seasons(grid, config)
+    request = Request(
+        fitted=fitted,
+        grid=grid,
+        series=series,
+        lengths=lengths,
+        context=fitted.context_for(lengths),
+        is_backtest=True,
+    )
+    for positions, block in _with_updates(request, blocks):
+        for part, ahead in distributions(block):
+            own, columns = positions[part], ahead.columns(wanted)
+            columns = {name: x[:, config.lead :] for name, x in columns.items()}
+            columns["actual"] = panel.frame.to_numpy()[origins[own, None] + steps, : shape[1]]
+            forecasts = {MODEL: columns["forecast"]}
+            for method, season in seasons.items():
+                forecasts[method] = panel.repeated(origins[own], steps, season, np.arange(shape[1]))
+            # All methods are scored on the same values.
+            truth = np.where(np.isnan(sum(forecasts.values())), np.nan, columns["actual"])
+            for method, forecast in forecasts.items():
+                tally.add(method, series[own], forecast, truth, units[series[own]])
+            tally.add_spread(series[own], ahead, truth, wanted.levels)
+            for name, column in columns.items() if is_kept else ():
+                kept.setdefault(name, np.empty(shape))[own] = column.swapaxes(1, 2)
+
+    by_series = tally.by_series(series)
+    ids = pd.DataFrame(panel.id_columns(by_series.pop("position").to_numpy()))
+    frame = functools.partial(_frame, grid, config, series, lengths, kept)
+    return Backtest(
+        scores=tally.overall(),
+        by_step=tally.by_step(),
+        by_series=pd.concat([ids, by_series.rename(columns=lambda x: _free(x, config))], axis=1),
+        windows=len(origins),
+        _frame=frame if is_kept else None,
+        _outlooks=tuple(_outlooks(grid, config, series, lengths, kept)) if is_kept else (),
+        _wins=tally.wins(),
+    )
+
+
+def _origins(fitted: Fitted, panel: Panel, plan: Plan) -> tuple[Indices, Indices]:
+    """Returns the rows at which forecasts start, and how many updates come before each."""
+    config, times = fitted.config.data, panel.frame.index
+    if fitted.from_corpus and not fitted.is_pretrained:
+        _log.info("Each series counts as new. If the corpus had its last rows, scores may flatter.")
+    least = 1 if fitted.takes_any_history or fitted.from_corpus else config.sizes.history
+    firsts = np.minimum(
+        panel.starts + _rows_before(fitted, panel, plan.start).clip(least), panel.ends
+    )
+    origins = origins_between(panel, config, firsts, panel.ends, least)
+    if not len(origins):
+        cause = " It was refitted on all its rows." if fitted.refitted else ""
+        unseen = "to score" if fitted.is_pretrained else "that the model was not trained on"
+        raise UserError(
+            f"A backtest needs {config.reach:,} rows {unseen}, after {least:,} rows of history, and"
+            f" no series has them with values.{cause}"
+            " Give a table that goes on further, an earlier start or a shorter horizon."
+        )
+    if plan.at is not None:
+        hour, minute, second = map(int, f"{plan.at}:0".split(":")[:3])
+        clock = clock_of(times[origins])
+        is_at = (clock % DAY == (3600 * hour + 60 * minute + second) * 10**6) & isinstance(
+            times, pd.DatetimeIndex
+        )
+        if not is_at.any():
+            raise UserError(
+                f"at is {plan.at}, and no forecast could start at that time of day. The first could"
+                f" start at {times[origins[0]]}, and the step is {config.frequency}."
+            )
+        # An hour that a clock change repeats is taken once.
+        origins, clock = origins[is_at], clock[is_at]
+        origins = origins[
+            np.append(True, (np.diff(clock) != 0) | (np.diff(panel.series_of(origins)) != 0))
+        ]
+    series = panel.series_of(origins)
+    ranks = np.unique(instants_of(times[origins]), return_inverse=True)[1]
+    is_taken = (np.arange(len(origins)) - np.searchsorted(series, series)) % plan.stride == 0
+    return origins[is_taken], ranks[is_taken] // (plan.stride * (plan.update_every or len(times)))
+
+
+def _rows_before(fitted: Fitted, panel: Panel, start: Any) -> Indices:
+    """Counts each series' rows that are not scored. A new series is scored on its last rows."""
+    sizes, config, times = np.diff(panel.borders), fitted.config.data, panel.frame.index
+    seen = panel.count_by_series(instants_of(times) <= panel.by_row(fitted.seen_until(panel)))
+    if start is not None:
+        earlier = panel.count_by_series(instants_of(times) < instant_of("start", start, times))
+        if (seen > earlier).any():
+            _log.warning("The model has seen rows from start on, and those are not scored.")
+        return np.maximum(seen, earlier)
+    test = (sizes * (config.test_fraction or TEST_FRACTION)).astype(int).clip(config.reach)
+    return np.where(fitted.preprocessor.positions(panel.keys) < 0, sizes - test, seen)
+
+
+def _with_updates(request: Request, blocks: Indices) -> Iterator[tuple[Indices, Request]]:
+    """Yields the positions of each block's windows, and those with the forecaster of that time."""
+    fitted, panel, numbers = request.fitted, request.grid.panel, np.unique(blocks)
+    if len(numbers) > 1 and not fitted.is_pretrained:
+        _log.info(f"The forecaster is updated {len(numbers) - 1:,} times on the way.")
+    for number in numbers:
+        own = np.flatnonzero(blocks == number)
+        with hushed(number > 0):
+            if number:
+                before = instants_of(panel.frame.index[request.origins[own]]).min()
+                fitted = updated(fitted, request.grid, before)
+            block = dataclasses.replace(
+                request, fitted=fitted, series=request.series[own], lengths=request.lengths[own]
+            )
+            yield own, block
+
+
+def _naive_seasons(grid: Grid, config: DataConfig) -> dict[str, int]:
+    seasons = {"repeat_last": 1, "seasonal_naive": config.sizes.season}
+    week = 7 * DAY / (grid.frequency.length or DAY)
+    if (grid.frequency.resolution or DAY) < DAY and abs(week - round(week)) < 1e-6:
+        seasons["weekly_naive"] = round(week)
+    return seasons
+
+
+def _naive_mae(panel: Panel, config: DataConfig, origins: Indices) -> Values:
+    """Returns MASE's ``[series, targets]`` unit from the rows before a first origin. 0 is NaN."""
+    values, season = panel.frame.to_numpy()[:, : len(config.targets)], config.sizes.season
+    firsts = panel.ends.copy()
+    np.minimum.at(firsts, panel.series_of(origins), origins)
+    changes, rows = abs(values - np.roll(values, season, axis=0)), np.arange(len(values))
+    counted = (rows >= panel.by_row(panel.starts + season)) & (rows < panel.by_row(firsts))
+    counted = counted[:, None] & ~np.isnan(changes)
+    totals = np.add.reduceat(np.where(counted, changes, 0), panel.starts)
+    return np.where(totals > 0, totals / panel.count_by_series(counted).clip(1), np.nan)
+
+
+def _free(name: str, config: DataConfig) -> str:
+    """Returns the name of one of our columns, or another if the table's keys have it."""
+    return f"backtest_{name}" if name in (*config.id_columns, *key_columns(config)) else name
+
+
+def _frame(
+    grid: Grid, config: DataConfig, series: Indices, lengths: Indices, values: dict[str, Values]
+) -> pd.DataFrame:
+    count, targets, horizon = values["forecast"].shape
+    values = {_free(name, config) if name == "actual" else name: x for name, x in values.items()}
+    frame, keys = forecast_frame(grid, config, series, lengths, values), len(config.id_columns)
+    frame.insert(
+        keys, _free("origin", config), times_after(grid, series, lengths).repeat(targets * horizon)
+    )
+    frame.insert(keys + 1, _free("step", config), np.tile(np.arange(horizon) + 1, count * targets))
+    return frame
+
+
+def _outlooks(
+    grid: Grid, config: DataConfig, series: Indices, lengths: Indices, values: dict[str, Values]
+) -> Iterator[Outlook]:
+    """Yields the last forecasts that do not overlap, for the first series and targets."""
+    pairs = ((one, i) for one in np.unique(series) for i in range(len(config.targets)))
+    for _, (one, target) in zip(range(_PLOTTED), pairs, strict=False):
+        own, horizon = np.flatnonzero(series == one), config.reach - config.lead
+        own = own[np.unique((lengths[own] - lengths[own[0]]) // horizon, return_index=True)[1]]
+        own, only = (
+            own[-_PLOTTED_FORECASTS:],
+            dataclasses.replace(config, targets=(config.targets[target],)),
+        )
+        columns = {name: x[own, target, None] for name, x in values.items()}
+        actual = columns.pop("actual").ravel()
+        frame = forecast_frame(grid, only, series[own], lengths[own], columns)
+        frame = frame.set_index(key_columns(config)[0])
+        is_first = ~frame.index.duplicated()
+        label = f"{grid.panel.keys[one]}\n{config.targets[target]}".strip()
+        yield Outlook(
+            label=label, history=pd.Series(actual, frame.index)[is_first], forecast=frame[is_first]
+        )

@@ -1,0 +1,90 @@
+"""Writes a table as CSV, Parquet or a workbook, so that a failure leaves the old file whole."""
+
+import io
+import os
+import sys
+from pathlib import Path
+
+import pandas as pd
+from pandas.io.common import infer_compression
+
+from autoformer_jax.errors import UserError
+from autoformer_jax.storage.files import PathLike, as_path, is_remote, write_output
+
+# A spreadsheet would run such a cell as a formula. A negative number is left alone.
+_FORMULA = r"^(?!-[\d.]+$)(?=[=+\-@\t\r])"
+_OTHER_FORMATS = (".xls", ".xlsm", ".ods", ".json", ".feather", ".png", ".svg", ".pdf")
+_WORKBOOK_ROWS = 2**20 - 1
+
+
+def require_output(output: PathLike | None, *read: PathLike | None) -> None:
+    """Refuses a path of a format that cannot be written, or that is one of the files to read."""
+    if not output:
+        return
+    path = as_path(output)
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise UserError(f"{output} cannot hold a table. Give a .csv, .parquet or .xlsx file.")
+    if is_remote(path) or not Path(path).is_file():
+        return
+    inputs = [Path(x).expanduser() for x in read if x]
+    if any(x.exists() and x.samefile(path) for x in inputs):
+        raise UserError(f"The output is {output}, which is read as input. Give another file.")
+
+
+def write_table(frame: pd.DataFrame, path: PathLike | None) -> None:
+    """Writes the format that the path's ending names, or else CSV. None: to standard output.
+
+    In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
+    if not path or os.fspath(path) == "-":
+        _without_formulas(frame).to_csv(sys.stdout, index=False, lineterminator="\n")
+        return
+    require_output(path)
+    path, content = as_path(path), io.BytesIO()
+    if path.suffix.lower() in (".parquet", ".pq"):
+        frame.to_parquet(content, index=False)
+    elif path.suffix.lower() == ".xlsx":
+        _write_workbook(frame, content)
+    else:
+        method = infer_compression(path.name, "infer")
+        packing = {"method": method} | (
+            {"archive_name": path.stem} if method in ("zip", "tar") else {}
+        )
+        separator = "\t" if ".tsv" in path.name.lower() else ","
+        _without_formulas(frame).to_csv(
+            content, sep=separator, index=False, lineterminator="\n", compression=packing
+        )
+    write_output(path, content.getvalue())
+
+
+def _write_workbook(frame: pd.DataFrame, file: io.BytesIO) -> None:
+    """A workbook has no time zones, so such times are written as text with their offset."""
+    from openpyxl.utils.exceptions import IllegalCharacterError
+
+    if len(frame) > _WORKBOOK_ROWS:
+        raise UserError(
+            f"The table has {len(frame):,} rows, and a workbook takes {_WORKBOOK_ROWS:,}. Give a"
+            " .csv or .parquet file."
+        )
+    zoned = [name for name in frame if isinstance(frame[name].dtype, pd.DatetimeTZDtype)]
+    with pd.ExcelWriter(file, engine="openpyxl") as writer:
+        try:
+            frame.astype(dict.fromkeys(zoned, str)).to_excel(writer, index=False)
+        except IllegalCharacterError as error:
+            raise UserError(f"{error!r}. Give a .csv or .parquet file.") from error
+        for row in writer.book.worksheets[0].iter_rows():
+            for cell in row:
+                if cell.data_type in ("f", "e"):  # Text that looks like a formula or an error.
+                    cell.data_type = "s"
+
+
+def _without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
+    texts = [name for name in frame.columns if frame[name].dtype.kind == "O"]
+    frame = frame.assign(**{name: _escape_formulas(frame[name]) for name in texts})
+    return frame.set_axis(_escape_formulas(frame.columns.to_series()).array, axis="columns")
+
+
+def _escape_formulas(cells: pd.Series) -> pd.Series:
+    codes, distinct = cells.factorize(use_na_sentinel=False)
+    escaped = pd.Series(distinct, dtype=object).str.replace(_FORMULA, "'", regex=True)
+    return pd.Series(escaped.to_numpy()[codes], cells.index, object)
