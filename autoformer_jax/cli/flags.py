@@ -89,7 +89,7 @@ def _one_or_more_columns(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[An
         return None
     return PrimitiveConstructorSpec(
         nargs=1,
-        metavar="NAME[,NAME...]",
+        metavar="{None}|STR",
         instance_from_str=lambda words: None if words[0] == "None" else words[0],
         is_instance=lambda value: True,
         str_from_instance=lambda value: [

@@ -43,7 +43,7 @@ def suspect_cells(
     """Judges the history before each origin by itself, so that no later value bears on it.
 
     Args:
-        panel: The rows.
+        panel: The rows, without the holidays' columns.
         config: Their settings.
         series: That of each origin.
         origins: Rows, which may be past the end of their series.
@@ -53,8 +53,8 @@ def suspect_cells(
         ``[cells, 3]``: the position among the origins, the row and the column of each.
     """
     cells, values = list[tuple[int, int, int]](), panel.frame.to_numpy()
-    first_future = len(config.targets) + len(config.past)
-    for column in range(first_future + len(config.future)) if config.robust else ():
+    first_future = values.shape[1] - len(config.future)
+    for column in range(values.shape[1]) if config.robust else ():
         ends = np.minimum(origins + ahead * (column >= first_future), panel.ends[series])
         for i in np.flatnonzero(_may_be_suspect(panel, values[:, column], series, ends)).tolist():
             start = panel.starts[series[i]]

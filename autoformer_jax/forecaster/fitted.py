@@ -110,6 +110,8 @@ class Fitted:
 
     def _grid(self, rows: ParsedTable) -> Grid:
         """Returns the rows as regular series, and refuses another frequency than its own."""
+        if rows.ids is not None:  # Forecasts spell the id columns as the training table did.
+            rows = dataclasses.replace(rows, ids=rows.ids.set_names(self.config.data.id_columns))
         grid = to_grid(rows)
         if grid.least_gap > 1:
             raise UserError(

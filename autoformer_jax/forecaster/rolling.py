@@ -127,7 +127,7 @@ def _origins(fitted: Fitted, panel: Panel, plan: Plan) -> tuple[Indices, Indices
         raise UserError(
             f"A backtest needs {config.reach:,} rows {unseen}, after {least:,} rows of history, and"
             f" no series has them with values.{cause}"
-            " Give a table that goes on further, an earlier start or a shorter horizon."
+            " Shorten the horizon, or give a table that goes on further or an earlier start."
         )
     if plan.at is not None:
         hour, minute, second = map(int, f"{plan.at}:0".split(":")[:3])

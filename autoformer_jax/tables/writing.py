@@ -27,7 +27,7 @@ def require_output(output: PathLike | None, *read: PathLike | None) -> None:
     if is_remote(path) or not Path(path).is_file():
         return
     inputs = [Path(x).expanduser() for x in read if x]
-    if any(x.exists() and x.samefile(path) for x in inputs):
+    if any(x.exists() and x.samefile(os.fspath(path)) for x in inputs):
         raise UserError(f"The output is {output}, which is read as input. Give another file.")
 
 

@@ -1,4 +1,4 @@
-"""`update`, a backtest's files, and what a command does with its input, its output and its cache."""
+"""`update`, a backtest's files, and a command's input, output and cache."""
 
 import gzip
 import os

@@ -21,7 +21,7 @@ def test_scores_are_those_of_forecasts_made_one_by_one():
     within = (rows["lo_80"] <= truth) & (truth <= rows["hi_80"])
     scores = result.scores.set_index("method")
     assert result.windows == 4
-    assert scores.loc["model", "mae":].to_dict() == pytest.approx(
+    assert scores.loc["model", ["mae", "rmse", "mase", "coverage_80"]].to_dict() == pytest.approx(
         {
             "mae": np.nanmean(error),
             "rmse": np.nanmean(error**2) ** 0.5,

@@ -21,7 +21,7 @@ from autoformer_jax.tables.reader import read_series
 
 _log = logging.getLogger(__name__)
 
-_ENDINGS = (".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".gz", ".zip")
+_ENDINGS = (".csv", ".tsv", ".parquet", ".pq")
 
 
 class ReadTable(NamedTuple):
