@@ -8,15 +8,19 @@ import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.runs.config_file import load_config
 from tests import oracle
-from tests.samples import ROOT
+from tests.samples import ROOT, noise
 from tests.tables import hourly
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def python_of(page):
+def examples_of(page):
     text = (ROOT / page).read_text(encoding="utf-8")
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", text, flags=re.DOTALL | re.MULTILINE))
+    return re.findall(r"^```python\n(.*?)^```", text, flags=re.DOTALL | re.MULTILINE)
+
+
+def python_of(page):
+    return "\n".join(examples_of(page))
 
 
 def test_the_library_page_runs_as_one_program(tmp_path, monkeypatch):
@@ -44,6 +48,45 @@ def test_the_tables_page_runs_as_one_program(short_recipe, capsys):
     assert (
         np.corrcoef(names["out"]["forecast"].ravel(), names["forecast"]["forecast"])[0, 1] > 0.999
     )
+
+
+@pytest.mark.slow
+def test_the_day_ahead_example_gives_the_23_hours_of_the_day_when_the_clocks_change(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    times = pd.date_range(end="2024-04-02", periods=1100, freq="h", tz="Europe/Berlin")
+    temperature = 8 + 6 * np.sin(np.arange(1100) / 17)
+    true = 900 + 80 * np.sin(np.pi * times.hour / 12) - 9 * temperature
+    table = pd.DataFrame({"time": times, "load": true + 5 * noise(1100), "temperature": temperature})
+    is_past = times < "2024-03-30 10:00"
+    table[is_past].to_csv("load.csv", index=False)
+    table[~is_past].drop(columns="load").to_csv("weather.csv", index=False)
+    exec(examples_of("docs/daily.md")[0], names := {})
+    is_tomorrow = times.strftime("%F") == "2024-03-31"
+    assert names["tomorrow"]["time"].tolist() == times[is_tomorrow].tolist()
+    assert np.mean(abs(names["tomorrow"]["forecast"] - true[is_tomorrow])) < 15
+    assert set(names["trial"].forecasts["origin"].dt.hour) == {10}
+    assert "beats every" in names["trial"].verdict
+    assert af.Forecaster.load("day_ahead").config.data.lead == 14
+
+
+@pytest.mark.slow
+def test_the_sales_example_adds_up_slow_items_and_new_ones(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    random, days = np.random.default_rng(0), pd.date_range("2024-01-01", periods=254)
+    keys = [["north", "south"], ["tea", "jam", "new"], days]
+    table = pd.MultiIndex.from_product(keys, names=["store", "item", "day"]).to_frame(index=False)
+    table["price"] = np.where(table["day"].dt.isocalendar()["week"] % 4 == 0, 2.0, 3.0)
+    rates = table["item"].map({"tea": 20, "jam": 0.4, "new": 6}) * (4 - table["price"])
+    table["units"] = random.poisson(rates) * ((table["item"] != "new") | (table["day"] > days[190]))
+    is_past = table["day"] < days[240]
+    table[is_past & (table["units"] > 0)].to_csv("sales.csv", index=False)
+    table[~is_past].drop(columns="units").to_csv("prices.csv", index=False)
+    exec(examples_of("docs/daily.md")[1], names := {})
+    assert len(names["forecast"].groupby(["store", "item"])) == 6
+    np.testing.assert_allclose(names["by_store"], rates[~is_past].sum() / 2, rtol=0.15)
+    assert names["worst"]["item"].iloc[0] == "jam"
 
 
 def test_the_readmes_commands_go_from_a_csv_to_a_plot(short_recipe, tmp_path, capsys):

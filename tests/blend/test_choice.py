@@ -6,15 +6,18 @@ import numpy as np
 import pytest
 
 from autoformer_jax.models.zero_shot.network import QUANTILES
-from autoformer_jax.runs.choice import HeldOut, best_shares, stretch_for
+from autoformer_jax.runs.bands import hourly_for, stretch_for
+from autoformer_jax.runs.choice import HeldOut, best_shares
 
 SCORES = np.array([NormalDist().inv_cdf(level) for level in QUANTILES])
+HOURS = (np.arange(2000)[:, None] + np.arange(6)) % 24
 
 
 def held_out(*errors, width=1.0, independent=2000):
     """Candidates with these ``[windows, steps]`` errors of the median, and normal bands."""
     errors = np.stack(errors, axis=-1)[:, :, None, None] - width * SCORES[:, None]
-    return HeldOut(errors, np.ones(errors.shape[:3], bool), np.arange(errors.shape[1]), independent)
+    steps = np.arange(errors.shape[1])
+    return HeldOut(errors, np.ones(errors.shape[:3], bool), steps, HOURS[: len(errors)], independent)
 
 
 def normal(seed):
@@ -40,6 +43,20 @@ def test_bands_are_stretched_to_the_errors_at_each_lead():
     deviations = np.repeat([0.5, 1, 2], 2)
     stretch = stretch_for(held_out(normal(0) * deviations), np.ones(1), 6)
     np.testing.assert_allclose(stretch[[0, 5]], [[0.5, 0.5], [2, 2]], rtol=0.1)
+
+
+def test_bands_are_stretched_to_the_errors_at_each_hour_of_the_day():
+    deviations = 1.5 - np.cos(np.arange(24) * np.pi / 12) / 2
+    hourly = hourly_for(held_out(normal(0) * deviations[HOURS]), np.ones(1), np.ones((6, 2)))
+    np.testing.assert_allclose(hourly, deviations, rtol=0.1)
+
+
+def test_an_update_moves_shares_and_bands_as_far_as_its_windows_bear():
+    before, errors = np.array([1.0, 0]), (normal(0) + 5 * normal(1), 2 * normal(2))
+    few, many = (held_out(*errors, independent=count) for count in (2, 2000))
+    assert best_shares(few, before)[0] > 0.95 > 0.3 > best_shares(many, before)[0]
+    little, much = (stretch_for(x, before[::-1], 6, np.ones((6, 2)))[:, 0] for x in (few, many))
+    np.testing.assert_allclose([little, much], [[1.05] * 6, [2] * 6], rtol=0.1)
 
 
 def test_bands_of_no_width_and_windows_with_no_values_change_nothing():

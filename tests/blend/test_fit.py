@@ -1,5 +1,6 @@
 """The default fit: its choice, its folder, and all that a released forecaster could do."""
 
+import copy
 import json
 
 import jax
@@ -164,6 +165,21 @@ class TestOneFit:
         deviation = forecaster._fitted.preprocessor.scaler.deviation[:, :1, None]
         for name in ("forecast", "trend", "seasonal", "q_0.9"):
             np.testing.assert_allclose(np.ravel(out[name] * deviation), forecast[name], atol=0.05)
+
+    def test_a_backtest_with_updates_is_predict_and_knows_nothing_later(self, fitted):
+        forecaster, table = copy.copy(fitted[0]), shops(count=7)
+        options = {"stride": 24, "start": table["time"][340], "update_every": 2}
+        rows, origin = forecaster.backtest(table, **options).forecasts, table["time"][388]
+        past, later = table[table["time"] < origin], table[table["time"] >= origin]
+        stale = forecaster.predict(past, future=later, levels=80)
+        fresh = forecaster.update(past).predict(past, future=later, levels=80)
+        bands = ["forecast", "lo_80", "hi_80"]
+        np.testing.assert_allclose(rows[rows["origin"] == origin][bands], fresh[bands], rtol=1e-5)
+        assert not np.allclose(fresh[bands], stale[bands], rtol=1e-5)
+        changed = pd.concat([past, later.assign(load=1e7)])
+        pd.testing.assert_frame_equal(
+            fitted[0].backtest(changed, **options).forecasts[bands], rows[bands]
+        )
 
     def test_a_refit_from_its_weights_is_saved_whole(self, fitted, tmp_path):
         earlier, (history, ahead) = fitted[0], cut(shops())

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import autoformer_jax as af
 from autoformer_jax.data.preprocessor import Preprocessor
-from autoformer_jax.forecaster import prediction
+from autoformer_jax.forecaster import request
 from tests.tables import hourly
 
 TABLE = pd.concat([hourly(200, seed=i).assign(meter=i, price=np.arange(200.0)) for i in range(40)])
@@ -46,7 +46,7 @@ def test_only_the_context_is_preprocessed_and_chunks_change_nothing(forecaster, 
         return transform(self, panel, known_until)
 
     monkeypatch.setattr(Preprocessor, "transform", spy)
-    monkeypatch.setattr(prediction, "_ROWS_AT_ONCE", 500)
+    monkeypatch.setattr(request, "_ROWS_AT_ONCE", 500)
     pd.testing.assert_frame_equal(forecaster.predict(TABLE, levels=80), whole, rtol=1e-6)
     assert (len(rows), sum(rows)) == (3, 40 * (29 + 8))
 
