@@ -64,14 +64,16 @@ def grid(base: "Config", arguments: Arguments) -> Iterator[tuple[str, "Config"]]
 
 
 def run(config: "Config", workdir: Path) -> dict[str, Any]:
-    """What is kept of a run. One that was resumed has no time."""
-    from autoformer_jax import runs
+    """Trains, from the shipped weights if the model has any. A run that was resumed has no time."""
+    import autoformer_jax as af
+    from autoformer_jax.models.weights import params_of
     from autoformer_jax.runs.stored_config import to_json
 
     fresh, start = not workdir.exists(), time.perf_counter()
     stored = to_json(config)
     stored["data"]["path"] = config.data.path and config.data.label  # Its folder is private.
-    results = runs.train(config, workdir, on_metrics=log_validation)
+    weights = params_of(af.models.pretrained()) if config.model.name == "pretrained" else None
+    results = af.runs.train(config, workdir, weights=weights, on_metrics=log_validation)
     rows = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
     return {
         "config": stored,

@@ -14,10 +14,16 @@ def season_for(frequency: Frequency, periods: Sequence[float], training_rows: in
 
     It is the frequency's natural season, such as 24 for hourly rows. If the data lacks that period
     and has another that fits twice in the longest context, the strongest such period is used.
+    A harmonic that is no whole number of steps, such as 3.5 days, shows the natural season.
     """
     usual = frequency.season if frequency.season <= training_rows else 1
     short = [period for period in periods if 2 * period <= LONGEST_CONTEXT]
-    if not short or any(abs(period - usual) <= max(TOLERANCE * usual, 0.5) for period in periods):
+    harmonics = [usual / number for number in range(2, 5) if usual % number]
+    if (
+        not short
+        or any(abs(period - usual) <= max(TOLERANCE * usual, 0.5) for period in periods)
+        or any(abs(short[0] - harmonic) <= TOLERANCE * harmonic for harmonic in harmonics)
+    ):
         return usual
     return round(short[0])
 

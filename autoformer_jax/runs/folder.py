@@ -143,8 +143,8 @@ class Folder:
 
 
 def _read_as_before(data: DataConfig, stored: Stored) -> DataConfig:
-    """Names the columns and the frequency that a run found before the reader knew more forms."""
-    found = {name: stored[f"data.{name}"] for name in ("time", "series_id", "frequency")}
+    """Names what a run found in its table, before the reader knew more forms."""
+    found = {name: stored[f"data.{name}"] for name in ("time", "series_id", "frequency", "season")}
     unset = {name: value for name, value in found.items() if not getattr(data, name)}
     return dataclasses.replace(data, **unset, wide=data.wide or False)
 

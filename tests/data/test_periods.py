@@ -65,6 +65,13 @@ def test_what_is_no_series_is_refused(values, message):
         af.find_periods(values)
 
 
+@pytest.mark.parametrize(("period", "season"), [(3.5, 7), (7 / 3, 7), (3, 3)])
+def test_a_harmonic_of_the_week_is_no_season_of_its_own(period, season):
+    days = pd.date_range("2024-01-01", periods=400)
+    table = pd.DataFrame({"day": days, "y": np.sin(2 * np.pi * np.arange(400) / period)})
+    assert load(table).config.season == season
+
+
 def test_a_tables_season_and_context_follow_the_periods_of_its_training_rows():
     late = np.where(STEPS >= 1680, wave(7, 50), 0)
     table = pd.DataFrame({"y": wave(30) + wave(200, 0.8) + late + 0.1 * noise(2400)})
