@@ -58,7 +58,9 @@ def test_the_day_ahead_example_gives_the_23_hours_of_the_day_when_the_clocks_cha
     times = pd.date_range(end="2024-04-02", periods=1100, freq="h", tz="Europe/Berlin")
     temperature = 8 + 6 * np.sin(np.arange(1100) / 17)
     true = 900 + 80 * np.sin(np.pi * times.hour / 12) - 9 * temperature
-    table = pd.DataFrame({"time": times, "load": true + 5 * noise(1100), "temperature": temperature})
+    table = pd.DataFrame(
+        {"time": times, "load": true + 5 * noise(1100), "temperature": temperature}
+    )
     is_past = times < "2024-03-30 10:00"
     table[is_past].to_csv("load.csv", index=False)
     table[~is_past].drop(columns="load").to_csv("weather.csv", index=False)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from autoformer_jax.layers.initial import filled, normal, uniform
 from autoformer_jax.ops.convolution import circular_convolution
 from autoformer_jax.ops.layout import channels_first, channels_last, map_channels, per_channel
 from autoformer_jax.ops.normalization import layer_norm
@@ -17,12 +18,12 @@ M = TypeVar("M", bound=nnx.Module)
 
 def _uniform(key: jax.Array, shape: tuple[int, ...], fan_in: int) -> nnx.Param[jax.Array]:
     bound = 1 / math.sqrt(max(fan_in, 1))
-    return nnx.Param(jax.random.uniform(key, shape, jnp.float32, -bound, bound))
+    return nnx.Param(uniform(key, shape, bound))
 
 
 def zeroed(module: M) -> M:
     """Returns a module like this one, with every weight zero."""
-    zeros: M = jax.tree.map(jnp.zeros_like, module)
+    zeros: M = jax.tree.map(lambda x: filled(x.shape), module)
     return zeros
 
 
@@ -70,8 +71,7 @@ class CircularConvolution(nnx.Module):
         if initializer == "uniform":
             self.kernel = _uniform(rngs.params(), shape, fan_in)
         else:
-            noise = jax.random.normal(rngs.params(), shape, jnp.float32)
-            self.kernel = nnx.Param(noise * math.sqrt(2 / fan_in))
+            self.kernel = nnx.Param(normal(rngs.params(), shape, math.sqrt(2 / fan_in)))
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return circular_convolution(x, self.kernel[...].astype(x.dtype))
@@ -81,8 +81,8 @@ class LayerNorm(nnx.Module):
     """Layer norm over the channels of each step."""
 
     def __init__(self, width: int) -> None:
-        self.scale = nnx.Param(jnp.ones(width, jnp.float32))
-        self.bias = nnx.Param(jnp.zeros(width, jnp.float32))
+        self.scale = nnx.Param(filled((width,), 1))
+        self.bias = nnx.Param(filled((width,)))
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return layer_norm(x, self.scale[...], self.bias[...])

@@ -10,6 +10,7 @@ from flax import nnx
 from autoformer_jax.batch import Inputs
 from autoformer_jax.errors import UserError
 from autoformer_jax.layers.basic import CircularConvolution, Linear
+from autoformer_jax.layers.initial import filled, normal, uniform
 from autoformer_jax.ops.layout import channels_first, channels_last
 
 EmbeddingKind = Literal["cycles", "timeF", "learned", "fixed"]
@@ -39,7 +40,7 @@ class CalendarTables(nnx.Module):
         for name in self.names:
             shape = (TABLE_ROWS[name], width)
             if learned:
-                setattr(self, name, nnx.Param(jax.random.normal(rngs.params(), shape, jnp.float32)))
+                setattr(self, name, nnx.Param(normal(rngs.params(), shape)))
             else:
                 setattr(self, name, FixedTable(sinusoids(*shape)))
 
@@ -117,9 +118,8 @@ class Positions(nnx.Module):
     """A vector for each sequence plus one for each token, as ``[width, sequences, tokens]``."""
 
     def __init__(self, width: int, sequences: int, tokens: int, *, rngs: nnx.Rngs) -> None:
-        noise = jax.random.uniform(rngs.params(), (width, sequences, 1), jnp.float32, -0.3, 0.3)
-        self.sequence = nnx.Param(noise)
-        self.token = nnx.Param(jnp.zeros((width, 1, tokens), jnp.float32))
+        self.sequence = nnx.Param(uniform(rngs.params(), (width, sequences, 1), 0.3))
+        self.token = nnx.Param(filled((width, 1, tokens)))
 
     def __call__(self) -> jax.Array:
         return self.sequence[...] + self.token[...]

@@ -13,6 +13,7 @@ from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.layers.basic import CircularProjection, Linear, Projection, TimeMap, zeroed
 from autoformer_jax.layers.encoder_decoder import Correlations, decoder_start
+from autoformer_jax.layers.initial import filled
 from autoformer_jax.models.autoformer import ArrayMap, PaperAutoformer, outputs_with_lags
 from autoformer_jax.models.baselines.linear import line_outputs
 from autoformer_jax.models.initial_forecast import InitialForecast, ScaledWindow, with_channels
@@ -66,7 +67,7 @@ class Autoformer(PaperAutoformer):
         tokens, width = self.tokens, config.d_model
         self.start = InitialForecast(config, shapes, rngs=rngs)  # Stored weights have this name.
         sizes = steps_seen(shapes.context), shapes.horizon
-        self.line = nnx.Variable(jnp.zeros(sizes, jnp.float32)) if config.line_share else None
+        self.line = nnx.Variable(filled(sizes)) if config.line_share else None
         if not config.network:
             return
         super().__init__(config, shapes, rngs=rngs)

@@ -12,6 +12,7 @@ from autoformer_jax.batch import Shapes
 from autoformer_jax.data.config import SYNTHETIC
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError
+from autoformer_jax.layers.initial import Undrawn
 from autoformer_jax.models import (
     Autoformer,
     BlendConfig,
@@ -118,9 +119,12 @@ def require_marks(config: ModelConfig, dataset: Dataset) -> None:
         )
 
 
-def build_model(config: ModelConfig, shapes: Shapes, seed: int = 0) -> Model:
-    """Returns the model with weights from the seed. Under ``jax_enable_x64`` they are float64."""
-    model = config.build(shapes, rngs=nnx.Rngs(seed))
+def build_model(config: ModelConfig, shapes: Shapes, seed: int | None = 0) -> Model:
+    """Returns the model with weights from the seed. Under ``jax_enable_x64`` they are float64.
+
+    Without a seed, the weights of a built-in model are only placeholders.
+    """
+    model = config.build(shapes, rngs=Undrawn() if seed is None else nnx.Rngs(seed))
     if not (isinstance(model, Model) and hasattr(model, "config") and hasattr(model, "shapes")):
         raise UserError(
             f"{type(config).__name__}.build must return a subclass of af.models.Model, which"

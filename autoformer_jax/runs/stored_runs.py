@@ -18,6 +18,7 @@ from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import Model
 from autoformer_jax.models.blend.model import Blend
+from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.runs.candidates import for_recipe
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.config_file import ConfigLike, as_config
@@ -136,7 +137,8 @@ def stored_model(record: Stored, path: epath.Path, given: Config | None) -> tupl
     """Returns the config of the record at ``path``, and its model before the weights are loaded."""
     with reading(path):
         config, shapes = from_json(record, given), Shapes(**record["shapes"])
-    model = build_model(config.model, shapes, config.train.seed)
+    seed = None if is_built_in(type(config.model)) else config.train.seed
+    model = build_model(config.model, shapes, seed)
     require_unchanged(record.get("probes", {}), probe(model), path.parent)
     return config, model
 

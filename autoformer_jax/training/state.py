@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import ArrayLike
 
@@ -84,17 +85,26 @@ def initial_state(
     """
     config, params = config or TrainConfig(), params_of(model)
     optimizer = make_optimizer(config, config.learning_rate, 0.0)
+    if isinstance(config.optimizer, str):  # Its state starts at 0, which needs no programs.
+        like = jax.eval_shape(optimizer.init, params)
+        moments = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like)
+    else:
+        moments = optimizer.init(params)
     state = TrainState(
-        step=jnp.zeros((), jnp.int32),
+        step=np.zeros((), np.int32),  # type: ignore[arg-type]
         params=params,
-        optimizer_state=optimizer.init(params),
+        optimizer_state=moments,
         # Folded, so that dropout shares no stream with weights drawn from the same seed.
         key=jax.random.fold_in(jax.random.key(seed), 2**31 - 1),
         buffers=buffers_of(model),
         average=params if config.average else None,
     )
-    copied: TrainState = jax.tree.map(jnp.array, with_raw_keys(state))
+    copied: TrainState = jax.tree.map(_copied, with_raw_keys(state))
     return copied
+
+
+def _copied(x: Any) -> Any:
+    return jnp.array(x) if isinstance(x, jax.core.Tracer) else jax.device_put(x, may_alias=False)
 
 
 def with_raw_keys(tree: T) -> T:

@@ -17,7 +17,9 @@ def held_out(*errors, width=1.0, independent=2000):
     """Candidates with these ``[windows, steps]`` errors of the median, and normal bands."""
     errors = np.stack(errors, axis=-1)[:, :, None, None] - width * SCORES[:, None]
     steps = np.arange(errors.shape[1])
-    return HeldOut(errors, np.ones(errors.shape[:3], bool), steps, HOURS[: len(errors)], independent)
+    return HeldOut(
+        errors, np.ones(errors.shape[:3], bool), steps, HOURS[: len(errors)], independent
+    )
 
 
 def normal(seed):

@@ -12,6 +12,7 @@ from autoformer_jax.config_fields import document_inherited_fields, traced
 from autoformer_jax.errors import require_integer
 from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.layers.basic import TimeMap
+from autoformer_jax.layers.initial import filled
 from autoformer_jax.models.base import Model, ModelConfig
 from autoformer_jax.models.registry import register
 from autoformer_jax.ops.layout import channels_first, channels_last
@@ -59,7 +60,7 @@ class Line(Model):
     def __init__(self, config: LineConfig, shapes: Shapes) -> None:
         self.config, self.shapes = config, shapes
         sizes = steps_seen(shapes.context), shapes.horizon
-        self.kernel = nnx.Param(jnp.zeros(sizes, jnp.float32))
+        self.kernel = nnx.Param(filled(sizes))
 
     def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
         return line_outputs(self.kernel[...], self.shapes.select_targets(inputs.history))

@@ -15,6 +15,7 @@ from autoformer_jax.batch import Inputs, Marks, Outputs, Shapes
 from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.layers import ForwardOptions
+from autoformer_jax.layers.initial import filled
 from autoformer_jax.models.base import Model, ModelConfig
 from autoformer_jax.models.blend.peaks import recurring_peaks
 from autoformer_jax.models.blend.recent import linear_quantiles
@@ -116,10 +117,10 @@ class Blend(Model):
         self.tuned = Tuned(tuned, shapes, rngs=rngs) if "tuned" in names else None
         own = dataclasses.replace(shapes, context=config.recipe_context or shapes.context)
         self.recipe = Autoformer(config.recipe, own, rngs=rngs) if "recipe" in names else None
-        self.shares = nnx.Variable(jnp.full(len(names), 1 / len(names), jnp.float32))
-        self.stretch = nnx.Variable(jnp.ones((shapes.horizon, 2), jnp.float32))
+        self.shares = nnx.Variable(filled((len(names),), 1 / len(names)))
+        self.stretch = nnx.Variable(filled((shapes.horizon, 2), 1))
         is_hourly = config.day_mark is not None
-        self.hourly = nnx.Variable(jnp.ones(24, jnp.float32)) if is_hourly else None
+        self.hourly = nnx.Variable(filled((24,), 1)) if is_hourly else None
 
     @property
     def chosen(self) -> dict[str, float]:

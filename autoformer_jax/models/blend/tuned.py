@@ -9,6 +9,7 @@ from flax import nnx
 from autoformer_jax import layers
 from autoformer_jax.batch import Inputs, Marks, Shapes
 from autoformer_jax.config_fields import document_inherited_fields
+from autoformer_jax.layers.initial import dense, filled
 from autoformer_jax.models.zero_shot.model import Pretrained, PretrainedConfig
 from autoformer_jax.models.zero_shot.shipped import shipped_network
 from autoformer_jax.ops.limits import limited
@@ -50,17 +51,15 @@ class Adapter(nnx.Module):
     """
 
     def __init__(self, config: TunedConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
-        start = nnx.initializers.variance_scaling(_GAIN**-2, "fan_in", "normal")
-        self.future, zeros = config.future, nnx.initializers.zeros
-        inputs = shapes.marks + 2 * config.future
-        self.marks = nnx.Linear(inputs, _WIDTH, kernel_init=start, rngs=rngs) if inputs else None
-        self.targets = nnx.Param(jnp.zeros((len(shapes.targets), _WIDTH), jnp.float32))
+        self.future, inputs = config.future, shapes.marks + 2 * config.future
+        self.marks = dense(inputs, _WIDTH, 1 / _GAIN, rngs=rngs) if inputs else None
+        self.targets = nnx.Param(filled((len(shapes.targets), _WIDTH)))
         self.static = (
             layers.StaticEmbedding(shapes.static, shapes.categories, _WIDTH, rngs=rngs)
             if shapes.static or shapes.categories
             else None
         )
-        self.out = nnx.Linear(_WIDTH, config.width, kernel_init=zeros, rngs=rngs)
+        self.out = dense(_WIDTH, config.width, 0, rngs=rngs)
 
     def __call__(self, inputs: Inputs, steps: jax.Array) -> jax.Array:
         """Returns ``[series, steps, width]`` for these steps of each target of each window."""

@@ -1,5 +1,6 @@
 """The weights: they judge the candidates by their evidence, mix them, and give quantiles."""
 
+import functools
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from autoformer_jax.layers.initial import dense, normal
 from autoformer_jax.models.zero_shot import evidence
 from autoformer_jax.models.zero_shot.features import SERIES_FEATURES, STEP_FEATURES
 from autoformer_jax.models.zero_shot.reading import CANDIDATES, Reading
@@ -43,7 +45,7 @@ class Block(nnx.Module):
     """Two linear maps with a nonlinearity between them, added to their input."""
 
     def __init__(self, width: int, *, rngs: nnx.Rngs) -> None:
-        self.up, self.down = (nnx.Linear(width, width, rngs=rngs) for _ in range(2))
+        self.up, self.down = (dense(width, width, rngs=rngs) for _ in range(2))
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return x + self.down(jax.nn.relu(self.up(x))) / 2
@@ -53,12 +55,8 @@ class Network(nnx.Module):
     """Takes the `Reading` of one series. No weight depends on its length or its horizon."""
 
     def __init__(self, width: int, *, rngs: nnx.Rngs) -> None:
-        def linear(inputs: int, outputs: int, gain: float = 1.0) -> nnx.Linear:
-            start = nnx.initializers.variance_scaling(gain**2, "fan_in", "normal")
-            return nnx.Linear(inputs, outputs, kernel_init=start, rngs=rngs)
-
-        half, kinds = width // 2, CANDIDATES
-        self.kinds = nnx.Param(0.3 * jax.random.normal(rngs.params(), (kinds, half), jnp.float32))
+        half, kinds, linear = width // 2, CANDIDATES, functools.partial(dense, rngs=rngs)
+        self.kinds = nnx.Param(normal(rngs.params(), (kinds, half), 0.3))
         self.candidate_in = linear(2 * evidence.ERRORS + evidence.FEATURES + FIT_FEATURES + 1, half)
         self.candidate_block, self.pool = Block(half, rngs=rngs), linear(half, _HEADS)
         self.series_in = linear(SERIES_FEATURES + _HEADS * half + 2 * kinds, width)

@@ -4,12 +4,12 @@ import functools
 import importlib.resources
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
 from autoformer_jax.batch import Shapes
 from autoformer_jax.errors import require_integer
+from autoformer_jax.layers.initial import Undrawn
 from autoformer_jax.models.weights import params_of, with_params
 from autoformer_jax.models.zero_shot.model import Pretrained, PretrainedConfig
 from autoformer_jax.models.zero_shot.network import Network
@@ -67,9 +67,9 @@ def shipped_network() -> Network:
 def _shipped() -> Pretrained:
     shapes = Shapes(context=1, horizon=1, channels=1, marks=1)
     with WEIGHTS.open("rb") as file, np.load(file) as arrays, jax.ensure_compile_time_eval():
-        stored = {name: jnp.asarray(x) for name, x in arrays.items()}
+        stored = jax.device_put(dict(arrays))
     config = PretrainedConfig(width=len(stored["network.series_in.bias"]))
-    empty = nnx.eval_shape(lambda: config.build(shapes, rngs=nnx.Rngs(0)))
+    empty = config.build(shapes, rngs=Undrawn())
     params = jax.tree.map_with_path(
         lambda path, _: stored[jax.tree_util.keystr(path, simple=True, separator=".")],
         params_of(empty),
