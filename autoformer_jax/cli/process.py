@@ -1,6 +1,7 @@
 """Sets up JAX in the command's own process. The library leaves these settings to its caller."""
 
-import importlib.metadata
+import atexit
+import gc
 import os
 import sys
 
@@ -8,6 +9,8 @@ from autoformer_jax.storage.compiled import cache_folder, trim
 
 # With more devices, each one's share of a typical batch is too small to repay the communication.
 _MOST_CPU_DEVICES = 8
+# Unrolling short loops takes half the time of compiling, and gains little.
+_NO_UNROLLING = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
 
 
 def prepare_jax() -> str | None:
@@ -20,6 +23,9 @@ def prepare_jax() -> str | None:
     """
     if "jax" in sys.modules:  # Another program called the command, and has its own settings.
         return None
+    # Imports and tracing make millions of objects that last, and each collection visits them all.
+    gc.set_threshold(200_000, 20, 100)
+    atexit.register(gc.freeze)
     defaults = {
         "JAX_COMPILATION_CACHE_DIR": cache_folder(),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0,
@@ -30,11 +36,9 @@ def prepare_jax() -> str | None:
         defaults["JAX_NUM_CPU_DEVICES"] = min(usable_cores(), _MOST_CPU_DEVICES)
     for name, value in defaults.items():
         os.environ.setdefault(name, str(value))
-    if importlib.metadata.version("jaxlib").startswith("0.10."):
-        # This version's fusion emitters need 300 MiB more to compile a step that is no faster.
-        flags = os.environ.get("XLA_FLAGS", "")
-        if "fusion_emitters" not in flags and flags[:2] in ("", "--"):  # It may name a file.
-            os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {flags}"
+    flags = os.environ.get("XLA_FLAGS", "")
+    if "extra_options" not in flags and flags[:2] in ("", "--"):  # It may name a file.
+        os.environ["XLA_FLAGS"] = f"{_NO_UNROLLING} {flags}"
     return os.environ["JAX_COMPILATION_CACHE_DIR"]
 
 

@@ -6,9 +6,6 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rich import progress
-from rich.console import Console
-
 from autoformer_jax.messages import describe_step, log_validation
 
 
@@ -34,6 +31,9 @@ def progress_bar(*, shown: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
     If ``shown`` is true and standard error is a terminal, the function updates a progress bar. On
     any stream, it logs a line for each validation of a single run.
     """
+    from rich import progress  # Commands that train nothing need not wait for it.
+    from rich.console import Console
+
     console = Console(stderr=True)
     bar = progress.Progress(
         progress.TextColumn("{task.description}"),

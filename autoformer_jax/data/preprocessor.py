@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import logging
 from typing import Any
 
@@ -64,11 +65,17 @@ class Preprocessor:
 
     def positions(self, keys: list[str]) -> Indices:
         """Finds series among its own, in any letter case that leaves no doubt. -1: it is new."""
+        found = np.array([self._index.get(key, -1) for key in keys], np.int64)
+        if not self.keys or (found >= 0).all():
+            return found
         given, own = folded(keys), folded(self.keys)
         here, there = collections.Counter(given), collections.Counter(own)
         alike = {key: i for i, key in enumerate(own) if here[key] == there[key] == 1}
-        exact = {key: i for i, key in enumerate(self.keys)}
-        return np.array([exact.get(a, alike.get(b, -1)) for a, b in zip(keys, given, strict=True)])
+        return np.where(found < 0, [alike.get(key, -1) for key in given], found)
+
+    @functools.cached_property
+    def _index(self) -> dict[str, int]:
+        return {key: i for i, key in enumerate(self.keys)}
 
     def for_series(self, panel: Panel) -> "Preprocessor":
         """Returns one that knows these series by just their keys, and says if any is new."""

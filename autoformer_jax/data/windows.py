@@ -80,7 +80,7 @@ def _marks(series: ScaledRows, rows: Callable[[Any], Any]) -> Any:
         return covariates
     # The first table is mostly the widest. Made as wide as the result, it is copied only once.
     (table, at), *others = lookups
-    marks = _aligned((*at.shape, series.mark_count), table.dtype)
+    marks = aligned((*at.shape, series.mark_count), table.dtype)
     np.pad(table, [(0, 0), (0, series.mark_count - table.shape[1])]).take(at, 0, marks, "clip")
     column = table.shape[1]
     for part in (*(table.take(at, axis=0) for table, at in others), covariates):
@@ -88,7 +88,7 @@ def _marks(series: ScaledRows, rows: Callable[[Any], Any]) -> Any:
     return marks
 
 
-def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
     """Returns an empty array at a multiple of 64 bytes, which a CPU device takes without a copy."""
     room = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
     return np.ndarray(shape, dtype, room, -room.ctypes.data % 64)

@@ -1,6 +1,8 @@
 """All that training leaves a forecaster with, and how it meets a new table."""
 
+import contextlib
 import dataclasses
+import itertools
 import logging
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
@@ -16,9 +18,11 @@ from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.intervals import Calibration
 from autoformer_jax.forecaster.programs import pretrained_forecasts
 from autoformer_jax.models import Model
+from autoformer_jax.models.blend.model import Blend
 from autoformer_jax.models.each_target import EachTarget
 from autoformer_jax.models.zero_shot.model import Pretrained
 from autoformer_jax.runs.config import Config
+from autoformer_jax.storage.compiled import keeping_programs
 from autoformer_jax.tables.config import IN_MEMORY, LAYOUT
 from autoformer_jax.tables.files import TableLike, read_cells
 from autoformer_jax.tables.grid import Grid, to_grid
@@ -188,11 +192,15 @@ class Fitted:
 
     def _forecasts(self, model: Model, data: ScaledPanel, origins: Indices) -> Iterator[Forecasts]:
         if isinstance(model, Pretrained):
-            return pretrained_forecasts(model, data, origins)
+            yield from pretrained_forecasts(model, data, origins)
+            return
         if len(data.shapes.targets) != len(model.shapes.targets):
             model = EachTarget(model, len(data.shapes.targets))
-        batch_size = self.config.train.batch_size
-        return forecasts(model, data, origins, batch_size, DeviceMesh.local())
+        parts = forecasts(model, data, origins, self.config.train.batch_size, DeviceMesh.local())
+        # A blend takes many seconds to compile, which each new process would otherwise pay.
+        with keeping_programs() if isinstance(model, Blend) else contextlib.nullcontext():
+            first = list(itertools.islice(parts, 1))
+        yield from itertools.chain(first, parts)
 
 
 def _without_empty(data: ScaledPanel, part: Forecasts) -> Forecasts:

@@ -12,7 +12,7 @@ from autoformer_jax.errors import UserError
 from autoformer_jax.tables.cells import UNNAMED
 from autoformer_jax.tables.grid import Grid
 from autoformer_jax.tables.numeric_times import parts_of
-from autoformer_jax.tables.panel import Indices
+from autoformer_jax.tables.panel import Indices, instants_of
 
 
 def key_columns(config: DataConfig) -> list[str]:
@@ -62,8 +62,8 @@ def forecast_frame(
         if isinstance(anchors, pd.DatetimeIndex) and "M" in grid.frequency.unit
         else 0 * series
     )
-    codes = pd.MultiIndex.from_arrays([starts, days]).factorize()[0]
-    own = np.unique(codes, return_index=True)[1]
+    kinds = 32 * pd.factorize(instants_of(starts))[0] + np.asarray(days)
+    _, own, codes = np.unique(kinds, return_index=True, return_inverse=True)
     steps = (lengths[own, None] + config.lead + np.arange(horizon)).ravel()
     distinct = times_after(grid, series[own].repeat(horizon), steps)
     times = distinct[((codes * horizon).repeat(targets)[:, None] + np.arange(horizon)).ravel()]

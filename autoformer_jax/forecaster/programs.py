@@ -4,26 +4,24 @@ Compiling takes far longer than a forecast. Padding its inputs hardly moves the 
 forecast, so they are padded to standard sizes, and the programs are kept on disk.
 """
 
-import contextlib
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.compilation_cache import compilation_cache
 
 from autoformer_jax.batch import Inputs, Outputs, Shapes
 from autoformer_jax.data.scaled_panel import ScaledPanel
-from autoformer_jax.forecaster.traces import traced
 from autoformer_jax.models.each_target import one_target_each
 from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.models.zero_shot.model import Pretrained
 from autoformer_jax.models.zero_shot.shipped import CONTEXT
-from autoformer_jax.storage.compiled import cache_folder, mending, trim
+from autoformer_jax.storage.compiled import keeping_programs
+from autoformer_jax.storage.traces import traced
 from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.prediction import Forecasts, joined, with_mask
-from autoformer_jax.training.sharding import COMPILER_OPTIONS
+from autoformer_jax.training.sharding import compiler_options
 
 # Up to so many series are taken one by one, and more in batches.
 _FEW, _BATCH = 32, 16
@@ -110,12 +108,11 @@ def _call(model: Pretrained, shapes: Shapes, batches: list[dict[str, Any]]) -> l
             outputs.extras,
         ]
 
-    with _keeping_programs():
+    with keeping_programs():
         if description not in _PROGRAMS:
-            trim(cache_folder())
             is_ours = is_built_in(type(model))
-            call = traced(forecast, (leaves, batches[0]), description).call if is_ours else forecast
-            _PROGRAMS[description] = jax.jit(call, compiler_options=COMPILER_OPTIONS)
+            call = traced(forecast, (leaves, batches[0]), description) if is_ours else forecast
+            _PROGRAMS[description] = jax.jit(call, compiler_options=compiler_options())
         parts = jax.device_get([_PROGRAMS[description](leaves, each) for each in batches])
     return [
         Outputs(
@@ -126,22 +123,3 @@ def _call(model: Pretrained, shapes: Shapes, batches: list[dict[str, Any]]) -> l
         )
         for median, trend, quantiles, extras in parts
     ]
-
-
-@contextlib.contextmanager
-def _keeping_programs() -> Iterator[None]:
-    """Uses the command's compilation cache meanwhile, unless JAX has been given one."""
-    if jax.config.values["jax_compilation_cache_dir"]:
-        yield
-        return
-
-    def use(folder: str | None) -> None:
-        jax.config.update("jax_compilation_cache_dir", folder)
-        compilation_cache.reset_cache()
-
-    use(folder := cache_folder())
-    try:
-        with mending(folder):
-            yield
-    finally:
-        use(None)

@@ -11,12 +11,14 @@ from autoformer_jax import ops
 from autoformer_jax.layers.basic import LayerNorm, Linear
 from autoformer_jax.layers.options import EVALUATION, ForwardOptions
 from autoformer_jax.ops.autocorrelation import Memory, by_groups, fit_length
-from autoformer_jax.ops.decomposition import Edges
+from autoformer_jax.ops.decomposition import Edges, decompose_short
 from autoformer_jax.ops.folded import Projections, folded_auto_correlation
 from autoformer_jax.ops.lags import Selection
 from autoformer_jax.ops.layout import channels_first, channels_last
 from autoformer_jax.ops.normalization import seasonal_norm
 
+# Up to this length, a moving average is fastest as a matrix product.
+_SHORT = 160
 Activation = Literal["gelu", "relu"]
 
 
@@ -35,7 +37,11 @@ class Decomposition(nnx.Module):
         self, x: jax.Array, options: ForwardOptions = EVALUATION
     ) -> tuple[jax.Array, jax.Array]:
         window = options.settings["window"] if self.window is None else self.window
-        seasonal, trend = ops.decompose(channels_first(x), window=window, edges=self.edges, axis=-1)
+        x = channels_first(x)
+        if isinstance(window, int) and x.shape[-1] <= _SHORT:
+            seasonal, trend = decompose_short(x, window, self.edges)
+        else:
+            seasonal, trend = ops.decompose(x, window=window, edges=self.edges, axis=-1)
         return channels_last(seasonal), channels_last(trend)
 
 

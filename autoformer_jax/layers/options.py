@@ -7,12 +7,15 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import jax
+import numpy as np
 from jax.typing import ArrayLike
 
 from autoformer_jax import ops
 from autoformer_jax.errors import UserError, require_number
+from autoformer_jax.ops.dropout import seed_of, seeded_dropout
 from autoformer_jax.ops.layout import channels_first, channels_last
 
+_SITES_AT_ONCE = 32
 Dropout = Callable[[jax.Array], jax.Array]
 
 
@@ -76,8 +79,14 @@ def dropout_stream(key: jax.Array | None, rate: ArrayLike, shard: ops.Shard) -> 
         raise UserError("Training with dropout needs a key: pass key=jax.random.key(0).")
     sites, part = itertools.count(), shard.index()
 
+    def seed_at(site: ArrayLike) -> jax.Array:
+        return seed_of(jax.random.fold_in(key, site))
+
+    # Each use of the generator is a loop of its own, which is slow to compile.
+    seeds = jax.vmap(seed_at)(np.arange(_SITES_AT_ONCE, dtype=np.uint32))
+
     def drop(x: jax.Array) -> jax.Array:
-        site = jax.random.fold_in(key, next(sites))
-        return channels_last(ops.dropout(channels_first(x), site, rate=rate, part=part, axis=1))
+        seed = seeds[site] if (site := next(sites)) < _SITES_AT_ONCE else seed_at(site)
+        return channels_last(seeded_dropout(channels_first(x), seed, rate, part, axis=1))
 
     return drop

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import chex
 import jax
@@ -84,6 +84,31 @@ def decompose(
     return jnp.where(mask, x - trend, 0), trend
 
 
+def decompose_short(x: jax.Array, window: int, edges: Edges) -> tuple[jax.Array, jax.Array]:
+    """Does what `decompose` does along the last axis, by one product with a constant matrix.
+
+    That is the faster way for a short series. A NaN reaches all its steps.
+    """
+    require_choice("edges", edges, get_args(Edges))
+    require_integer("window", window, 1)
+    counts = _counts(np, x.shape[-1], window, edges)
+    matrix = counts / (counts.sum(axis=1, keepdims=True) if edges == "inside" else window)
+    x = as_floating(x)
+    rows = at_least_float32(x).reshape(-1, x.shape[-1])
+    trend = jnp.dot(rows, matrix.T.astype(rows.dtype), precision="highest")
+    trend = trend.reshape(x.shape).astype(x.dtype)
+    return x - trend, trend
+
+
+def _counts(xp: Any, length: int, window: Any, edges: Edges) -> Any:
+    """Returns ``[time, time]``: how often each step's window holds each step."""
+    step = xp.arange(length, dtype=np.int32)[None]
+    first, last, low, high = step.T - window // 2, step.T + (window - 1) // 2, step, step
+    if edges == "repeat":  # Each end step also counts for the steps beyond it.
+        low, high = xp.where(step == 0, first, step), xp.where(step == length - 1, last, step)
+    return xp.maximum(xp.minimum(high, last) - xp.maximum(low, first) + 1, 0)
+
+
 def _static_sums(
     x: jax.Array, window: int, edges: Edges, axis: int
 ) -> tuple[jax.Array, jax.Array | int]:
@@ -121,17 +146,8 @@ def _traced_sums(
     """Does what `_static_sums` does with a ``[time, time]`` matrix, which fits any window."""
     chex.assert_rank(window, 0)
     chex.assert_type(window, int)
-    window, end = jnp.maximum(window.astype(jnp.int32), 0), x.shape[axis] - 1
-    steps = jnp.arange(end + 1, dtype=jnp.int32)
-    first, last, step = (
-        steps[:, None] - window // 2,
-        steps[:, None] + (window - 1) // 2,
-        steps[None],
-    )
-    low = high = step
-    if edges == "repeat":  # Each end step also counts for the steps beyond it.
-        low, high = jnp.where(step == 0, first, step), jnp.where(step == end, last, step)
-    counts = jnp.maximum(jnp.minimum(high, last) - jnp.maximum(low, first) + 1, 0)
+    window = jnp.maximum(window.astype(jnp.int32), 0)
+    counts = _counts(jnp, x.shape[axis], window, edges)
     x = jnp.moveaxis(x, axis, -1)
     sums = jnp.einsum("...s,ts->...t", x, counts.astype(x.dtype), precision="highest")
     terms = counts.sum(axis=1) if edges == "inside" else window

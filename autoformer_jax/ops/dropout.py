@@ -35,8 +35,19 @@ def dropout(
         >>> sorted(set(y.tolist()))
         [0.0, 2.0]
     """
-    rate = jnp.asarray(rate, jnp.float32)
-    first, second = jax.random.bits(key, (2,), jnp.uint32)
+    return seeded_dropout(x, seed_of(key), rate, part, axis)
+
+
+def seed_of(key: jax.Array) -> jax.Array:
+    """Returns the two numbers that stand for a key in `seeded_dropout`."""
+    return jax.random.bits(key, (2,), jnp.uint32)
+
+
+def seeded_dropout(
+    x: jax.Array, seed: jax.Array, rate: ArrayLike, part: ArrayLike, axis: int
+) -> jax.Array:
+    """Does what `dropout` does, for a caller that makes many seeds at once."""
+    rate, (first, second) = jnp.asarray(rate, jnp.float32), seed
     start = first + jnp.asarray(part, jnp.uint32) * np.uint32(x.size)
     positions, stride = jnp.broadcast_to(start, x.shape), 1
     for i in sorted(range(x.ndim), key=lambda i: (i == axis, -i)):  # The batch varies slowest.

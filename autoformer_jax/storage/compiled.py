@@ -5,6 +5,7 @@ belongs to a user with no name.
 """
 
 import contextlib
+import functools
 import re
 import warnings
 from collections.abc import Iterator
@@ -56,3 +57,29 @@ def mending(folder: str) -> Iterator[None]:
         yield
     finally:
         warnings.showwarning = usual
+
+
+@contextlib.contextmanager
+def keeping_programs() -> Iterator[None]:
+    """Uses the command's compilation cache meanwhile, unless JAX has been given one."""
+    import jax  # The command imports this module before it has set JAX up.
+    from jax.experimental.compilation_cache import compilation_cache
+
+    if jax.config.values["jax_compilation_cache_dir"]:
+        yield
+        return
+
+    def use(folder: str | None) -> None:
+        jax.config.update("jax_compilation_cache_dir", folder)
+        compilation_cache.reset_cache()
+
+    _trim_once(folder := cache_folder())
+    use(folder)
+    try:
+        with mending(folder):
+            yield
+    finally:
+        use(None)
+
+
+_trim_once = functools.cache(trim)

@@ -57,7 +57,8 @@ def keys_of(ids: pd.Index | None) -> list[str]:
         parts = [keys_of(ids.get_level_values(level)) for level in range(ids.nlevels)]
         escaped = [[x.replace("\\", "\\\\").replace("|", "\\|") for x in part] for part in parts]
         return ["|".join(key) for key in zip(*escaped, strict=True)]
-    return [str(name).removesuffix(".0") if ids.dtype.kind == "f" else str(name) for name in ids]
+    keys = list(map(str, ids.tolist()))
+    return [key.removesuffix(".0") for key in keys] if ids.dtype.kind == "f" else keys
 
 
 def folded(keys: list[str]) -> list[str]:

@@ -27,6 +27,8 @@ _FEWEST = 3
 
 def dated_names(names: Sequence[str]) -> np.ndarray:
     """Marks the names that are dates or a run of years, if there are enough to be periods."""
+    if sum(bool(re.search(r"\d", str(name))) for name in names) < _FEWEST:
+        return np.zeros(len(names), bool)
     text = pd.Series(names, dtype=TEXT).str.strip()
     dated, years = matches(text, f"{DATE}|{COMPACT}"), matches(text, _YEAR)
     if years.sum() >= _FEWEST and len(set(np.diff(text[years].astype(float)))) == 1:
@@ -81,9 +83,11 @@ def _filled_stretch(values: np.ndarray, *, to_the_end: bool) -> np.ndarray:
 
 def _period_columns(cells: Cells, config: TableConfig) -> tuple[list[str], tuple[str, ...]]:
     """Returns the columns that are periods, and the one with their year or their day, if any."""
-    names = pd.Series(cells.names, dtype=TEXT)
     is_named = any(cells.has(name) for given in config.targets for name in given.split(","))
-    if config.wide is False or is_named or len(names) < _FEWEST:
+    if config.wide is False or is_named or len(cells.names) < _FEWEST:
+        return [], ()
+    names = pd.Series(cells.names, dtype=TEXT)
+    if not (config.wide or any(re.search(rf"(?i)\d|{MONTH_NAME}", name) for name in cells.names)):
         return [], ()
     timed = [
         name

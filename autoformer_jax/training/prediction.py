@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import operator
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,10 +14,15 @@ import numpy as np
 from autoformer_jax.batch import Batch, Inputs, Outputs
 from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.splits import Origins
+from autoformer_jax.data.windows import aligned
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.models import Model
+from autoformer_jax.models.blend.model import Blend
+from autoformer_jax.models.registry import is_built_in
+from autoformer_jax.storage.traces import traced
 from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.config import TrainConfig
+from autoformer_jax.training.programs import has_large_arrays
 from autoformer_jax.training.sharding import DeviceMesh, stacked
 from autoformer_jax.training.state import with_raw_keys
 from autoformer_jax.training.step import PADDING, settings_option
@@ -23,6 +30,7 @@ from autoformer_jax.training.step import PADDING, settings_option
 # The limits of one call to the devices.
 _MOST_VALUES = 3_000_000
 _MOST_BATCHES = 16
+_PLACED = weakref.WeakKeyDictionary[Model, tuple[Any, list[Any], Any]]()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -87,14 +95,20 @@ def forecasts_of_each(
         )
     # Flax is slow to flatten a model, so that is done here and not at every call.
     flat = [jax.tree.flatten(model) for model in members.models]
-    arrays = [(with_raw_keys(f[0]), own) for f, own in zip(flat, members.settings, strict=True)]
-    placed = mesh.split(stacked(arrays, width)) if width else mesh.replicate(arrays[0])
-    forward = _forward(mesh, flat[0][1], bool(width))
+    model, leaves = members.models[0], [own for own, _ in flat]
+    if width:
+        arrays = list(zip(with_raw_keys(leaves), members.settings, strict=True))
+        placed = mesh.split(stacked(arrays, width))
+    else:
+        placed = _shared(model, leaves[0], mesh), mesh.share(members.settings[0])
+    is_kept = isinstance(model, Blend) and is_built_in(type(model.config)) and mesh.processes == 1
+    name = repr([model.config, shapes]) if is_kept else None
+    forward = _forward(mesh, flat[0][1], bool(width), has_large_arrays(model), name)
 
     require_integer("batch_size", batch_size, 1)
     # A power of two, so that tables with other counts of series share a few programs.
     size = min(batch_size, max(1 << (len(rows) - 1).bit_length(), TrainConfig.batch_size))
-    size = min(size, getattr(members.models[0], "windows_at_once", size))
+    size = min(size, getattr(model, "windows_at_once", size))
     values = size * (shapes.context + shapes.horizon) * (shapes.channels + shapes.marks)
     values = max(values, size * shapes.horizon * len(shapes.targets) * (width or 1))
     batches, parts = min(max(_MOST_VALUES // values, 1), _MOST_BATCHES), 1 if width else len(mesh)
@@ -103,19 +117,39 @@ def forecasts_of_each(
         chunk = rows[first : first + parts * batches * each]
         # The real windows fill the first `count` batches of each device, and the rest is skipped.
         count = -(-len(chunk) // (parts * each))
+        padding = 0, parts * count * each - len(chunk)
+        batch = data.host_windows(np.pad(chunk, padding, constant_values=PADDING))
+        room = functools.partial(_with_room, parts=parts, batches=batches, count=count)
+        inputs = jax.tree.map(room, with_mask(batch.inputs))
+        counts = (-(-len(chunk) // each) - count * np.arange(parts)).clip(0, count).astype(np.int32)
+        outputs = mesh.fetch(
+            forward(*placed, *(mesh.share if width else mesh.split)((inputs, counts)))
+        )
+        truth = _rows_of(dataclasses.replace(batch, inputs=None), slice(len(chunk)))  # type: ignore[arg-type]
         device, position = np.divmod(np.arange(len(chunk)), count * each)
         real = device * batches * each + position
-        padded = np.full(parts * batches * each, PADDING)
-        padded[real] = chunk
-        batch = data.host_windows(padded)
-        inputs = with_mask(batch.inputs)
-        inputs = jax.tree.map(lambda x: x.reshape(parts * batches, each, *x.shape[1:]), inputs)
-        inputs = mesh.replicate(inputs) if width else mesh.split(inputs)
-        outputs = mesh.fetch(forward(*placed, inputs, mesh.replicate(np.int32(count))))
-        truth = _rows_of(dataclasses.replace(batch, inputs=None), real)  # type: ignore[arg-type]
         own = [_rows_of(outputs, (i, real) if width else real) for i in range(len(flat))]
         own = [dataclasses.replace(x, seasonal=x.forecast - x.trend) for x in own]
         yield [Forecasts(origins=chunk, outputs=x, batch=truth) for x in own]
+
+
+def _shared(model: Model, leaves: list[Any], mesh: DeviceMesh) -> Any:
+    """Returns the model's arrays on the mesh. Placing them takes longer than a short forecast."""
+    where, before, placed = _PLACED.get(model, (None, [], None))
+    if where != mesh or len(before) != len(leaves) or not all(map(operator.is_, before, leaves)):
+        placed = mesh.share(with_raw_keys(leaves))
+        if all(isinstance(x, jax.Array) for x in leaves):  # Others may be changed in place.
+            _PLACED[model] = mesh, leaves, placed
+    return placed
+
+
+def _with_room(x: np.ndarray, parts: int, batches: int, count: int) -> np.ndarray:
+    """Deals windows into ``count`` batches for each device, followed by room that is never read."""
+    x = x.reshape(parts, count, len(x) // (parts * count), *x.shape[1:])
+    if count < batches:
+        x, given = aligned((parts, batches, *x.shape[2:]), x.dtype), x
+        x[:, :count] = given
+    return x.reshape(parts * batches, *x.shape[2:])
 
 
 def with_mask(inputs: Inputs) -> Inputs:
@@ -130,30 +164,44 @@ def _rows_of(tree: Any, index: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=32)
-def _forward(mesh: DeviceMesh, structure: Any, has_members: bool) -> Any:
-    """Runs the first ``count`` of ``[batches, batch, ...]``, which share one call's buffers."""
+def _forward(
+    mesh: DeviceMesh, structure: Any, has_members: bool, is_large: bool, name: str | None
+) -> Any:
+    """Runs the first ``count`` of ``[batches, batch, ...]``, which share one call's buffers.
 
-    @jax.jit  # So that the model is traced once, and not again for the shapes.
-    def one_batch(leaves: list[jax.Array], settings: dict[str, Any], inputs: Inputs) -> Outputs:
-        outputs = jax.tree.unflatten(structure, leaves)(inputs, **settings_option(settings))
-        kept = ("forecast", "trend", "quantiles", "extras")
-        return Outputs(**{name: getattr(outputs, name) for name in kept})
+    With a ``name`` for the architecture, its trace is kept from one process to the next.
+    """
 
-    def forward(leaves: Any, settings: Any, inputs: Inputs, count: jax.Array) -> Any:
-        def at(i: jax.Array | int) -> Any:
-            return one_batch(leaves, settings, jax.tree.map(lambda x: x[i], inputs))
+    def one_batch(leaves: list[jax.Array], settings: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+        model = jax.tree.unflatten(structure, leaves)
+        outputs = model(Inputs(**inputs), **settings_option(settings))
+        kept = {name: getattr(outputs, name) for name in ("forecast", "trend", "extras")}
+        return kept | {"quantiles": {str(float(k)): x for k, x in outputs.quantiles.items()}}
+
+    def forward(leaves: Any, settings: Any, inputs: Inputs, counts: jax.Array) -> Any:
+        def arguments(i: jax.Array | int) -> Any:
+            given = {name: x for name, x in vars(inputs).items() if x is not None}
+            return leaves, settings, jax.tree.map(lambda x: x[i], given)
+
+        # Under jit, the model is traced once, and not again for the shapes.
+        call = jax.jit(traced(one_batch, arguments(0), name) if name else one_batch)
+
+        def at(i: jax.Array | int) -> Outputs:
+            found = call(*arguments(i))
+            levels = {float(level): x for level, x in found["quantiles"].items()}
+            return Outputs(**found | {"quantiles": levels})
 
         def store(i: jax.Array, outputs: Outputs) -> Any:
             return jax.tree.map(lambda every, x: every.at[i].set(x), outputs, at(i))
 
         batches, like = len(inputs.history), jax.eval_shape(at, 0)
         zeros = jax.tree.map(lambda x: jnp.zeros((batches, *x.shape), x.dtype), like)
-        outputs = jax.lax.fori_loop(0, count, store, zeros)
+        outputs = jax.lax.fori_loop(0, counts[0], store, zeros)
         return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), outputs)
 
     if has_members:
-        return mesh.jit_members(forward, stacked=(True, True, False, False))
-    return mesh.jit(forward, split=(False, False, True, False), split_result=True)
+        return mesh.jit_members(forward, stacked=(True, True, False, False), is_large=is_large)
+    return mesh.jit(forward, split=(False, False, True, True), split_result=True, is_large=is_large)
 
 
 def forget_traced_models() -> None:

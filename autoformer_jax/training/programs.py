@@ -44,6 +44,12 @@ def jitted_dispatch(
     return _cached_jit(program) if ours else _jit(program)
 
 
+def has_large_arrays(model: Model) -> bool:
+    """Says whether a network has a wide token for every step, as the paper's has."""
+    config = model.config
+    return getattr(config, "patch", 1) == 1 and getattr(config, "d_model", 0) >= 64
+
+
 def _jit(program: _Program) -> Any:
     model, mesh, axis_name = program.model, program.mesh, None if program.has_members else AXIS
 
@@ -52,9 +58,10 @@ def _jit(program: _Program) -> Any:
         update = make_update(model, program.config, steps_per_epoch=period, axis_name=axis_name)
         return make_dispatch(update, model.shapes)(state, rows, windows, count, hyperparams)
 
+    options: dict[str, Any] = {"donate": [0], "is_large": has_large_arrays(model)}
     if program.has_members:  # They never exchange a number, so neither do the devices.
-        return mesh.jit_members(dispatch, stacked=(True, False, True, True, True), donate=[0])
-    return mesh.jit(dispatch, split=(False, False, True, False, False), donate=[0])
+        return mesh.jit_members(dispatch, stacked=(True, False, True, True, True), **options)
+    return mesh.jit(dispatch, split=(False, False, True, False, False), **options)
 
 
 _cached_jit = functools.lru_cache(maxsize=16)(_jit)

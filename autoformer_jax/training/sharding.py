@@ -17,11 +17,16 @@ from autoformer_jax.errors import UserError, require_integer
 T = TypeVar("T")
 Device = Any  # jax.Device, which is no class to a type checker.
 
-# This version's fusion emitters compile slowly, and make a program that is no faster.
-COMPILER_OPTIONS = (
-    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
-)
 AXIS = "devices"
+
+
+def compiler_options(*, is_large: bool = False) -> dict[str, bool] | None:
+    """Returns XLA's options for a program.
+
+    In jax 0.10 the fusion emitters are optional. They compile in twice the time, and repay that
+    only on large arrays.
+    """
+    return {"xla_cpu_use_fusion_emitters": is_large} if jax.__version_info__ < (0, 11) else None
 
 
 def all_devices() -> Sequence[Device]:
@@ -82,20 +87,36 @@ class DeviceMesh:
 
     def split(self, tree: T) -> T:
         """Splits arrays that every process has whole, and that the devices divide."""
+        if self.processes == 1:
+            return self._put(tree, split=True)
         placed: T = jax.tree.map(lambda x: self.join(self.own_rows(x)), tree)
         return placed
 
     def replicate(self, tree: T) -> T:
         """Gives each device a whole copy of arrays that every process has."""
         sharding = self._sharding(split=False)
+        # A copy, since a CPU device may take over the buffer, and a step overwrites it.
+        own: T = jax.tree.map(
+            lambda x: x if getattr(x, "sharding", None) == sharding else np.array(x), tree
+        )
+        return self.share(own)
+
+    def share(self, tree: T) -> T:
+        """Does what `replicate` does, for arrays that no program overwrites."""
+        if self.processes == 1:
+            return self._put(tree, split=False)
+        sharding = self._sharding(split=False)
 
         def place(x: Any) -> Any:
             if getattr(x, "sharding", None) == sharding:
                 return x
-            # A copy, since a CPU device may take over the buffer, and a step overwrites it.
-            return jax.make_array_from_process_local_data(sharding, np.array(x), np.shape(x))
+            return jax.make_array_from_process_local_data(sharding, np.asarray(x), np.shape(x))
 
         placed: T = jax.tree.map(place, tree)
+        return placed
+
+    def _put(self, tree: T, *, split: bool) -> T:
+        placed: T = jax.device_put(tree, self._sharding(split=split))
         return placed
 
     def fetch(self, tree: T) -> T:
@@ -115,6 +136,7 @@ class DeviceMesh:
         split: Sequence[bool],
         split_result: bool = False,
         donate: Sequence[int] = (),
+        is_large: bool = False,
     ) -> Any:
         """Compiles ``function`` to run on each device's part of the arguments marked in ``split``.
 
@@ -128,14 +150,15 @@ class DeviceMesh:
             out_specs=self._sharding(split=split_result).spec,
             check_vma=False,  # The step sums its own gradient, as it must under pmap.
         )
-        return jax.jit(mapped, donate_argnums=tuple(donate), compiler_options=COMPILER_OPTIONS)
+        options = compiler_options(is_large=is_large)
+        return jax.jit(mapped, donate_argnums=tuple(donate), compiler_options=options)
 
     def jit_members(
-        self, function: Callable[..., Any], *, stacked: Sequence[bool], donate: Sequence[int] = ()
+        self, function: Callable[..., Any], *, stacked: Sequence[bool], **options: Any
     ) -> Any:
         """Compiles ``function`` under vmap, over the members on the ``stacked`` arguments' axis."""
         mapped = jax.vmap(function, in_axes=tuple(0 if flag else None for flag in stacked))
-        return self.jit(mapped, split=stacked, split_result=True, donate=donate)
+        return self.jit(mapped, split=stacked, split_result=True, **options)
 
     @functools.cached_property
     def _mesh(self) -> Mesh:

@@ -30,8 +30,8 @@ CANDIDATES = ("pretrained", "tuned", "recipe", "linear")
 _IS_OUTER = np.array([not 0.1 <= level < 0.9 for level in QUANTILES[:-1]])
 # The recipe is trusted with windows whose deviation is within these multiples of its training's.
 _FAMILIAR = (0.03, 10.0)
-# It forecasts about so many targets at once. More would only pad a forecast of one series.
-_SERIES_AT_ONCE = 8
+# It forecasts up to so many targets and rows at once. More would only pad a single forecast.
+_SERIES_AT_ONCE, _ROWS_AT_ONCE = 8, 2048
 
 
 @document_inherited_fields
@@ -131,7 +131,8 @@ class Blend(Model):
     @property
     def windows_at_once(self) -> int:
         """The largest batch that is worth forecasting at once."""
-        return max(_SERIES_AT_ONCE // len(self.shapes.targets), 1)
+        series = min(_SERIES_AT_ONCE, _ROWS_AT_ONCE // self.shapes.context)
+        return max(series // len(self.shapes.targets), 1)
 
     def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
         if options.training:

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from autoformer_jax.forecaster.traces import traced
+from autoformer_jax.storage.traces import traced
 
 
 def test_a_program_is_traced_once_and_again_if_its_file_is_damaged(tmp_path):
@@ -12,7 +12,7 @@ def test_a_program_is_traced_once_and_again_if_its_file_is_damaged(tmp_path):
             calls.append(description)
             return 2 * x
 
-        return traced(function, (x,), description).call(x).tolist()
+        return traced(function, (x,), description)(x).tolist()
 
     jax.config.update("jax_compilation_cache_dir", str(tmp_path))
     try:
