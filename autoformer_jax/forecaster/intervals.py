@@ -9,7 +9,10 @@ from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.tables.panel import Indices
 
-_LEVELS = np.linspace(0, 100, 201)
+_EVERY_HALF = np.linspace(0, 100, 201)
+# A horizon with more values than this, of all targets, keeps fewer levels, and in float32.
+_MOST_VALUES = 5000
+_FEW = np.array([0, 20, 40, 50, 60, 70, 80, 85, 90, 95, 98, 99, 100.0])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -17,7 +20,7 @@ class Calibration:
     """The errors on held-out windows, each in a unit that grows with its context's volatility.
 
     Attributes:
-        quantiles: ``[201, horizon, targets]``, at each half percent.
+        quantiles: ``[levels, horizon, targets]``.
         usual_volatility: ``[targets]``, its mean over those windows.
         windows: Their count.
     """
@@ -33,9 +36,16 @@ class Calibration:
         usual = np.maximum(volatility.mean(axis=(0, 1)), 1e-6)
         errors = np.sort(_errors(data, origins, forecast, volatility, usual), axis=0)  # NaN last.
         counts = (~np.isnan(errors)).sum(axis=0)
-        ranks = np.ceil((counts + 1) * _LEVELS[:, None, None] / 100).clip(1, np.maximum(counts, 1))
+        levels = _EVERY_HALF if counts.size <= _MOST_VALUES else _FEW
+        ranks = np.ceil((counts + 1) * levels[:, None, None] / 100).clip(1, np.maximum(counts, 1))
         quantiles = np.take_along_axis(errors, ranks.astype(int) - 1, axis=0)
+        quantiles = quantiles.astype(np.float32) if levels is _FEW else quantiles
         return cls(quantiles=quantiles, usual_volatility=usual, windows=len(origins))
+
+    @property
+    def levels(self) -> Values:
+        """The percentages that its quantiles are at."""
+        return _FEW if len(self.quantiles) == len(_FEW) else _EVERY_HALF
 
     def updated(
         self, data: ScaledPanel, origins: Indices, forecast: Values, unseen: np.ndarray
@@ -47,14 +57,18 @@ class Calibration:
         counts = (~np.isnan(errors)).sum(axis=0)
         kept = np.maximum(self.windows - counts, self.windows / 8)
         # Each stored quantile stands for the errors that are nearest to it.
-        shares = np.diff(np.concatenate([[0], _LEVELS[1:] - 0.25, [100]])) / 100
+        shares = (
+            np.diff(np.concatenate([[0], (self.levels[1:] + self.levels[:-1]) / 2, [100]])) / 100
+        )
         weights = np.concatenate([shares[:, None, None] * kept, ~np.isnan(errors)])
         pooled = np.nan_to_num(np.concatenate([self.quantiles, errors]))
         quantiles = np.quantile(
-            pooled, _LEVELS / 100, axis=0, weights=weights, method="inverted_cdf"
+            pooled, self.levels / 100, axis=0, weights=weights, method="inverted_cdf"
         )
         windows = max(self.windows, int(counts.max()))
-        return dataclasses.replace(self, quantiles=quantiles, windows=windows)
+        return dataclasses.replace(
+            self, quantiles=quantiles.astype(self.quantiles.dtype), windows=windows
+        )
 
     def quantiles_around(
         self, data: ScaledPanel, origins: Indices, forecast: Values
@@ -64,7 +78,11 @@ class Calibration:
         centre = data.transform.compress(forecast)
 
         def quantile(level: float) -> Values:
-            half = unit * self.quantiles[np.searchsorted(_LEVELS, round(abs(200 * level - 100), 9))]
+            # The next half percent up, or a straight line between two of the few levels.
+            percent = np.ceil(round(abs(400 * level - 200), 9)) / 2
+            above = max(int(np.searchsorted(self.levels, percent)), 1)
+            share = np.interp(percent, self.levels[above - 1 : above + 1], [0, 1])
+            half = unit * ((1 - share) * self.quantiles[above - 1] + share * self.quantiles[above])
             return data.transform.expand(centre + np.sign(level - 0.5) * half)
 
         return quantile

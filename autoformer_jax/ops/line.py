@@ -6,6 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 _RIDGE = 1.0
 _MOST_STEPS = 1024  # The cost grows with the square of the steps.
 _VALUES_AT_ONCE = 4_000_000
+_BLOCK = 256
 
 
 def steps_seen(context: int) -> int:
@@ -25,6 +26,9 @@ def line_moments(
         seen: Steps of history.
         horizon: Steps to forecast.
     """
+    is_whole = observed is None or observed.all()
+    if is_whole and len(origins) * values.shape[1] > 4 * len(values):
+        return _moments_by_lags(values, origins, seen, seen + horizon)
     windows = sliding_window_view(values.astype(np.float64), seen + horizon, axis=0)
     moments = np.zeros((seen, seen + horizon))
     for part in np.array_split(origins, len(origins) * windows[0].size // _VALUES_AT_ONCE + 1):
@@ -37,6 +41,22 @@ def line_moments(
     return moments
 
 
+def _moments_by_lags(values: np.ndarray, origins: np.ndarray, seen: int, width: int) -> np.ndarray:
+    """Multiplies each pair of rows once, and not again for each window that holds both."""
+    rows = np.pad(values - values.mean(axis=0, dtype=np.float64), [(0, _BLOCK + width), (0, 0)])
+    starts = np.bincount(origins - seen + width - 1, minlength=len(rows) + width).astype(float)
+    # `uses[row, step]` counts the windows that have this row at that step.
+    uses, by_lag = sliding_window_view(starts, width)[:, ::-1], np.zeros((width, width))
+    for first in range(0, len(values), _BLOCK):
+        if (own := np.ascontiguousarray(uses[first : first + _BLOCK])).any():
+            pairs = rows[first : first + _BLOCK] @ rows[first : first + _BLOCK + width].T
+            by_lag += own.T @ sliding_window_view(pairs.ravel(), width)[:: _BLOCK + width + 1]
+    steps = np.arange(width)
+    moments = by_lag[np.minimum.outer(steps, steps), abs(steps[:, None] - steps)]
+    moments -= moments[:, :seen].mean(axis=1, keepdims=True)
+    return np.asarray(moments[:seen] - moments[:seen].mean(axis=0))
+
+
 def line_of(moments: np.ndarray) -> np.ndarray:
     """Returns the ``[seen, horizon]`` map between windows less their history's mean."""
     seen = len(moments)
@@ -47,4 +67,7 @@ def line_forecast(kernel: np.ndarray, history: np.ndarray) -> np.ndarray:
     """Takes ``[windows, context, targets]`` values, and returns those over the horizon."""
     history = history[:, -len(kernel) :].astype(np.float64)
     level = history.mean(axis=1, keepdims=True)
-    return np.asarray(level + np.einsum("bsc,sh->bhc", history - level, kernel, optimize=True))
+    history -= level
+    wide = history.shape[2] > 16  # Then it is not worth moving the targets' axis.
+    ahead = kernel.T @ history if wide else np.tensordot(history, kernel, (1, 0)).swapaxes(1, 2)
+    return np.asarray(level + ahead)

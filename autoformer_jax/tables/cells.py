@@ -1,6 +1,7 @@
 """Holds a table's unparsed cells, and raises errors that name a cell's row and column."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from typing import Final, NoReturn
 
@@ -37,7 +38,7 @@ class Cells:
             repeated = names[names.duplicated()][0]
             raise UserError(f"{self.source} has two columns named {repeated!r}. Rename one.")
 
-    @property
+    @functools.cached_property
     def names(self) -> list[str]:
         return list(self.frame.columns)
 

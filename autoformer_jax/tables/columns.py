@@ -37,6 +37,7 @@ _COUNTER_NAME = r"index|id|row|no\.?|#"
 _ID_NAME = r"(series|unique|item).?id|series_id_\d"
 _ID_AS_STATIC = "series_id", "static"
 _MOST_COMPARED = 1_000_000
+_WIDE = 32
 
 
 def time_columns(cells: Cells, config: TableConfig) -> tuple[str, ...]:
@@ -54,6 +55,7 @@ def time_columns(cells: Cells, config: TableConfig) -> tuple[str, ...]:
         return ()
     assigned = [*config.targets, *config.past, *config.future, *config.static, *config.id_columns]
     unassigned = [name for name in cells.names if name not in assigned]
+    unassigned = [name for name in unassigned if not _is_measurement(cells, name)]
     samples = {name: cells.sample(name) for name in unassigned}
     dates = [name for name in unassigned if mostly(samples[name], DATE)]
     if not dates and (parts := _date_parts(cells, unassigned)):
@@ -200,6 +202,8 @@ def with_value_columns(cells: Cells, config: TableConfig) -> TableConfig:
 
 def _kind(cells: Cells, name: str, config: TableConfig) -> str:
     """Returns "time" or "row counter" for such a column, and otherwise what `kind_of` returns."""
+    if _is_measurement(cells, name):
+        return "number"
     if mostly(cells.sample(name), f"{DATE}|{CLOCK}"):
         return "time"
     kind = kind_of(cells, name, config)
@@ -209,6 +213,14 @@ def _kind(cells: Cells, name: str, config: TableConfig) -> str:
         numbers = pd.to_numeric(cells.frame[name], errors="coerce").to_numpy(float, na_value=0)
         return "row counter" if (np.diff(np.sort(numbers)) == 1).all() else kind
     return kind
+
+
+def _is_measurement(cells: Cells, name: str) -> bool:
+    """Says quickly that a column of a wide frame is no time: it has fractions, which also fall."""
+    if len(cells.names) < _WIDE or cells.frame[name].dtype.kind != "f" or name in cells.names[:8]:
+        return False
+    first = cells.frame[name].to_numpy(float, na_value=np.nan)[:200]
+    return bool((first % 1 > 0).any() and (np.diff(first) < 0).sum() > 10)
 
 
 def _names_matching(names: list[str], pattern: str) -> list[str]:

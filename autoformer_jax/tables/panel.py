@@ -182,7 +182,7 @@ class Panel:
         The rows before a series' first observed value stay NaN.
         """
         if not self.frame.isna().any(axis=None):
-            return self.frame.to_numpy(float)
+            return np.ascontiguousarray(self.frame.to_numpy(float))
         series = self.by_row(np.arange(len(self.starts)))
         return self.frame.groupby(series).ffill().to_numpy(float)
 
@@ -206,5 +206,8 @@ class Panel:
         periods, before = np.reshape(season, (-1, 1)), origins[:, None] - 1
         rows = origins[:, None] + steps % periods - periods
         rows = np.where(rows < self.starts[self.series_of(origins)][:, None], before, rows)
-        values = self.filled[rows[..., None], columns]
+        is_all = np.array_equal(columns, np.arange(self.frame.shape[1]))
+        values = self.filled[rows] if is_all else self.filled[rows[..., None], columns]
+        if not np.isnan(self.filled[rows.min(axis=1)]).any():
+            return values
         return np.where(np.isnan(values), self.filled[before[..., None], columns], values)

@@ -48,15 +48,53 @@ class Mean:
 
 
 class Errors:
-    """A forecast's squared and absolute errors, over the values that were observed."""
+    """A forecast's squared and absolute errors by target, scaled and in original units."""
 
     def __init__(self) -> None:
-        self.squared, self.absolute = Mean(), Mean()
+        # Each is [units, targets], and the sums have the two kinds of error before that.
+        self.sums: Any = 0.0
+        self.counts: Any = 0
 
-    def add(self, forecast: Values, truth: Values) -> None:
-        error, counted = forecast - truth, ~np.isnan(truth)
-        self.squared.add(error**2, counted)
-        self.absolute.add(np.abs(error), counted)
+    def add(self, scaled: "_Sums", original: "_Sums") -> None:
+        self.sums += np.stack([x.errors.sum(axis=1) for x in (scaled, original)], axis=1)
+        self.counts += np.stack([x.counts.sum(axis=0) for x in (scaled, original)])
+
+    def figures(self, target: int | None = None) -> dict[str, Any]:
+        """Returns the MSE and the MAE, or None for a target with no values: JSON has no NaN."""
+        chosen = slice(None) if target is None else [target]
+        sums, counts = self.sums[..., chosen].sum(axis=-1), self.counts[:, chosen].sum(axis=-1)
+        with np.errstate(invalid="ignore"):
+            means = (sums / counts).T.tolist()
+        scaled, original = (
+            dict(zip(("mse", "mae"), own if count or target is None else [None] * 2, strict=True))
+            for own, count in zip(means, counts, strict=True)
+        )
+        return scaled | {"original_units": original}
+
+
+class _Sums(NamedTuple):
+    """``[2, windows, targets]`` sums of squared and absolute errors, and their counts."""
+
+    errors: Values
+    counts: np.ndarray
+
+    def times(self, factors: Values) -> "_Sums":
+        return _Sums(self.errors * np.stack([factors**2, factors]), self.counts)
+
+
+class _Truth:
+    """``[windows, horizon, targets]`` values, of which those that are not NaN count."""
+
+    def __init__(self, values: Values) -> None:
+        self.values, self._is_gap = values, np.isnan(values)
+        self._counts = values.shape[1] - self._is_gap.sum(axis=1)
+
+    def against(self, forecast: Any) -> _Sums:
+        error = forecast - self.values
+        if self._counts.min() < error.shape[1]:
+            error[self._is_gap] = 0
+        squared = np.einsum("wht,wht->wt", error, error)
+        return _Sums(np.stack([squared, np.abs(error, out=error).sum(axis=1)]), self._counts)
 
 
 def score(
@@ -85,33 +123,34 @@ def score(
     if not len(origins):
         raise UserError("Give one or more origins to score.")
     pinball = Mean()
-    scaled: dict[str, Errors] = collections.defaultdict(Errors)
-    original: dict[str, Errors] = collections.defaultdict(Errors)
+    errors: dict[str, Errors] = collections.defaultdict(Errors)
     for part in forecasts(model, dataset, origins, batch_size, DeviceMesh.of(devices)):
-        rows, truth = part.origins, dataset.truth(part.origins)
-        truth[:, : dataset.config.lead] = np.nan
-        scaled_truth = np.where(np.isnan(truth) | ~part.observed, np.nan, part.batch.target)
+        rows, values = part.origins, dataset.truth(part.origins)
+        values[:, : dataset.config.lead] = np.nan
+        counted, deviation = ~np.isnan(values) & part.observed, dataset.scales(rows)[1][:, 0]
+        truth, scaled = _Truth(values), _Truth(np.where(counted, part.batch.target, np.nan))
         if part.outputs.quantiles:
-            pinball.add(pinball_loss(part.outputs, part.batch), ~np.isnan(scaled_truth))
+            pinball.add(pinball_loss(part.outputs, part.batch), counted)
+        # Without transforms, errors in the two units differ by a factor.
+        is_linear = not dataset.config.transforms
         history = dataset.shapes.select_targets(dataset.host_windows(rows).inputs.history)
         line = line_forecast(dataset.line, np.asarray(history))
-        for name, forecast in (("model", np.asarray(part.outputs.forecast)), ("line", line)):
-            scaled[name].add(forecast, scaled_truth)
-            original[name].add(dataset.unscale(forecast, rows), truth)
+        for name, forecast in (("model", part.outputs.forecast), ("line", line)):
+            own = scaled.against(forecast)
+            other = own.times(deviation) if is_linear else None
+            errors[name].add(own, other or truth.against(dataset.unscale(forecast, rows)))
         for name, season in zip(_NAIVE, (1, dataset.seasons(rows)), strict=True):
-            naive = dataset.naive(rows, np.asarray(season))
-            scaled[name].add(dataset.scale(naive, rows), scaled_truth)
-            original[name].add(naive, truth)
+            own = truth.against(naive := dataset.naive(rows, np.asarray(season)))
+            other = own.times(1 / deviation) if is_linear else None
+            errors[name].add(other or scaled.against(dataset.scale(naive, rows)), own)
 
-    def figures(name: str, target: int | None = None) -> dict[str, Any]:
-        return _figures(scaled[name], target) | {"original_units": _figures(original[name], target)}
-
+    names = dataset.target_names
     return {
         "windows": len(origins),
-        **figures("model"),
+        **errors["model"].figures(),
         **({"pinball": float(pinball.over(None))} if np.any(pinball.counts) else {}),
-        "baselines": {name: figures(name) for name in (*_NAIVE, "line")},
-        "by_target": {name: figures("model", i) for i, name in enumerate(dataset.target_names)},
+        "baselines": {name: errors[name].figures() for name in (*_NAIVE, "line")},
+        "by_target": {name: errors["model"].figures(i) for i, name in enumerate(names)},
     }
 
 
@@ -140,11 +179,3 @@ def validate(
     return [
         Validation(float(m["mse"].over(None)), float(s)) for m, s in zip(means, scores, strict=True)
     ]
-
-
-def _figures(errors: Errors, target: int | None) -> dict[str, float | None]:
-    """Returns the MSE and the MAE, or None for a target with no values, since JSON has no NaN."""
-    means = {"mse": errors.squared, "mae": errors.absolute}
-    found = {k: m.over(None) if target is None else m.over(0)[target] for k, m in means.items()}
-    counted = target is None or errors.squared.counts[:, target].any()
-    return {name: float(value) if counted else None for name, value in found.items()}

@@ -60,3 +60,19 @@ def test_a_gap_across_the_contexts_start_holds_the_value_before_it(
     table = TABLE[:200].copy()
     table.loc[first : min(first + length, 198), column] = np.nan
     pd.testing.assert_frame_equal(forecaster.predict(table), forecaster.predict(table.ffill()))
+
+
+def test_weights_that_are_changed_in_place_change_the_next_forecast():
+    forecaster = af.Forecaster(8, context=28, model=af.models.LineConfig()).fit(table := hourly())
+    forecaster.predict(table)
+    forecaster.model.kernel[...] *= 0
+    np.testing.assert_allclose(forecaster.predict(table)["forecast"], table["load"][-28:].mean())
+
+
+def test_a_wide_table_keeps_few_levels_and_its_bands_hold_between_them(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 300))).add_prefix("c")
+    af.Forecaster(20, context=8, model=af.models.LineConfig()).fit(table).save(tmp_path)
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 1e6
+    forecast = af.Forecaster.load(tmp_path).predict(table, levels=[30, 75, 92])
+    widths = [(forecast[f"hi_{x}"] - forecast["forecast"]).mean() for x in (30, 75, 92)]
+    np.testing.assert_allclose(widths, 1.06 * np.array([0.385, 1.15, 1.75]), rtol=0.05)

@@ -68,11 +68,13 @@ class Line(Model):
 
 def line_outputs(kernel: jax.Array, history: jax.Array) -> Outputs:
     """Returns the line's forecast of ``[batch, context, targets]`` values."""
-    history = channels_first(history)[..., -len(kernel) :]
-    level = history.mean(axis=-1, keepdims=True)
-    rest = (history - level) @ kernel.astype(history.dtype)
-    trend = jnp.broadcast_to(level, rest.shape)
-    return Outputs(forecast=channels_last(level + rest), trend=channels_last(trend))
+    history, kernel = history[:, -len(kernel) :], kernel.astype(history.dtype)
+    level = history.mean(axis=1, keepdims=True)
+    if history.shape[2] > 16:  # A product for each window spares moving the targets' axis.
+        rest = jnp.broadcast_to(kernel.T, (len(history), *kernel.T.shape)) @ (history - level)
+    else:
+        rest = channels_last(channels_first(history - level) @ kernel)
+    return Outputs(forecast=level + rest, trend=jnp.broadcast_to(level, rest.shape))
 
 
 class DLinear(Model):
