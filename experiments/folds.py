@@ -15,12 +15,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from autoformer_jax.cli import main
-from experiments import benchmark, recipe
 
 if TYPE_CHECKING:
     from autoformer_jax import Config
 
-FOLDS, FOLDER = 3, "folds"
+FOLDS, FOLDER, _HERE = 3, "folds", Path(__file__).parent
 PLAIN: dict[str, Any] = {"train.sign_flips": False, "train.average": None, "model.line_share": 0.0}
 VARIANTS: dict[str, dict[str, Any]] = {
     "The recipe": {},
@@ -35,7 +34,7 @@ class Arguments:
     """Train each variant on each fold, at the shortest and the longest horizon. It resumes."""
 
     data: tuple[str, ...] = ("exchange", "illness", "etth2")
-    output: Path = benchmark.RESULTS
+    output: Path = _HERE / "results"
 
 
 def fold_errors(config: "Config", back: int) -> list[float]:
@@ -67,11 +66,12 @@ def fold_errors(config: "Config", back: int) -> list[float]:
 def command(argv: Sequence[str], prog: str) -> None:
     from autoformer_jax.cli.flags import parse_flags
     from autoformer_jax.runs.config import with_settings
+    from autoformer_jax.runs.config_file import load_config
     from autoformer_jax.storage.files import as_path, write_json
 
     arguments = parse_flags(Arguments, argv, prog)
     for name in arguments.data:
-        config = with_settings(recipe.recipe_for(name, recipe.Arguments.victoria), PLAIN)
+        config = with_settings(load_config(_HERE / "configs" / f"{name}.py"), PLAIN)
         path = arguments.output / FOLDER / f"{config.data.label}.json"
         path.parent.mkdir(parents=True, exist_ok=True)
         kept = json.loads(path.read_text()) if path.exists() else {}

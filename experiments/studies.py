@@ -4,6 +4,7 @@ python -m experiments.studies
 """
 
 import dataclasses
+import itertools
 import json
 import sys
 from collections.abc import Sequence
@@ -13,14 +14,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autoformer_jax.cli import main
-from experiments import benchmark
 
 if TYPE_CHECKING:
     from autoformer_jax import Config
 
 CONTEXTS = {"sines": 192, "jump": 96, "slope_change": 96, "random_walk": 96}
-DEEP = ("autoformer", "transformer", "informer")
-COSTS = "step_costs.json"
 _RECIPE = Path(__file__).parent / "configs" / "small.py"
 _ROWS, _HEADS = 2000, 4
 _STEPS_SINCE_JUMP = (6, 24, 48, 96)
@@ -31,12 +29,9 @@ class Arguments:
     """Run the synthetic studies. The same command resumes them."""
 
     data: tuple[str, ...] = tuple(CONTEXTS)
-    models: tuple[str, ...] = (*DEEP, "dlinear")
+    models: tuple[str, ...] = ("autoformer", "transformer", "informer", "dlinear")
     seeds: tuple[int, ...] = (0, 1, 2)
-    costs: bool = False
-    """In place of the studies, time a step of each deep model. Use an idle machine."""
-    output: Path = benchmark.RESULTS
-    workdir: Path = benchmark.Arguments.workdir
+    workdir: Path = Path("runs/studies")
 
 
 def study(name: str, model: str) -> "Config":
@@ -87,19 +82,16 @@ def probe(config: "Config", workdir: Path) -> dict[str, Any]:
 
 
 def command(argv: Sequence[str], prog: str) -> None:
+    import autoformer_jax as af
     from autoformer_jax.cli.flags import parse_flags
-    from experiments.length_speed import update_cost
+    from autoformer_jax.runs.config import with_settings
 
     arguments = parse_flags(Arguments, argv, prog)
-    if arguments.costs:
-        text = json.dumps({model: update_cost(study("sines", model)) for model in DEEP}, indent=1)
-        arguments.output.mkdir(parents=True, exist_ok=True)
-        (arguments.output / COSTS).write_text(text + "\n")
-        print(text)
-        return
-    shared = {name: getattr(arguments, name) for name in ("seeds", "output", "workdir")}
-    for base in [study(name, model) for name in arguments.data for model in arguments.models]:
-        benchmark.run_grid(base, benchmark.Arguments(config=_RECIPE, **shared), probe)
+    for name, model, seed in itertools.product(arguments.data, arguments.models, arguments.seeds):
+        config = with_settings(study(name, model), {"train.seed": seed})
+        af.runs.train(config, folder := arguments.workdir / f"{name}-{model}-{seed}")
+        print(json.dumps({"run": folder.name} | probe(config, folder)), flush=True)
+    print(af.runs.compare(arguments.workdir, metrics=["mse"], original_units=True))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from autoformer_jax.cli import main
 
 _OVER: dict[str, list[Any]] = {
     "model.window": [13, 49],
-    "model.lags": [4, 16],
+    "model.lags": [4, 8],
     "train.learning_rate": [1e-3, 3e-3],
     "train.seed": [0, 1],
 }

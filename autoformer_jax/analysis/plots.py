@@ -80,14 +80,15 @@ def plot_sweep(
     if ranked["validation_mse"].max() > 10 * ranked["validation_mse"].min():
         for axes in (curves, *panels):
             axes.set_yscale("log")
-    figure.legend(handles=panels[0].lines[::-1], loc="outside lower center", ncols=2, frameon=False)
+    for axes in panels[:1]:
+        figure.legend(handles=axes.lines[::-1], loc="outside lower center", ncols=2, frameon=False)
     diverged = len(table) - len(ranked)
     save_figure(figure, path, title + (f", of which {diverged} diverged" if diverged else ""))
 
 
 def _plot_setting(axes: Any, values: pd.Series, mse: np.ndarray, scale: str | None) -> None:
     """Draws the MSE against one setting. A short list of values gets evenly spaced ticks."""
-    if scale or (values.nunique() > 8 and values.notna().all()):
+    if scale or (values.nunique() > 8 and values.notna().all() and values.dtype.kind in "if"):
         x = values.to_numpy(float)
         axes.set_xscale(scale or ("log" if x.max() > 20 * x.min() > 0 else "linear"))
         axes.tick_params("x", which="both", labelrotation=90 if axes.get_xscale() == "log" else 0)

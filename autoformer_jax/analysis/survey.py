@@ -10,17 +10,19 @@ from etils import epath
 
 from autoformer_jax.analysis.changes import Change, change_of
 from autoformer_jax.analysis.period_plots import plot_periods
+from autoformer_jax.batch import Shapes
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.defaults import LONGEST_CONTEXT, context_for, season_for
+from autoformer_jax.data.defaults import LONGEST_CONTEXT
+from autoformer_jax.data.from_table import training_periods, with_choices
 from autoformer_jax.data.periods import (
     FEWEST_VALUES,
     describe_periods,
     detrended,
     sampled_columns,
-    shared_periods,
     with_durations,
 )
-from autoformer_jax.data.splits import training_share
+from autoformer_jax.data.screening import screened
+from autoformer_jax.models import AutoformerConfig
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.tables.reader import read_series
 
@@ -36,9 +38,9 @@ class Survey:
     Attributes:
         columns: The sampled columns by name. Each is one target of one series.
         total: The number of such columns in the whole table.
-        periods: The periods that at least half of the sampled columns share.
+        periods: The periods that at least half of them have in their training rows.
         changes: The latest break of each sampled column that has one.
-        context: The context length that training would choose.
+        context: The context length that training would choose for a named model.
     """
 
     columns: dict[str, pd.Series]
@@ -95,7 +97,11 @@ class Survey:
             return ""
         period = self._usable["period"].iloc[0]
         lags = int(np.clip(self.context // period, 2, _MOST_LAGS))
-        windows = sorted({max(2 * round(share * period / 2) + 1, 3) for share in (0.5, 1, 2)})
+        tokens = AutoformerConfig().tokens_for(
+            Shapes(context=self.context, horizon=1, channels=1, marks=0)
+        )
+        every = [max(2 * round(share * period / 2) + 1, 3) for share in (2, 0.5, 1)]
+        windows = sorted({tokens.window(steps): steps for steps in every}.values())
         return (
             f"Suggested: a context of {self.context}, {lags} lags, and windows from half the"
             " strongest period to twice it. For autoformer sweep:\n"
@@ -105,21 +111,18 @@ class Survey:
 
 
 def survey(table: TableLike, config: DataConfig) -> Survey:
-    """Analyses all rows of up to 16 of the table's columns, each one target of one series."""
+    """Looks at up to 16 targets of the table's series: for periods, in their training rows."""
     config, grid = read_series(table, config)
-    panel, frequency, targets = grid.panel, grid.frequency, tuple(range(len(config.targets)))
-    columns = sampled_columns(panel, targets, panel.ends)
-    periods = shared_periods(columns)
-    rows = int(training_share(None, None) * np.median(np.diff(panel.borders)))
-    found = periods["period"].tolist()
-    season = season_for(frequency, found, rows)
+    panel, frequency = screened(grid.panel, config), grid.frequency
+    targets = tuple(range(len(config.targets)))
+    columns, periods = sampled_columns(panel, targets, panel.ends), training_periods(panel, config)
     changes = {name: change_of(series) for name, series in columns.items()}
     return Survey(
         columns=columns,
         total=len(panel.starts) * len(targets),
         periods=with_durations(periods, frequency.length),
         changes={name: change for name, change in changes.items() if change},
-        context=context_for(frequency, found, season, config.horizon or 1, rows),
+        context=with_choices(config, panel, frequency, is_blend=False).sizes.context,
     )
 
 

@@ -21,7 +21,9 @@ def parse_axes(words: Sequence[str]) -> dict[str, tuple[Any, ...] | Range]:
         if name in axes:
             raise UserError(f"{name} is given twice. Give all its values in one list.")
         low, dots, high = text.removeprefix("log:").partition("..")
-        if dots:
+        if name == "data.path":
+            axes[name] = tuple(text.split(","))
+        elif dots:
             axes[name] = Range(_value(low), _value(high), log=text.startswith("log:"))
         else:
             axes[name] = tuple(_value(part) for part in text.split(","))

@@ -1,5 +1,6 @@
 """Parses flags into a dataclass, through tyro."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -9,7 +10,7 @@ from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, Pri
 from autoformer_jax.cli.axes import parse_axes
 from autoformer_jax.data.sources import SeriesSource
 from autoformer_jax.runs.stored_values import stored_value
-from autoformer_jax.runs.sweep_config import SweepConfig
+from autoformer_jax.runs.sweep_config import Points, SweepConfig
 from autoformer_jax.training.config import Function
 
 T = TypeVar("T")
@@ -22,6 +23,7 @@ def parse_flags(form: type[T], argv: Sequence[str], prog: str, *, default: T | N
     registry = ConstructorRegistry()
     registry.primitive_rule(_optional_number)
     registry.primitive_rule(_axes)
+    registry.primitive_rule(_points)
     registry.primitive_rule(_one_or_more_columns)
     registry.primitive_rule(_name_or_function)
     registry.primitive_rule(_folder_or_source)
@@ -95,6 +97,18 @@ def _one_or_more_columns(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[An
         str_from_instance=lambda value: [
             ",".join(value) if isinstance(value, tuple) else str(value)
         ],
+    )
+
+
+def _points(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
+    if info.type != Points:
+        return None
+    return PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="JSON",
+        instance_from_str=lambda words: json.loads(words[0]),
+        is_instance=lambda value: True,
+        str_from_instance=lambda value: [json.dumps(stored_value(value))],
     )
 
 

@@ -75,7 +75,7 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
         )
     defaults = form(data=base.data, model=model, train=base.train, sweep=base.sweep)
     launch = parse_flags(form, argv, prog, default=defaults)
-    if launch.refit and not launch.data.path:
+    if launch.refit and not (launch.data.path or "data.path" in launch.sweep.over):
         raise UserError("--refit is for a table of your own. Give --data.path too.")
     if launch.data.is_own and "data.name" in flag_names(argv):
         other = "path" if launch.data.path else "corpus"

@@ -32,6 +32,7 @@ _COMMANDS = {
     "evaluate": "Score the best weights of a run again.",
     "inspect": "Show the lags that a run found, and warn of faults.",
     "sweep": "Train many settings at once, and keep the best.",
+    "table": "Compare finished runs and sweeps, in CSV, Markdown or LaTeX.",
     "export": "Write a trained model as a program for jax.export.",
     "check": "Test a new accelerator or pod: its devices, numbers, storage and speed.",
 }

@@ -11,23 +11,22 @@ _BASELINES = {"repeat_last": "repeat-last", "seasonal_naive": "seasonal naive"}
 _MOST_ROWS = 20
 
 
-def print_ranking(members: pd.DataFrame) -> None:
+def print_ranking(members: pd.DataFrame, file: str) -> None:
     """Prints the top of a sweep's table."""
-    shown = members.drop(columns="note").head(_MOST_ROWS).astype(object)
-    for name in shown.columns.intersection(["validation_mse", "validation_score"]):
-        shown[name] = [f"{score:.4f}" for score in shown[name]]
+    shown = members.drop(columns="note", errors="ignore").head(_MOST_ROWS).astype(object)
+    for name in shown.filter(like="validation_"):
+        shown[name] = [None if pd.isna(score) else f"{score:.4f}" for score in shown[name]]
     swept = [name for name in shown.columns if "." in name]
     shown[swept] = shown[swept].where(shown[swept].notna(), "None")
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in shown.columns:
         table.add_column(name, justify="right")
     for row in shown.itertuples(index=False):
-        table.add_row(*("-" if pd.isna(cell) or cell == "nan" else str(cell) for cell in row))
+        table.add_row(*("-" if pd.isna(cell) else str(cell) for cell in row))
     console = _console()
     console.print(table)
     if len(members) > len(shown):
-        console.print(f"results.csv has {len(members) - len(shown):,} more.")
-    console.print(f"\nMember {members['member'].iloc[0]} wins on validation. Its scores:\n")
+        console.print(f"{file} has {len(members) - len(shown):,} more.")
 
 
 def print_results(results: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 
 import numpy as np
+import pandas as pd
 
 from autoformer_jax.batch import Marks
 from autoformer_jax.data.config import DataConfig
@@ -15,6 +16,7 @@ from autoformer_jax.data.screening import screened
 from autoformer_jax.data.splits import at_most, observed_rows, split, split_ends, table_counts
 from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.tables.files import TableLike
+from autoformer_jax.tables.frequency import Frequency
 from autoformer_jax.tables.panel import Indices, Panel
 from autoformer_jax.tables.reader import read_series
 
@@ -44,18 +46,8 @@ def table_dataset(
     frequency, is_blend = grid.frequency, marks == "blend"
     panel = with_holidays(screened(grid.panel, config), config.holidays, frequency)
     del grid
-    counts = table_counts(panel.count_by_series(observed_rows(panel, config)), config)
-    typical = int(np.median(counts[:, 0]))
-    context = config.context or (blend_context_for(np.diff(panel.borders).max()) if is_blend else 0)
-    periods = [] if config.season and context else _periods(panel, config, counts)
-    season = config.season or season_for(frequency, periods, typical)
-    config = dataclasses.replace(
-        config,
-        frequency=str(frequency),
-        season=season,
-        context=int(context) or context_for(frequency, periods, season, config.reach, typical),
-        calendar=cycles_for(frequency, typical) if config.calendar is None else config.calendar,
-    )
+    counts = _counts(panel, config)
+    config = with_choices(config, panel, frequency, is_blend=is_blend)
     splits = split(panel, config, counts, LEAST_BLEND_HISTORY if is_blend else None)
     most = [blend_windows(config)] * 2 if is_blend else [MOST_VALIDATION_WINDOWS, MOST_TEST_WINDOWS]
     splits = dataclasses.replace(
@@ -68,6 +60,28 @@ def table_dataset(
     return dataset
 
 
+def with_choices(
+    config: DataConfig, panel: Panel, frequency: Frequency, *, is_blend: bool
+) -> DataConfig:
+    """Returns the config with the season, the context and the calendar that its rows suggest."""
+    typical = int(np.median(_counts(panel, config)[:, 0]))
+    context = config.context or (blend_context_for(np.diff(panel.borders).max()) if is_blend else 0)
+    is_known = config.season and context
+    periods = [] if is_known else list(training_periods(panel, config)["period"])
+    season = config.season or season_for(frequency, periods, typical)
+    return dataclasses.replace(
+        config,
+        frequency=str(frequency),
+        season=season,
+        context=int(context) or context_for(frequency, periods, season, config.reach, typical),
+        calendar=cycles_for(frequency, typical) if config.calendar is None else config.calendar,
+    )
+
+
+def _counts(panel: Panel, config: DataConfig) -> Indices:
+    return table_counts(panel.count_by_series(observed_rows(panel, config)), config)
+
+
 def blend_windows(config: DataConfig) -> int:
     """Returns the most windows of a split to score the blend on, since its windows are long."""
     covariates = 2 if config.past or config.known_ahead else 1
@@ -75,12 +89,12 @@ def blend_windows(config: DataConfig) -> int:
     return int(np.clip(_BLEND_ROWS // rows, 4, MOST_VALIDATION_WINDOWS))
 
 
-def _periods(panel: Panel, config: DataConfig, counts: Indices) -> list[float]:
+def training_periods(panel: Panel, config: DataConfig) -> pd.DataFrame:
     """Returns the periods of the training rows, strongest first."""
-    targets = tuple(range(len(config.targets)))
+    targets, counts = tuple(range(len(config.targets))), _counts(panel, config)
     columns = sampled_columns(panel, targets, split_ends(panel, config, counts)[:, 0])
     recent = {name: series.iloc[-_ROWS_FOR_PERIODS:] for name, series in columns.items()}
-    return list(shared_periods(recent)["period"])
+    return shared_periods(recent)
 
 
 def _say_choices(dataset: Dataset) -> None:

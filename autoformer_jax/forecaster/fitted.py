@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -21,6 +21,7 @@ from autoformer_jax.models import Model
 from autoformer_jax.models.blend.model import Blend
 from autoformer_jax.models.each_target import EachTarget
 from autoformer_jax.models.zero_shot.model import Pretrained
+from autoformer_jax.runs.average import average_of
 from autoformer_jax.runs.config import Config
 from autoformer_jax.storage.compiled import keeping_programs
 from autoformer_jax.tables.config import IN_MEMORY, LAYOUT
@@ -201,6 +202,22 @@ class Fitted:
         with keeping_programs() if isinstance(model, Blend) else contextlib.nullcontext():
             first = list(itertools.islice(parts, 1))
         yield from itertools.chain(first, parts)
+
+
+def averaged(members: Sequence[Fitted]) -> Fitted:
+    """Returns one that averages these members of a sweep. It has no scores of its own."""
+    first, model = members[0], average_of([member.model for member in members])
+    if not members[1:]:
+        return first
+    calibrations = [member.calibration for member in members if member.calibration]
+    quantiles = np.mean([calibration.quantiles for calibration in calibrations], axis=0)
+    return dataclasses.replace(
+        first,
+        config=dataclasses.replace(first.config, model=model.config),
+        model=model,
+        calibration=dataclasses.replace(calibrations[0], quantiles=quantiles),
+        results={name: first.results[name] for name in ("steps", "best_step")},
+    )
 
 
 def _without_empty(data: ScaledPanel, part: Forecasts) -> Forecasts:

@@ -57,6 +57,7 @@ def fit_forecaster(
     earlier: Fitted | None = None,
     callbacks: Callbacks = (),
     quiet: bool = False,
+    mesh: DeviceMesh | None = None,
 ) -> Fitted:
     """Trains a run on a table to its end, and returns its forecaster.
 
@@ -70,12 +71,13 @@ def fit_forecaster(
         earlier: The forecaster whose weights it starts from.
         callbacks: The user's.
         quiet: As in `trained_in_folder`.
+        mesh: The devices. None: all.
     """
     if refit and config.data.corpus:
         raise UserError("A refit is for a table. A corpus keeps its held-out rows: leave it out.")
     folder = WorkFolder(workdir) if workdir else None
     weights = (params_of(earlier.model), buffers_of(earlier.model)) if earlier else ()
-    run = set_up(config, dataset, DeviceMesh.of(), folder, *weights)
+    run = set_up(config, dataset, mesh or DeviceMesh.of(), folder, *weights)
     if folder is None:
         return calibrated(run, trained_in_memory(run, callbacks), refit, earlier)
     path, hosts = folder.path / store.IN_WORK_FOLDER, run.hosts

@@ -23,7 +23,7 @@ from autoformer_jax.forecaster import prediction, store
 from autoformer_jax.forecaster.backtest import Backtest
 from autoformer_jax.forecaster.description import describe
 from autoformer_jax.forecaster.distribution import Numbers, Wanted
-from autoformer_jax.forecaster.fitted import Fitted
+from autoformer_jax.forecaster.fitted import Fitted, averaged
 from autoformer_jax.forecaster.fitting import fit_forecaster, inheriting, require_same_model
 from autoformer_jax.forecaster.history import read_request
 from autoformer_jax.forecaster.outputs import key_columns
@@ -47,6 +47,7 @@ from autoformer_jax.runs.candidates import default_model
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.config_file import ConfigLike, as_config
 from autoformer_jax.runs.folder import WorkFolder
+from autoformer_jax.runs.stored_runs import Members, member_folders
 from autoformer_jax.storage.files import PathLike, as_path, is_remote
 from autoformer_jax.tables.config import IN_MEMORY, LAYOUT, READING
 from autoformer_jax.tables.files import TableLike
@@ -429,7 +430,12 @@ class Forecaster:
 
     @classmethod
     def load(
-        cls, path: PathLike, *, verbose: bool = True, config: ConfigLike = None
+        cls,
+        path: PathLike,
+        *,
+        verbose: bool = True,
+        config: ConfigLike = None,
+        member: Members = None,
     ) -> "Forecaster":
         """Returns a saved forecaster, or that in the work folder of a run or a sweep on a table.
 
@@ -437,8 +443,10 @@ class Forecaster:
             path: The folder.
             verbose: As in the constructor.
             config: For a model of your own, as in `runs.load_model`.
+            member: As in `runs.load_model`. An average's bands have its members' mean width.
         """
-        fitted = store.load(path, as_config(config))
+        given = as_config(config)
+        fitted = averaged([store.load(folder, given) for folder in member_folders(path, member)])
         stored = fitted.config
         loaded = cls(stored.data.horizon or 1, model=stored.model, train=stored.train)
         loaded.verbose, loaded._data, loaded._fitted = verbose, stored.data, fitted

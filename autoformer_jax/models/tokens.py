@@ -1,6 +1,7 @@
 """How a batch of windows becomes the sequences of tokens that the network works on."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -54,15 +55,15 @@ class Tokens:
         """The count of all values in a token."""
         return self.outputs + self.patch * (self.shapes.channels - len(self.shapes.targets))
 
-    def options(self, options: ForwardOptions) -> ForwardOptions:
-        """Returns the options for layers that work on these sequences.
+    def window(self, steps: Any) -> Any:
+        """Returns the centred window of tokens that reaches as far as one of so many steps."""
+        return steps if self.patch == 1 else 2 * -(-(steps // 2) // self.patch) + 1
 
-        Their window is the centred one of tokens that reaches as far as the one of steps does.
-        """
-        steps, shard = options.settings["window"], options.shard
+    def options(self, options: ForwardOptions) -> ForwardOptions:
+        """Returns the options for layers that work on these sequences."""
+        window, shard = self.window(options.settings["window"]), options.shard
         if shard.mask is not None:
             shard = dataclasses.replace(shard, mask=jnp.repeat(shard.mask, self.sequences))
-        window = steps if self.patch == 1 else 2 * -(-(steps // 2) // self.patch) + 1
         return dataclasses.replace(options, shard=shard).with_settings(window=window)
 
     def of_values(self, values: jax.Array, ahead: bool) -> jax.Array:

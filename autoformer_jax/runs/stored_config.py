@@ -11,6 +11,7 @@ from etils import epath
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.errors import MissingCodeError, name_differences
+from autoformer_jax.models import ModelConfig
 from autoformer_jax.models.registry import find_class, is_built_in
 from autoformer_jax.runs.config import SECTIONS, Config
 from autoformer_jax.runs.stored_values import MissingCode, restored_value, stored_value
@@ -64,9 +65,9 @@ def to_json(config: Config) -> dict[str, Any]:
     return stored
 
 
-def from_json(stored: Stored, given: Config | None = None) -> Config:
-    """Undoes `to_json`. The user's own code comes from ``given``, or is defined in this process."""
-    fields, own = dict(stored["model"]), given.model if given else None
+def model_from_json(stored: Stored, own: ModelConfig | None) -> ModelConfig:
+    """Does what `from_json` does, for the model's section."""
+    fields = dict(stored)
     model_class = find_class(fields["name"], fields.pop("class", None), own)
     known = {field.name: field for field in dataclasses.fields(model_class)}
     for name, value in fields.items():
@@ -77,11 +78,16 @@ def from_json(stored: Stored, given: Config | None = None) -> Config:
                 f"The stored model has {name}={value!r}, which {model_class.__name__} lacks. Give"
                 " the config file that it was trained with as --config=FILE, or pass config=."
             )
+    return model_class(**{name: value for name, value in fields.items() if known[name].init})
+
+
+def from_json(stored: Stored, given: Config | None = None) -> Config:
+    """Undoes `to_json`. The user's own code comes from ``given``, or is defined in this process."""
+    model = model_from_json(stored["model"], given.model if given else None)
     train = {
         name: restored_value(value, [getattr(given.train, name)] if given else [])
         for name, value in stored["train"].items()
     }
-    model = model_class(**{name: value for name, value in fields.items() if known[name].init})
     data = DataConfig(**stored["data"])
     if given and given.data.corpus and not all(isinstance(x, str) for x in given.data.corpus):
         data = dataclasses.replace(data, corpus=given.data.corpus) if data.corpus else data

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from etils import epath
@@ -15,10 +15,11 @@ from autoformer_jax.data.from_table import table_dataset
 from autoformer_jax.data.loading import load_encoded
 from autoformer_jax.data.sources import SeriesSource
 from autoformer_jax.data.static import StaticEncoding
-from autoformer_jax.errors import UserError
+from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.models import Model
 from autoformer_jax.models.blend.model import Blend
 from autoformer_jax.models.registry import is_built_in
+from autoformer_jax.runs.average import average_of
 from autoformer_jax.runs.candidates import for_recipe
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.config_file import ConfigLike, as_config
@@ -27,7 +28,7 @@ from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.runs.probes import probe, require_unchanged
 from autoformer_jax.runs.results import plotter, scores
 from autoformer_jax.runs.stored_config import Stored, from_json, identity, identity_differences
-from autoformer_jax.storage.files import PathLike, as_path, reading
+from autoformer_jax.storage.files import PathLike, as_path, exists, reading
 from autoformer_jax.tables.config import IN_MEMORY
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.training.config import TrainConfig
@@ -37,16 +38,37 @@ from autoformer_jax.training.snapshot import with_chosen_weights
 
 _log = logging.getLogger(__name__)
 
+Members = int | Iterable[int] | None
 
-def load_model(workdir: PathLike, *, config: ConfigLike = None) -> Model:
+
+def load_model(workdir: PathLike, *, config: ConfigLike = None, member: Members = None) -> Model:
     """Returns the model with the best weights of a run. It takes and gives scaled values.
 
     Args:
         workdir: The run's work folder.
         config: For a model of your own whose class is not yet defined: its `Config`, or its config
             file, which is run. Only code is taken from it, and the settings are the folder's.
+        member: For a sweep's folder: the number of a member that it kept, or several numbers for
+            the average of their forecasts.
     """
-    return _load(WorkFolder(workdir), as_config(config))[1]
+    given = as_config(config)
+    return average_of([_load(WorkFolder(x), given)[1] for x in member_folders(workdir, member)])
+
+
+def member_folders(workdir: PathLike, member: Members) -> list[epath.Path]:
+    """Returns the work folders of these members of a sweep, or without any the folder itself."""
+    folder = as_path(workdir)
+    if member is None:
+        return [folder]
+    numbers: Any = list(member) if isinstance(member, Iterable) else [member]
+    for number in numbers or [member]:
+        require_integer("member", number, 0)
+        if not exists(folder / "members" / str(number)):
+            raise UserError(
+                f"{folder} has not kept a member {number}. A finished sweep has its winner in best,"
+                ' and with keep="all" (--sweep.keep=all) every member that did not diverge.'
+            )
+    return [folder / "members" / str(number) for number in numbers]
 
 
 def evaluate(

@@ -3,16 +3,20 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from autoformer_jax.config_fields import use_plain_values
-from autoformer_jax.errors import UserError, require_integer
+from autoformer_jax.errors import UserError, require_choice, require_integer
 from autoformer_jax.runs.stored_values import stored_value
 
 MOST_MEMBERS = 10_000
+# Runs that differ in these are not ranked against each other.
+CELL_AXES = ("data.name", "data.path", "data.horizon", "model.name")
+
+Points = Sequence[Mapping[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +57,10 @@ class SweepConfig:
         draws: Members to draw at random. None: the whole grid.
         seed: Seed of the draws.
         chunk_size: Most members that train at once. None: as many as fit in memory.
+        repeats: Seeds for each setting, from train.seed up. Settings are ranked on their mean.
+        keep: The members that get a work folder: those of the best setting, or all.
+        prune: Successive halving, in which one setting in so many goes on at each rung.
+        points: In place of ``over``, a list of settings to try, each a dict by dotted name.
 
     Example:
         >>> import autoformer_jax as af
@@ -65,6 +73,10 @@ class SweepConfig:
     draws: int | None = None
     seed: int = 0
     chunk_size: int | None = None
+    repeats: int = 1
+    keep: Literal["best", "all"] = "best"
+    prune: int | None = None
+    points: Points = ()
 
     def __post_init__(self) -> None:
         use_plain_values(self)
@@ -77,15 +89,36 @@ class SweepConfig:
         require_integer("sweep.seed", self.seed, 0)
         if self.chunk_size is not None:
             require_integer("sweep.chunk_size", self.chunk_size, 1)
+        require_integer("sweep.repeats", self.repeats, 1, MOST_MEMBERS)
+        require_choice("sweep.keep", self.keep, ("best", "all"))
+        if self.prune is not None:
+            require_integer("sweep.prune", self.prune, 2)
+        object.__setattr__(self, "points", _checked_points(self.points))
+        if self.points and (self.draws or self.over.keys() - CELL_AXES):
+            raise UserError("sweep.points is in place of sweep.over and sweep.draws. Give one.")
 
     def __hash__(self) -> int:
         return hash((frozenset(self.over.items()), self.draws, self.seed, self.chunk_size))
+
+    @property
+    def names(self) -> list[str]:
+        """The settings that it varies."""
+        return list(dict.fromkeys([*self.over, *(name for x in self.points for name in x)]))
 
     def axes(self) -> list[str]:
         """Returns each entry of ``over``, as it is written on the command line."""
         listed = {name: x for name, x in self.over.items() if not isinstance(x, Range)}
         texts = {name: ",".join(map(str, stored_value(x))) for name, x in listed.items()}
         return [f"{name}={texts.get(name, values)}" for name, values in self.over.items()]
+
+
+def _checked_points(points: Any) -> Points:
+    if not isinstance(points, Sequence) or not all(isinstance(x, Mapping) for x in points):
+        raise UserError("Give sweep.points a list of dicts, such as [{'model.window': 13}].")
+    return tuple(
+        {name: x.item() if isinstance(x, np.generic) else x for name, x in point.items()}
+        for point in points
+    )
 
 
 def _checked(name: str, values: Any) -> tuple[Any, ...] | Range:

@@ -1,30 +1,32 @@
-"""A whole sweep: its groups in turn, then its winner and its table."""
+"""A whole sweep: its cells, their rungs and groups in turn, and then its tables."""
 
 import functools
 import logging
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import pandas as pd
 
-from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.loading import load_dataset
-from autoformer_jax.errors import DivergenceError
+from autoformer_jax.errors import DivergenceError, UserError
+from autoformer_jax.models import LineConfig
+from autoformer_jax.runs.comparison import compare
 from autoformer_jax.runs.config import Config
-from autoformer_jax.runs.preparation import Run, describe, prepare
-from autoformer_jax.runs.results import conclude
-from autoformer_jax.runs.run import OnMetrics
+from autoformer_jax.runs.preparation import describe
+from autoformer_jax.runs.run import OnMetrics, set_up, train
 from autoformer_jax.runs.stored_config import ANY_PLACE, settings
 from autoformer_jax.runs.writer import Writer
-from autoformer_jax.storage.files import PathLike
+from autoformer_jax.storage.files import PathLike, exists
+from autoformer_jax.sweeps.cells import Cell, cells_of
 from autoformer_jax.sweeps.folder import SweepFolder, sweep_identity, sweep_to_json
-from autoformer_jax.sweeps.group import train_group
+from autoformer_jax.sweeps.group import Group
+from autoformer_jax.sweeps.kept import write_kept
 from autoformer_jax.sweeps.leaderboard import Leaderboard
-from autoformer_jax.sweeps.members import Member, groups_of, members_of
-from autoformer_jax.sweeps.tracing import untraceable_settings
-from autoformer_jax.training.callbacks import Callback, checked_callbacks
+from autoformer_jax.sweeps.members import groups_of
+from autoformer_jax.sweeps.plan import Plan, plan_of
+from autoformer_jax.sweeps.ranking import member_table, summary_table
+from autoformer_jax.training.callbacks import Callback, Callbacks, checked_callbacks
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.sharding import Device, DeviceMesh
-from autoformer_jax.training.snapshot import Snapshot
 
 _log = logging.getLogger(__name__)
 
@@ -38,81 +40,119 @@ def run(
     profile: bool = False,
     on_metrics: OnMetrics | None = None,
     callbacks: Iterable[Callback] = (),
+    refit: bool = False,
 ) -> pd.DataFrame:
     """Trains each member of ``config.sweep``, and returns the table that results.csv holds.
 
-    The winner's work folder is ``workdir/best``, and the test split is scored for it alone. An
-    unfinished sweep is resumed. The arguments are those of `runs.train`, but ``devices`` share
-    out the members, and each line of metrics names its ``member``.
+    The winner's work folder is ``workdir/best``. Only the members that are kept are scored on the
+    test split. An unfinished sweep is resumed. The arguments are those of `runs.train`, but
+    ``devices`` share out the members, and each line of metrics names its ``member``. ``refit`` is
+    as in `Forecaster.fit`.
+
+    With data sets, horizons or models as axes, each combination is a sweep in a folder of its own,
+    and their tables are returned as one.
 
     Raises:
         UserError: A setting, the data or the folder is wrong.
-        DivergenceError: Every member diverged.
+        DivergenceError: Every setting diverged.
         Stopped: SIGTERM or Ctrl-C came during training, and a checkpoint was saved.
     """
     mesh, folder = DeviceMesh.of(devices), SweepFolder(workdir)
-    callbacks = checked_callbacks(callbacks)
-    hosts, load = Hosts(mesh), functools.lru_cache(maxsize=1)(load_dataset)
-    config = folder.continued(config, hosts)
+    watching = {"tensorboard": tensorboard, "profile": profile, "on_metrics": on_metrics}
+    options = watching, checked_callbacks(callbacks), refit
+    if cells := cells_of(config):
+        return _run_cells(cells, folder, mesh, *options)
+    return _run(plan_of(config, folder, mesh), folder, mesh, *options)
 
-    def dataset_for(member: Member) -> Dataset:
-        return hosts.each(lambda: load(member.config.data, marks=member.config.model.marks))
 
-    # Every group is checked before any trains, so that no mistake waits for hours.
-    probes, untraceable = [], set()
-    for group in groups_of(hosts.each(members_of, config)):
-        dataset = dataset_for(group[0])
-        probes.append(hosts.each(prepare, group[0].config, dataset, mesh).probes)
-        untraceable |= untraceable_settings(group, dataset.shapes)
-    members = members_of(config, untraceable)
-    identity = sweep_identity(sweep_to_json(config))
+def _run(
+    plan: Plan,
+    folder: SweepFolder,
+    mesh: DeviceMesh,
+    watching: dict[str, Any],
+    callbacks: Callbacks,
+    refit: bool,
+) -> pd.DataFrame:
+    config, members, hosts = plan.config, plan.members, Hosts(mesh)
+    dataset, identity = (
+        plan.data_of(groups_of(members)[-1][0]),
+        sweep_identity(sweep_to_json(config)),
+    )
     hosts.require_same(settings(config) | identity | ANY_PLACE, dataset.fingerprint())
-
-    writer = Writer(folder, hosts, tensorboard=tensorboard, profile=profile, on_metrics=on_metrics)
-    with writer:
-        checkpoint = writer.claim(functools.partial(folder.check_fit_for, config, dataset, probes))
-        leaderboard = Leaderboard(members, checkpoint)
+    with Writer(folder, hosts, **watching) as writer:
+        claim = functools.partial(folder.check_fit_for, config, dataset, plan.probes)
+        checkpoint = writer.claim(claim)
+        leaderboard = Leaderboard(members, checkpoint, keeps_all=config.sweep.keep == "all")
         if leaderboard.ended() < len(members):
             _log.info(f"Sweeping {len(members):,} members on {mesh}, in {folder.path}.")
             if checkpoint:
                 _log.info("Resuming, with %d of them ended.", leaderboard.ended())
-            writer.write(folder.write_record, config, members, dataset, probes)
+            writer.write(folder.write_record, config, members, dataset, plan.probes)
             writer.write(folder.drop_results)
             writer.start_metrics(leaderboard.covers)
-        for group in groups_of(members):
-            if not all(leaderboard[member.number].stopped_by for member in group):
-                dataset = dataset_for(group[0])
-                _log.info(describe(dataset))
-                chunk_size = config.sweep.chunk_size
-                train_group(group, dataset, leaderboard, writer, mesh, chunk_size, callbacks)
-
+            _train(plan, leaderboard, writer, mesh, callbacks)
         if not leaderboard.ranked():
+            first = next(member.number for member in members if leaderboard[member.number].note)
             raise DivergenceError(
-                f"Every member diverged. Member 0: {leaderboard[0].note} Lower train.learning_rate"
-                " or set train.clip_norm, in a new work folder."
+                f"Every {'member' if config.sweep.repeats == 1 else 'setting'} diverged. Member"
+                f" {first}: {leaderboard[first].note} Lower train.learning_rate or set"
+                " train.clip_norm, in a new work folder."
             )
-        winner = members[leaderboard.ranked()[0]]
-        best = prepare(winner.config, dataset_for(winner), mesh)
-        _write_winner(best, winner.number, leaderboard, folder)
-        table = leaderboard.table()
+        write_kept(plan, leaderboard, folder, mesh, refit=refit)
+        table = member_table(leaderboard, config.sweep)
         if not hosts.ask_leader(folder.has_results):
-            writer.write(folder.write_results, table, config)
+            writer.write(folder.write_results, table, summary_table(leaderboard), config)
         return table
 
 
-def _write_winner(run: Run, number: int, leaderboard: Leaderboard, folder: SweepFolder) -> None:
-    """Makes ``best`` the folder that the winner's own run would have left, and scores it."""
-    best, hosts = folder.best, run.hosts
-    with Writer(best, hosts) as writer:
-        checkpoint = writer.claim(functools.partial(best.check_fit_for, run))
-        if hosts.ask_leader(best.read_results):
-            return
-        first = Snapshot.first(run.model, run.config.train)
-        last = first.restored(checkpoint) if checkpoint else leaderboard.snapshot(number, first)
-        if not checkpoint:
-            lines = hosts.leader(folder.read_metrics) or []
-            writer.write(best.write_record, run)
-            writer.start_metrics(lambda line: False)
-            own = [line for line in lines if line.pop("member") == number]
-            writer.log(own, functools.partial(best.save, last))
-        conclude(run, last, writer)
+def _train(
+    plan: Plan, leaderboard: Leaderboard, writer: Writer, mesh: DeviceMesh, callbacks: Callbacks
+) -> None:
+    """A resumed sweep passes the earlier rungs again, and they come out as they did."""
+    groups = [Group(own, plan.config.sweep, mesh) for own in groups_of(plan.members)]
+    for rung in plan.rungs:
+        for group in groups:
+            if not all(leaderboard[member.number].stopped_by for member in group.members):
+                dataset = plan.ranking_data(group.members[0])
+                if rung is plan.rungs[0]:
+                    _log.info(describe(dataset))
+                group.train(dataset, rung, leaderboard, writer, callbacks)
+        if leaderboard.prune(rung.kept):
+            _log.info(f"The best {rung.kept:,} settings go on.")
+            writer.write(writer.folder.checkpoints.save, leaderboard.next_checkpoint())
+
+
+def _run_cells(
+    cells: list[Cell],
+    folder: SweepFolder,
+    mesh: DeviceMesh,
+    watching: dict[str, Any],
+    callbacks: Callbacks,
+    refit: bool,
+) -> pd.DataFrame:
+    """The line has nothing to sweep, so its cell is a single run."""
+    hosts, tables = Hosts(mesh), []
+    if hosts.ask_leader(lambda: exists(folder.metrics)):
+        raise UserError(f"{folder.path} holds another run or sweep. Give another --workdir.")
+    places = [SweepFolder(folder.path / cell.name) for cell in cells]
+    for cell, place in zip(cells, places, strict=True):  # All are checked before any trains.
+        if type(cell.config.model) is LineConfig:
+            set_up(cell.config, None, mesh, None)
+        else:
+            plan_of(cell.config, place, mesh)
+    for cell, place in zip(cells, places, strict=True):
+        if type(cell.config.model) is LineConfig:
+            mse = train(cell.config, place.path, devices=mesh.devices)["validation"]["mse"]
+            table = pd.DataFrame({"rank": [1], "validation_mse": mse, "stopped_by": "solved"})
+        else:
+            plan = plan_of(cell.config, place, mesh)
+            table = _run(plan, place, mesh, watching, callbacks, refit)
+        tables.append(pd.DataFrame(cell.values, table.index).join(table))
+
+    def write_tables() -> None:
+        comparison = compare(*(place.path for place in places))
+        for ending in ("csv", "md", "tex"):
+            comparison.save(folder.path / f"table.{ending}")
+
+    hosts.leader(write_tables)
+    return pd.concat(tables, ignore_index=True)

@@ -20,11 +20,13 @@ from autoformer_jax.storage.files import (
     json_objects,
     reading,
     write_json,
-    write_text,
 )
 from autoformer_jax.sweeps.members import Member
+from autoformer_jax.tables.writing import write_table
 
 FORMAT_VERSION = 2
+# At these values they are no part of a sweep's identity, so its default folder keeps its name.
+_ADDED = {"repeats": 1, "keep": "best", "prune": None, "points": []}
 
 
 def sweep_to_json(config: Config) -> dict[str, Any]:
@@ -48,6 +50,7 @@ def sweep_identity(stored: Stored) -> dict[str, Any]:
         "sweep.over": " ".join(axes),
         "sweep.draws": sweep["draws"],
         "sweep.seed": sweep["seed"] if sweep["draws"] else None,
+        **{f"sweep.{k}": sweep[k] for k, usual in _ADDED.items() if sweep.get(k, usual) != usual},
     }
 
 
@@ -58,13 +61,25 @@ class SweepFolder(Folder):
         super().__init__(path, record="sweep.json", results="results.csv", plot="sweep.png")
         self.best = WorkFolder(self.path / "best")
 
+    def member(self, number: int) -> WorkFolder:
+        """Returns the work folder of a member that is kept."""
+        return WorkFolder(self.path / "members" / str(number))
+
+    def begun_members(self) -> int:
+        """Counts the members that it was begun with, or 0 if it has saved nothing."""
+        return len(self.read_record()["members"]) if self.begun_settings() else 0
+
     def read_record(self) -> dict[str, Any]:
         """Reads sweep.json."""
         return read_record(self.record, FORMAT_VERSION, "sweep", "data_fingerprint")
 
     def check_fit_for(self, config: Config, dataset: Dataset, probes: Sequence[Probes]) -> None:
         """Refuses a folder in which this sweep would overwrite files or continue another."""
-        record = self.read_record() if self._is_claimed(self.best.path) else None
+        record = (
+            self.read_record()
+            if self._is_claimed(self.best.path, self.path / "summary.csv")
+            else None
+        )
         if not (record and self._has_saved()):
             return
         with reading(self.record):
@@ -95,13 +110,14 @@ class SweepFolder(Folder):
         """Says whether results.csv and its plot are written."""
         return exists(self.results) and exists(self.plot)
 
-    def write_results(self, table: pd.DataFrame, config: Config) -> None:
-        """Writes the plot, then results.csv."""
+    def write_results(self, table: pd.DataFrame, summary: pd.DataFrame, config: Config) -> None:
+        """Writes the plot and summary.csv, and then results.csv."""
         title = f"{config.data.label}: {len(table)} members"
         metrics = pd.DataFrame(self.read_metrics())
-        scales = {
-            name: ("log" if values.log else "linear") if isinstance(values, Range) else None
-            for name, values in config.sweep.over.items()
+        ranges = {name: x for name, x in config.sweep.over.items() if isinstance(x, Range)}
+        scales = {name: None for name in table.columns if "." in name} | {
+            name: "log" if x.log else "linear" for name, x in ranges.items()
         }
         plot_sweep(table, scales, metrics, self.plot, title=title)
-        write_text(self.results, table.to_csv(index=False, lineterminator="\n"))
+        write_table(summary, self.path / "summary.csv")
+        write_table(table, self.results)

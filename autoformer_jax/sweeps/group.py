@@ -16,10 +16,13 @@ from autoformer_jax.models import Model
 from autoformer_jax.models.weights import Params, params_of, with_params
 from autoformer_jax.runs.preparation import build_model, solved
 from autoformer_jax.runs.signals import StopRequests
+from autoformer_jax.runs.sweep_config import SweepConfig
 from autoformer_jax.runs.writer import Writer
+from autoformer_jax.sweeps.halving import Rung
 from autoformer_jax.sweeps.leaderboard import Leaderboard
 from autoformer_jax.sweeps.members import Member
 from autoformer_jax.training.callbacks import Callbacks
+from autoformer_jax.training.schedule import StepSchedule
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.trainer import Slot, Trainer
 
@@ -52,47 +55,62 @@ def slot_of(member: Member, dataset: Dataset, settings: dict[str, Any]) -> Slot:
     return dataclasses.replace(slot, member=member.number, hyperparams=hyperparams)
 
 
-def train_group(
-    group: Sequence[Member],
-    dataset: Dataset,
-    leaderboard: Leaderboard,
-    writer: Writer,
-    mesh: DeviceMesh,
-    chunk_size: int | None,
-    callbacks: Callbacks,
-) -> None:
-    """Trains each member that has not ended to its end, and saves whenever one is due to."""
-    model, settings = shared_model(group, dataset)
-    if chunk_size is None:
-        room = total // 2 if (total := mesh.bytes_per_device()) else _CPU_BYTES
-        train = group[0].config.train
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Members that share a compiled step."""
+
+    members: Sequence[Member]
+    sweep: SweepConfig
+    mesh: DeviceMesh
+
+    def train(
+        self,
+        dataset: Dataset,
+        rung: Rung,
+        leaderboard: Leaderboard,
+        writer: Writer,
+        callbacks: Callbacks,
+    ) -> None:
+        """Trains each member that has not ended up to the rung, and saves when one is due to."""
+        model, settings = shared_model(self.members, dataset)
+
+        def waiting() -> Iterator[Slot]:
+            for member, own in zip(self.members, settings, strict=True):
+                standing = leaderboard[member.number]
+                pause = rung.step(StepSchedule(member.config.train, dataset.training_windows))
+                if not standing.stopped_by and standing.progress.step < pause:
+                    slot = slot_of(member, dataset, own)
+                    slot.snapshot = leaderboard.snapshot(member.number, slot.snapshot)
+                    yield dataclasses.replace(slot, pause=pause)
+
+        if (example := next(waiting(), None)) is None:
+            return
+        # Members that have ended count, so that a resumed sweep compiles the program that it had.
+        count = sum(leaderboard[member.number].stopped_by != "pruned" for member in self.members)
+        width = chunk_width(count, len(self.mesh), self._most(model, dataset, writer))
+        _log.info("Compiling one step for %d members, %d at a time.", count, min(width, count))
+        with _memory_errors(width):
+            trainer = Trainer(model, dataset, example, self.mesh, width=width)
+            with StopRequests(writer.hosts) as stop:
+                for dispatch in writer.watch(trainer.train(waiting(), callbacks, stop.requested)):
+                    writer.log(dispatch.metrics)
+                    if dispatch.to_save:
+                        _take_stock(dispatch.to_save, leaderboard)
+                        save, saved = writer.folder.checkpoints.save, leaderboard.next_checkpoint()
+                        writer.log([], functools.partial(save, saved))
+                        stop.answer("The sweep is saved.")
+
+    def _most(self, model: Model, dataset: Dataset, writer: Writer) -> int:
+        """Returns how many members may train at once."""
+        total, train = self.mesh.bytes_per_device(), self.members[0].config.train
+        # On a CPU, one member for each device lets one program serve every rung.
+        if self.sweep.chunk_size or (self.sweep.prune and not total):
+            return self.sweep.chunk_size or len(self.mesh)
         # A dispatch's batches are on the device and on the host, and the next ones are being read.
         streamed = 3 * train.steps_per_dispatch if dataset.config.corpus else 0
         each = bytes_per_member(model, dataset, train.batch_size, streamed)
-        chunk_size = int(writer.hosts.from_leader(len(mesh) * (room // each)))
-    # From the whole group, so that a resumed sweep compiles the program that it had.
-    width = chunk_width(len(group), len(mesh), chunk_size)
-    _log.info(
-        "Compiling one step for %d members, %d at a time.", len(group), min(width, len(group))
-    )
-
-    def waiting() -> Iterator[Slot]:
-        for member, own in zip(group, settings, strict=True):
-            if not leaderboard[member.number].stopped_by:
-                slot = slot_of(member, dataset, own)
-                slot.snapshot = leaderboard.snapshot(member.number, slot.snapshot)
-                yield slot
-
-    with _memory_errors(width):
-        trainer = Trainer(model, dataset, next(waiting()), mesh, width=width)
-        with StopRequests(writer.hosts) as stop:
-            for dispatch in writer.watch(trainer.train(waiting(), callbacks, stop.requested)):
-                writer.log(dispatch.metrics)
-                if dispatch.to_save:
-                    _take_stock(dispatch.to_save, leaderboard)
-                    checkpoint = leaderboard.next_checkpoint()
-                    writer.log([], functools.partial(writer.folder.checkpoints.save, checkpoint))
-                    stop.answer("The sweep is saved.")
+        room = total // 2 if total else _CPU_BYTES
+        return int(writer.hosts.from_leader(len(self.mesh) * (room // each)))
 
 
 def bytes_per_member(model: Model, dataset: Dataset, batch_size: int, streamed: int = 0) -> int:

@@ -1,20 +1,18 @@
-"""Where each member of a sweep stands: its checkpoint, and its table."""
+"""Where each member of a sweep stands, and the checkpoint that holds it."""
 
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from autoformer_jax.runs.stored_values import stored_value
 from autoformer_jax.sweeps.members import Member
 from autoformer_jax.training.checkpoint import Checkpoint
 from autoformer_jax.training.progress import Progress
 from autoformer_jax.training.snapshot import Snapshot
 from autoformer_jax.training.trainer import Slot
 
-_DIVERGED = "divergence"
+DIVERGED = "divergence"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,10 +31,15 @@ class Standing:
 
 
 class Leaderboard:
-    """All members' standings, and the arrays of those under way and of the best that has ended."""
+    """All members' standings, and the arrays of those under way and of those that are kept."""
 
-    def __init__(self, members: Sequence[Member], checkpoint: Checkpoint | None) -> None:
-        self.members = members
+    def __init__(
+        self, members: Sequence[Member], checkpoint: Checkpoint | None, *, keeps_all: bool = False
+    ) -> None:
+        self.members, self._keeps_all = members, keeps_all
+        self.settings: dict[int, list[Member]] = {}
+        for member in members:
+            self.settings.setdefault(member.setting, []).append(member)
         self.saves = 0
         self._standings = [Standing() for _ in members]
         self._arrays: dict[int, dict[str, np.ndarray]] = {}
@@ -51,11 +54,33 @@ class Leaderboard:
         return sum(standing.stopped_by is not None for standing in self._standings)
 
     def ranked(self) -> list[int]:
-        """Returns the members that ended without diverging, best first. The first wins a tie."""
-        numbers = [
-            n for n, s in enumerate(self._standings) if s.stopped_by not in (None, _DIVERGED)
+        """Returns the settings in which no seed diverged, best first. The first wins a tie."""
+        means = {
+            setting: np.mean([self[member.number].progress.chosen_score for member in members])
+            for setting, members in self.settings.items()
+            if all(self[member.number].stopped_by != DIVERGED for member in members)
+        }
+        return sorted(means, key=lambda setting: float(means[setting]))
+
+    def kept(self) -> list[int]:
+        """Returns the members whose weights are still wanted, those of the best setting first."""
+        ranked = self.ranked()
+        ended = [x for x in ranked if all(self[own.number].stopped_by for own in self.settings[x])]
+        dropped = set() if self._keeps_all else set(ended[1:]) | (self.settings.keys() - ranked)
+        every = [x for x in dict.fromkeys([*ranked, *self.settings]) if x not in dropped]
+        numbers = (member.number for setting in every for member in self.settings[setting])
+        return [number for number in numbers if self[number].stopped_by != DIVERGED]
+
+    def prune(self, count: int) -> bool:
+        """Ends the members of all but the best so many settings. Says whether there were any."""
+        best = set(self.ranked()[:count])
+        others = [
+            x for x in self.members if x.setting not in best and not self[x.number].stopped_by
         ]
-        return sorted(numbers, key=lambda number: self[number].progress.chosen_score)
+        for member in others:
+            progress = dataclasses.replace(self[member.number].progress, stop_requested=True)
+            self._standings[member.number] = Standing(progress=progress, stopped_by="pruned")
+        return bool(others)
 
     def snapshot(self, number: int, start: Snapshot) -> Snapshot:
         """Returns where a member stands, given where it started."""
@@ -77,11 +102,11 @@ class Leaderboard:
 
     def next_checkpoint(self) -> Checkpoint:
         """Returns all of it. A group's arrays are stacked, since orbax pays by the array."""
-        best = self.ranked()[:1]
+        kept = set(self.kept())
         self._arrays = {
             number: arrays
             for number, arrays in self._arrays.items()
-            if self[number].stopped_by is None or number in best
+            if self[number].stopped_by is None or number in kept
         }
         held = np.array([member.number in self._arrays for member in self.members])
         stacked = {
@@ -92,35 +117,6 @@ class Leaderboard:
         self.saves += 1
         metadata = {"members": [dataclasses.asdict(standing) for standing in self._standings]}
         return Checkpoint(number=self.saves, arrays={"held": held, **stacked}, metadata=metadata)
-
-    def table(self) -> pd.DataFrame:
-        """Returns what results.csv holds. Members that diverged come last, with no rank."""
-        ranks = {number: rank for rank, number in enumerate(self.ranked(), start=1)}
-        rows, has_scores = [], self.members[0].config.train.select_by != "mse"
-        for number in [*ranks, *(n for n in range(len(self.members)) if n not in ranks)]:
-            standing, ranked = self[number], number in ranks
-            score = standing.progress.chosen_score if ranked else np.nan
-            rows.append(
-                {
-                    "rank": ranks.get(number),
-                    "member": number,
-                    **{name: _cell(x) for name, x in self.members[number].values.items()},
-                    "validation_mse": standing.progress.chosen_mse if ranked else np.nan,
-                    **({"validation_score": score} if has_scores else {}),
-                    "best_step": standing.progress.chosen_step if ranked else None,
-                    "steps": standing.progress.step if ranked else None,
-                    "stopped_by": standing.stopped_by,
-                    "note": standing.note or "",
-                }
-            )
-        table = pd.DataFrame(rows)
-        # Next to a gap, pandas would turn whole numbers into floats.
-        whole = [
-            name
-            for name in table.columns[table.isna().any()]
-            if all(row[name] is None or type(row[name]) is int for row in rows)
-        ]
-        return table.astype(dict.fromkeys(whole, "Int64"))
 
     def _by_group(self, held: np.ndarray) -> dict[int, list[int]]:
         groups: dict[int, list[int]] = {}
@@ -141,9 +137,3 @@ class Leaderboard:
                     for name, stack in checkpoint.arrays.items()
                     if name.startswith(f"{group}.")
                 }
-
-
-def _cell(value: Any) -> Any:
-    """Returns a swept value as the table shows it: a function by its name, and a tuple as text."""
-    stored = stored_value(value)
-    return str(stored) if isinstance(stored, list | dict) else stored

@@ -4,15 +4,18 @@ import dataclasses
 import itertools
 import logging
 import math
+import operator
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from autoformer_jax.batch import Shapes
 from autoformer_jax.errors import UserError, require_choice
-from autoformer_jax.models import LineConfig
+from autoformer_jax.models import AutoformerConfig, LineConfig
 from autoformer_jax.runs.config import Config, with_settings
-from autoformer_jax.runs.stored_config import FREE_TO_CHANGE, settings
-from autoformer_jax.runs.sweep_config import MOST_MEMBERS, Range
+from autoformer_jax.runs.stored_config import FREE_TO_CHANGE
+from autoformer_jax.runs.stored_config import settings as all_settings
+from autoformer_jax.runs.sweep_config import CELL_AXES, MOST_MEMBERS, Range
 
 _log = logging.getLogger(__name__)
 
@@ -27,31 +30,47 @@ class Member:
     """One run of a sweep.
 
     Attributes:
-        number: Its position in the grid or among the draws, from 0.
+        number: Its position among the members, from 0.
+        setting: That of its setting, which its other seeds share.
         values: Its value of each setting that the sweep varies.
         config: The same run, made alone.
         group: Members with the same number here share a compiled step.
     """
 
     number: int
+    setting: int
     values: dict[str, Any]
     config: Config
     group: int
 
 
-def members_of(config: Config, untraceable: Iterable[str] = ()) -> list[Member]:
-    """Returns the grid, with its last setting changing fastest, or the draws.
+def settings_of(config: Config) -> list[dict[str, Any]]:
+    """Returns the points, the draws, or the grid with its last setting changing fastest."""
+    check_names(config)
+    sweep = config.sweep
+    if sweep.points or not sweep.over:
+        usual = {name: operator.attrgetter(name)(config) for name in sweep.names}
+        picks = [usual | dict(point) for point in sweep.points or [{}]]
+    else:
+        picks = _grid(sweep.over) if sweep.draws is None else _draw(config, sweep.draws)
+    if (size := len(picks) * sweep.repeats) > MOST_MEMBERS:
+        raise UserError(f"The sweep has {size:,} members, and the limit is {MOST_MEMBERS:,}.")
+    return picks
+
+
+def members_of(
+    config: Config, untraceable: Iterable[str] = (), settings: list[dict[str, Any]] | None = None
+) -> list[Member]:
+    """Returns a member for each seed of each setting.
 
     Args:
         config: The sweep.
         untraceable: Settings that are declared as traced, and need a step for each value.
+        settings: Those to try. None: all that `settings_of` gives.
     """
-    check_names(config)
-    picks = (
-        _grid(config.sweep.over)
-        if config.sweep.draws is None
-        else _draw(config, config.sweep.draws)
-    )
+    repeats = config.sweep.repeats
+    seeds = [{"train.seed": config.train.seed + i} for i in range(repeats)] if repeats > 1 else [{}]
+    picks = [values | seed for values in settings or settings_of(config) for seed in seeds]
     traced = _SHARE_A_STEP | {f"model.{name}" for name in config.model._sweepable()}
     traced -= set(untraceable)
     groups: dict[str, int] = {}
@@ -64,12 +83,41 @@ def members_of(config: Config, untraceable: Iterable[str] = ()) -> list[Member]:
             )
         static = [value for name, value in values.items() if name not in traced]
         group = groups.setdefault(repr([static, alone.train.own_parts()]), len(groups))
-        members.append(Member(number=number, values=values, config=alone, group=group))
+        members.append(
+            Member(
+                number=number, setting=number // repeats, values=values, config=alone, group=group
+            )
+        )
     for name, cause in members[0].config.train.unused_settings().items():
         unused = all(name in member.config.train.unused_settings() for member in members)
-        if unused and f"train.{name}" in config.sweep.over:
+        if unused and f"train.{name}" in config.sweep.names:
             raise UserError(f"sweep.over has train.{name}, which has no effect, since {cause}.")
     return members
+
+
+def distinct(members: Sequence[Member], shapes: Mapping[int, Shapes]) -> list[int]:
+    """Returns the settings that give different runs, and names the others.
+
+    A window is rounded to whole tokens, and a sequence has no more lags than tokens. ``shapes``
+    has those of each group.
+    """
+    first, equal = dict[str, Member](), []
+    for member in {member.setting: member for member in members}.values():
+        model, values, own = member.config.model, dict(member.values), shapes[member.group]
+        if type(model) is AutoformerConfig:
+            values.pop("model.factor", None)
+            values["model.lags"] = model.lags_for(own)
+            if model.linear_start:
+                values["model.window"] = model.tokens_for(own).window(model.window)
+        if (other := first.setdefault(repr(sorted(values.items())), member)) is not member:
+            names = [name for name in member.values if member.values[name] != other.values[name]]
+            equal.append([", ".join(f"{k}={x.values[k]}" for k in names) for x in (member, other)])
+    if equal:
+        _log.warning(
+            f"Settings that are left out: {len(equal):,}. {equal[0][0]} gives the same network as"
+            f" {equal[0][1]}, since windows and lags count in tokens of model.patch steps."
+        )
+    return [member.setting for member in first.values()]
 
 
 def groups_of(members: Iterable[Member]) -> list[list[Member]]:
@@ -82,22 +130,27 @@ def groups_of(members: Iterable[Member]) -> list[list[Member]]:
 
 def check_names(config: Config) -> None:
     """Refuses a sweep over nothing, or over what cannot vary."""
-    if not config.sweep.over:
+    names = config.sweep.names
+    if not (names or config.sweep.points or config.sweep.repeats > 1):
         raise UserError(
             "There is nothing to sweep. Give a config with a sweep, or flags such as"
             " --sweep.over model.window=13,25,49 train.learning_rate=0.001,0.003."
         )
     if type(config.model) is LineConfig:
         raise UserError("The line is solved, and has nothing to sweep. Use train.")
-    if "model.name" in config.sweep.over:
-        raise UserError("sweep.over has model.name. Make a sweep for each model.")
-    known = [name for name in settings(config) if name != "model.class"]
+    if axes := [name for name in CELL_AXES if name in names]:
+        raise UserError(f"sweep.points has {axes[0]}. Give its values in sweep.over.")
+    if config.sweep.repeats > 1 and "train.seed" in names:
+        raise UserError("sweep.repeats varies train.seed, which is also swept. Leave one out.")
+    if config.data.corpus and "data.context" in names:
+        raise UserError("On a corpus, each context has other windows. Make a sweep for each.")
+    known = [name for name in all_settings(config) if name != "model.class"]
     shared = (*FREE_TO_CHANGE, "train.select_by")
-    for name in config.sweep.over:
+    for name in names:
         if name.startswith("data.") and name in known and name != "data.context":
             raise UserError(
-                f"sweep.over has {name}. Members are ranked on the same forecasts, so of the"
-                " data's settings only data.context can vary. Make a sweep for each value."
+                f"sweep.over has {name}. Of the data's settings, data.context can vary, and so can"
+                " data.name, data.path and data.horizon. Make a sweep for each value."
             )
         if name in shared:
             raise UserError(

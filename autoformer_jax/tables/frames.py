@@ -43,8 +43,8 @@ def as_frame(table: Any, source: str) -> pd.DataFrame:
         2,
     ):
         raise UserError(
-            f"{source} is a {type(table).__name__}. Give a frame or a series of pandas or polars,"
-            " an array of [time] or [time, columns], or a file's path."
+            f"{source} has type {type(table).__name__}. Give a frame or a series of pandas or"
+            " polars, an array of [time] or [time, columns], or a file's path."
         )
     values = table if isinstance(table, np.ma.MaskedArray) else np.asarray(table)
     return pd.DataFrame(

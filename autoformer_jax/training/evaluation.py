@@ -15,7 +15,7 @@ from autoformer_jax.errors import UserError
 from autoformer_jax.models import Model
 from autoformer_jax.ops.line import line_forecast
 from autoformer_jax.ops.precision import full_precision
-from autoformer_jax.training.config import Loss, TrainConfig
+from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.objective import errors_by_value, observed_mean, pinball_loss
 from autoformer_jax.training.prediction import Members, forecasts, forecasts_of_each, joined
 from autoformer_jax.training.sharding import Device, DeviceMesh
@@ -159,23 +159,24 @@ def validate(
 ) -> list[Validation]:
     """Scores each member on the validation windows. The caller reports one that has diverged."""
     metric, origins = config.select_by, dataset.splits.validation
-    names: list[Loss] = ["mse"] if callable(metric) or metric == "mse" else ["mse", metric]
-    means = [{name: Mean() for name in names} for _ in members.models]
+    errors, means = [Errors() for _ in members.models], [Mean() for _ in members.models]
     chunks = []
     with np.errstate(over="ignore", invalid="ignore"):
         for parts in forecasts_of_each(members, dataset, origins, config.batch_size, mesh):
-            for own, part in zip(means, parts, strict=True):
-                for name, mean in own.items():
-                    mean.add(errors_by_value(name, part.outputs, part.batch), part.observed)
+            truth = _Truth(np.where(parts[0].observed, parts[0].batch.target, np.nan))
+            for own, mean, part in zip(errors, means, parts, strict=True):
+                own.add(sums := truth.against(part.outputs.forecast), sums)
+                if not callable(metric) and metric != "mse":
+                    mean.add(errors_by_value(metric, part.outputs, part.batch), part.observed)
             if callable(metric):
                 chunks.append([part.outputs for part in parts])
-        scores = [own[names[-1]].over(None) for own in means]
+        scores = squared = [own.figures()["mse"] for own in errors]
         if callable(metric):
             batch = dataset.host_windows(np.asarray(origins))
             every = (joined(outputs) for outputs in zip(*chunks, strict=True))
             cast = functools.partial(jax.tree.map, lambda x: x.astype(batch.target.dtype))
             with full_precision():
                 scores = [observed_mean(metric(cast(outputs), batch), batch) for outputs in every]
-    return [
-        Validation(float(m["mse"].over(None)), float(s)) for m, s in zip(means, scores, strict=True)
-    ]
+        elif metric != "mse":
+            scores = [mean.over(None) for mean in means]
+    return [Validation(mse, float(score)) for mse, score in zip(squared, scores, strict=True)]

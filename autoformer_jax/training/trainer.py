@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -43,6 +44,7 @@ class Slot:
         schedule: Its plan of steps, and its settings of training.
         hyperparams: Its traced settings.
         member: Its number, if it is part of a sweep.
+        pause: The end of an epoch at which it leaves the trainer, though it has not ended.
         snapshot: The last one taken.
         progress: Where it stands, which may be past that snapshot.
         divergence: What went wrong, if it diverged.
@@ -52,6 +54,7 @@ class Slot:
     schedule: StepSchedule
     hyperparams: Hyperparams
     member: int | None = None
+    pause: float = math.inf
     snapshot: Snapshot
     progress: Progress = dataclasses.field(default_factory=Progress)
     divergence: str | None = None
@@ -153,7 +156,9 @@ class Trainer:
     ) -> Iterator[Dispatch]:
         active, stopping = list[Slot](), False
         while not stopping:
-            active = [slot for slot in active if not slot.stopped_by]
+            active = [
+                slot for slot in active if not slot.stopped_by and slot.progress.step < slot.pause
+            ]
             active += itertools.islice(waiting, (self._width or 1) - len(active))
             if not active:
                 return

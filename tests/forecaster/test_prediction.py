@@ -185,7 +185,7 @@ def test_a_series_is_known_in_another_letter_case(forecaster, expected):
         (HISTORY.drop(columns="price"), "data.past is 'price'"),
         (HISTORY[::2], "2 steps of 1h apart"),
         (HISTORY.assign(time=HISTORY["time"].dt.tz_localize("UTC")), "times with a zone"),
-        (object(), "Give a DataFrame"),
+        (object(), "Give a frame"),
     ],
 )
 def test_a_table_that_does_not_fit_is_refused(forecaster, table, message):

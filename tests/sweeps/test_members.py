@@ -70,7 +70,7 @@ def test_no_member_is_drawn_twice(caplog):
         ({"model.window": [3, 2.5]}, "model.window is 2.5"),
         ({"model.window": af.Range(3, 9)}, "Set sweep.draws"),
         ({"train.max_steps": [4, 8]}, "all members share"),
-        ({"data.horizon": [4, 8]}, "only data.context"),
+        ({"data.season": [4, 8]}, "data.context can vary"),
         ({"train.weight_decay": [0, 0.1]}, "adamw"),
         ({"model.lags": [2], "model.factor": [1, 2]}, "overrides"),
         ({"train.seed": range(10**12)}, "10,000 values"),

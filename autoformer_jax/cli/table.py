@@ -1,0 +1,37 @@
+"""`autoformer table`."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Annotated
+
+import tyro
+
+from autoformer_jax import runs
+from autoformer_jax.cli.flags import parse_flags
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Arguments:
+    """Print the test errors of finished runs and sweeps, as means and spreads over their seeds."""
+
+    folders: Annotated[tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="FOLDER ...")]
+    """Work folders, or folders that hold any. A sweep counts with its winning setting."""
+    output: tuple[str, ...] = ()
+    """Also write the table into these .csv, .md or .tex files."""
+    metrics: tuple[str, ...] = ("mse", "mae")
+    """Of mse, mae and pinball."""
+    baselines: tuple[str, ...] = ()
+    """Those to show beside the models, of line, seasonal_naive and repeat_last."""
+    original_units: bool = False
+    """Give the errors in the data's own units, and not on scaled values."""
+
+
+def command(argv: Sequence[str], prog: str) -> None:
+    arguments = parse_flags(Arguments, argv, prog)
+    options = {
+        name: getattr(arguments, name) for name in ("metrics", "baselines", "original_units")
+    }
+    comparison = runs.compare(*arguments.folders, **options)
+    for path in arguments.output:
+        comparison.save(path)
+    print(comparison)
