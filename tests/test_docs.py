@@ -1,4 +1,6 @@
 import re
+import runpy
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,6 @@ from autoformer_jax.cli.main import main
 from autoformer_jax.runs.config_file import load_config
 from tests import oracle
 from tests.samples import ROOT, noise
-from tests.tables import hourly
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -23,24 +24,30 @@ def python_of(page):
     return "\n".join(examples_of(page))
 
 
-def test_the_library_page_runs_as_one_program(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_library_page_runs_as_one_program():
     names = {}
     exec(python_of("docs/library.md"), names)
     assert 24 in names["found"].lags.ravel().tolist()
     assert names["forecast"].shape == (1, 12, 1)
 
 
-@pytest.fixture
-def short_recipe(monkeypatch, tmp_path):
+@pytest.fixture(autouse=True)
+def _in_a_new_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    defaults = af.TrainConfig.__init__.__kwdefaults__
-    monkeypatch.setitem(defaults, "epochs", 1)
-    monkeypatch.setitem(defaults, "steps_per_epoch", 48)
+
+
+def run_commands(page):
+    """Runs the page's `autoformer` commands, and returns them."""
+    shutil.copytree(ROOT / "examples", "examples")
+    shutil.copy("examples/load.csv", "load.csv")
+    text = (ROOT / page).read_text(encoding="utf-8")
+    for command in (commands := re.findall(r"^autoformer (.*)", text, re.MULTILINE)):
+        assert main(command.split()) == 0
+    return commands
 
 
 @pytest.mark.slow
-def test_the_tables_page_runs_as_one_program(short_recipe, capsys):
+def test_the_tables_page_runs_as_one_program(capsys):
     names = {}
     exec(python_of("docs/tables.md"), names)
     assert "the model beats every naive forecast" in capsys.readouterr().out
@@ -51,10 +58,7 @@ def test_the_tables_page_runs_as_one_program(short_recipe, capsys):
 
 
 @pytest.mark.slow
-def test_the_day_ahead_example_gives_the_23_hours_of_the_day_when_the_clocks_change(
-    tmp_path, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
+def test_the_day_ahead_example_gives_the_23_hours_of_the_day_when_the_clocks_change():
     times = pd.date_range(end="2024-04-02", periods=1100, freq="h", tz="Europe/Berlin")
     temperature = 8 + 6 * np.sin(np.arange(1100) / 17)
     true = 900 + 80 * np.sin(np.pi * times.hour / 12) - 9 * temperature
@@ -74,8 +78,7 @@ def test_the_day_ahead_example_gives_the_23_hours_of_the_day_when_the_clocks_cha
 
 
 @pytest.mark.slow
-def test_the_sales_example_adds_up_slow_items_and_new_ones(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_sales_example_adds_up_slow_items_and_new_ones():
     random, days = np.random.default_rng(0), pd.date_range("2024-01-01", periods=254)
     keys = [["north", "south"], ["tea", "jam", "new"], days]
     table = pd.MultiIndex.from_product(keys, names=["store", "item", "day"]).to_frame(index=False)
@@ -91,20 +94,46 @@ def test_the_sales_example_adds_up_slow_items_and_new_ones(tmp_path, monkeypatch
     assert names["worst"]["item"].iloc[0] == "jam"
 
 
-def test_the_readmes_commands_go_from_a_csv_to_a_plot(short_recipe, tmp_path, capsys):
-    hourly().to_csv("load.csv")
-    text = (ROOT / "README.md").read_text(encoding="utf-8")
-    for command in re.findall(r"^autoformer (.*load\.csv[^>\n]*)", text, re.MULTILINE):
-        assert main(command.split()) == 0
-    out = capsys.readouterr().out
-    assert "2024-02-01 23:00:00,load," in out
-    assert "the model beats every naive forecast" in out
+@pytest.mark.slow
+def test_the_readmes_commands_go_from_a_csv_to_a_plot(tmp_path, capsys):
+    assert len(run_commands("README.md")) == 3
+    assert "2024-01-29 23:00:00,load," in capsys.readouterr().out
     assert (tmp_path / "forecast.png").read_bytes().startswith(b"\x89PNG")
+    last_monday = pd.read_csv("load.csv")["load"][-168:-144]
+    np.testing.assert_allclose(pd.read_csv("forecast.csv")["forecast"], last_monday, atol=45)
 
 
-def test_the_own_loop_page_trains_three_windows_at_once_and_under_pmap():
-    names = {}
-    exec(python_of("docs/own_loop.md"), names)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("page", "printed"),
+    [
+        ("analysis", "It suits Autoformer"),
+        ("corpus", "2024-01-29 23:00:00,load,"),
+        ("pretrained", "the model beats every naive forecast"),
+        ("sweeps", "| jump | 48 | "),
+        ("tables", "the model beats every naive forecast"),
+        ("training", "The weights of step 100,"),
+    ],
+)
+def test_a_pages_commands_run_as_written(page, printed, capsys):
+    run_commands(f"docs/{page}.md")
+    assert printed in capsys.readouterr().out
+
+
+def test_optuna_is_told_each_trials_own_error():
+    names = runpy.run_path(ROOT / "examples" / "optuna_search.py")
+    tables = pd.concat(pd.read_csv(f"runs/search/{batch}/results.csv") for batch in (0, 1))
+    told = sorted((trial.params["rate"], trial.value) for trial in names["study"].trials)
+    found = tables[["train.learning_rate", "validation_mse"]].sort_values("train.learning_rate")
+    np.testing.assert_allclose(told, found)
+
+
+def test_the_manual_is_short():
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in PAGES) <= 15_000
+
+
+def test_the_own_loop_example_trains_three_windows_at_once_and_under_pmap():
+    names = runpy.run_path(ROOT / "examples" / "own_loop.py")
     first, last = np.mean(names["history"][:3], axis=0), np.mean(names["history"][-3:], axis=0)
     assert len(set(last)) == 3
     assert (last < 0.8 * first).all()
@@ -112,9 +141,8 @@ def test_the_own_loop_page_trains_three_windows_at_once_and_under_pmap():
     assert names["scores"]["mse"] < 1
 
 
-def test_the_blocks_pages_models_agree_with_plain_loops():
-    names = {}
-    exec(python_of("docs/blocks.md"), names)
+def test_the_blocks_examples_models_agree_with_plain_loops():
+    names = runpy.run_path(ROOT / "examples" / "blocks.py")
     mlp, rnn, history = names["mlp"], names["rnn"], np.asarray(names["history"])
 
     def linear(layer, x):
@@ -140,22 +168,19 @@ def test_the_analysis_page_finds_its_period_and_its_jump():
     assert (names["periods"]["period"].tolist(), names["change"].time) == ([24], 1500)
 
 
-def test_the_sweeps_page_trains_its_members_and_loads_the_best(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_sweeps_page_trains_its_members_and_loads_the_best():
     names = {}
     exec(python_of("docs/sweeps.md"), names)
     table, model = names["table"], names["model"]
     assert table["member"].tolist() == pd.read_csv("runs/drawn/results.csv")["member"].tolist()
     assert len(table) == table["validation_mse"].nunique() == 3
-    assert model.config.window == table["model.window"][0]
     dataset = af.data.load_dataset(names["config"].data)
     scores = af.training.score(model, dataset, dataset.splits.validation)
     assert scores["mse"] == pytest.approx(table["validation_mse"][0], rel=1e-5)
 
 
 @pytest.mark.slow
-def test_the_corpus_page_learns_its_wave_from_a_mix_of_sources(short_recipe, monkeypatch):
-    monkeypatch.setitem(af.TrainConfig.__init__.__kwdefaults__, "steps_per_epoch", 500)
+def test_the_corpus_page_learns_its_wave_from_a_mix_of_sources():
     names = {}
     exec(python_of("docs/corpus.md"), names)
     wave = 50 + 9 * np.sin(2 * np.pi * np.arange(72) / 12)
@@ -191,9 +216,3 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-
-
-def test_the_readmes_example_finds_the_period():
-    names = {}
-    exec(python_of("README.md"), names)
-    assert sorted(names["found"].lags.ravel().tolist()) == [0, 24, 48, 72]

@@ -8,6 +8,7 @@ import re
 import pytest
 
 import autoformer_jax as af
+from experiments import reference
 from tests.samples import ROOT
 
 
@@ -31,13 +32,14 @@ def members(cls):
 
 
 def test_every_public_name_and_member_has_a_docstring_and_a_row_in_the_manual():
-    page = (ROOT / "docs" / "library.md").read_text(encoding="utf-8")
+    page = reference.PAGE.read_text(encoding="utf-8")
+    assert page == reference.page()
     lacking = []
     for name, found in PUBLIC.items():
         own = dict(members(found)) if inspect.isclass(found) else {}
         lacking += [f"{name} {inner}" for inner, x in ({"": found} | own).items() if not x.__doc__]
         if not (inspect.ismodule(found) or re.search(rf"[`.]{name.split('.')[-1]}`", page)):
-            lacking.append(f"{name} in library.md")
+            lacking.append(f"{name} in api.md")
     assert lacking == []
 
 

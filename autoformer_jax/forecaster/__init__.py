@@ -1,4 +1,10 @@
-"""A table in, dated forecasts out."""
+"""A table in, dated forecasts out.
+
+`predict` and `backtest` both make a `Request`, so they agree. The whole table is parsed, and the
+preprocessor gets only each series' last context, or for a named model all the rows of a series that
+is new. Windows are cut on the host into chunks of one shape, so neither a table's length nor its
+gaps compile anything.
+"""
 
 from autoformer_jax.forecaster.backtest import Backtest
 from autoformer_jax.forecaster.forecaster import Forecaster

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from autoformer_jax.errors import require_choice, require_integer
 from autoformer_jax.ops.observed import as_mask
-from autoformer_jax.ops.precision import as_floating, at_least_float32
+from autoformer_jax.ops.precision import as_floating, at_least_float32, full_precision
 
 Edges = Literal["repeat", "inside", "zeros"]
 
@@ -84,6 +84,7 @@ def decompose(
     return jnp.where(mask, x - trend, 0), trend
 
 
+@full_precision()
 def decompose_short(x: jax.Array, window: int, edges: Edges) -> tuple[jax.Array, jax.Array]:
     """Does what `decompose` does along the last axis, by one product with a constant matrix.
 
@@ -95,7 +96,7 @@ def decompose_short(x: jax.Array, window: int, edges: Edges) -> tuple[jax.Array,
     matrix = counts / (counts.sum(axis=1, keepdims=True) if edges == "inside" else window)
     x = as_floating(x)
     rows = at_least_float32(x).reshape(-1, x.shape[-1])
-    trend = jnp.dot(rows, matrix.T.astype(rows.dtype), precision="highest")
+    trend = jnp.dot(rows, matrix.T.astype(rows.dtype))
     trend = trend.reshape(x.shape).astype(x.dtype)
     return x - trend, trend
 

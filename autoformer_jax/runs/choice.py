@@ -64,7 +64,7 @@ class HeldOut(NamedTuple):
                 part.batch.target[:, steps, :, None, None]
                 - part.outputs.extras["candidates"][:, steps]
             )
-            seen = part.observed[:, steps]
+            seen = part.observed[:, steps] & np.isfinite(gaps).all(axis=(3, 4))
             if unseen is not None:
                 seen = seen & unseen[part.origins[:, None] + steps][..., None]
             own = np.where(seen[..., None, None], gaps, 0)

@@ -20,13 +20,16 @@ Device = Any  # jax.Device, which is no class to a type checker.
 AXIS = "devices"
 
 
-def compiler_options(*, is_large: bool = False) -> dict[str, bool] | None:
-    """Returns XLA's options for a program.
-
-    In jax 0.10 the fusion emitters are optional. They compile in twice the time, and repay that
-    only on large arrays.
-    """
-    return {"xla_cpu_use_fusion_emitters": is_large} if jax.__version_info__ < (0, 11) else None
+def compiler_options(*, is_large: bool = False) -> dict[str, Any]:
+    """Returns XLA's options for a program, which matter on a CPU alone."""
+    options: dict[str, Any] = {}
+    if jax.__version_info__ < (0, 11):
+        # They compile in twice the time, and repay that only on large arrays.
+        options["xla_cpu_use_fusion_emitters"] = is_large
+    if jax.__version_info__ < (0, 12, 1):
+        # A sum that YNNPACK fuses with its uses can be wrong, where an axis has length 1.
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    return options
 
 
 def all_devices() -> Sequence[Device]:

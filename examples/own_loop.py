@@ -1,14 +1,5 @@
-# Your own training loop
+"""Two training loops of your own: plain optax under vmap, and the commands' step under pmap."""
 
-The examples on this page run in order, as one program.
-
-## Plain optax, with jit and vmap
-
-`params_of(model)` gives the weights as nested dicts of arrays, and `with_params(model, params)` puts
-them back. Both are pure, so any loss and optimiser will do. Here `vmap` trains three decomposition
-windows at once.
-
-```python
 import jax
 import jax.numpy as jnp
 import optax
@@ -23,6 +14,8 @@ model = af.Autoformer(af.AutoformerConfig(patch=1), dataset.shapes, rngs=nnx.Rng
 optimizer = optax.sgd(0.1, momentum=0.9)
 
 
+# For a model with buffers, such as batch statistics, pass those to `with_params` too, and return
+# `af.training.buffers_of` of the called model beside the loss.
 def step(params, optimizer_state, window, batch, key):
     def loss_at(params):
         out = with_params(model, params)(batch.inputs, training=True, key=key, window=window)
@@ -33,6 +26,8 @@ def step(params, optimizer_state, window, batch, key):
     return optax.apply_updates(params, changes), optimizer_state, loss
 
 
+# The model's call also takes a traced `dropout`, `lags` and `settings`. To forecast, pass the same
+# values again.
 step_all = jax.jit(jax.vmap(step, in_axes=(0, 0, 0, None, None)))
 windows = jnp.array([7, 25, 49])
 params = jax.tree.map(lambda x: jnp.stack([x] * len(windows)), params_of(model))
@@ -43,25 +38,9 @@ for i, origins in enumerate(loader):  # a grain data set of the rows at which fo
     params, optimizer_state, losses = step_all(params, optimizer_state, windows, batch, key)
     history.append(losses)
 print(history[0], history[-1])
-```
 
-The model's call also takes a traced `dropout` and `lags`, and any [traced setting](extending.md#a-model)
-in `settings={...}`. To forecast, pass the same values again, or put them in the model's config. For your own
-arrays, build `af.data.Batch(inputs=..., target=...)` in place of `dataset.windows(...)`. Autoformer also
-embeds `static` and `categories` inputs, if its `af.Shapes` has them.
-
-For a model with batch statistics or other buffers, carry those too: call `own = with_params(model, params,
-buffers)` with `training=True`, and return `af.training.buffers_of(own)` beside the loss.
-
-## The command's step
-
-`make_update` returns the pure step that the commands run, `(state, batch, hyperparams) -> (state, loss)`.
-As it stands, it goes into `jax.jit`, and into `jax.vmap` over states and `Hyperparams`. With an
-`axis_name` it runs under `jax.pmap` or `jax.shard_map`, and takes the step that one device would take
-with the whole batch. `split_batch` pads and masks a batch that the devices do not divide. With an optimiser
-of your own or an average, give `initial_state` the same `config=`.
-
-```python
+# With an `axis_name`, each device takes the step that one would take with the whole batch. A step of
+# your own gets that from `shard=af.ops.Shard(mask=..., axis_name=...)` in the model's call.
 config, devices = af.TrainConfig(epochs=1), jax.local_device_count()
 update = af.training.make_update(model, config, steps_per_epoch=len(loader), axis_name="devices")
 update = jax.pmap(update, "devices", in_axes=(None, 0, None), out_axes=None)
@@ -74,8 +53,3 @@ for origins in loader:
 
 scores = af.training.score(with_params(model, state.params), dataset, dataset.splits.validation)
 print(scores["mse"])
-```
-
-To split a step of your own over devices, call the model with
-`shard=af.ops.Shard(mask=..., axis_name=...)`. Without it, the dropout masks depend on the number of
-devices, and so do lags that the batch shares.

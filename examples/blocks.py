@@ -1,14 +1,5 @@
-# The blocks in other models
+"""Autoformer's two blocks hold no weights, so they fit into any JAX model."""
 
-`af.ops` holds no weights, so it fits into any JAX model. The examples on this page run in order, as
-one program.
-
-## Decomposition in front of an MLP
-
-The MLP sees only the seasonal part, and the trend's last value is added back. A constant that is added
-to the history therefore moves the forecast by just that much.
-
-```python
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -17,6 +8,8 @@ import autoformer_jax as af
 
 
 class DecomposedMLP(nnx.Module):
+    """It sees the seasonal part alone, so a constant added to the history moves it by as much."""
+
     def __init__(self, context, horizon, *, rngs):
         self.hidden = nnx.Linear(context, 32, rngs=rngs)
         self.out = nnx.Linear(32, horizon, rngs=rngs)
@@ -30,16 +23,14 @@ class DecomposedMLP(nnx.Module):
 mlp = DecomposedMLP(context=36, horizon=6, rngs=nnx.Rngs(0))
 history = jax.random.normal(jax.random.key(0), (2, 36, 3))
 print(mlp(history).shape)
-```
 
-## Auto-correlation in a recurrent state update
 
-The cell keeps its last 16 states. Auto-correlation finds the two lags at which they best match a
-learned map of themselves, and recalls the states that are so far from the new one. Row 0 of the rolled
-sum is that recall: a roll wraps round, so the step after the last is the first.
-
-```python
 class PeriodicRNN(nnx.Module):
+    """Keeps 16 states, and recalls those at the two lags at which they best match a map of them.
+
+    Row 0 of the rolled sum is that recall, since a roll wraps round.
+    """
+
     def __init__(self, channels, width, *, rngs):
         self.width = width
         self.key = nnx.Linear(width, width, rngs=rngs)
@@ -59,6 +50,3 @@ class PeriodicRNN(nnx.Module):
 
 rnn = PeriodicRNN(channels=3, width=8, rngs=nnx.Rngs(0))
 print(rnn(history).shape)
-```
-
-Both are differentiable, and train as in [your own training loop](own_loop.md).
