@@ -39,8 +39,8 @@ for i, origins in enumerate(loader):  # a grain data set of the rows at which fo
     history.append(losses)
 print(history[0], history[-1])
 
-# With an `axis_name`, each device takes the step that one would take with the whole batch. A step of
-# your own gets that from `shard=af.ops.Shard(mask=..., axis_name=...)` in the model's call.
+# With an `axis_name`, each device takes the step that one would take with the whole batch. A step
+# of your own gets that from `shard=af.ops.Shard(mask=..., axis_name=...)` in the model's call.
 config, devices = af.TrainConfig(epochs=1), jax.local_device_count()
 update = af.training.make_update(model, config, steps_per_epoch=len(loader), axis_name="devices")
 update = jax.pmap(update, "devices", in_axes=(None, 0, None), out_axes=None)

@@ -121,7 +121,7 @@ def test_a_pages_commands_run_as_written(page, printed, capsys):
 
 
 def test_optuna_is_told_each_trials_own_error():
-    names = runpy.run_path(ROOT / "examples" / "optuna_search.py")
+    names = runpy.run_path(f"{ROOT}/examples/optuna_search.py")
     tables = pd.concat(pd.read_csv(f"runs/search/{batch}/results.csv") for batch in (0, 1))
     told = sorted((trial.params["rate"], trial.value) for trial in names["study"].trials)
     found = tables[["train.learning_rate", "validation_mse"]].sort_values("train.learning_rate")
@@ -133,7 +133,7 @@ def test_the_manual_is_short():
 
 
 def test_the_own_loop_example_trains_three_windows_at_once_and_under_pmap():
-    names = runpy.run_path(ROOT / "examples" / "own_loop.py")
+    names = runpy.run_path(f"{ROOT}/examples/own_loop.py")
     first, last = np.mean(names["history"][:3], axis=0), np.mean(names["history"][-3:], axis=0)
     assert len(set(last)) == 3
     assert (last < 0.8 * first).all()
@@ -142,7 +142,7 @@ def test_the_own_loop_example_trains_three_windows_at_once_and_under_pmap():
 
 
 def test_the_blocks_examples_models_agree_with_plain_loops():
-    names = runpy.run_path(ROOT / "examples" / "blocks.py")
+    names = runpy.run_path(f"{ROOT}/examples/blocks.py")
     mlp, rnn, history = names["mlp"], names["rnn"], np.asarray(names["history"])
 
     def linear(layer, x):

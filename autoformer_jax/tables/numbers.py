@@ -17,6 +17,7 @@ NUMBER = r"[-+]?[\d.,]*\d(e[-+]?\d+)?"
 _MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")
 _BOOLEANS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _SPACES = "[ '\u2019\u00a0\u202f]"  # These spaces and apostrophes may separate thousands.
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _OTHER_MARK = {".": ",", ",": "."}
 _USUAL_MARKERS = (-99, -200, -999, -9999, -99999)
 _CURRENCY = "[a-z]{0,2}[$\u20ac\u00a3\u00a5\u20b9\u20a9\u20bd\u20ba]|usd|eur|gbp|chf"
@@ -114,10 +115,11 @@ def _decimal_mark(cells: Cells, texts: dict[str, pd.Series]) -> str:
 
 
 def _parse(cells: Cells, column: str, text: pd.Series, decimal: str) -> NDArray[np.float64]:
-    plain = rf"[-+]?(\d+[{decimal}]?\d*|[{decimal}]\d+)(e[-+]?\d+)?"
+    plain = rf"[-+]?(\d+[{decimal}]?\d*|[{decimal}]\d+)(e[-+]?\d+)?".replace(r"\d", "[0-9]")
     if (irregular := text.notna().to_numpy() & ~matches(text, plain)).any():
         group = f"([{_OTHER_MARK[decimal]}]|{_SPACES})"
-        others = text[irregular].str.lower().str.replace("\u2212", "-").replace(_BOOLEANS)
+        others = text[irregular].str.translate(_FULL_WIDTH).str.lower()
+        others = others.str.replace("\u2212", "-").replace(_BOOLEANS)
         grouped = matches(others, rf"[-+]?[1-9]\d?\d?({group}\d{{3}})+([{decimal}]\d*)?")
         text = text.copy()
         text[irregular] = others.mask(grouped, others.str.replace(group, "", regex=True))

@@ -10,6 +10,8 @@ import polars as pl
 import pytest
 
 import autoformer_jax as af
+from autoformer_jax.tables.config import TableConfig
+from autoformer_jax.tables.reader import read_series
 from tests.tables import hourly, line, load, read, saved
 
 CLEAN = hourly()
@@ -200,3 +202,11 @@ def test_a_frames_row_is_called_by_its_label():
         load(table)
     with pytest.raises(af.UserError, match="row 2024-01-15 15:00:00, column 'load'"):
         load(table.set_index("time"))
+
+
+def test_full_width_digits_are_read_and_other_scripts_are_named():
+    table = pd.DataFrame({"y": ["\uff18\uff12\uff16", "7", "9.5"]})
+    assert read_series(table, TableConfig())[1].panel.frame["y"].tolist() == [826, 7, 9.5]
+    for cell in ("\u0663", "5\u00b2"):
+        with pytest.raises(af.UserError, match="where a number"):
+            read_series(table.assign(y=["1", "2", cell]), TableConfig())
