@@ -209,6 +209,8 @@ def averaged(members: Sequence[Fitted]) -> Fitted:
     first, model = members[0], average_of([member.model for member in members])
     if not members[1:]:
         return first
+    if any(not np.array_equal(first.trained_until, member.trained_until) for member in members):
+        raise UserError("These members have seen different rows. Average them, and then update.")
     calibrations = [member.calibration for member in members if member.calibration]
     quantiles = np.mean([calibration.quantiles for calibration in calibrations], axis=0)
     return dataclasses.replace(

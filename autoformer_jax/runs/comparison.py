@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,7 +71,7 @@ class Comparison:
 
 
 def compare(
-    *folders: PathLike,
+    *folders: PathLike | list[PathLike],
     metrics: Sequence[str] = ("mse", "mae"),
     baselines: Sequence[str] = (),
     original_units: bool = False,
@@ -80,7 +81,8 @@ def compare(
     Args:
         *folders: Work folders, or folders that hold any. A sweep counts with its winning setting.
         metrics: Of mse, mae and pinball.
-        baselines: Those to show beside the models, of line, seasonal_naive and repeat_last.
+        baselines: Those to show beside the models, of line, seasonal_naive and repeat_last. Where
+            runs differ in one, as the line does with the context, the best is shown.
         original_units: Give the errors in the data's own units, and not on scaled values.
     """
     metrics, baselines = ([x] if isinstance(x, str) else x for x in (metrics, baselines))
@@ -88,7 +90,8 @@ def compare(
         require_choice("A metric", name, METRICS[:2] if original_units else METRICS)
     for name in baselines:
         require_choice("A baseline", name, ("line", "seasonal_naive", "repeat_last"))
-    runs = [run for folder in folders for run in _read(as_path(folder))]
+    listed = [x for one in folders for x in (one if isinstance(one, list | tuple) else [one])]
+    runs = [run for folder in listed for run in _read(as_path(folder))]
     if not runs:
         raise UserError("Give one or more work folders.")
     # What tells apart two data sets of one name, and two models of one name on the same data.
@@ -98,11 +101,12 @@ def compare(
     models = _labels(runs, lambda run: (run.settings["model.name"], place[id(run)]), of_data=False)
     cells = collections.defaultdict[Any, dict[Any, Any]](dict)
     for run, key, model in zip(runs, keys, models, strict=True):
-        seed = None if run.settings["model.name"] == "line" else run.settings["train.seed"]
-        cells[*key, model].setdefault(seed, run.test)
-    for run, key in zip(runs, keys, strict=True):
-        for name in baselines:
-            cells[*key, name].setdefault(None, run.test["baselines"][name])
+        cells[*key, model].setdefault(run.settings.get("train.seed"), run.test)
+    # The line depends on a run's context, so each baseline is shown at its best.
+    for name in baselines:
+        pairs = [(key, run.test["baselines"][name]) for run, key in zip(runs, keys, strict=True)]
+        for key, errors in sorted(pairs, key=lambda pair: pair[1]["mse"]):
+            cells[*key, name].setdefault(None, errors)
     return Comparison(_summary(cells, metrics, original_units))
 
 
@@ -137,7 +141,9 @@ def _labels(runs: list[_Run], group_of: Any, *, of_data: bool) -> list[str]:
 
     def label(run: _Run) -> str:
         name = group_of(run)[0]
-        keys = sorted(shown[name] - {"data.hash"} or shown[name])
+        # A table's folder is named only if its rows differ, and their hash if nothing else does.
+        keys = sorted(shown[name] - {"data.hash" if "data.hash" in shown[name] else "data.folder"})
+        keys = keys or sorted(shown[name] & {"data.hash"})
         given = [f"{x.partition('.')[2]}={run.settings[x]}" for x in keys if x in run.settings]
         return f"{name} ({', '.join(given)})" if given else str(name)
 
@@ -154,6 +160,9 @@ def _read(folder: epath.Path) -> list[_Run]:
         settings = identity(record) | {"data.hash": record.get("data_fingerprint", "")[:8]}
         # A run that was cut short is another model than one that was not.
         settings |= {"train.max_steps": record["train"]["max_steps"]}
+        if settings["model.name"] == "line":  # It is solved.
+            settings = {k: x for k, x in settings.items() if not k.startswith("train.")}
+        settings["data.folder"] = PurePath(record["data"]["path"] or "").parent.name
         with reading(own.results):
             runs.append(_Run(settings, DataConfig(**record["data"]).label, results["test"]))
     if not runs:
@@ -163,11 +172,10 @@ def _read(folder: epath.Path) -> list[_Run]:
 
 def _work_folders(folder: epath.Path) -> Iterator[epath.Path]:
     if exists(folder / "sweep.json"):
-        with reading(folder / "results.csv"):
-            if not exists(folder / "results.csv"):
-                raise UserError(f"The sweep in {folder} has not finished. Run its command again.")
-            with (folder / "results.csv").open("rb") as file:
-                winners = pd.read_csv(file).query("rank == 1")["member"].tolist()
+        if not exists(table := folder / "results.csv"):
+            raise UserError(f"{folder} has not finished. Run its command again, or move it aside.")
+        with reading(table), table.open("rb") as file:
+            winners = pd.read_csv(file).query("rank == 1")["member"].tolist()
         yield from (
             [folder / "members" / str(x) for x in winners] if winners[1:] else [folder / "best"]
         )

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from etils import epath
 
@@ -60,13 +60,15 @@ def member_folders(workdir: PathLike, member: Members) -> list[epath.Path]:
     folder = as_path(workdir)
     if member is None:
         return [folder]
-    numbers: Any = list(member) if isinstance(member, Iterable) else [member]
+    is_list = isinstance(member, Iterable) and not isinstance(member, str)
+    numbers: Any = list(cast(Any, member)) if is_list else [member]
     for number in numbers or [member]:
         require_integer("member", number, 0)
         if not exists(folder / "members" / str(number)):
             raise UserError(
                 f"{folder} has not kept a member {number}. A finished sweep has its winner in best,"
                 ' and with keep="all" (--sweep.keep=all) every member that did not diverge.'
+                " In a sweep over data sets, horizons or models, give one combination's folder."
             )
     return [folder / "members" / str(number) for number in numbers]
 

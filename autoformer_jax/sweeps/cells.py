@@ -33,11 +33,10 @@ def cells_of(config: Config) -> list[Cell]:
         raise UserError("sweep.over has data.name, and a table or a corpus is given too. Give one.")
     picks = list(itertools.islice(itertools.product(*axes.values()), _MOST_CELLS + 1))
     cells = [_cell(config, dict(zip(axes, values, strict=True))) for values in picks]
-    if len({cell.name.casefold() for cell in cells}) < len(cells) or len(cells) > _MOST_CELLS:
-        raise UserError(
-            f"A sweep takes up to {_MOST_CELLS:,} combinations of {', '.join(axes)}, and their"
-            " files need different names."
-        )
+    if len(cells) > _MOST_CELLS:
+        raise UserError(f"A sweep takes up to {_MOST_CELLS:,} combinations of {', '.join(axes)}.")
+    if len({cell.name.casefold() for cell in cells}) < len(cells):  # Files may share a name.
+        cells = [cell._replace(name=f"{i}-{cell.name}") for i, cell in enumerate(cells)]
     known = {name for cell in cells for name in cell.config.sweep.names} | axes.keys()
     for name in config.sweep.names:
         require_choice("A name in sweep.over that no model has", name, known)

@@ -27,7 +27,8 @@ def rungs(prune: int | None, settings: int, schedules: Sequence[StepSchedule]) -
     if prune and not count:
         raise UserError(
             f"sweep.prune is {prune}, which needs {prune} settings and {max(prune - 1, 2)} epochs."
-            f" There are {settings} and {epochs}. Lower it, or give more and shorter epochs."
+            f" There are {settings} and {epochs}, counting those within train.max_steps."
+            " Lower it, or give more and shorter epochs."
         )
     factor = prune or 1
     early = [Rung(factor ** (i - count), -(-settings // factor ** (i + 1))) for i in range(count)]

@@ -137,7 +137,9 @@ def check_names(config: Config) -> None:
             " --sweep.over model.window=13,25,49 train.learning_rate=0.001,0.003."
         )
     if type(config.model) is LineConfig:
-        raise UserError("The line is solved, and has nothing to sweep. Use train.")
+        raise UserError(
+            "The line is solved, and cannot be swept. Use train, and then `autoformer table`."
+        )
     if axes := [name for name in CELL_AXES if name in names]:
         raise UserError(f"sweep.points has {axes[0]}. Give its values in sweep.over.")
     if config.sweep.repeats > 1 and "train.seed" in names:

@@ -64,6 +64,7 @@ def aligned(rows: ParsedTable) -> tuple[ParsedTable, Alignment]:
             break
     else:
         _, frequency, own = min(tried, key=lambda each: each[0])
+        own = _by_date(own, frequency) if named else own
         found = _moved(own, frequency) if named else _refuse_off_grid(own, frequency)
     if frequency.has_opening_hours and not named:
         _log.warning(
@@ -178,6 +179,23 @@ def _refuse_off_grid(rows: ParsedTable, frequency: Frequency) -> NoReturn:
     )
 
 
+def _by_date(rows: ParsedTable, frequency: Frequency) -> ParsedTable:
+    """Drops a time of day that varies, at a step of whole days, so that each row keeps its date.
+
+    Times that only straddle midnight are left to be rounded.
+    """
+    if frequency.unit != "us" or frequency.count % DAY:
+        return rows
+    times = pd.DatetimeIndex(rows.times)
+    clocks = pd.Series(times.hour * 60 + times.minute)
+    if clocks.value_counts().max() > len(clocks) / 2 or not clocks.between(60, 23 * 60).any():
+        return rows
+    _log.warning("The rows' times of day vary, so each counts for its date.")
+    days = times.tz_localize(None).normalize()
+    summer = np.ones(len(days), bool)
+    return dataclasses.replace(rows, times=days.tz_localize(times.tz, summer, "shift_forward"))
+
+
 def _moved(rows: ParsedTable, frequency: Frequency) -> Alignment:
     """Moves each row to its nearest step, and says so."""
     anchors = rows.times[rows.firsts]
@@ -188,8 +206,9 @@ def _moved(rows: ParsedTable, frequency: Frequency) -> Alignment:
         offsets = (phases[rows.firsts] - phase + half) % frequency.count - half
         anchors = anchors - offsets.view("m8[us]")
     found = Alignment.of(rows, frequency, anchors)
-    _log.warning(
-        f"{found.is_off.sum():,} rows, the first of them {rows.times[found.is_off][0]}, were moved"
-        f" to the nearest step of {frequency}."
-    )
+    if found.is_off.any():
+        _log.warning(
+            f"{found.is_off.sum():,} rows, the first of them {rows.times[found.is_off][0]}, were"
+            f" moved to the nearest step of {frequency}."
+        )
     return found

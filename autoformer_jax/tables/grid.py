@@ -113,7 +113,7 @@ def _averaged(rows: ParsedTable, positions: Indices) -> tuple[Indices, np.ndarra
     _refuse_repeats(rows, repeats)
     _log.warning(
         f"{repeats.sum():,} rows repeat a time, the first of them {rows.times[repeats.argmax()]}."
-        " The rows of each time were averaged."
+        " The rows of each time were averaged. If each is a sale, add them up first."
     )
     means = pd.DataFrame(rows.values).groupby(positions).mean()
     return means.index.to_numpy(), means.to_numpy()
@@ -134,7 +134,27 @@ def _steps_to_the_end(rows: ParsedTable, found: Alignment) -> Indices:
     frequency, has_target = found.frequency, ~np.isnan(rows.values[:, : len(rows.config.targets)])
     instants = instants_of(rows.times)
     last = rows.times[[int(np.where(has_target.any(axis=1), instants, instants.min()).argmax())]]
-    return (frequency.ticks(last) - frequency.ticks(found.anchors)) // frequency.count + 1
+    counts = (frequency.ticks(last) - frequency.ticks(found.anchors)) // frequency.count + 1
+    given = has_target.any(axis=1)
+    _warn_of_silences(rows.series[given], (counts[rows.series] - 1 - found.steps)[given])
+    return counts
+
+
+def _warn_of_silences(series: Indices, ages: Indices) -> None:
+    """Warns of zeros at the end that chance would hardly leave. ``ages`` count from the end."""
+    gaps = np.diff(np.sort(pd.unique(ages)))
+    if len(gaps) > 20 and (longest := gaps[:3].max()) > 3 * gaps[3:].max():
+        _log.warning(
+            f"Near the table's end, no series has a row for {longest - 1:,} steps, which count as"
+            " 0. Check the last dates."
+        )
+    own = pd.Series(ages).groupby(series).agg(["min", "max", "size"])
+    rate = own["size"] / (own["max"] - own["min"] + 1)
+    if count := int(((own["size"] > 20) & (own["min"] * rate > 10)).sum()):
+        _log.warning(
+            f"{count:,} series that had regular rows have none lately, and count as 0 since. If"
+            " their rows are only late, their forecasts are too low."
+        )
 
 
 def _with_zeros(panel: Panel, positions: Indices, counts: Indices, targets: int) -> Panel:

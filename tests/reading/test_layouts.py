@@ -210,3 +210,27 @@ def test_full_width_digits_are_read_and_other_scripts_are_named():
     for cell in ("\u0663", "5\u00b2"):
         with pytest.raises(af.UserError, match="where a number"):
             read_series(table.assign(y=["1", "2", cell]), TableConfig())
+
+
+@pytest.mark.parametrize("hours", [(17, 19), (8, 16)])
+def test_at_a_daily_step_readings_at_any_time_of_day_keep_their_dates(hours):
+    days = pd.date_range("2024-03-01", periods=60)
+    times = days + pd.to_timedelta(np.random.default_rng(0).uniform(*hours, 60), "h").round("min")
+    table = pd.DataFrame({"time": times.tz_localize("Europe/Paris"), "y": days.day})
+    frame = read_series(table, TableConfig(frequency="D"))[1].panel.frame
+    assert (frame.index.day.tolist(), len(frame)) == (frame["y"].tolist(), 60)
+
+
+def test_zeros_at_the_end_that_chance_would_not_leave_are_named(caplog):
+    days, config = (
+        pd.date_range("2024-01-01", periods=90),
+        TableConfig(absent="zero", series_id="shop"),
+    )
+    table = pd.concat([pd.DataFrame({"day": days[i::2], "shop": "ab"[i], "y": 1}) for i in (0, 1)])
+    read_series(table, config)
+    assert "rows are only late" not in caplog.text
+    read_series(table[:-15], config)
+    assert "1 series that had regular rows have none lately" in caplog.text
+    assert "Check the last dates" not in caplog.text
+    read_series(pd.concat([table, table[-1:].assign(day=pd.Timestamp("2024-05-30"))]), config)
+    assert "no series has a row for 60 steps" in caplog.text

@@ -64,3 +64,19 @@ def test_an_unfinished_run_or_an_empty_folder_is_named(tmp_path):
     (tmp_path / "run" / "results.json").unlink()
     with pytest.raises(af.UserError, match="run has not finished"):
         af.runs.compare(tmp_path)
+
+
+def test_the_line_is_shown_at_its_best_and_tables_of_one_name_by_their_folders(tmp_path):
+    for number, (place, line) in enumerate([("north", 0.4), ("north", 0.3), ("south", 0.2)]):
+        data = af.DataConfig(path=f"{place}/load.csv", horizon=8, context=10 + number)
+        finished(folder := tmp_path / str(number), dataclasses.replace(LINEAR_RUN, data=data), 0.5)
+        for name, old, new in [
+            ("results.json", "0.25", str(line)),
+            ("config.json", '"format_version"', f'"data_fingerprint": "{place}", "format_version"'),
+        ]:
+            (folder / name).write_text((folder / name).read_text().replace(old, new))
+    frame = af.runs.compare([tmp_path], baselines="line").frame.query("model == 'line'")
+    assert frame[["data", "mse_mean"]].to_numpy().tolist() == [
+        ["load.csv (folder=north)", 0.3],
+        ["load.csv (folder=south)", 0.2],
+    ]
