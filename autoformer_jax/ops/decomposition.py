@@ -114,13 +114,45 @@ def _static_sums(
     x: jax.Array, window: int, edges: Edges, axis: int
 ) -> tuple[jax.Array, jax.Array | int]:
     """Returns the sum of the window around each step, and the number of terms in that sum."""
-    padding = [(window // 2, (window - 1) // 2) if i == axis else (0, 0) for i in range(x.ndim)]
-    padded = jnp.pad(x, padding, mode="edge" if edges == "repeat" else "constant")
-    sums = _window_sums(padded, window, axis)
+    before, after = window // 2, (window - 1) // 2
+    sums = _moving_sums(x, before, after, edges == "repeat", axis)
     if edges != "inside":
         return sums, window
     ones = jnp.ones([size if i == axis else 1 for i, size in enumerate(x.shape)], x.dtype)
-    return sums, _window_sums(jnp.pad(ones, padding), window, axis)
+    return sums, _moving_sums(ones, before, after, False, axis)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
+def _moving_sums(x: jax.Array, before: int, after: int, repeat: bool, axis: int) -> jax.Array:
+    """Adds to each step so many before and after it. Past an end are zeros, unless it repeats.
+
+    The gradient is a moving sum too, and written as one it takes under half the time on a CPU.
+    """
+
+    def sums(x: jax.Array, ends: tuple[int, int], repeat: bool) -> jax.Array:
+        padding = [ends if i == axis else (0, 0) for i in range(x.ndim)]
+        padded = jnp.pad(x, padding, mode="edge" if repeat else "constant")
+        if not repeat:  # XLA would merge the zeros into the window, which is slower on a CPU.
+            padded = lax.optimization_barrier(padded)
+        return _window_sums(padded, before + after + 1, axis)
+
+    def transposed(_: object, y: jax.Array) -> jax.Array:
+        result = sums(y, (after, before), repeat=False)
+        if repeat:  # An end step also gets the share of each copy of it.
+            length = y.shape[axis]
+            steps = lax.broadcasted_iota(jnp.int32, y.shape, axis)
+            for end, reach, start in ((0, before, 0), (length - 1, after, max(length - after, 0))):
+                copies = (reach - jnp.abs(steps - end)).astype(y.dtype)
+                near = lax.slice_in_dim(copies * y, start, min(start + reach, length), axis=axis)
+                result += jnp.where(steps == end, near.sum(axis, keepdims=True), 0)
+        return result
+
+    # This is JAX's way to give a linear map its own transpose and keep both forward mode and vmap.
+    # The first function would matter only if the map had weights.
+    result: jax.Array = lax.custom_linear_solve(
+        lambda y: y, x, lambda _, x: sums(x, (before, after), repeat), transposed
+    )
+    return result
 
 
 def _window_sums(x: jax.Array, window: int, axis: int) -> jax.Array:

@@ -59,9 +59,12 @@ def folded_auto_correlation(
     spectrum = jnp.fft.rfft(at_least_float32(fit_length(source, length, memory, axis=2)))
 
     query_key = projections.query @ projections.key.T
-    queries = map_channels(query_key[:-1], x, bfloat16=bfloat16) + per_channel(query_key[-1], x)
+    queries = map_channels(query_key[:-1], x, bfloat16=bfloat16)
     cross = jnp.fft.rfft(at_least_float32(queries)) * jnp.conj(spectrum)
-    scores = selection.smoothed(jnp.fft.irfft(cross.sum(axis=0), n=length) / width)
+    # The queries' bias meets only the source's sum over time, and so adds the same to every lag.
+    offset = at_least_float32(query_key[-1]) @ spectrum[..., 0].real
+    scores = jnp.fft.irfft(cross.sum(axis=0), n=length) + offset[:, None]
+    scores = selection.smoothed(scores / width)
     best, weights = selection.select(scores)
 
     taps = (weights[..., None] * jax.nn.one_hot(best, length, dtype=weights.dtype)).sum(axis=1)

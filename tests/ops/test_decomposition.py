@@ -42,11 +42,28 @@ def test_keeps_its_precision_on_a_long_series_with_an_offset():
     np.testing.assert_allclose(decompose(x)[1], oracle.moving_average(x, 25), rtol=0, atol=0.01)
 
 
-def test_gradient_is_the_transposed_average():
+@pytest.mark.parametrize("edges", ["repeat", "inside", "zeros"])
+@pytest.mark.parametrize(("length", "window"), [(9, 5), (9, 2), (9, 1), (7, 10), (3, 12), (1, 4)])
+def test_derivatives_of_both_modes_are_those_of_the_averaging_matrix(length, window, edges):
+    def trend(x):
+        return af.ops.decompose(x[:, None], window=window, edges=edges)[1][:, 0]
+
+    def derivatives(x):
+        squares = jax.grad(lambda x: (trend(x) ** 2).sum() / 2)
+        return jax.jacrev(trend)(x), jax.jacfwd(trend)(x), jax.jacrev(squares)(x)
+
+    matrix = oracle.moving_average(np.eye(length)[None], window, edges)[0]
+    expected = matrix, matrix, matrix.T @ matrix
+    np.testing.assert_allclose(jax.jit(derivatives)(noise(length)), expected, atol=1e-6)
+
+
+def test_gradient_under_a_shard_map_that_checks_its_types():
+    mesh = jax.sharding.Mesh(np.array(jax.devices()), ("batch",))
+    split, x = jax.sharding.PartitionSpec("batch"), noise(mesh.size, 9, 1)
+    gradient = jax.grad(lambda x: (af.ops.decompose(x, window=5)[1] ** 2).sum() / 2)
+    found = jax.jit(jax.shard_map(gradient, mesh=mesh, in_specs=split, out_specs=split))(x)
     matrix = oracle.moving_average(np.eye(9)[None], 5)[0]
-    cotangent = noise(9, 1)
-    gradient = jax.grad(lambda x: (af.ops.decompose(x, window=5)[1] * cotangent).sum())
-    np.testing.assert_allclose(jax.jit(gradient)(noise(9, 1)), matrix.T @ cotangent, atol=1e-6)
+    np.testing.assert_allclose(found, matrix.T @ matrix @ x, atol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(4, 2, 30, 3), (4, 30, 3)], ids=["batches", "samples"])
