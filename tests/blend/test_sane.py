@@ -72,8 +72,9 @@ class TestEveryCandidate:
         assert f"'price' of series 'new' is {after:g}" in caplog.text
 
     @pytest.mark.parametrize("missing", [4, 168, 448])
-    def test_a_band_is_no_narrower_when_the_latest_rows_are_missing(self, forecaster, missing):
-        table = priced()
+    @pytest.mark.parametrize("seed", range(4))
+    def test_a_band_is_no_narrower_if_the_last_rows_are_missing(self, forecaster, missing, seed):
+        table = priced(seed=seed)
         stale = table.assign(load=table["load"].mask(table.index >= 1700 - missing))
         whole, short = ahead(forecaster, table), ahead(forecaster, stale)
         assert (short["hi_80"] - short["lo_80"]).mean() >= (whole["hi_80"] - whole["lo_80"]).mean()

@@ -17,6 +17,7 @@ from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.layers.initial import filled
 from autoformer_jax.models.base import Model, ModelConfig
+from autoformer_jax.models.blend import gaps
 from autoformer_jax.models.blend.peaks import recurring_peaks
 from autoformer_jax.models.blend.recent import linear_quantiles
 from autoformer_jax.models.blend.tuned import Tuned, TunedConfig
@@ -156,8 +157,9 @@ class Blend(Model):
                 each[name] = of(
                     name, functools.partial(compute, inputs, prepared, stand_in), stand_in
                 )
+        is_fresh = self._by_window(prepared.observed[:, -1])
         candidates = jnp.stack(list(each.values()), axis=-1)
-        quantiles = self._stretched(candidates @ shares, inputs.future_marks)
+        quantiles = self._stretched(candidates @ shares, inputs.future_marks, is_fresh)
         quantiles += (self._peaks(prepared) - quantiles[..., MEDIAN]).clip(0)[..., None]
         is_positive = self._by_window(prepared.reading.series.scale.low >= 0)[:, None, :, None]
         quantiles = jnp.where(is_positive, quantiles.clip(0), quantiles)
@@ -173,12 +175,17 @@ class Blend(Model):
     def _recipe(self, inputs: Inputs, prepared: Prepared, stand_in: jax.Array) -> jax.Array:
         assert self.recipe is not None
         context, targets = self.recipe.shapes.context, np.array(self.shapes.targets)
-        history = inputs.history[:, -context:]
-        observed = jnp.isfinite(history)
+        observed = jnp.isfinite(inputs.history)
         if inputs.observed is not None:
-            observed &= inputs.observed[:, -context:]
-        own = self._by_window(prepared.observed[:, -context:])
-        history = _filled(history, observed.at[..., targets].set(own.swapaxes(1, 2)))
+            observed &= inputs.observed
+        own = self._by_window(prepared.observed)
+        observed = observed.at[..., targets].set(own.swapaxes(1, 2))
+        trust = gaps.trust_in(own[..., -context:], prepared.values.dtype)
+        # The marks stay, since the width of its bands follows the calendar.
+        ages = gaps.rows_to_rewind(own, trust).min(axis=1)
+        rewind = jax.vmap(functools.partial(jnp.roll, axis=0))
+        history, observed = (rewind(x, ages)[:, -context:] for x in (inputs.history, observed))
+        history = gaps.filled(history, observed)
         values = history[..., targets]
         given = dataclasses.replace(
             inputs,
@@ -189,17 +196,24 @@ class Blend(Model):
         )
         deviation = values.std(axis=1)
         is_familiar = (_FAMILIAR[0] < deviation) & (deviation < _FAMILIAR[1])
-        trust = jnp.where(is_familiar, _trust(own, values.dtype), 0)
-        return _mixed(_stacked(self.recipe(given)), stand_in, trust, own[..., -1])
+        trust = jnp.where(is_familiar, trust, 0)
+        return gaps.mixed(_stacked(self.recipe(given)), stand_in, trust, own[..., -1])
 
     def _linear(self, inputs: Inputs, prepared: Prepared, stand_in: jax.Array) -> jax.Array:
         season = self.config.season
         cycles = _seasons_in_a_cycle(season, self.config.step)
-        of_one = functools.partial(linear_quantiles, season=season, cycles=cycles)
+        rows = prepared.observed[:, -linear_rows(season, self.shapes.horizon) :]
+        trust = gaps.trust_in(rows, prepared.values.dtype)
+
+        def of_one(own: Any) -> jax.Array:
+            series, age = own
+            x, observed, covariates = jax.tree.map(lambda x: jnp.roll(x, age, axis=-1), series)
+            return linear_quantiles(x, observed, covariates, season, cycles)
+
         series = prepared.values, prepared.observed, prepared.covariates
-        quantiles = self._by_window(lax.map(lambda own: of_one(*own), series)).swapaxes(1, 2)
-        rows = self._by_window(prepared.observed[:, -linear_rows(season, self.shapes.horizon) :])
-        return _mixed(quantiles, stand_in, _trust(rows, quantiles.dtype), rows[..., -1])
+        quantiles = lax.map(of_one, (series, gaps.rows_to_rewind(prepared.observed, trust)))
+        quantiles, trust, is_fresh = map(self._by_window, (quantiles, trust, rows[:, -1]))
+        return gaps.mixed(quantiles.swapaxes(1, 2), stand_in, trust, is_fresh)
 
     def _peaks(self, prepared: Prepared) -> jax.Array:
         of_one, reading = (
@@ -209,14 +223,14 @@ class Blend(Model):
         series = prepared.values, prepared.observed, reading.series.scale, reading.periods
         return self._by_window(jax.vmap(of_one)(*series)).swapaxes(1, 2)
 
-    def _stretched(self, quantiles: jax.Array, marks: jax.Array) -> jax.Array:
+    def _stretched(self, quantiles: jax.Array, marks: jax.Array, is_fresh: jax.Array) -> jax.Array:
         factors = self.stretch[...].astype(quantiles.dtype)[None, :, None, _IS_OUTER.astype(int)]
         if self.hourly is not None and (at := self.config.day_mark) is not None:
             hours = jnp.arctan2(marks[..., at], marks[..., at + 1]) * (12 / np.pi) % 24
             hourly = self.hourly[...].astype(hours.dtype)[np.arange(25) % 24]
             factors *= jnp.interp(hours, jnp.arange(25, dtype=hours.dtype), hourly)[..., None, None]
-        gaps = jnp.diff(quantiles).clip(0) * factors
-        return quantiles[..., MEDIAN, None] + offsets_of(gaps)
+        factors = jnp.where(is_fresh[:, None, :, None], factors, gaps.STALE_FACTOR * factors)
+        return quantiles[..., MEDIAN, None] + offsets_of(jnp.diff(quantiles).clip(0) * factors)
 
     def _by_window(self, x: jax.Array) -> jax.Array:
         return x.reshape(-1, len(self.shapes.targets), *x.shape[1:])
@@ -237,31 +251,3 @@ def _seasons_in_a_cycle(season: int, step: float) -> int:
 
 def _stacked(outputs: Outputs) -> jax.Array:
     return jnp.stack([outputs.quantiles[level] for level in QUANTILES], axis=-1)
-
-
-def _trust(observed: jax.Array, dtype: Any) -> jax.Array:
-    """Returns 1 for ``[..., rows]`` with no gap. It falls with each, and most with the latest."""
-    recency = np.exp(-np.arange(observed.shape[-1])[::-1] / 4)
-    weights = (recency / recency.sum() + 1 / len(recency)).astype(dtype)
-    return jnp.clip(1 - 2 * (~observed).astype(dtype) @ weights, 0)
-
-
-def _mixed(own: jax.Array, stand_in: jax.Array, trust: jax.Array, is_fresh: jax.Array) -> jax.Array:
-    """Mixes two ``[batch, horizon, targets, quantiles]`` by a ``[batch, targets]`` share.
-
-    Where the last row is missing, the stand-in's bands widen to those that it replaces, up to
-    twofold, so that knowing less does not narrow them.
-    """
-    median, trust = stand_in[..., MEDIAN, None], trust[:, None, :, None]
-    offsets = stand_in - median
-    wider = abs(own - own[..., MEDIAN, None]).clip(abs(offsets), 2 * abs(offsets))
-    stand_in = jnp.where(is_fresh[:, None, :, None], stand_in, median + jnp.sign(offsets) * wider)
-    return jnp.where(trust > 0, trust * own + (1 - trust) * stand_in, stand_in)
-
-
-def _filled(x: jax.Array, observed: jax.Array) -> jax.Array:
-    """Fills the gaps in ``[batch, time, channels]`` with the last value, or else with the first."""
-    time = jnp.arange(x.shape[1], dtype=jnp.int32)[None, :, None]
-    first = observed.argmax(axis=1, keepdims=True).astype(time.dtype)
-    sources = lax.cummax(jnp.where(observed, time, first), axis=1)
-    return jnp.take_along_axis(jnp.where(observed, x, 0), sources, axis=1)
