@@ -43,7 +43,7 @@ def mixed(own: jax.Array, stand_in: jax.Array, trust: jax.Array, is_fresh: jax.A
     return jnp.where(trust > 0, trust * own + (1 - trust) * stand_in, stand_in)
 
 
-def filled(x: jax.Array, observed: jax.Array) -> jax.Array:
+def forward_filled(x: jax.Array, observed: jax.Array) -> jax.Array:
     """Fills the gaps in ``[batch, time, channels]`` with the last value, or else with the first."""
     time = jnp.arange(x.shape[1], dtype=jnp.int32)[None, :, None]
     first = observed.argmax(axis=1, keepdims=True).astype(time.dtype)

@@ -152,12 +152,17 @@ class Blend(Model):
         if (tuned := self.tuned) is not None:
             each["tuned"] = of("tuned", lambda: _stacked(tuned.answer(inputs, prepared)), stand_in)
             stand_in = jnp.where(shares[1] > shares[0], each["tuned"], stand_in)
-        for name, compute in {"recipe": self._recipe, "linear": self._linear}.items():
-            if name in names:
-                each[name] = of(
-                    name, functools.partial(compute, inputs, prepared, stand_in), stand_in
-                )
         is_fresh = self._by_window(prepared.observed[:, -1])
+
+        def mixed(name: str) -> jax.Array:
+            own, trust = (
+                self._recipe(inputs, prepared) if name == "recipe" else self._linear(prepared)
+            )
+            return gaps.mixed(own, stand_in, trust, is_fresh)
+
+        for name in ("recipe", "linear"):
+            if name in names:
+                each[name] = of(name, functools.partial(mixed, name), stand_in)
         candidates = jnp.stack(list(each.values()), axis=-1)
         quantiles = self._stretched(candidates @ shares, inputs.future_marks, is_fresh)
         quantiles += (self._peaks(prepared) - quantiles[..., MEDIAN]).clip(0)[..., None]
@@ -172,7 +177,8 @@ class Blend(Model):
             weights=base.weights,
         )
 
-    def _recipe(self, inputs: Inputs, prepared: Prepared, stand_in: jax.Array) -> jax.Array:
+    def _recipe(self, inputs: Inputs, prepared: Prepared) -> tuple[jax.Array, jax.Array]:
+        """Returns the recipe's quantiles, and the ``[batch, targets]`` trust in them."""
         assert self.recipe is not None
         context, targets = self.recipe.shapes.context, np.array(self.shapes.targets)
         observed = jnp.isfinite(inputs.history)
@@ -185,7 +191,7 @@ class Blend(Model):
         ages = gaps.rows_to_rewind(own, trust).min(axis=1)
         rewind = jax.vmap(functools.partial(jnp.roll, axis=0))
         history, observed = (rewind(x, ages)[:, -context:] for x in (inputs.history, observed))
-        history = gaps.filled(history, observed)
+        history = gaps.forward_filled(history, observed)
         values = history[..., targets]
         given = dataclasses.replace(
             inputs,
@@ -196,10 +202,10 @@ class Blend(Model):
         )
         deviation = values.std(axis=1)
         is_familiar = (_FAMILIAR[0] < deviation) & (deviation < _FAMILIAR[1])
-        trust = jnp.where(is_familiar, trust, 0)
-        return gaps.mixed(_stacked(self.recipe(given)), stand_in, trust, own[..., -1])
+        return _stacked(self.recipe(given)), jnp.where(is_familiar, trust, 0)
 
-    def _linear(self, inputs: Inputs, prepared: Prepared, stand_in: jax.Array) -> jax.Array:
+    def _linear(self, prepared: Prepared) -> tuple[jax.Array, jax.Array]:
+        """Returns the linear fit's quantiles, and the ``[batch, targets]`` trust in them."""
         season = self.config.season
         cycles = _seasons_in_a_cycle(season, self.config.step)
         rows = prepared.observed[:, -linear_rows(season, self.shapes.horizon) :]
@@ -212,8 +218,7 @@ class Blend(Model):
 
         series = prepared.values, prepared.observed, prepared.covariates
         quantiles = lax.map(of_one, (series, gaps.rows_to_rewind(prepared.observed, trust)))
-        quantiles, trust, is_fresh = map(self._by_window, (quantiles, trust, rows[:, -1]))
-        return gaps.mixed(quantiles.swapaxes(1, 2), stand_in, trust, is_fresh)
+        return self._by_window(quantiles).swapaxes(1, 2), self._by_window(trust)
 
     def _peaks(self, prepared: Prepared) -> jax.Array:
         of_one, reading = (
