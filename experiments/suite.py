@@ -33,7 +33,7 @@ def ours(task: Task, rows: pd.DataFrame | None, weights: Path | None = None) -> 
         model = af.runs.load_model(weights) if weights else None
         forecaster = af.Forecaster.pretrained(task["horizon"], model=model, **roles)
     else:
-        forecaster = af.Forecaster(task["horizon"], **roles).fit(rows, refit=True)
+        forecaster = af.Forecaster(task["horizon"], **roles).fit(rows)
     levels = [20, 40, 60, 80]
     columns = [*(f"lo_{x}" for x in levels[::-1]), "forecast", *(f"hi_{x}" for x in levels)]
 

@@ -7,7 +7,7 @@ from autoformer_jax.analysis.figures import require_picture
 from autoformer_jax.cli.flags import parse_flags
 from autoformer_jax.cli.tables import OnTable
 from autoformer_jax.errors import UserError
-from autoformer_jax.tables.writing import require_output, write_table
+from autoformer_jax.tables.writing import require_distinct, require_output, write_table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,8 +42,7 @@ def command(argv: Sequence[str], prog: str) -> None:
     arguments = parse_flags(Arguments, argv, prog)
     paths = {name: getattr(arguments, name) for name in ("by_series", "by_step", "forecasts")}
     paths = {name: path for name, path in ({"scores": arguments.output} | paths).items() if path}
-    if len(set(paths.values())) < len(paths):
-        raise UserError("Two of the tables would be written into one file. Give each its own.")
+    require_distinct(*paths.values(), arguments.plot)
     for path in paths.values():
         require_output(path, arguments.table)
     if arguments.plot:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from autoformer_jax.cli.flags import parse_flags
 from autoformer_jax.cli.tables import OnTable
-from autoformer_jax.tables.writing import require_output, write_table
+from autoformer_jax.forecaster.store import require_room
+from autoformer_jax.storage.files import as_path
+from autoformer_jax.tables.writing import require_distinct, require_output, write_table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,7 +26,7 @@ class Arguments(OnTable):
     parts: bool = False
     """Add the trend and the seasonal part."""
     origin: str | None = None
-    """Forecast as if the table's targets ended before this time."""
+    """The time at which the forecast starts, with its lead. None: after each series' end."""
     since: str | None = None
     """Use no target's value from before this time, such as that of a break."""
     context: int | None = None
@@ -37,6 +39,9 @@ class Arguments(OnTable):
 
 def command(argv: Sequence[str], prog: str) -> None:
     arguments = parse_flags(Arguments, argv, prog)
+    require_distinct(arguments.output, arguments.lags, arguments.plot, arguments.save)
+    if arguments.save:
+        require_room(as_path(arguments.save), overwrite=False)
     for output in (arguments.output, arguments.lags):
         require_output(output, arguments.table, arguments.future)
     forecaster, options = arguments.open(arguments.context)

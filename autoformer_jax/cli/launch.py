@@ -15,9 +15,11 @@ from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster.outputs import key_columns
+from autoformer_jax.forecaster.pretrained import usual_training
 from autoformer_jax.models.registry import as_model
 from autoformer_jax.runs.config import UNNAMED, Config
 from autoformer_jax.runs.config_file import load_config
+from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.hosts import Hosts, connect
 from autoformer_jax.training.sharding import DeviceMesh
 
@@ -45,7 +47,7 @@ class Launch(Processes, Config):
     workdir: str | None = None
     """Where the work is kept, on a disk or in a gs:// bucket. The same command resumes it. None:
     a folder under runs/ that is named after the settings."""
-    refit: bool = False
+    refit: bool = True
     """For a table: at the end, train its forecaster further on all rows."""
     tensorboard: bool = False
     """Also write the metrics for TensorBoard, in WORKDIR/tensorboard."""
@@ -73,10 +75,9 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
         require_choice(
             lacking, name if name in vars(model) else name.removeprefix("no_"), vars(model)
         )
-    defaults = form(data=base.data, model=model, train=base.train, sweep=base.sweep)
+    train = usual_training(model) if base.train == TrainConfig() else base.train
+    defaults = form(data=base.data, model=model, train=train, sweep=base.sweep)
     launch = parse_flags(form, argv, prog, default=defaults)
-    if launch.refit and not (launch.data.path or "data.path" in launch.sweep.over):
-        raise UserError("--refit is for a table of your own. Give --data.path too.")
     if launch.data.is_own and "data.name" in flag_names(argv):
         other = "path" if launch.data.path else "corpus"
         raise UserError(f"--data.name and --data.{other} both say which data to use. Give one.")

@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 
-from autoformer_jax.storage.compiled import cache_folder, trim
+from autoformer_jax.storage.compiled import XLA_CACHES, cache_folder, trim
 
 # With more devices, each one's share of a typical batch is too small to repay the communication.
 _MOST_CPU_DEVICES = 8
@@ -31,6 +31,7 @@ def prepare_jax() -> str | None:
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0,
     }
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        defaults["JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES"] = XLA_CACHES
         trim(cache_folder())
     if "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
         defaults["JAX_NUM_CPU_DEVICES"] = min(usable_cores(), _MOST_CPU_DEVICES)

@@ -32,7 +32,9 @@ class _Layout(Reading):
     lead: int = 0
     """For the pretrained model: steps to skip before the horizon."""
     holidays: str | None = None
-    """For the pretrained model: the country or region whose holidays count, such as US-CA."""
+    """For the pretrained model: the country, region or market whose holidays count, as US-CA."""
+    dated_by: Literal["first", "last"] | None = None
+    """For the pretrained model, with holidays: which day of a week its date is. None: found."""
     past: tuple[str, ...] = ()
     """For the pretrained model: covariates that are known up to a forecast's origin."""
     future: tuple[str, ...] = ()
@@ -42,7 +44,7 @@ class _Layout(Reading):
     bounds: tuple[float | None, float | None] = (None, None)
     """For the pretrained model: the least and the greatest forecast."""
     robust: bool = True
-    """For the pretrained model: count absurd values as gaps."""
+    """For the pretrained model: count a value that is like no other as a gap."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

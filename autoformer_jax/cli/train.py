@@ -11,6 +11,7 @@ from autoformer_jax import runs
 from autoformer_jax.cli.launch import Launch, join_processes, load_for, parse_launch
 from autoformer_jax.cli.report import print_results
 from autoformer_jax.cli.terminal import progress_bar
+from autoformer_jax.forecaster import store
 from autoformer_jax.forecaster.fitting import fit_forecaster
 from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.runs.candidates import default_model
@@ -56,6 +57,7 @@ def command(argv: Sequence[str], prog: str) -> None:
     if launch.sweep.over:
         _log.info("This is one run: the config's sweep is for `autoformer sweep`.")
     launch, workdir = _with_folder(launch)
+    store.require_room(WorkFolder(workdir).path / store.IN_WORK_FOLDER, overwrite=True)
     dataset = load_for(launch)
     with progress_bar(shown=speaks) as advance:
         results = runs.train(

@@ -27,6 +27,8 @@ class Arguments:
     """A saved forecaster, or the work folder of a run on a table."""
     table: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="TABLE")]
     """The new rows, with the history before them."""
+    since: str | None = None
+    """Count the rows from this time on as new, even if it has seen later ones."""
     output: str | None = None
     """Save it in this new folder, and leave the old one as it is."""
     config: Path | None = None
@@ -40,10 +42,11 @@ def command(argv: Sequence[str], prog: str) -> None:
     reading = {k: v for k, v in vars(arguments.data).items() if v != getattr(Reading, k)}
     folder = store.locate(arguments.forecaster) or as_path(arguments.forecaster)
     target = as_path(arguments.output) if arguments.output else folder
-    if arguments.output:
-        store.require_room(target, overwrite=False)
+    if store.locate(folder):
+        store.require_room(target, overwrite=not arguments.output)
     is_in_run = target.name == store.IN_WORK_FOLDER and exists(WorkFolder(target.parent).record)
     with sole_writer(target.parent) if is_in_run else contextlib.nullcontext():
         forecaster = Forecaster.load(folder, config=arguments.config)
-        forecaster.update(arguments.table, **reading).save(target, overwrite=not arguments.output)
+        forecaster.update(arguments.table, since=arguments.since, **reading)
+        forecaster.save(target, overwrite=not arguments.output)
     _log.info("%r\nIt is saved in %s.", forecaster, target)

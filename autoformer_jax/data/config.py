@@ -4,7 +4,9 @@ import dataclasses
 import math
 import os
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from autoformer_jax.config_fields import document_inherited_fields, plain_value
 from autoformer_jax.data import public_holidays
@@ -21,15 +23,18 @@ from autoformer_jax.errors import (
 )
 from autoformer_jax.tables.config import READING, TableConfig
 from autoformer_jax.tables.frequency import Frequency
+from autoformer_jax.tables.opening_hours import WEEKDAYS
 
 # The entry of ``corpus`` that stands for the generator of synthetic series.
 SYNTHETIC = "synthetic"
 _MAX_ROWS = 1_000_000
+# Closed days are known for so many days after a table's end.
+_CLOSED_AHEAD = 20 * 366
 # The settings that a corpus has too, and those that only a table has.
 _COLUMNS = ("time", "past", "future", "static", "categorical", "calendar_step", "lead")
 _FOR_TABLES = (
     *("series_id", "frequency", "timezone", "transforms", "since", "absent", "holidays"),
-    *READING,
+    *("weekend", "dated_by", "closed_on_holidays", *READING),
 )
 
 
@@ -66,8 +71,14 @@ class DataConfig(TableConfig):
             the table.
         horizon: Steps to forecast. None: the data set's standard. A table needs one.
         lead: Steps to skip between a forecast's origin and the first of those.
-        holidays: For a table, a country such as DE, or a region such as US-CA, whose public
-            holidays to add as future covariates.
+        holidays: For a table, a country such as DE, a region such as US-CA or a market such as
+            NYSE, whose public holidays to add as future covariates.
+        weekend: The days, such as Fri and Sat, on which a holiday takes no working day. Empty:
+            that place's own.
+        dated_by: Whether a week's date is its first day or its last, which tells the holidays that
+            it holds. None: it is found.
+        closed_on_holidays: Whether forecasts skip the holidays, as they skip a closed weekend.
+            None: for a market, if the table has no values on them.
         calendar: The cycles that the marks show: hour, day, week, year. None: those that suit it.
         calendar_step: The frequency that sets how fine the marks are. None: a table's own, or a
             corpus's finest.
@@ -76,9 +87,10 @@ class DataConfig(TableConfig):
         validation_fraction: Share of the rows for validation. None: the standard split.
         test_fraction: Share of the rows, at the end, for the test. None: the standard split.
         common_split: Split a table's series at the same times, where most of them allow it, so that
-            none is trained on times at which another is scored. None: for the blend alone.
-        robust: For your own data: count absurd values as gaps, pass over a covariate that is far
-            from its training rows, and give a history that was never negative no negative forecast.
+            none is trained on times at which another is scored.
+        robust: For your own data: give models a gap in place of a value that is like no other,
+            pass over a covariate that is far from its training rows, and give a history that was
+            never negative no negative forecast.
         bounds: The least and the greatest value of a forecast or a band. None: no bound.
         season: Period of the seasonal naive forecast, in steps. None: the standard for the data.
         rows: Length of a synthetic series. None: its standard.
@@ -92,12 +104,15 @@ class DataConfig(TableConfig):
     horizon: int | None = None
     lead: int = 0
     holidays: str | None = None
+    weekend: tuple[str, ...] = ()
+    dated_by: Literal["first", "last"] | None = None
+    closed_on_holidays: bool | None = None
     calendar: tuple[str, ...] | None = None
     calendar_step: str | None = None
     transforms: tuple[str, ...] = ()
     validation_fraction: float | None = None
     test_fraction: float | None = None
-    common_split: bool | None = None
+    common_split: bool = True
     robust: bool = True
     bounds: tuple[float | None, float | None] = (None, None)
     season: int | None = None
@@ -120,10 +135,8 @@ class DataConfig(TableConfig):
                 require_number(f"data.{field}", value, below=1)
         require_integer("data.seed", self.seed, 0)
         require_integer("data.lead", self.lead, 0, _MAX_ROWS)
-        if self.holidays is not None:
-            object.__setattr__(self, "holidays", str(self.holidays))
-            public_holidays.calendar_of(str(self.holidays))
-        require_boolean("data.common_split", self.common_split or False)
+        self._check_holidays()
+        require_boolean("data.common_split", self.common_split)
         require_boolean("data.robust", self.robust)
         self._check_bounds()
         if (self.is_own or isinstance(SOURCES[self.name], Benchmark)) and (self.rows or self.seed):
@@ -148,6 +161,27 @@ class DataConfig(TableConfig):
                     else "Give data.path too."
                 )
                 raise UserError(f"data.{field} is for a table of your own. {remedy}")
+
+    def _check_holidays(self) -> None:
+        if self.holidays is not None:
+            object.__setattr__(self, "holidays", str(self.holidays))
+            public_holidays.calendar_of(str(self.holidays))
+        self._store_as_texts("weekend")
+        for day in self.weekend:
+            require_choice("A day in data.weekend", day, WEEKDAYS)
+        require_choice("data.dated_by", self.dated_by or "first", ("first", "last"))
+        require_boolean("data.closed_on_holidays", self.closed_on_holidays or False)
+
+    def closed_days(self, days: np.ndarray) -> tuple[int, ...]:
+        """Returns the days since 1970 that are no steps, for a table with values on these."""
+        place, is_closed = self.holidays, self.closed_on_holidays
+        if place is None or not (
+            public_holidays.is_market(place) if is_closed is None else is_closed
+        ):
+            return ()
+        closed = public_holidays.days_between(place, days.min(), days.max() + _CLOSED_AHEAD)
+        is_open = is_closed is None and np.isin(days, closed).any()
+        return () if is_open else tuple(closed.view(np.int64).tolist())
 
     def _check_bounds(self) -> None:
         bounds = plain_value((None, None) if self.bounds is None else self.bounds)

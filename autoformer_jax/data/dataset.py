@@ -33,9 +33,17 @@ class Dataset(ScaledPanel):
 
     Attributes:
         splits: The origins of the ``train``, ``validation`` and ``test`` windows.
+        given: The rows with their faults, if the panel has gaps in the place of any.
     """
 
     splits: Splits
+    given: Panel | None = None
+
+    def actuals(self, origins: Indices) -> Values:
+        """Returns `truth` with the faults too, since scores are of the values in the table."""
+        if self.given is None:
+            return self.truth(origins)
+        return dataclasses.replace(self, panel=self.given).truth(origins)
 
     @property
     def training_windows(self) -> int:
@@ -78,10 +86,10 @@ class Dataset(ScaledPanel):
 
     def fingerprint(self) -> str:
         """Returns a hash of the times and values, at a precision that no parser disturbs."""
-        index = self.table.index
+        index, table = self.table.index, (self.given or self.panel).frame
         times = index.to_numpy("M8[s]") if isinstance(index, pd.DatetimeIndex) else index.to_numpy()
         digest = hashlib.sha256(times.astype("<i8").tobytes())
-        digest.update(self.table.to_numpy().astype("<f4").tobytes())
+        digest.update(table.to_numpy().astype("<f4").tobytes())
         digest.update("\n".join(self.panel.keys).encode())
         if self.panel.static is not None:
             digest.update(self.panel.static.to_json(orient="values").encode())
@@ -91,7 +99,8 @@ class Dataset(ScaledPanel):
         """Returns the same rows and splits with calendar marks of this kind."""
         if self.marks in (None, marks):
             return self
-        return make_dataset(self.panel, self.config, marks, self.splits, self.static)
+        other = make_dataset(self.panel, self.config, marks, self.splits, self.static)
+        return dataclasses.replace(other, given=self.given)
 
 
 def make_dataset(

@@ -10,8 +10,8 @@ from autoformer_jax.batch import Marks
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset, make_dataset
 from autoformer_jax.data.defaults import blend_context_for, context_for, cycles_for, season_for
+from autoformer_jax.data.holiday_columns import with_found_dating, with_holidays
 from autoformer_jax.data.periods import sampled_columns, shared_periods
-from autoformer_jax.data.public_holidays import with_holidays
 from autoformer_jax.data.screening import screened
 from autoformer_jax.data.splits import at_most, observed_rows, split, split_ends, table_counts
 from autoformer_jax.data.static import StaticEncoding
@@ -44,11 +44,12 @@ def table_dataset(
     """
     config, grid = read_series(table, config)
     frequency, is_blend = grid.frequency, marks == "blend"
-    panel = with_holidays(screened(grid.panel, config), config.holidays, frequency)
+    config = with_found_dating(config, grid)
+    given = with_holidays(grid.panel, config, frequency)
     del grid
-    counts = _counts(panel, config)
+    panel, counts = screened(given, config), _counts(given, config)
     config = with_choices(config, panel, frequency, is_blend=is_blend)
-    splits = split(panel, config, counts, LEAST_BLEND_HISTORY if is_blend else None)
+    splits = split(given, config, counts, LEAST_BLEND_HISTORY if is_blend else None)
     most = [blend_windows(config)] * 2 if is_blend else [MOST_VALIDATION_WINDOWS, MOST_TEST_WINDOWS]
     splits = dataclasses.replace(
         splits,
@@ -57,7 +58,7 @@ def table_dataset(
     )
     dataset = make_dataset(panel, config, marks, splits, static)
     _say_choices(dataset)
-    return dataset
+    return dataset if panel is given else dataclasses.replace(dataset, given=given)
 
 
 def with_choices(

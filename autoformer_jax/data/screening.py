@@ -1,6 +1,13 @@
-"""Finds cells that would wreck a scale or a forecast, and names them."""
+"""The one rule for which values are faults, and warnings of values that a model cannot know.
+
+A fault is a value that stands alone: it lies beyond the range of all the others in its column by
+more than `_RANGES` times that range, and by more than their size. So two values of a kind vouch for
+each other, and a value that recurs is never a fault. Models see a gap in a fault's place, and
+scores still count it.
+"""
 
 import logging
+from typing import Any
 
 import numpy as np
 
@@ -8,77 +15,114 @@ from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.transforms import Values
+from autoformer_jax.errors import UserError
 from autoformer_jax.ops.limits import UNFAMILIAR
 from autoformer_jax.tables.panel import Indices, Panel
 
 _log = logging.getLogger(__name__)
 
-# A value is suspect if it is so many times the size of all others, when it is alone or repeats
-# exactly, as a fill value does. Several that differ may be real peaks, and need the second ratio.
-_RATIOS = 50, 1000
-# At most this share of a series is suspect, and at least so many other values are not 0.
-_MOST_SUSPECT, _FEWEST_OTHERS = 0.05, 7
+# A slipped digit lies about so far out, and the largest value of real noise hardly ever does.
+_RANGES = 10
+# Fewer other values than this, zeros aside, do not show the range of a series.
+_FEWEST_OTHERS = 7
 # No measurement is this large, and float32 could not square it.
 _ABSURD = 1e30
-# So many large values at a series' end are a launch.
-_LAUNCH = 3
 # In deviations of the training rows.
 _ANOTHER_LEVEL = 8
+# So many last rows are compared with the earlier ones. They stand out if they leave the range of
+# those by so many times the usual change from one row to the next.
+_LAST_ROWS, _USUAL_CHANGES = 8, 3
 
 
 def screened(panel: Panel, config: DataConfig) -> Panel:
-    """Returns the panel with a gap for each suspect value, and names the first."""
-    cells = suspect_cells(panel, config, np.arange(len(panel.starts)), panel.ends)
+    """Returns the panel with a gap for each fault, and names the first."""
+    cells = faults(panel, config, np.arange(len(panel.starts)), panel.ends)
     if not len(cells):
         return panel
-    warn_of_suspects(panel, cells)
+    warn_of_faults(panel, cells)
     values = panel.frame.to_numpy(copy=True)
     values[cells[:, 1], cells[:, 2]] = np.nan
     return panel.with_values(values)
 
 
-def suspect_cells(
-    panel: Panel, config: DataConfig, series: Indices, origins: Indices, ahead: int = 0
-) -> Indices:
+def faults(panel: Panel, config: DataConfig, series: Indices, origins: Indices) -> Indices:
     """Judges the history before each origin by itself, so that no later value bears on it.
 
     Args:
-        panel: The rows, without the holidays' columns.
-        config: Their settings.
-        series: That of each origin.
-        origins: Rows, which may be past the end of their series.
-        ahead: So many later values of a future covariate count too.
+        panel: The rows.
+        config: Their settings. Without ``robust``, there are no faults.
+        series: That of each origin, in order.
+        origins: Rows, each up to the end of its series.
 
     Returns:
         ``[cells, 3]``: the position among the origins, the row and the column of each.
     """
     cells, values = list[tuple[int, int, int]](), panel.frame.to_numpy()
-    first_future = values.shape[1] - len(config.future)
-    for column in range(values.shape[1]) if config.robust else ():
-        ends = np.minimum(origins + ahead * (column >= first_future), panel.ends[series])
-        for i in np.flatnonzero(_may_be_suspect(panel, values[:, column], series, ends)).tolist():
-            start = panel.starts[series[i]]
-            cells += [(i, start + row, column) for row in _suspect(values[start : ends[i], column])]
+    columns = len(config.targets + config.past + config.future) or None  # Not the holidays.
+    groups = np.split(np.arange(len(series)), np.flatnonzero(np.diff(series)) + 1)
+    for own in groups if config.robust else ():
+        start = panel.starts[series[own[0]]]
+        rows = values[start : origins[own].max(), :columns]
+        for i in own[_has_lone_value(rows, origins[own] - start)].tolist():
+            history = rows[: origins[i] - start]
+            found = _faults_in(history, len(config.targets) or rows.shape[1])
+            cells += [(i, start + row, column) for row, column in found]
+            absurd = set(map(tuple, np.argwhere(abs(history) > _ABSURD).tolist())) - set(found)
+            for row, column in sorted(absurd):
+                raise UserError(
+                    f"{_cell(panel, start + row, column)}, which is too large to be measured. If"
+                    f" it marks a missing value, set data.missing to {history[row, column]}."
+                )
     return np.array(cells, np.int64).reshape(-1, 3)
 
 
-def _may_be_suspect(panel: Panel, x: Values, series: Indices, ends: Indices) -> np.ndarray:
-    """Marks the histories but for those of a series that has many values near its largest."""
-    earliest, sizes = panel.ends.copy(), np.nan_to_num(abs(x), copy=False)
-    np.minimum.at(earliest, series, ends)
-    largest = np.maximum.reduceat(sizes, panel.starts)
-    is_large = sizes > panel.by_row(largest / _RATIOS[0])
-    if (earliest < panel.ends).any():
-        is_large &= np.arange(len(x)) < panel.by_row(earliest)
-    most = (_MOST_SUSPECT * panel.count_by_series(sizes > 0)).clip(1)
-    # No value can be so many times another that is not 0, where all are within that of the largest.
-    least = np.minimum.reduceat(np.where(sizes > 0, sizes, np.inf), panel.starts)
-    is_spread = (panel.count_by_series(is_large) <= most) & (largest > _RATIOS[0] * least)
-    return np.asarray((is_spread | (largest > _ABSURD))[series])
+def _stands_alone(x: Any, low: Any, high: Any) -> Any:
+    """Applies the rule to a value, given the least and the greatest of the others."""
+    size = np.maximum(abs(low), abs(high))
+    return np.maximum(x - high, low - x) > np.maximum(_RANGES * (high - low), size)
 
 
-def warn_of_suspects(panel: Panel, cells: Indices) -> None:
-    """Names the first of the cells that `suspect_cells` gave."""
+def _has_lone_value(rows: Values, lengths: Indices) -> np.ndarray:
+    """Marks the histories of these lengths that need a closer look, in one pass over the rows."""
+
+    def two_greatest(x: Values) -> tuple[Values, Values]:
+        first = np.fmax.accumulate(x)
+        second = np.fmax.accumulate(np.minimum(x, np.vstack([x[:1] + np.nan, first[:-1]])))
+        return first[lengths - 1], second[lengths - 1]
+
+    (high, next_high), (low, next_low) = two_greatest(rows), np.negative(two_greatest(-rows))
+    is_lone = _stands_alone(high, low, next_high) | _stands_alone(low, next_low, high)
+    return np.asarray((is_lone | (np.maximum(high, -low) > _ABSURD)).any(axis=1))
+
+
+def _faults_in(history: Values, targets: int) -> list[tuple[int, int]]:
+    """Returns the row and the column of each fault in one history.
+
+    A target's value is no fault if a covariate explains it, by being greater or less in that row
+    than in any other, as the price is in the only promotion.
+    """
+    found, explained = [], set[int]()
+    for column in reversed(range(history.shape[1])):
+        x = history[:, column]
+        rows = np.argsort(x)[: (~np.isnan(x)).sum()]
+        while np.count_nonzero(x[rows]) > _FEWEST_OTHERS:
+            if _stands_alone(x[rows[-1]], x[rows[0]], x[rows[-2]]):
+                row, rows = rows[-1], rows[:-1]
+            elif _stands_alone(x[rows[0]], x[rows[1]], x[rows[-1]]):
+                row, rows = rows[0], rows[1:]
+            else:
+                break
+            if column >= targets or row not in explained:
+                found.append((int(row), column))
+        if column >= targets and len(rows) > 1:
+            explained |= {
+                rows[end] for end, next_ in ((0, 1), (-1, -2)) if x[rows[end]] != x[rows[next_]]
+            }
+    return found
+
+
+def warn_of_faults(panel: Panel, cells: Indices) -> None:
+    """Names the first of the cells that `faults` gave."""
     if len(distinct := np.unique(cells[:, 1:], axis=0)):
         more = f" So do {len(distinct) - 1:,} more values." if len(distinct) > 1 else ""
         _log.warning(
@@ -87,18 +131,40 @@ def warn_of_suspects(panel: Panel, cells: Indices) -> None:
         )
 
 
-def _suspect(x: Values) -> list[int]:
-    """Returns the positions of the suspect values in one column of one series."""
-    absurd, rows = np.flatnonzero(abs(x) > _ABSURD), np.flatnonzero(abs(x) > 0)
-    rows = np.setdiff1d(rows, absurd)
-    rows = rows[np.argsort(-abs(x[rows]), kind="stable")]
-    most = min(max(int(_MOST_SUSPECT * len(rows)), 1), len(rows) - _FEWEST_OTHERS)
-    top = x[rows[: max(most, 0) + 1]]
-    ratios = np.where(np.cumprod(top[:-1] == top[:1]), *_RATIOS)
-    count = np.flatnonzero(abs(top[:-1]) > ratios * abs(top[1:])).max(initial=-1) + 1
-    found = np.sort(rows[:count])
-    is_launch = np.isin(np.flatnonzero(~np.isnan(x))[-_LAUNCH:], found[x[found] > 0]).all()
-    return [*absurd, *([] if is_launch else found)]
+def warn_of_unusual_ends(panel: Panel, config: DataConfig, origins: Indices) -> bool:
+    """Names the first history whose last values are unlike all before them, if any.
+
+    They may be a new level, or readings that are not in yet, and only the user can tell which.
+    """
+    found = []
+    for start, origin in zip(panel.starts, origins, strict=True):
+        for target, x in enumerate(panel.frame.to_numpy()[start:origin, : len(config.targets)].T):
+            rows = np.flatnonzero(~np.isnan(x))
+            if count := _unusual_last(x[rows]):
+                found.append((start + rows[-count], target, count))
+    for row, target, count in found[:1]:
+        later = f", and so are the values after it ({count - 1})" if count > 1 else ""
+        more = f" {len(found) - 1:,} more series end like that." if len(found) > 1 else ""
+        _log.warning(
+            f"{_cell(panel, row, target)}, which is well outside its earlier values{later}. The"
+            " forecast takes the last rows as real. If they are unfinished or false, leave them"
+            f" empty.{more}"
+        )
+    return bool(found)
+
+
+def _unusual_last(x: Values) -> int:
+    """Counts the last values that all lie well above the earlier ones, or all well below."""
+    if len(x) <= _LAST_ROWS + _FEWEST_OTHERS:
+        return 0
+    earlier, last = x[:-_LAST_ROWS], x[-_LAST_ROWS:]
+    margin = _USUAL_CHANGES * abs(np.diff(earlier)).mean()
+    for sign in (1, -1):
+        before = np.maximum.accumulate(np.append((sign * earlier).max(), sign * last[:-1]))
+        after = np.minimum.accumulate(sign * last[::-1])[::-1]
+        if (is_apart := after > before + margin).any():
+            return _LAST_ROWS - int(is_apart.argmax())
+    return 0
 
 
 def warn_of_unfamiliar_covariates(panel: Panel, config: DataConfig, scaler: Scaler) -> bool:

@@ -52,8 +52,7 @@ def split(panel: Panel, config: DataConfig, counts: Indices, least: int | None =
         counts[:, 0] < needed[0],
         np.zeros(len(counts), bool),
     )
-    is_common = bool(least) if config.common_split is None else config.common_split
-    if (common := _common_counts(panel, config, needed, is_common)) is not None:
+    if (common := _common_counts(panel, config, needed)) is not None:
         counts, short = common, common[:, 0] < needed[0]
         is_late = short & (counts[:, 0] < totals)
     # A short series is all training rows: a scaler from a few of them would be no use.
@@ -81,11 +80,9 @@ def split(panel: Panel, config: DataConfig, counts: Indices, least: int | None =
     return Splits(train=train, validation=validation, test=test, ends=ends)
 
 
-def _common_counts(
-    panel: Panel, config: DataConfig, needed: Indices, is_wanted: bool
-) -> Indices | None:
+def _common_counts(panel: Panel, config: DataConfig, needed: Indices) -> Indices | None:
     """Returns the counts of a split at two times. None: it is needless, impossible or unwanted."""
-    if len(panel.starts) == 1 or not config.time:
+    if len(panel.starts) == 1 or not (config.time and config.common_split):
         return None
     instants, observed = instants_of(panel.frame.index), observed_rows(panel, config) > 0
     rows = pd.Series(instants[observed]).value_counts().sort_index()
@@ -99,14 +96,9 @@ def _common_counts(
     before = [panel.count_by_series(observed & (instants < cut)) for cut in cuts]
     counts = np.diff([*before, panel.count_by_series(observed)], axis=0, prepend=0).T
     can_split = counts.sum(axis=1) >= needed.sum()
-    is_possible = (counts >= needed).all(axis=1).sum() > 0.6 * max(can_split.sum(), 1)
-    if is_possible and is_wanted:
+    if (counts >= needed).all(axis=1).sum() > 0.6 * max(can_split.sum(), 1):
         return counts
-    remedy = "data.common_split avoids that" if is_possible else "They have too few times in common"
-    _log.info(
-        "Each series is split by its own rows, so one may be trained on times at which another is"
-        f" scored. {remedy}."
-    )
+    _log.info("The series have too few times in common, so each is split by its own rows.")
     return None
 
 

@@ -1,12 +1,9 @@
 """What a forecaster says of itself when it is printed."""
 
-import pandas as pd
-
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.models.blend.model import Blend
 from autoformer_jax.runs.blending import describe_shares
-from autoformer_jax.tables.frequency import MILLION, Frequency
 
 _SHOWN = (
     "horizon",
@@ -39,7 +36,7 @@ def describe(given: DataConfig, fitted: Fitted | None) -> str:
     if fitted.from_corpus:
         lines.append("Fitted to a corpus.")
     else:
-        count, last = len(fitted.preprocessor.keys), _time(fitted, int(fitted.trained_until.max()))
+        count, last = len(fitted.preprocessor.keys), fitted.time_of(fitted.trained_until.max())
         lines.append(f"Fitted to {count:,} series with a step of {data.frequency}, up to {last}.")
     if test := fitted.results.get("test"):
         naive = test["baselines"]["seasonal_naive"]["original_units"]["mae"]
@@ -55,12 +52,3 @@ def _brief(value: object) -> str:
         return repr(value)
     more = [f"and {len(value) - _MOST_NAMES:,} more"] if len(value) > _MOST_NAMES else []
     return f"[{', '.join([*map(repr, value[:_MOST_NAMES]), *more])}]"
-
-
-def _time(fitted: Fitted, instant: int) -> object:
-    frequency = Frequency.parse(fitted.config.data.frequency or "1")
-    if not frequency.unit:
-        return instant / MILLION if frequency.decimal else instant
-    return pd.Timestamp(
-        instant, unit="us", tz=fitted.config.data.timezone if fitted.zoned else None
-    )

@@ -14,12 +14,15 @@ from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.intervals import Calibration
+from autoformer_jax.forecaster.rare_demand import with_history_rate
 from autoformer_jax.training.prediction import Forecasts
 
 Numbers = Iterable[float] | float | None
 
 # The mean is taken over the quantiles at these normal scores.
 _SCORES = np.linspace(-3, 3, 31)
+# Demand is rare where most of its mean lies above this level.
+_TAIL = 0.9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,11 +96,22 @@ class Distribution:
 
     def mean(self) -> Values:
         """Returns the expected value, which unlike the median adds up over steps and series."""
-        weights = np.exp(-(_SCORES**2) / 2)
-        terms = (
-            self.quantile(NormalDist().cdf(z)) * w for z, w in zip(_SCORES, weights, strict=True)
-        )
-        return np.asarray(sum(terms) / weights.sum())
+        weights = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
+        body = tail = np.zeros(())
+        for level, weight in zip(map(NormalDist().cdf, _SCORES), weights, strict=True):
+            term = weight * self.quantile(level)
+            body, tail = (body, tail + term) if level > _TAIL else (body + term, tail)
+        mean, is_rare = body + tail, tail >= body
+        if self.calibration is not None:
+            return mean
+        windows, targets = np.nonzero(is_rare.any(axis=1))
+        history = self.data.history(self.part.origins[windows], targets)
+        if (is_demand := ~(history < 0).any(axis=1)).any():
+            own = windows[is_demand], slice(None), targets[is_demand]
+            mean[own] = with_history_rate(
+                mean[own], is_rare[own], history[is_demand], self.data.season
+            )
+        return mean.clip(self.floors[:, None], self.data.config.limits[1])
 
     @functools.cached_property
     def _forecast(self) -> Values:

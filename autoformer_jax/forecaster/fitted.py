@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.holiday_columns import check_calendar
 from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.scaling import Scaler
@@ -26,6 +27,7 @@ from autoformer_jax.runs.config import Config
 from autoformer_jax.storage.compiled import keeping_programs
 from autoformer_jax.tables.config import IN_MEMORY, LAYOUT
 from autoformer_jax.tables.files import TableLike, read_cells
+from autoformer_jax.tables.frequency import MILLION, Frequency
 from autoformer_jax.tables.grid import Grid, to_grid
 from autoformer_jax.tables.panel import Indices, Panel
 from autoformer_jax.tables.parsing import ParsedTable, discover_rows, read_rows
@@ -51,7 +53,8 @@ class Fitted:
         calibration: The errors that the intervals are made from. None: it is the pretrained model
             or a blend, whose own quantiles give them.
         results: The scores of its run.
-        refitted: Whether it was then trained again, on all rows.
+        held_out: If it was refitted on all rows, itself before that, for backtests of those rows.
+        copies: The folders that it was loaded from or saved in, and a hash of what each then held.
         from_corpus: Whether it was trained on a corpus, and so takes any table and short histories.
     """
 
@@ -62,7 +65,8 @@ class Fitted:
     zoned: bool
     calibration: Calibration | None
     results: dict[str, Any]
-    refitted: bool = False
+    held_out: "Fitted | None" = None
+    copies: Mapping[str, str] = dataclasses.field(default_factory=dict)
     from_corpus: bool = False
 
     @property
@@ -78,13 +82,16 @@ class Fitted:
     def open(self, table: TableLike, options: Mapping[str, Any]) -> tuple["Fitted", Grid]:
         """Returns itself as it applies to a table, and that table's regular series."""
         if self.from_corpus:
-            return self._open_any(table, options)
-        if named := [name for name in LAYOUT if name in options]:
+            fitted, grid = self._open_any(table, options)
+        elif named := [name for name in LAYOUT if name in options]:
             raise UserError(
                 f"data.{named[0]} is for a forecaster that was trained on a corpus. This one finds"
                 " its training table's columns by their names."
             )
-        return self, self._grid(self.read(table, options))
+        else:
+            fitted, grid = self, self._grid(self.read(table, options))
+        check_calendar(fitted.config.data, grid.panel)
+        return fitted, grid
 
     def read(
         self, table: TableLike, reading: Mapping[str, Any], *, name: str = "The table", **roles: Any
@@ -160,6 +167,15 @@ class Fitted:
         never = np.iinfo(np.int64).min
         return np.append(self.trained_until, never)[self.preprocessor.positions(panel.keys)]
 
+    def time_of(self, instant: int) -> object:
+        """Returns one of `trained_until` as a time to print."""
+        frequency = Frequency.parse(self.config.data.frequency or "1")
+        if not frequency.unit:
+            return instant / MILLION if frequency.decimal else instant
+        return pd.Timestamp(
+            instant, unit="us", tz=self.config.data.timezone if self.zoned else None
+        )
+
     def knowing(
         self, keys: list[str], scaler: Scaler, until: Indices, chosen: np.ndarray
     ) -> "Fitted":
@@ -213,8 +229,10 @@ def averaged(members: Sequence[Fitted]) -> Fitted:
         raise UserError("These members have seen different rows. Average them, and then update.")
     calibrations = [member.calibration for member in members if member.calibration]
     quantiles = np.mean([calibration.quantiles for calibration in calibrations], axis=0)
+    held_out = [member.held_out for member in members if member.held_out]
     return dataclasses.replace(
         first,
+        held_out=averaged(held_out) if len(held_out) == len(members) else None,
         config=dataclasses.replace(first.config, model=model.config),
         model=model,
         calibration=dataclasses.replace(calibrations[0], quantiles=quantiles),

@@ -1,7 +1,6 @@
 """From a table's data set to a forecaster: its run, its intervals, and any refit on all rows."""
 
 import dataclasses
-import functools
 import logging
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.preprocessor import Preprocessor
-from autoformer_jax.data.splits import at_most, origins_between
+from autoformer_jax.data.splits import Origins, at_most, origins_between
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError, name_differences
 from autoformer_jax.forecaster import store
@@ -42,7 +41,8 @@ _MOST_CALIBRATION_VALUES = 10_000_000
 # The settings of the data that give a model's weights their meaning.
 _INHERITED = (
     *("context", "horizon", "past", "future", "static", "categorical"),
-    *("calendar", "calendar_step", "transforms", "lead", "holidays"),
+    *("calendar", "calendar_step", "transforms", "lead"),
+    *("holidays", "weekend", "dated_by", "closed_on_holidays"),
 )
 # Between two tables these do too. A corpus has many of each.
 _OF_TABLES = ("targets", "frequency", "timezone", "season", "absent")
@@ -67,31 +67,43 @@ def fit_forecaster(
         config: The run's settings.
         dataset: Its data.
         workdir: The folder that keeps the run and the forecaster. None: nothing is written.
-        refit: Whether to train further, on all rows.
+        refit: Whether to train further, on all rows of a table.
         earlier: The forecaster whose weights it starts from.
         callbacks: The user's.
         quiet: As in `trained_in_folder`.
         mesh: The devices. None: all.
     """
-    if refit and config.data.corpus:
-        raise UserError("A refit is for a table. A corpus keeps its held-out rows: leave it out.")
-    folder = WorkFolder(workdir) if workdir else None
+    refit, folder = refit and not config.data.corpus, WorkFolder(workdir) if workdir else None
+    if earlier and earlier.held_out and not config.data.corpus:
+        # Weights that have seen this run's test rows would leave none to score.
+        earlier = earlier.held_out if _has_seen(earlier, dataset, dataset.splits.test) else earlier
     weights = (params_of(earlier.model), buffers_of(earlier.model)) if earlier else ()
     run = set_up(config, dataset, mesh or DeviceMesh.of(), folder, *weights)
     if folder is None:
         return calibrated(run, trained_in_memory(run, callbacks), refit, earlier)
     path, hosts = folder.path / store.IN_WORK_FOLDER, run.hosts
+    hosts.leader(lambda: store.require_room(path, overwrite=True))
     with Writer(folder, hosts, on_metrics=log_validation) as writer:
         trained = trained_in_folder(run, folder, writer, callbacks, quiet=quiet)
         kept = hosts.leader(lambda: store.load(path, config) if store.locate(path) else None)
-        if hosts.ask_leader(lambda: bool(kept and kept.refitted)) and not refit:
-            _log.info("This folder's forecaster was refitted on all rows, and stays so.")
-            refit = True
-        current = kept and (kept.results, kept.refitted) == (trained.results, refit)
-        if kept and current and run.mesh.processes == 1:
+
+        def is_current() -> bool:
+            """One that was refitted or updated stays so."""
+            if not kept or kept.results != trained.results:
+                return False
+            return not refit or _has_seen(kept, run.dataset, run.dataset.splits.test)
+
+        is_kept = hosts.ask_leader(is_current)
+        if kept and is_kept and run.mesh.processes == 1:
             return kept
         fitted = calibrated(run, trained, refit, earlier)
-        writer.write(functools.partial(store.save, fitted, path, overwrite=True))
+
+        def save() -> None:
+            nonlocal fitted
+            fitted = store.save(fitted, path, overwrite=True)
+
+        if not is_kept:
+            writer.write(save)
     return fitted
 
 
@@ -102,7 +114,7 @@ def calibrated(run: Run, trained: Trained, refit: bool, earlier: Fitted | None =
     parts: dict[str, Any] = {
         "config": config,
         "calibration": _calibration(run, trained.model),
-        "model": _refitted(run, trained) if refit else trained.model,
+        "model": trained.model,
         "results": trained.results,
     }
     if config.data.corpus:  # It keeps nothing of each series, as they are too many.
@@ -110,15 +122,31 @@ def calibrated(run: Run, trained: Trained, refit: bool, earlier: Fitted | None =
         return Fitted(
             **parts, preprocessor=preprocessor, trained_until=nothing, zoned=False, from_corpus=True
         )
-    last = dataset.splits.ends[:, 2 if refit else 1] - 1
+    instants = instants_of(panel.frame.index)
     fitted = Fitted(
         **parts,
         preprocessor=dataclasses.replace(preprocessor, keys=panel.keys, scaler=dataset.scaler),
-        trained_until=instants_of(panel.frame.index)[np.maximum(last, panel.starts)],
+        trained_until=instants[np.maximum(dataset.splits.ends[:, 1] - 1, panel.starts)],
         zoned=is_zoned(panel.frame.index),
-        refitted=refit,
     )
-    return _after(earlier, fitted, dataset) if earlier and not earlier.from_corpus else fitted
+    if earlier and not earlier.from_corpus:
+        fitted = _after(earlier, fitted, dataset)
+    if not refit:
+        return fitted
+    until, last = (
+        fitted.trained_until.copy(),
+        np.maximum(dataset.splits.ends[:, 2] - 1, panel.starts),
+    )
+    np.maximum.at(until, fitted.preprocessor.positions(panel.keys), instants[last])
+    model = _refitted(run, trained)
+    return dataclasses.replace(fitted, model=model, trained_until=until, held_out=fitted)
+
+
+def _has_seen(fitted: Fitted, dataset: Dataset, origins: Origins) -> bool:
+    """Says whether it has learned from the first row of any of these windows."""
+    panel, rows = dataset.panel, np.asarray(origins)
+    seen = fitted.seen_until(panel)[panel.series_of(rows)]
+    return bool((instants_of(panel.frame.index)[rows] <= seen).any())
 
 
 def inheriting(data: DataConfig, earlier: Fitted) -> DataConfig:
@@ -136,6 +164,7 @@ def require_same_model(earlier: Fitted, config: Config, dataset: Dataset) -> Non
 
     def meaning(config: Config, zoned: bool) -> dict[str, Any]:
         kept = {k: v for k, v in settings(config).items() if k.startswith("model.")}
+        kept.pop("model.weights", None)
         if earlier.is_pretrained:
             return kept
         kept |= {f"data.{k}": stored_value(v) for k, v in _meaning(config.data, tables).items()}
@@ -194,9 +223,8 @@ def calibration_forecasts(run: Run, model: Model, origins: Indices) -> tuple[Ind
 def _after(earlier: Fitted, fitted: Fitted, dataset: Dataset) -> Fitted:
     """Remembers the series and the rows that the starting weights were trained on."""
     seen, panel = earlier.seen_until(dataset.panel), dataset.panel
-    validation = np.asarray(dataset.splits.validation)
     calibration, model = fitted.calibration, fitted.model
-    if (instants_of(panel.frame.index)[validation] <= seen[panel.series_of(validation)]).any():
+    if _has_seen(earlier, dataset, dataset.splits.validation):
         _log.warning(
             "The starting weights have seen rows that this run held out, so its scores may flatter"
             " it. The intervals stay as they were calibrated, and a backtest skips those rows."

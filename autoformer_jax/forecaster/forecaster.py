@@ -28,9 +28,9 @@ from autoformer_jax.forecaster.fitting import fit_forecaster, inheriting, requir
 from autoformer_jax.forecaster.history import read_request
 from autoformer_jax.forecaster.outputs import key_columns
 from autoformer_jax.forecaster.pretrained import (
-    FINE_TUNING,
     in_place_of_a_fit,
     pretrained_forecaster,
+    usual_training,
 )
 from autoformer_jax.forecaster.rolling import Plan, backtest
 from autoformer_jax.forecaster.updating import require_updatable, updated
@@ -170,17 +170,21 @@ class Forecaster:
         self,
         table: TableLike | SeriesSource | Sequence[PathLike | SeriesSource],
         *,
-        refit: bool = False,
+        refit: bool = True,
         start_from: "Forecaster | PathLike | None" = None,
         workdir: PathLike | None = None,
         callbacks: Iterable[Callback] = (),
     ) -> "Forecaster":
-        """Trains on the first 70% of each series, and chooses and calibrates on the next 10%.
+        """Learns from a table.
+
+        It trains on the first 70% of the rows, chooses and calibrates on the next 10%, and is
+        scored on the rest. Then it is refitted: it trains a little further on all rows.
 
         Args:
             table: The rows. Or what ``DataConfig.corpus`` takes, to stream from: a corpus's folder,
                 a source of your own, or a list of those, which ``corpus_weights`` mixes.
-            refit: Then train further on all rows, for deployment. None is left to backtest on.
+            refit: Whether to take that last step, on a table. The weights from before it are kept
+                too, so that `backtest` can score the rows that were held out.
             start_from: A fitted or saved forecaster, whose weights and settings to start from.
             workdir: Keep the run in this work folder, where the same call resumes it. None: it
                 is trained in memory, and nothing is written.
@@ -233,10 +237,9 @@ class Forecaster:
             data = inheriting(data, earlier)
             if not getattr(earlier.config.model, "paper_features", True):
                 model = without_paper_features(model)
-        usual = FINE_TUNING if isinstance(model, PretrainedConfig) else TrainConfig()
-        return Config(data=data, model=model, train=self._train or usual)
+        return Config(data=data, model=model, train=self._train or usual_training(model))
 
-    def update(self, table: TableLike, **reading: Any) -> "Forecaster":
+    def update(self, table: TableLike, *, since: Any = None, **reading: Any) -> "Forecaster":
         """Takes in a table's new rows and new series, in a fraction of the time of a fit.
 
         The bands are recalibrated on the rows that it has not seen, and then the model takes a few
@@ -244,6 +247,8 @@ class Forecaster:
 
         Args:
             table: The new rows, with the history before them.
+            since: Count the rows from this time on as new, even if it has seen later ones, as it
+                has after a wrong date.
             **reading: How the table is written, as in `predict`.
 
         Returns:
@@ -252,7 +257,7 @@ class Forecaster:
         require_updatable(self._trained)
         with messages_to_stderr(shown=self.verbose):
             _, grid = self._trained.open(table, _checked(reading, self.update))
-            self._fitted = updated(self._trained, grid)
+            self._fitted = updated(self._trained, grid, since=since)
         return self
 
     def predict(
@@ -280,7 +285,8 @@ class Forecaster:
             quantiles: Levels between 0 and 1, for columns such as ``q_0.9``.
             mean: Add ``mean``, which adds up over steps and series, as the median does not.
             parts: Add ``trend`` and ``seasonal``, which sum to the forecast.
-            origin: Forecast as if the table's targets ended before this time.
+            origin: The time at which the forecast starts, with its lead. Later targets are not
+                used, and steps that a series lacks before it are gaps. None: at each one's end.
             since: Use no target's value from before this time, such as that of a break. The
                 context's earlier rows are filled by repeating the later seasons backwards, or for
                 the pretrained model and the blend left empty.
@@ -340,8 +346,7 @@ class Forecaster:
                 since=since,
                 context=context,
             )
-            first = {name: getattr(request, name)[:MOST_PANELS] for name in ("series", "lengths")}
-            shown = dataclasses.replace(request, **first)
+            shown = request.of_windows(slice(MOST_PANELS))
             return prediction.plot(
                 shown, prediction.predict(shown, wanted), path, len(request.series)
             )
@@ -361,12 +366,14 @@ class Forecaster:
     ) -> Backtest:
         """Forecasts as `predict` would have, on rows that it has not seen, and scores that.
 
+        The rows that a fit held out are forecast by the weights from before its refit.
+
         Args:
             table: The rows, with the history that the first forecast needs.
             levels: Percentages of the intervals to give, and whose coverage to measure.
             quantiles: As in `predict`.
             mean: As in `predict`. The scores are those of the median.
-            stride: Take every so many of the possible origins.
+            stride: Take every so many of the possible origins. All series share them.
             at: Take only origins at this local time of day, such as ``"10:00"``.
             start: Take only origins from this time on. None: all that it has not seen, or for a
                 new series its last 20%.
@@ -425,8 +432,11 @@ class Forecaster:
             )
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Writes a new folder. ``overwrite`` replaces a saved forecaster, and nothing else."""
-        store.save(self._trained, path, overwrite=overwrite)
+        """Writes a new folder. ``overwrite`` replaces a saved forecaster, and nothing else.
+
+        It refuses if that is this one's own copy, and another update has changed it since.
+        """
+        self._fitted = store.save(self._trained, path, overwrite=overwrite)
 
     @classmethod
     def load(
@@ -446,7 +456,8 @@ class Forecaster:
             member: As in `runs.load_model`. An average's bands have its members' mean width.
         """
         given = as_config(config)
-        fitted = averaged([store.load(folder, given) for folder in member_folders(path, member)])
+        with messages_to_stderr(shown=verbose):
+            fitted = averaged([store.load(each, given) for each in member_folders(path, member)])
         stored = fitted.config
         loaded = cls(stored.data.horizon or 1, model=stored.model, train=stored.train)
         loaded.verbose, loaded._data, loaded._fitted = verbose, stored.data, fitted

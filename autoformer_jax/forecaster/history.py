@@ -2,23 +2,23 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.screening import warn_of_suspects
+from autoformer_jax.data.screening import warn_of_faults
 from autoformer_jax.data.splits import observed_rows
 from autoformer_jax.errors import UserError, require_integer
-from autoformer_jax.forecaster.covariates import FutureTable
+from autoformer_jax.forecaster.covariates import FutureTable, values_ahead
 from autoformer_jax.forecaster.fitted import Fitted
-from autoformer_jax.forecaster.outputs import key_columns
+from autoformer_jax.forecaster.outputs import key_columns, times_after
 from autoformer_jax.forecaster.request import Request
 from autoformer_jax.tables.config import READING
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.tables.grid import Grid
-from autoformer_jax.tables.panel import Indices, instant_of, instants_of
+from autoformer_jax.tables.panel import Indices, instant_of, instants_of, time_at
 
 _log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def read_request(
     config, given = fitted.config.data, None
     key_columns(config)
     if origin is not None:
-        grid, lengths = _lengths_before(grid, config, origin)
+        grid, lengths = _up_to(grid, config, origin, context or config.sizes.context)
     elif config.future and future is None:  # Rows at the end with no target hold the covariates.
         panel = grid.panel
         counted = (np.arange(len(panel.frame)) + 1) * observed_rows(panel, config)
@@ -63,65 +63,138 @@ def read_request(
         given = FutureTable.of(
             fitted.read(future, spelling, name="The future table", **others), config
         )
-    series = _with_history(grid, lengths)
+        given.warn_of_other_series(grid.panel)
     request = Request(
         fitted=fitted,
         grid=grid,
-        series=series,
-        lengths=lengths[series],
+        series=np.arange(len(lengths)),
+        lengths=lengths,
         context=context or fitted.context_for(lengths),
         since=since,
         future=given,
     )
-    warn_of_suspects(grid.panel, request.suspects)
-    (_check_targets if fitted.takes_any_history else _check_history)(request)
+    request = _without(
+        request,
+        lengths == 0,
+        lambda _, name: (
+            f"There is no row of {name} with a target in the context before the forecast's origin."
+            " Give another origin, or more rows."
+        ),
+    )
+    request = _with_covariates(request if fitted.takes_any_history else _with_history(request))
+    if origin is None and config.time:
+        _warn_of_early_ends(request)
+    warn_of_faults(grid.panel, request.faults)
+    (_check_targets if fitted.takes_any_history else _warn_of_thin_history)(request)
     return request
 
 
-def _lengths_before(grid: Grid, config: DataConfig, origin: Any) -> tuple[Grid, Indices]:
-    """Counts each series' rows before a time. One that ended earlier gets 0."""
-    instant = instant_of("origin", origin, grid.panel.frame.index)
-    if config.absent == "zero":
-        grid = _with_zeros_before(grid, config, instant)
-    panel, times = grid.panel, grid.panel.frame.index
-    after = grid.frequency.shifted(times[panel.starts], np.diff(panel.borders))
-    if (has_ended := instants_of(after) < instant).all():
-        series = int(instants_of(after).argmax())
+def _up_to(grid: Grid, config: DataConfig, origin: Any, context: int) -> tuple[Grid, Indices]:
+    """Gives each series the steps that it lacks before a time, and counts its steps before that.
+
+    They are gaps, or with ``absent="zero"`` zeros. A series that ended too early gets a count of 0.
+    """
+    panel, times, frequency = grid.panel, grid.panel.frame.index, grid.frequency
+    instant, starts = instant_of("origin", origin, times), times[panel.starts]
+    ticks = frequency.ticks(time_at(instant, times)) - frequency.ticks(starts)
+    lengths = ticks // frequency.count
+    lengths = (lengths + (instants_of(frequency.shifted(starts, lengths)) < instant)).clip(0)
+    sizes, is_zero = np.diff(panel.borders), config.absent == "zero"
+    has_ended = lengths - sizes >= (_MOST_ZEROS if is_zero else context)
+    if has_ended.all():
+        series = int((lengths - sizes).argmin())
         raise UserError(
-            f"origin is {origin}, and {panel.describe(series)} ends at"
-            f" {times[panel.ends[series] - 1]}. Give at most the step after that."
+            f"origin is {origin}, which is {(lengths - sizes)[series]:,} steps past the end of"
+            f" {panel.describe(series)}, at {times[panel.ends[series] - 1]}. Give an earlier"
+            " origin, or later rows."
         )
-    return grid, np.where(has_ended, 0, panel.count_by_series(instants_of(times) < instant))
+    lengths[has_ended] = 0
+    if (lengths <= sizes).all():
+        return grid, lengths
+    panel = grid.stretches(np.arange(len(sizes)), 0 * sizes, np.maximum(sizes, lengths))
+    if is_zero:
+        values, count = panel.frame.to_numpy(copy=True), len(config.targets)
+        is_added = np.arange(len(values)) >= panel.by_row(panel.starts + sizes)
+        values[is_added, :count], values[is_added, count:] = 0, panel.filled[is_added, count:]
+        panel = panel.with_values(values)
+    return dataclasses.replace(grid, panel=panel), lengths
 
 
-def _with_zeros_before(grid: Grid, config: DataConfig, instant: int) -> Grid:
-    """Adds the steps from the table's end to an origin, at which nothing was sold."""
-    panel, count = grid.panel, len(config.targets)
-    last = panel.frame.index[[int(instants_of(panel.frame.index).argmax())]].repeat(_MOST_ZEROS)
-    later = instants_of(grid.frequency.shifted(last, np.arange(_MOST_ZEROS) + 1))
-    if not (added := int((later < instant).sum())):
-        return grid
-    series, sizes = np.arange(len(panel.starts)), np.diff(panel.borders)
-    longer = grid.stretches(series, 0 * series, sizes + added)
-    values, rows = longer.frame.to_numpy(copy=True), longer.ends[:, None] + np.arange(-added, 0)
-    values[rows, :count], values[rows, count:] = 0, longer.filled[rows, count:]
-    return dataclasses.replace(grid, panel=longer.with_values(values))
+def _without(request: Request, marked: np.ndarray, cause: Callable[[int, str], str]) -> Request:
+    """Leaves out the marked windows, and names the first. It is an error only if none remains.
+
+    ``cause`` says what is wrong, given a window's position and the name of its series.
+    """
+    if not marked.any():
+        return request
+    first = int(marked.argmax())
+    problem = cause(first, request.grid.panel.describe(request.series[first]))
+    if marked.all():
+        raise UserError(problem)
+    more = f", and nor do {marked.sum() - 1:,} more" if marked.sum() > 1 else ""
+    _log.warning(f"{problem} That series gets no forecast{more}.")
+    return request.of_windows(np.flatnonzero(~marked))
 
 
-def _with_history(grid: Grid, lengths: Indices) -> Indices:
-    """Returns the series that have rows up to their origin, and names any other."""
-    name = grid.panel.describe(int(lengths.argmin()))
-    if not lengths.any():
-        raise UserError(
-            f"There is no row of {name} with a target before the forecast's origin. Give a later"
-            " origin, or more rows."
+def _with_covariates(request: Request) -> Request:
+    """Leaves out the series that lack a future covariate at a time to forecast."""
+    config, steps = request.config, request.config.reach
+    if not config.future:
+        return request
+    panel = request.grid.stretches(request.series, request.lengths, 0 * request.series + steps)
+    lacks = np.isnan(values_ahead(panel, config, panel.starts, request.future))[:, config.lead :]
+
+    def cause(window: int, name: str) -> str:
+        column = lacks[window].any(axis=0).argmax()
+        rows = panel.starts[window] + config.lead + np.flatnonzero(lacks[window, :, column])
+        times = [str(time) for time in panel.frame.index[rows]]
+        shown = times if len(times) < 6 else [*times[:3], "...", times[-1]]
+        return (
+            f"{config.future[column]!r} is a future covariate, and {name} has no value of it for"
+            f" {len(times):,} of the times to forecast: {', '.join(shown)}. Give them as"
+            " future=TABLE (--future=FILE), or in rows with empty targets at the table's end."
         )
-    if others := int((lengths == 0).sum()):
+
+    return _without(request, lacks.any(axis=(1, 2)), cause)
+
+
+def _with_history(request: Request) -> Request:
+    """Leaves out the series that are too short for the model, or have a column with no value."""
+    least, lengths = (
+        1 if request.fitted.from_corpus else request.config.sizes.history,
+        request.lengths,
+    )
+    request = _without(
+        request,
+        lengths < least,
+        lambda window, name: (
+            f"A forecast needs {least:,} rows of history, and {lengths[window]:,} were given for"
+            f" {name}. Give more rows, or a shorter context if the model allows."
+        ),
+    )
+    is_empty, columns = _ages(request) == 0, request.grid.panel.frame.columns
+    return _without(
+        request,
+        is_empty.any(axis=1),
+        lambda window, name: (
+            f"{columns[is_empty[window].argmax()]!r} has no value in the history of {name}. Give it"
+            " one."
+        ),
+    )
+
+
+def _warn_of_early_ends(request: Request) -> None:
+    """Names a series whose forecast is for times that another series has rows of."""
+    grid, series = request.grid, request.series
+    lasts, firsts = (times_after(grid, series, request.lengths + step) for step in (-1, 0))
+    if len(early := np.flatnonzero(firsts <= lasts.max())):
+        first = early[firsts[early].argmin()]
+        more = f" {len(early) - 1:,} more series end early." if len(early) > 1 else ""
         _log.warning(
-            f"{others:,} series, the first of them {name.removeprefix('series ')}, have no target"
-            " before the forecast's origin, or end earlier, and get no forecast."
+            f"The table ends at {lasts.max()}, but {grid.panel.describe(series[first])} ends at"
+            f" {lasts[first]}, and is forecast from there.{more} To forecast all from one time,"
+            " give origin."
         )
-    return np.flatnonzero(lengths)
 
 
 def _ages(request: Request) -> Indices:
@@ -134,7 +207,7 @@ def _ages(request: Request) -> Indices:
 
 
 def _check_targets(request: Request) -> None:
-    """Does what `_check_history` does for a model that takes gaps as they are."""
+    """Names a target with no value, or none lately, for a model that takes gaps as they are."""
     config, panel = request.config, request.grid.panel
     ages = _ages(request)[:, : len(config.targets)]
     seen = (ages > 0) & ((ages <= request.context) | (not request.fitted.is_pretrained))
@@ -150,36 +223,25 @@ def _check_targets(request: Request) -> None:
         (~seen, f"no value in the last {request.context:,} steps, and no forecast"),
         (
             seen & (ages > 1),
-            "no value in its last rows, and its forecast starts after them all the same",
+            "no value in the last {:,} steps before its forecast",
         ),
     ]:
         if marked.any():
             window, target = np.argwhere(marked)[0]
             more = f" So do {marked.sum() - 1:,} more." if marked.sum() > 1 else ""
             name = panel.describe(request.series[window])
+            fault = fault.format(ages[window, target] - 1)
             _log.warning(f"{config.targets[target]!r} of {name} has {fault}.{more}")
 
 
-def _check_history(request: Request) -> None:
-    """Refuses a history that is short or has a column with no value, and warns of a thin one."""
+def _warn_of_thin_history(request: Request) -> None:
+    """Names a history that has many gaps, or ends in some."""
     config, panel, context = request.config, request.grid.panel, request.context
+    ages = _ages(request)
 
     def first(marked: np.ndarray) -> tuple[int, str]:
         return int(marked.argmax()), panel.describe(request.series[marked.argmax()])
 
-    least = 1 if request.fitted.from_corpus else config.sizes.history
-    if (is_short := request.lengths < least).any():
-        window, name = first(is_short)
-        raise UserError(
-            f"A forecast needs {least:,} rows of history, and {request.lengths[window]:,} were"
-            f" given for {name}. Give more rows, or a shorter context if the model allows."
-        )
-    if (is_empty := (ages := _ages(request)) == 0).any():
-        window, name = first(is_empty.any(axis=1))
-        raise UserError(
-            f"{panel.frame.columns[is_empty[window].argmax()]!r} has no value in the history of"
-            f" {name}. Give it one, or leave that series out."
-        )
     stale = (ages[:, : len(config.targets)].min(axis=1) - 1).clip(max=context)
     if stale.any():
         window, name = first(stale > 0)

@@ -11,7 +11,12 @@ import pandas as pd
 from autoformer_jax.analysis.forecast_plots import MOST_PANELS, Outlook, plot_outlooks
 from autoformer_jax.batch import Inputs, Shapes
 from autoformer_jax.data.scaling import Scaler
-from autoformer_jax.data.screening import warn_of_another_level, warn_of_unfamiliar_covariates
+from autoformer_jax.data.screening import (
+    warn_of_another_level,
+    warn_of_unfamiliar_covariates,
+    warn_of_unusual_ends,
+)
+from autoformer_jax.data.splits import observed_rows
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.distribution import Distribution, Wanted
@@ -27,7 +32,9 @@ from autoformer_jax.models.zero_shot.model import Pretrained
 from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.storage.files import PathLike
 from autoformer_jax.storage.memory import require_memory
-from autoformer_jax.tables.panel import Indices
+from autoformer_jax.tables.frequency import DAY
+from autoformer_jax.tables.gaps import ABSENT_ZERO, closed_weekdays
+from autoformer_jax.tables.opening_hours import WEEKDAYS
 from autoformer_jax.training.prediction import with_mask
 
 _log = logging.getLogger(__name__)
@@ -40,12 +47,14 @@ def distributions(request: Request) -> Iterator[tuple[slice, Distribution]]:
     # Each fault is named once, and a backtest names none.
     checks_covariates = config.robust and not request.is_backtest
     checks_level = not (fitted.takes_any_history or request.is_backtest)
+    checks_ends = not request.is_backtest
     for part, panel, origins in request.chunks():
         data, done = request.preprocessor.transform(panel, origins), part.start
         checks_covariates &= checks_covariates and not warn_of_unfamiliar_covariates(
             panel, config, data.scaler
         )
         checks_level &= checks_level and not warn_of_another_level(data, origins)
+        checks_ends &= checks_ends and not warn_of_unusual_ends(panel, config, origins)
         for forecasts in fitted.forecasts(model, data, origins):
             own = slice(done, done := done + len(forecasts.origins))
             yield own, Distribution(data, forecasts, fitted.calibration, request.floors[own])
@@ -59,28 +68,35 @@ def predict(request: Request, wanted: Wanted) -> pd.DataFrame:
     needed = 12 * np.prod(shape, dtype=float) * (wanted.count + 3 + 2 * len(config.id_columns))
     remedy = "Forecast some of the series at a time, or fewer steps or quantiles."
     require_memory(f"A forecast of {np.prod(shape):,} rows", needed, remedy)
-    values, faults = dict[str, Values](), np.zeros(shape[:2], np.int64)
+    values = dict[str, Values]()
     for part, ahead in distributions(request):
         for name, column in ahead.columns(wanted).items():
             values.setdefault(name, np.empty(shape))[part] = column[:, config.lead :].swapaxes(1, 2)
-        if isinstance(fitted.model, Pretrained | Blend):
-            faults[part] = ahead.part.outputs.extras["fault"].reshape(faults[part].shape)
-    _warn_of_faults(request, faults)
+    if (is_closed := _on_closed_days(request)) is not None:
+        values = {name: np.where(is_closed[:, None], np.nan, x) for name, x in values.items()}
     return forecast_frame(request.grid, config, request.series, request.lengths, values)
 
 
-def _warn_of_faults(request: Request, ages: Indices) -> None:
-    """Names a value that the model passed over. ``ages`` is ``[windows, targets]``, 0 for none."""
-    if len(found := np.argwhere(ages)):
-        (window, target), panel = found[0], request.grid.panel
-        row = request.origins[window] - ages[window, target]
-        more = f" So do values of {len(found) - 1:,} more series." if len(found) > 1 else ""
-        _log.warning(
-            f"{panel.frame.columns[target]!r} of {panel.describe(request.series[window])} is"
-            f" {panel.frame.iloc[row, target]:g} at"
-            f" {request.grid.in_table_zone(panel.frame.index[[row]])[0]}, far from all its other"
-            f" values, so it counts as a gap.{more}"
-        )
+def _on_closed_days(request: Request) -> np.ndarray | None:
+    """Marks the ``[windows, steps]`` on a day of the week on which their series has no values."""
+    grid, config, series = request.grid, request.config, request.series
+    observed, lengths = observed_rows(grid.panel, config) > 0, 0 * grid.panel.starts
+    if observed.all() or (grid.frequency.resolution or np.inf) > DAY:
+        return None
+    lengths[series] = request.lengths
+    if not (closed := closed_weekdays(grid.panel, observed, lengths)).any():
+        return None
+    first, day = np.argwhere(closed)[0]
+    others = closed.any(axis=1).sum() - 1
+    more = f" So are those of {others:,} more." if others else ""
+    _log.warning(
+        f"On {WEEKDAYS[day]}, {grid.panel.describe(first)} has hardly any values, so its forecasts"
+        f" for that day are empty.{more} {ABSENT_ZERO}"
+    )
+    steps = config.reach - config.lead
+    ahead = grid.stretches(series, request.lengths + config.lead, 0 * series + steps).frame.index
+    days = pd.DatetimeIndex(ahead).day_of_week.to_numpy().reshape(-1, steps)
+    return np.asarray(closed[series[:, None], days])
 
 
 def lags(request: Request) -> pd.DataFrame:

@@ -11,6 +11,8 @@ from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.fitted import Fitted
+from autoformer_jax.forecaster.programs import forward_program
+from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.models.zero_shot.model import Pretrained
 from autoformer_jax.models.zero_shot.shipped import CONTEXT
 from autoformer_jax.runs.config import Config
@@ -23,6 +25,11 @@ LONGEST_HORIZON, LONGEST_CONTEXT = 720, 16_384
 FINE_TUNING = TrainConfig(
     loss="pinball", select_by="pinball", learning_rate=2e-4, epochs=4, steps_per_epoch=100
 )
+
+
+def usual_training(model: models.ModelConfig) -> TrainConfig:
+    """Returns the settings for a model that is given none."""
+    return FINE_TUNING if isinstance(model, models.PretrainedConfig) else TrainConfig()
 
 
 def in_place_of_a_fit(data: DataConfig, cause: UserError) -> Fitted:
@@ -46,6 +53,8 @@ def pretrained_forecaster(data: DataConfig, model: models.Model | None) -> Fitte
             f"model is a {type(model).__name__}. Give what af.runs.load_model returns for a run of"
             " experiments/configs/pretrain.py."
         )
+    if model is not None and not is_built_in(type(model)):
+        forward_program.cache_clear()  # Its code may read a variable that has changed since.
     if data.static:
         _log.info("The pretrained model reads each series alone, and passes over data.static.")
     sizes = {

@@ -5,6 +5,7 @@ forecast, so they are padded to standard sizes, and the programs are kept on dis
 """
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,11 +15,9 @@ import numpy as np
 from autoformer_jax.batch import Inputs, Outputs, Shapes
 from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.models.each_target import one_target_each
-from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.models.zero_shot.model import Pretrained
 from autoformer_jax.models.zero_shot.shipped import CONTEXT
 from autoformer_jax.storage.compiled import keeping_programs
-from autoformer_jax.storage.traces import traced
 from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.prediction import Forecasts, joined, with_mask
 from autoformer_jax.training.sharding import compiler_options
@@ -26,8 +25,6 @@ from autoformer_jax.training.sharding import compiler_options
 # Up to so many series are taken one by one, and more in batches.
 _FEW, _BATCH = 32, 16
 _VALUES_AT_ONCE = 2_000_000
-# Those that this process has compiled, by their description.
-_PROGRAMS: dict[str, Any] = {}
 
 
 def pretrained_forecasts(
@@ -94,32 +91,19 @@ def _by_window(outputs: Outputs, windows: int, shapes: Shapes) -> Outputs:
 
 def _call(model: Pretrained, shapes: Shapes, batches: list[dict[str, Any]]) -> list[Outputs]:
     """Runs the model, as if it were built for these shapes, on the fields of some `Inputs`."""
-    leaves, levels = jax.tree.leaves(model), model.config.quantiles
-    forms = [(x.shape, x.dtype) for x in (*leaves, *batches[0].values())]
-    description = repr([type(model), model.config, shapes, forms])
-
-    def forecast(leaves: list[jax.Array], inputs: dict[str, jax.Array]) -> list[Any]:
-        own = jax.tree.unflatten(jax.tree.structure(model), leaves).for_shapes(shapes)
-        outputs = own(Inputs(**inputs))
-        return [
-            outputs.forecast,
-            outputs.trend,
-            [outputs.quantiles[x] for x in levels],
-            outputs.extras,
-        ]
-
+    leaves, structure = jax.tree.flatten(model.for_shapes(shapes))
     with keeping_programs():
-        if description not in _PROGRAMS:
-            is_ours = is_built_in(type(model))
-            call = traced(forecast, (leaves, batches[0]), description) if is_ours else forecast
-            _PROGRAMS[description] = jax.jit(call, compiler_options=compiler_options())
-        parts = jax.device_get([_PROGRAMS[description](leaves, each) for each in batches])
-    return [
-        Outputs(
-            forecast=median,
-            trend=trend,
-            quantiles=dict(zip(levels, quantiles, strict=True)),
-            extras=extras,
-        )
-        for median, trend, quantiles, extras in parts
-    ]
+        program = forward_program(structure)
+        return list(jax.device_get([program(leaves, Inputs(**each)) for each in batches]))
+
+
+@functools.lru_cache(maxsize=32)
+def forward_program(structure: Any) -> Any:
+    """Returns the forward pass of the model with this tree, which holds its class and config."""
+
+    def forecast(leaves: list[jax.Array], inputs: Inputs) -> Outputs:
+        outputs = jax.tree.unflatten(structure, leaves)(inputs)
+        kept = ("forecast", "trend", "quantiles", "extras")
+        return Outputs(**{name: getattr(outputs, name) for name in kept})
+
+    return jax.jit(forecast, compiler_options=compiler_options())

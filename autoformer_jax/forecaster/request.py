@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.holiday_columns import with_holidays
 from autoformer_jax.data.preprocessor import Preprocessor
-from autoformer_jax.data.public_holidays import with_holidays
-from autoformer_jax.data.screening import suspect_cells
+from autoformer_jax.data.screening import faults
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.covariates import FutureTable, with_future
@@ -34,7 +34,7 @@ class Request:
         context: The steps of those that the model sees.
         since: The time before which no target's value is used, if any.
         future: The table of future covariates, if one was given.
-        is_backtest: Whether a gap in a future covariate is filled, and not refused.
+        is_backtest: Whether the windows are past ones, of which nothing is warned.
     """
 
     fitted: Fitted
@@ -63,10 +63,9 @@ class Request:
         return self.grid.panel.starts[self.series] + self.lengths
 
     @functools.cached_property
-    def suspects(self) -> Indices:
-        """The cells that count as gaps, as `suspect_cells` gives them."""
-        panel, config = self.grid.panel, self.config
-        return suspect_cells(panel, config, self.series, self.origins, config.sizes.horizon)
+    def faults(self) -> Indices:
+        """The cells that count as gaps, as `screening.faults` gives them."""
+        return faults(self.grid.panel, self.config, self.series, self.origins)
 
     @functools.cached_property
     def floors(self) -> Values:
@@ -82,10 +81,14 @@ class Request:
         for target in range(len(config.targets)):
             negative = np.flatnonzero(values[:, target] < 0)
             counts = np.searchsorted(negative, self.origins) - np.searchsorted(negative, starts)
-            windows, rows, columns = self.suspects.T
+            windows, rows, columns = self.faults.T
             np.subtract.at(counts, windows[(columns == target) & (values[rows, columns] < 0)], 1)
             floors[counts == 0, target] = min(0, config.limits[1])
         return floors
+
+    def of_windows(self, chosen: Indices | slice) -> "Request":
+        """Returns a request for these of its windows."""
+        return dataclasses.replace(self, series=self.series[chosen], lengths=self.lengths[chosen])
 
     def chunks(self) -> Iterator[tuple[slice, Panel, Indices]]:
         """Yields the positions of some windows, and what `cut` returns for them."""
@@ -107,7 +110,7 @@ class Request:
         panel = self.grid.stretches(series, skipped, self.lengths[part] - skipped + horizon)
         origins, values = panel.ends - horizon, panel.frame.to_numpy(copy=True)
         values[origins[:, None] + np.arange(horizon), : len(config.targets + config.past)] = np.nan
-        windows, rows, columns = self.suspects.T
+        windows, rows, columns = self.faults.T
         is_here = (part.start <= windows) & (windows < part.stop)
         windows, columns = windows[is_here], columns[is_here]
         rows = rows[is_here] - self.origins[windows] + origins[windows - part.start]
@@ -121,8 +124,8 @@ class Request:
         if self.fitted.takes_any_history and not self.fitted.is_pretrained:
             panel = _with_last_known(panel, config, origins)
         if config.future:
-            panel = with_future(panel, config, origins, self.future, is_strict=not self.is_backtest)
-        return with_holidays(panel, config.holidays, self.grid.frequency), origins
+            panel = with_future(panel, config, origins, self.future)
+        return with_holidays(panel, config, self.grid.frequency), origins
 
     @functools.cached_property
     def _skipped(self) -> Indices:

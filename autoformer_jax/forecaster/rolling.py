@@ -60,9 +60,10 @@ def backtest(fitted: Fitted, grid: Grid, wanted: Wanted, plan: Plan) -> Backtest
     """Forecasts as `predict` would have at each origin, and scores what then happened."""
     if plan.update_every:
         require_updatable(fitted)
+    # The naive forecasts are spared the faults, as the model is. The actual values keep them.
     config, panel = fitted.config.data, screened(grid.panel, fitted.config.data)
     key_columns(config)
-    origins, blocks = _origins(fitted, grid.panel, plan)
+    origins, updates = _origins(fitted.held_out or fitted, grid, plan)
     series, times = panel.series_of(origins), grid.in_table_zone(panel.frame.index[origins])
     _log.info(f"Scoring {len(origins):,} forecasts that start from {times.min()} to {times.max()}.")
     lengths, steps = origins - panel.starts[series], np.arange(config.lead, config.reach)
@@ -81,11 +82,11 @@ def backtest(fitted: Fitted, grid: Grid, wanted: Wanted, plan: Plan) -> Backtest
         context=fitted.context_for(lengths),
         is_backtest=True,
     )
-    for positions, block in _with_updates(request, blocks):
+    for positions, block in _with_updates(request, updates):
         for part, ahead in distributions(block):
             own, columns = positions[part], ahead.columns(wanted)
             columns = {name: x[:, config.lead :] for name, x in columns.items()}
-            columns["actual"] = panel.frame.to_numpy()[origins[own, None] + steps, : shape[1]]
+            columns["actual"] = grid.panel.frame.to_numpy()[origins[own, None] + steps, : shape[1]]
             forecasts = {MODEL: columns["forecast"]}
             for method, season in seasons.items():
                 forecasts[method] = panel.repeated(origins[own], steps, season, np.arange(shape[1]))
@@ -111,9 +112,9 @@ def backtest(fitted: Fitted, grid: Grid, wanted: Wanted, plan: Plan) -> Backtest
     )
 
 
-def _origins(fitted: Fitted, panel: Panel, plan: Plan) -> tuple[Indices, Indices]:
+def _origins(fitted: Fitted, grid: Grid, plan: Plan) -> tuple[Indices, Indices]:
     """Returns the rows at which forecasts start, and how many updates come before each."""
-    config, times = fitted.config.data, panel.frame.index
+    config, panel, times = fitted.config.data, grid.panel, grid.panel.frame.index
     if fitted.from_corpus and not fitted.is_pretrained:
         _log.info("Each series counts as new. If the corpus had its last rows, scores may flatter.")
     least = 1 if fitted.takes_any_history or fitted.from_corpus else config.sizes.history
@@ -122,11 +123,10 @@ def _origins(fitted: Fitted, panel: Panel, plan: Plan) -> tuple[Indices, Indices
     )
     origins = origins_between(panel, config, firsts, panel.ends, least)
     if not len(origins):
-        cause = " It was refitted on all its rows." if fitted.refitted else ""
         unseen = "to score" if fitted.is_pretrained else "that the model was not trained on"
         raise UserError(
             f"A backtest needs {config.reach:,} rows {unseen}, after {least:,} rows of history, and"
-            f" no series has them with values.{cause}"
+            f" no series has them with values."
             " Shorten the horizon, or give a table that goes on further or an earlier start."
         )
     if plan.at is not None:
@@ -145,10 +145,26 @@ def _origins(fitted: Fitted, panel: Panel, plan: Plan) -> tuple[Indices, Indices
         origins = origins[
             np.append(True, (np.diff(clock) != 0) | (np.diff(panel.series_of(origins)) != 0))
         ]
-    series = panel.series_of(origins)
     ranks = np.unique(instants_of(times[origins]), return_inverse=True)[1]
-    is_taken = (np.arange(len(origins)) - np.searchsorted(series, series)) % plan.stride == 0
+    steps = (
+        ranks
+        if plan.at is not None
+        else grid.frequency.ticks(times[origins]) // grid.frequency.count
+    )
+    is_taken = _at_stride(panel, origins, steps, plan.stride)
     return origins[is_taken], ranks[is_taken] // (plan.stride * (plan.update_every or len(times)))
+
+
+def _at_stride(panel: Panel, origins: Indices, steps: Indices, stride: int) -> np.ndarray:
+    """Marks every so many origins by their ``steps`` in time, so that all series share them."""
+    series, firsts = np.unique(panel.series_of(origins), return_index=True)
+    is_taken = steps % stride == pd.Series(steps[firsts] % stride).mode()[0]
+    if len(others := np.setdiff1d(series, panel.series_of(origins[is_taken]))):
+        _log.warning(
+            f"{len(others):,} series, the first of them {panel.keys[others[0]]!r}, have no origin"
+            " at that stride, and are not scored."
+        )
+    return np.asarray(is_taken)
 
 
 def _rows_before(fitted: Fitted, panel: Panel, start: Any) -> Indices:
@@ -164,21 +180,33 @@ def _rows_before(fitted: Fitted, panel: Panel, start: Any) -> Indices:
     return np.where(fitted.preprocessor.positions(panel.keys) < 0, sizes - test, seen)
 
 
-def _with_updates(request: Request, blocks: Indices) -> Iterator[tuple[Indices, Request]]:
-    """Yields the positions of each block's windows, and those with the forecaster of that time."""
-    fitted, panel, numbers = request.fitted, request.grid.panel, np.unique(blocks)
+def _with_updates(request: Request, updates: Indices) -> Iterator[tuple[Indices, Request]]:
+    """Yields the positions of some windows, and those with a forecaster that has not seen them.
+
+    Where it was refitted on a window's rows, that is the forecaster from before the refit.
+    """
+    fitted, panel, numbers = request.fitted, request.grid.panel, np.unique(updates)
+    instants = instants_of(panel.frame.index[request.origins])
+    is_seen = instants <= fitted.seen_until(panel)[request.series]
+
+    def block(chosen: np.ndarray, fitted: Fitted) -> tuple[Indices, Request]:
+        own = np.flatnonzero(chosen)
+        return own, dataclasses.replace(request.of_windows(own), fitted=fitted)
+
+    if fitted.held_out and is_seen.any():
+        _log.info("The rows that it was refitted on are forecast by its weights from before that.")
+        if len(numbers) == 1:
+            parts = (is_seen, fitted.held_out), (~is_seen, fitted)
+            yield from (block(chosen, own) for chosen, own in parts if chosen.any())
+            return
+        fitted = fitted.held_out
     if len(numbers) > 1 and not fitted.is_pretrained:
         _log.info(f"The forecaster is updated {len(numbers) - 1:,} times on the way.")
     for number in numbers:
-        own = np.flatnonzero(blocks == number)
         with hushed(number > 0):
             if number:
-                before = instants_of(panel.frame.index[request.origins[own]]).min()
-                fitted = updated(fitted, request.grid, before)
-            block = dataclasses.replace(
-                request, fitted=fitted, series=request.series[own], lengths=request.lengths[own]
-            )
-            yield own, block
+                fitted = updated(fitted, request.grid, instants[updates == number].min())
+            yield block(updates == number, fitted)
 
 
 def _naive_seasons(grid: Grid, config: DataConfig) -> dict[str, int]:

@@ -1,6 +1,5 @@
 """A forecaster's folder. docs/formats.md describes it."""
 
-import contextlib
 import dataclasses
 import hashlib
 import io
@@ -11,12 +10,14 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from autoformer_jax.data import public_holidays
 from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.intervals import Calibration
+from autoformer_jax.models import Model
 from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.models.weights import buffers_of, params_of
 from autoformer_jax.runs.config import Config
@@ -38,7 +39,7 @@ from autoformer_jax.storage.lock import sole_writer
 from autoformer_jax.training.checkpoint import read_checkpoint
 from autoformer_jax.training.snapshot import by_name, with_stored_weights
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # Where a work folder keeps its forecaster.
 IN_WORK_FOLDER = "forecaster"
@@ -46,15 +47,22 @@ _RECORD = "forecaster.json"
 # Before format version 3, the arrays were an orbax checkpoint in this folder. In a bucket, a save
 # that was killed could leave the forecaster in the second.
 _OLD_ARRAYS, _OLD_SPARE = "arrays", ".saving"
+# The arrays that a refit changed are also kept as they were before it, under this prefix.
+_HELD_OUT = "held_out."
+# The holidays of so many past days are kept, to tell whether their package has changed them.
+_HOLIDAY_SPAN = np.timedelta64(10 * 366, "D")
 # What a save that was killed may leave.
 _OURS = rf"arrays-\w{{16}}\.npz|\.(arrays-\w{{16}}\.npz|{_RECORD})\.partial|\.lock|\.lease|\.saving"
 
 
-def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
+def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> Fitted:
     """Writes a forecaster so that a kill or a full disk leaves the old one or the new.
 
     The arrays get a file of their own, which is read back. Then one rename replaces the record
     that names it.
+
+    Returns:
+        The forecaster, which remembers this copy. It will not overwrite another's change to that.
     """
     folder, content = as_path(path), io.BytesIO()
     require_room(folder, overwrite=overwrite)
@@ -62,7 +70,9 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
     digest = hashlib.sha256(content.getvalue()).hexdigest()
     record = _record(fitted) | {"arrays_sha256": digest}
     text, arrays = json.dumps(record, indent=2) + "\n", _arrays_file(folder, digest)
-    with contextlib.nullcontext() if is_remote(folder) else sole_writer(folder), reaching(folder):
+    with sole_writer(folder), reaching(folder):
+        require_room(folder, overwrite=overwrite)
+        _require_unchanged(fitted, folder)
         write_bytes(arrays, content.getvalue())
         _restored(json.loads(text), folder, fitted.config)
         write_bytes(folder / _RECORD, text.encode())
@@ -71,6 +81,29 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> None:
                 entry.rmtree()
             elif "arrays-" in entry.name and entry.name != arrays.name:
                 entry.unlink()
+    return dataclasses.replace(fitted, copies={**fitted.copies, _place(folder): digest})
+
+
+def _require_unchanged(fitted: Fitted, folder: epath.Path) -> None:
+    known, whole = fitted.copies.get(_place(folder)), _whole(folder)
+    if known is not None and whole and known != _digest(_read_record(whole)):
+        raise UserError(
+            f"Another update or save has changed {folder} since this forecaster was loaded from it"
+            " or saved in it, and its work would be lost. Load it and update it again, or save this"
+            " one elsewhere."
+        )
+
+
+def _place(folder: epath.Path) -> str:
+    return str(folder if is_remote(folder) else folder.resolve())
+
+
+def _digest(record: dict[str, Any]) -> str:
+    return str(record.get("arrays_sha256", ""))
+
+
+def _read_record(folder: epath.Path) -> dict[str, Any]:
+    return read_record(folder / _RECORD, FORMAT_VERSION, "shapes")
 
 
 def _record(fitted: Fitted) -> dict[str, Any]:
@@ -83,13 +116,21 @@ def _record(fitted: Fitted) -> dict[str, Any]:
         "series": fitted.preprocessor.keys,
         "static": (fitted.preprocessor.static or StaticEncoding()).columns,
         "zoned": fitted.zoned,
-        "refitted": fitted.refitted,
+        "holidays": _holidays(fitted),
         "calibration_windows": calibration.windows if calibration else None,
         "results": fitted.results,
         "probes": {}
         if is_ours
         else probe(build_model(config.model, fitted.model.shapes, config.train.seed)),
     }
+
+
+def _holidays(fitted: Fitted) -> dict[str, Any]:
+    place, until = fitted.config.data.holidays, fitted.trained_until
+    if place is None:
+        return {}
+    last = until.max().astype("M8[us]") if len(until) else np.datetime64("today")
+    return public_holidays.record_of(place, last - _HOLIDAY_SPAN, last)
 
 
 def _arrays(fitted: Fitted) -> dict[str, Any]:
@@ -102,7 +143,11 @@ def _arrays(fitted: Fitted) -> dict[str, Any]:
             "usual_unrest": calibration.usual_volatility,
         }
     # NumPy's files know no bfloat16.
-    return {name: x.astype("f4") if x.dtype.kind == "V" else x for name, x in by_name(tree).items()}
+    own = {name: x.astype("f4") if x.dtype.kind == "V" else x for name, x in by_name(tree).items()}
+    before = _arrays(fitted.held_out) if fitted.held_out else {}
+    return own | {
+        _HELD_OUT + name: x for name, x in before.items() if not np.array_equal(x, own[name])
+    }
 
 
 def _arrays_file(folder: epath.Path, digest: str) -> epath.Path:
@@ -115,8 +160,12 @@ def require_room(folder: epath.Path, *, overwrite: bool) -> None:
         is_file = folder.exists() and not folder.is_dir()
     names = set() if is_file else {entry.name for entry in entries(folder)}
     names -= {_RECORD, _OLD_ARRAYS} if names & {_RECORD, _OLD_SPARE} else set()
-    if is_file or not all(re.fullmatch(_OURS, name) for name in names):
-        raise UserError(f"{folder} holds other files than a forecaster's. Give another path.")
+    others = [folder.name] if is_file else sorted(x for x in names if not re.fullmatch(_OURS, x))
+    if others:
+        raise UserError(
+            f"{folder} holds other files than a forecaster's, such as {others[0]}. Move them, or"
+            " give another path."
+        )
     if _whole(folder) and not overwrite:
         raise UserError(f"{folder} holds a forecaster. Give another path, or overwrite=True.")
 
@@ -140,13 +189,15 @@ def load(path: PathLike, given: Config | None = None) -> Fitted:
             " finished run on a table or a corpus."
         )
     while True:
-        record = read_record(folder / _RECORD, FORMAT_VERSION, "shapes")
+        record = _read_record(folder)
         try:
-            return _restored(record, folder, given)
+            fitted = _restored(record, folder, given)
+            break
         except UserError:  # Another process may have replaced it meanwhile.
-            latest = read_record(folder / _RECORD, FORMAT_VERSION, "shapes")
-            if latest.get("arrays_sha256") == record.get("arrays_sha256"):
+            if _digest(_read_record(folder)) == _digest(record):
                 raise
+    public_holidays.warn_of_changes(fitted.config.data.holidays, record.get("holidays", {}))
+    return dataclasses.replace(fitted, copies={_place(located): _digest(record)})
 
 
 def _read_arrays(record: dict[str, Any], folder: epath.Path) -> dict[str, np.ndarray]:
@@ -166,7 +217,21 @@ def _read_arrays(record: dict[str, Any], folder: epath.Path) -> dict[str, np.nda
 
 def _restored(record: dict[str, Any], folder: epath.Path, given: Config | None) -> Fitted:
     arrays = _read_arrays(record, folder)
-    config, model = stored_model(record, folder / _RECORD, given)
+    built = stored_model(record, folder / _RECORD, given)
+    before = {
+        name.removeprefix(_HELD_OUT): x for name, x in arrays.items() if name.startswith(_HELD_OUT)
+    }
+    held_out = _from_arrays(record, folder, *built, arrays | before) if before else None
+    return dataclasses.replace(_from_arrays(record, folder, *built, arrays), held_out=held_out)
+
+
+def _from_arrays(
+    record: dict[str, Any],
+    folder: epath.Path,
+    config: Config,
+    model: Model,
+    arrays: dict[str, np.ndarray],
+) -> Fitted:
     model = with_stored_weights(model, arrays)
     with reading(folder / _RECORD):
         trained_until = arrays.get("trained_until", np.zeros(0, np.int64))
@@ -195,6 +260,5 @@ def _restored(record: dict[str, Any], folder: epath.Path, given: Config | None) 
             zoned=record["zoned"],
             calibration=calibration,
             results=record["results"],
-            refitted=record["refitted"],
             from_corpus=scaler is None,
         )

@@ -2,12 +2,13 @@
 
 import dataclasses
 import logging
+from typing import Any
 
 import numpy as np
 
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.from_table import LEAST_BLEND_HISTORY
-from autoformer_jax.data.public_holidays import with_holidays
+from autoformer_jax.data.holiday_columns import with_holidays
 from autoformer_jax.data.screening import screened
 from autoformer_jax.data.splits import Splits, observed_rows, origins_between
 from autoformer_jax.errors import UserError
@@ -17,7 +18,7 @@ from autoformer_jax.models.blend.model import Blend
 from autoformer_jax.runs import updating
 from autoformer_jax.runs.preparation import Run
 from autoformer_jax.tables.grid import Grid
-from autoformer_jax.tables.panel import instants_of
+from autoformer_jax.tables.panel import Indices, instant_of, instants_of
 from autoformer_jax.training.sharding import DeviceMesh
 
 _log = logging.getLogger(__name__)
@@ -32,28 +33,34 @@ def require_updatable(fitted: Fitted) -> None:
         )
 
 
-def updated(fitted: Fitted, grid: Grid, before: int | None = None) -> Fitted:
+def updated(fitted: Fitted, grid: Grid, before: int | None = None, since: Any = None) -> Fitted:
     """Returns the forecaster after it has been calibrated on a table's new rows, and then trained.
 
     Args:
         fitted: It is left as it is.
         grid: The table.
         before: Only the rows before this instant count. None: all do.
+        since: As in `Forecaster.update`.
     """
     if fitted.is_pretrained:
         _log.info("The pretrained model learns nothing from a table, and reads each one anew.")
         return fitted
-    config, panel = fitted.config.data, grid.panel
+    given, config, panel = fitted, fitted.config.data, grid.panel
     rows = (np.arange(len(panel.frame)) + 1) * observed_rows(panel, config)
     if before is not None:
         rows *= instants_of(panel.frame.index) < before
     kept = np.arange(len(rows)) < panel.by_row(np.maximum.reduceat(rows, panel.starts))
+    if since is not None:
+        until, own = fitted.trained_until.copy(), fitted.preprocessor.positions(panel.keys)
+        np.minimum.at(until, own[own >= 0], instant_of("since", since, panel.frame.index) - 1)
+        fitted = dataclasses.replace(fitted, trained_until=until)
+    _warn_of_later_rows(fitted, grid, fitted.seen_until(panel))
     is_new = instants_of(panel.frame.index) > panel.by_row(fitted.seen_until(panel))
     if not (kept & is_new).any():
         _log.info("The table has no rows that are new to the forecaster, which stays as it is.")
-        return fitted
+        return given
     panel, unseen = panel if kept.all() else panel.where(kept), is_new[kept]
-    panel = with_holidays(screened(panel, config), config.holidays, grid.frequency)
+    panel = with_holidays(screened(panel, config), config, grid.frequency)
 
     model, calibration = fitted.model, fitted.calibration
     least = LEAST_BLEND_HISTORY if isinstance(model, Blend) else None
@@ -85,4 +92,16 @@ def updated(fitted: Fitted, grid: Grid, before: int | None = None) -> Fitted:
     is_measured = known | (np.diff(panel.borders) >= (least or config.sizes.history) + config.reach)
     last = np.maximum(instants_of(panel.frame.index)[panel.ends - 1], fitted.seen_until(panel))
     fitted = fitted.knowing(panel.keys, scaled.scaler, last, is_measured)
-    return dataclasses.replace(fitted, model=model, calibration=calibration)
+    return dataclasses.replace(fitted, model=model, calibration=calibration, held_out=None)
+
+
+def _warn_of_later_rows(fitted: Fitted, grid: Grid, seen: Indices) -> None:
+    """Names a series of which the forecaster has seen a later row than the table's last."""
+    panel, lasts = grid.panel, grid.panel.frame.index[grid.panel.ends - 1]
+    for series in np.flatnonzero(seen > instants_of(lasts))[:1]:
+        _log.warning(
+            f"The forecaster has seen {panel.describe(series)} up to"
+            f" {fitted.time_of(seen[series])}, and the table has it up to {lasts[series]}, so none"
+            " of its rows is new. If that date was wrong, give the time of the first row to take in"
+            " as since (--since)."
+        )

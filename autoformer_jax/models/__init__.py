@@ -16,8 +16,7 @@ from autoformer_jax.models.baselines.transformer import InformerConfig, Transfor
 from autoformer_jax.models.blend.model import BlendConfig
 from autoformer_jax.models.recipe import Autoformer, AutoformerConfig
 from autoformer_jax.models.registry import register
-from autoformer_jax.models.zero_shot.model import PretrainedConfig
-from autoformer_jax.models.zero_shot.shipped import pretrained
+from autoformer_jax.models.zero_shot.model import PretrainedConfig, pretrained
 
 __all__ = [
     "Autoformer",

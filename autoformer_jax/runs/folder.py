@@ -35,8 +35,10 @@ from autoformer_jax.training.checkpoint import Checkpoint, Checkpoints
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.snapshot import Snapshot
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
+# A command that leaves these settings of the data alone resumes with those of the folder.
+_KEPT = ("robust", "common_split", "weekend", "dated_by", "closed_on_holidays")
 _KINDS = {"config.json": "a single run", "sweep.json": "a sweep, whose winner's is best/ inside it"}
 
 
@@ -74,8 +76,9 @@ class Folder:
                 model = AutoformerConfig()
             else:
                 model = dataclasses.replace(model, candidates=stored.get("model.candidates", ()))
-        if not was_robust:
-            data = dataclasses.replace(data, robust=False)
+        unset = [name for name in _KEPT if getattr(data, name) == getattr(DataConfig, name)]
+        kept = {name: stored[f"data.{name}"] for name in unset if f"data.{name}" in stored}
+        data = dataclasses.replace(data, **kept)
         if stored.get("data.path") and data.path and "data.wide" not in stored:
             data = _read_as_before(data, stored)
         if not stored.get("model.paper_features", True):
@@ -128,7 +131,9 @@ class Folder:
 
     def check_data(self, record: Stored, dataset: Dataset) -> None:
         """Refuses data other than that which the folder was started on."""
-        if record["data_fingerprint"] != dataset.fingerprint():
+        # Before format version 3, the hash was of the rows without their faults.
+        forms = (dataset, dataclasses.replace(dataset, given=None)) if dataset.given else (dataset,)
+        if all(record["data_fingerprint"] != each.fingerprint() for each in forms):
             remedy = (
                 "Give that table" if dataset.config.path else "Point AUTOFORMER_DATA to that file"
             )

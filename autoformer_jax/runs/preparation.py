@@ -100,8 +100,6 @@ def prepare(config: Config, dataset: Dataset, mesh: DeviceMesh, *weights: Any) -
 
     require_room_to_train(model_config, config.train, dataset.shapes, mesh)
     model, digest = build_model(model_config, dataset.shapes, config.train.seed), None
-    if not is_built_in(type(model_config)):  # It may read a variable that has changed since.
-        forget_traced_models()
     # The user's parts of training are for a blend's recipe.
     probes = probe((model.recipe or model) if isinstance(model, Blend) else model, config.train)
     if weights and weights[0] is not None:
@@ -135,6 +133,8 @@ def build_model(config: ModelConfig, shapes: Shapes, seed: int | None = 0) -> Mo
             f"{type(model).__name__} needs a method forward(self, inputs, options), in place of"
             " __call__."
         )
+    if not is_built_in(type(config)):  # Its code may read a variable that has changed since.
+        forget_traced_models()
     return _in_full_width(model)
 
 

@@ -14,6 +14,7 @@ from autoformer_jax.errors import MissingCodeError, name_differences
 from autoformer_jax.models import ModelConfig
 from autoformer_jax.models.registry import find_class, is_built_in
 from autoformer_jax.runs.config import SECTIONS, Config
+from autoformer_jax.runs.migrations import migrated
 from autoformer_jax.runs.stored_values import MissingCode, restored_value, stored_value
 from autoformer_jax.storage.files import reading, unknown_version
 from autoformer_jax.tables.config import READING
@@ -38,13 +39,17 @@ _ADDED: dict[str, Any] = {
     "data.categorical": [],
     "data.corpus_weights": [],
     "data.calendar_step": None,
-    "data.common_split": None,
+    "data.common_split": True,
+    "data.weekend": [],
+    "data.dated_by": None,
+    "data.closed_on_holidays": None,
     "data.robust": True,
     "data.lead": 0,
     "data.holidays": None,
     "data.absent": "missing",
     "data.bounds": [None, None],
     "model.paper_features": True,
+    "model.weights": "shipped",
     "model.quantiles": [],
     "model.line_share": 0.0,
     "train.select_by": "mse",
@@ -104,18 +109,6 @@ def read_record(path: epath.Path, newest_version: int, *keys: str) -> dict[str, 
     raise unknown_version(path, version, newest_version)
 
 
-def migrated(stored: dict[str, Any]) -> dict[str, Any]:
-    """Returns the record of a folder of any format version, with its settings as they are today."""
-    if stored["data"]["path"] or stored["data"].get("corpus"):
-        stored = stored | {"data": {"robust": False} | stored["data"]}
-    if stored["format_version"] > 1:
-        return stored
-    data, model = DataConfig(**stored["data"]).with_standards(), stored["model"]
-    if data.path and {"embedding", "d_model", "precision"} <= model.keys():
-        model = model | {"paper_features": False}
-    return stored | {"data": stored_value(vars(data)), "model": model}
-
-
 def settings(config: Config | Stored) -> dict[str, Any]:
     """Returns the settings of a config or of a stored one, by dotted name."""
     stored = to_json(config) if isinstance(config, Config) else config
@@ -143,7 +136,11 @@ def folder_name(data: DataConfig, identity: Stored, kind: str = "") -> str:
     named = [
         identity,
         # The options that format version 1 lacks count only if they are given.
-        [x for name, x in source.items() if x is not None or name not in ("sheet", "wide")],
+        [
+            x
+            for name, x in source.items()
+            if x is not None or name not in ("sheet", "wide", "aggregate")
+        ],
         *stored_value(data.corpus),
     ]
     digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()

@@ -15,6 +15,9 @@ from typing import Any
 import platformdirs
 
 MOST_CACHE_BYTES = 2 * 10**9
+# On a GPU, JAX would keep XLA's autotuning in the folder too. An error in writing that ends the
+# run, as it would under a read-only home or beside another job.
+XLA_CACHES = "none"
 
 _FAULT = r"Error (reading|writing) persistent compilation cache entry for '([\w.<>-]*)"
 
@@ -69,17 +72,19 @@ def keeping_programs() -> Iterator[None]:
         yield
         return
 
-    def use(folder: str | None) -> None:
+    def use(folder: str | None, xla_caches: str | None) -> None:
+        jax.config.update("jax_persistent_cache_enable_xla_caches", xla_caches)
         jax.config.update("jax_compilation_cache_dir", folder)
         compilation_cache.reset_cache()
 
     _trim_once(folder := cache_folder())
-    use(folder)
+    before = jax.config.values["jax_persistent_cache_enable_xla_caches"]
+    use(folder, XLA_CACHES)
     try:
         with mending(folder):
             yield
     finally:
-        use(None)
+        use(None, before)
 
 
 _trim_once = functools.cache(trim)

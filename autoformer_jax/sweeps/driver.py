@@ -40,7 +40,7 @@ def run(
     profile: bool = False,
     on_metrics: OnMetrics | None = None,
     callbacks: Iterable[Callback] = (),
-    refit: bool = False,
+    refit: bool = True,
 ) -> pd.DataFrame:
     """Trains each member of ``config.sweep``, and returns the table that results.csv holds.
 

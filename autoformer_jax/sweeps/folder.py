@@ -24,7 +24,7 @@ from autoformer_jax.storage.files import (
 from autoformer_jax.sweeps.members import Member
 from autoformer_jax.tables.writing import write_table
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # At these values they are no part of a sweep's identity, so its default folder keeps its name.
 _ADDED = {"repeats": 1, "keep": "best", "prune": None, "points": []}
 

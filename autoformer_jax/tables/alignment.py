@@ -77,7 +77,25 @@ def aligned(rows: ParsedTable) -> tuple[ParsedTable, Alignment]:
             f"{len(rows.times) - len(own.times):,} rows lie outside '{frequency}', and are left"
             f" out. The first is at {rows.times[~frequency.is_open(rows.times)].min()}."
         )
-    return own, found
+    return _without_closed_days(own, found)
+
+
+def _without_closed_days(rows: ParsedTable, found: Alignment) -> tuple[ParsedTable, Alignment]:
+    """Takes a market's holidays out of business days or opening hours."""
+    frequency = found.frequency
+    if not (frequency.has_opening_hours or (frequency.count, frequency.unit) == (1, "B")):
+        return rows, found
+    days = pd.DatetimeIndex(rows.times).tz_localize(None).to_numpy("M8[D]")
+    has_target = ~np.isnan(rows.values[:, : len(rows.config.targets)]).all(axis=1)
+    if not (closed := rows.config.closed_days(days[has_target]) if has_target.any() else ()):
+        return rows, found
+    is_open = ~np.isin(days.view(np.int64), closed)
+    if left_out := int((has_target & ~is_open).sum()):
+        _log.warning(f"{left_out:,} rows lie on holidays, which are closed, and are left out.")
+    on_grid = frequency.shifted(found.anchors[rows.series], found.steps)
+    rows = _within(dataclasses.replace(rows, times=on_grid), frequency, is_open)
+    frequency = dataclasses.replace(frequency, closed=closed)
+    return rows, Alignment.of(rows, frequency, rows.times[rows.firsts])
 
 
 def _within(rows: ParsedTable, frequency: Frequency, is_open: np.ndarray) -> ParsedTable:
@@ -175,7 +193,8 @@ def _refuse_off_grid(rows: ParsedTable, frequency: Frequency) -> NoReturn:
         row,
         f". Most rows are {frequency} apart, but this time is not a whole number of steps from"
         f" the first, {found.anchors[rows.series[row]]}. Correct it, or set data.frequency to move"
-        " each row to the nearest step. If daylight saving time is the cause, set data.timezone.",
+        " each row to the nearest step, with data.aggregate if rows then share a step. If daylight"
+        " saving time is the cause, set data.timezone.",
     )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from autoformer_jax.config_fields import document_inherited_fields, use_plain_values
@@ -36,6 +37,8 @@ class Reading:
         missing: What marks a missing value, such as -200, besides an empty cell and NA.
         sheet: The name of a workbook's sheet. None: the first that has cells.
         wide: Whether there is a column for each period. None: if their names are dates.
+        aggregate: How to combine the rows of one step: sum, as for receipts, mean or last. With
+            sum, covariates are averaged. None: such rows are refused.
     """
 
     separator: str | None = None
@@ -46,6 +49,7 @@ class Reading:
     missing: tuple[str, ...] = ()
     sheet: str | None = None
     wide: bool | None = None
+    aggregate: Literal["sum", "mean", "last"] | None = None
 
     def __post_init__(self) -> None:
         self._store_as_texts("missing")
@@ -57,6 +61,8 @@ class Reading:
         if self.decimal is not None:
             require_choice("data.decimal", self.decimal, (".", ","))
         require_boolean("data.wide", self.wide or False)
+        if self.aggregate is not None:
+            require_choice("data.aggregate", self.aggregate, ("sum", "mean", "last"))
         if self.skip_rows is not None:
             require_integer("data.skip_rows", self.skip_rows, 0, 10_000)
         try:
@@ -162,3 +168,7 @@ class TableConfig(Reading):
     def target_floor(self) -> float:
         """The number that every value of a target must be above."""
         return -math.inf
+
+    def closed_days(self, days: np.ndarray) -> tuple[int, ...]:
+        """Returns the days since 1970 that are no steps, for a table with values on these."""
+        return ()

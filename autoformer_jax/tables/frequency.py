@@ -46,6 +46,8 @@ class Frequency:
         slots: For ``us``, the steps of the week that are open. For ``MS``, the days of the month,
             of which one past its end stands for its last. Empty: there is no such pattern.
         decimal: Whether the plain numbers have fractions. The unit is then a millionth.
+        closed: For business days and opening hours, the days since 1970 that have no steps, such as
+            a market's holidays. Its text leaves them out.
     """
 
     count: int
@@ -53,6 +55,7 @@ class Frequency:
     wall: bool = True
     slots: tuple[int, ...] = ()
     decimal: bool = False
+    closed: tuple[int, ...] = dataclasses.field(default=(), repr=False)
 
     @classmethod
     def parse(cls, text: str) -> "Frequency":
@@ -153,6 +156,20 @@ class Frequency:
 
     def ticks(self, times: pd.Index) -> NDArray[np.int64]:
         """Returns each time as a number that grows by ``count`` with each step."""
+        ticks = self._ticks(times)
+        if not self.closed:
+            return ticks
+        return ticks - self.count * np.searchsorted(self._closed_steps, ticks // self.count)
+
+    @functools.cached_property
+    def _closed_steps(self) -> NDArray[np.int64]:
+        """The numbers that the steps of the closed days would have had, in order."""
+        days = np.array(self.closed, "M8[D]")
+        firsts, ends = (self._ticks(pd.DatetimeIndex(x)) // self.count for x in (days, days + 1))
+        return np.concatenate(list(map(np.arange, firsts, ends)))
+
+    def _ticks(self, times: pd.Index) -> NDArray[np.int64]:
+        """Returns `ticks` as if no day were closed."""
         if not self.unit:
             numbers = (times.to_numpy(float) * MILLION).round() if self.decimal else times
             return np.asarray(numbers, np.int64)
@@ -175,6 +192,9 @@ class Frequency:
     def shifted(self, times: pd.Index, steps: NDArray[np.int64]) -> pd.Index:
         """Returns each time moved forward by its entry of ``steps``."""
         ticks = self.ticks(times) + steps * self.count
+        if self.closed:
+            next_open = self._closed_steps - np.arange(len(self._closed_steps))
+            ticks += self.count * np.searchsorted(next_open, ticks // self.count, side="right")
         if not isinstance(times, pd.DatetimeIndex):
             counted: pd.Index = pd.Index(ticks / MILLION if self.decimal else ticks)
             return counted

@@ -6,8 +6,8 @@ import logging
 import numpy as np
 import pandas as pd
 
+from autoformer_jax.tables.aggregation import combined, in_steps, refuse_repeats
 from autoformer_jax.tables.alignment import ROWS_AT_ONCE, Alignment, aligned
-from autoformer_jax.tables.columns import MOST_REPEATS
 from autoformer_jax.tables.frequency import DAY, Frequency
 from autoformer_jax.tables.gaps import report_gaps
 from autoformer_jax.tables.panel import Indices, Panel, instants_of
@@ -56,16 +56,16 @@ class Grid:
 
 
 def to_grid(rows: ParsedTable) -> Grid:
-    """Sorts the rows, averages those that share a time, and adds a row for each absent step.
+    """Sorts the rows, combines those that share a time, and adds a row for each absent step.
 
     With ``absent="zero"``, each series goes on to the last time that has any target's value.
     """
     zone, config = getattr(rows.times, "tz", None), rows.config
-    rows = _sorted(rows)
-    _refuse_repeats(rows, (np.diff(rows.series) == 0) & (rows.gaps() == 0))
+    rows = in_order(rows)
+    refuse_repeats(rows, (np.diff(rows.series) == 0) & (rows.gaps() == 0))
     if rows.is_dated:
         _refuse_isolated(rows)
-    rows, found = aligned(rows)
+    rows, found = aligned(in_steps(rows))
     lengths = found.steps[np.append(rows.firsts[1:], 0) - 1] + 1
     zeroed = _steps_to_the_end(rows, found) if config.absent == "zero" else 0 * lengths
     lengths = np.maximum(lengths, zeroed)
@@ -75,7 +75,7 @@ def to_grid(rows: ParsedTable) -> Grid:
     del strides
 
     borders = np.append(0, lengths.cumsum())
-    positions, values = _averaged(rows, borders[rows.series] + found.steps)
+    positions, values = combined(rows, borders[rows.series] + found.steps)
     if absent := borders[-1] - len(positions):
         values, given = np.full((borders[-1], values.shape[1]), np.nan), values
         values[positions] = given
@@ -92,7 +92,7 @@ def to_grid(rows: ParsedTable) -> Grid:
     return Grid(panel=panel, frequency=found.frequency, least_gap=least_gap, zone=zone)
 
 
-def _sorted(rows: ParsedTable) -> ParsedTable:
+def in_order(rows: ParsedTable) -> ParsedTable:
     """Returns the rows by series and time, in the time zone that the calendar features use."""
     if getattr(rows.times, "tz", None) and rows.config.timezone:
         local = pd.DatetimeIndex(rows.times).tz_convert(rows.config.timezone)
@@ -103,20 +103,6 @@ def _sorted(rows: ParsedTable) -> ParsedTable:
         _log.info("The rows were sorted by time.")
         rows = rows.take(np.lexsort((instants_of(rows.times), rows.series)))
     return rows
-
-
-def _averaged(rows: ParsedTable, positions: Indices) -> tuple[Indices, np.ndarray]:
-    """Returns the distinct positions on the grid, and the mean of the rows at each."""
-    repeats = np.diff(positions) == 0
-    if not repeats.any():
-        return positions, rows.values
-    _refuse_repeats(rows, repeats)
-    _log.warning(
-        f"{repeats.sum():,} rows repeat a time, the first of them {rows.times[repeats.argmax()]}."
-        " The rows of each time were averaged. If each is a sale, add them up first."
-    )
-    means = pd.DataFrame(rows.values).groupby(positions).mean()
-    return means.index.to_numpy(), means.to_numpy()
 
 
 def _times(found: Alignment, borders: Indices) -> pd.Index:
@@ -167,23 +153,6 @@ def _with_zeros(panel: Panel, positions: Indices, counts: Indices, targets: int)
     if values.shape[1] > targets:
         values[is_absent, targets:] = panel.filled[is_absent, targets:]
     return panel.with_values(values)
-
-
-def _refuse_repeats(rows: ParsedTable, repeats: np.ndarray) -> None:
-    """Raises a `UserError` if too many rows repeat a time with different values.
-
-    Rows that repeat both the time and all values are harmless, however many there are.
-    """
-    at, values = np.flatnonzero(repeats), rows.values
-    at = at[~np.isclose(values[at], values[at + 1], rtol=0, atol=0, equal_nan=True).all(axis=1)]
-    if len(at) > max(MOST_REPEATS * len(values), 4):
-        rows.fail(
-            at[0] + 1,
-            f", the same step as {rows.row_name(at[0])}. In all, {len(at):,} rows repeat a step"
-            " with other values. If columns identify the series, name them all in data.series_id."
-            " If one holds the time of day or the number of a period, name the date and it in"
-            " data.time. If the rows are finer than data.frequency, add them up first.",
-        )
 
 
 def _refuse_isolated(rows: ParsedTable) -> None:

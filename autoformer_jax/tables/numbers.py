@@ -19,7 +19,7 @@ _BOOLEANS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _SPACES = "[ '\u2019\u00a0\u202f]"  # These spaces and apostrophes may separate thousands.
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _OTHER_MARK = {".": ",", ",": "."}
-_USUAL_MARKERS = (-99, -200, -999, -9999, -99999)
+_USUAL_MARKERS = (-99, -200, -999, -9999, -99999, 9999, 99999, 999999, 1e20)
 _CURRENCY = "[a-z]{0,2}[$\u20ac\u00a3\u00a5\u20b9\u20a9\u20bd\u20ba]|usd|eur|gbp|chf"
 # A sign of a currency or a unit, before or after a number.
 _UNIT = rf"({_CURRENCY})|([%\u00b0a-z]\D{{0,3}}$)"
@@ -60,12 +60,15 @@ def read_numbers(cells: Cells, columns: Sequence[str], reading: Reading) -> NDAr
         numbers[np.isin(numbers, markers.to_numpy(float))] = np.nan
         too_large = np.abs(numbers) > _LARGEST
         cells.refuse(column, too_large, ". If it marks a missing value, name it in data.missing.")
-        lowest = np.nanmin(numbers, initial=0)
-        if lowest in _USUAL_MARKERS and not (numbers[numbers > lowest] < lowest / 2).any():
-            _log.warning(
-                f"{column!r} has the value {lowest:g}, far below its others. If that marks a"
-                f" missing value, set data.missing to {lowest:g}."
-            )
+        for extreme in (np.nanmin(numbers, initial=0), np.nanmax(numbers, initial=0)):
+            if (
+                extreme in _USUAL_MARKERS
+                and not (numbers[numbers != extreme] / extreme > 0.5).any()
+            ):
+                _log.warning(
+                    f"{column!r} has the value {extreme:g}, far from its others. If that marks a"
+                    f" missing value, set data.missing to {extreme:g}."
+                )
     return values
 
 

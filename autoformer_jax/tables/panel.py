@@ -46,6 +46,13 @@ def instant_of(name: str, time: Any, times: pd.Index) -> int:
         raise UserError(f"{name} is {time!r}. Give a time like {times[-1]}{form}.") from error
 
 
+def time_at(instant: int, like: pd.Index) -> pd.Index:
+    """Undoes `instants_of` for one instant, which becomes an index of the kind of ``like``."""
+    if isinstance(like, pd.DatetimeIndex):
+        return pd.DatetimeIndex(np.array([instant], "M8[us]"), tz="UTC").tz_convert(like.tz)
+    return pd.Index([instant / MILLION if like.dtype.kind == "f" else instant])
+
+
 def keys_of(ids: pd.Index | None) -> list[str]:
     """Returns the series ids as strings, so that 7 in one file matches "7" in another.
 

@@ -17,6 +17,15 @@ _OTHER_FORMATS = (".xls", ".xlsm", ".ods", ".json", ".feather", ".png", ".svg", 
 _WORKBOOK_ROWS = 2**20 - 1
 
 
+def require_distinct(*outputs: PathLike | None) -> None:
+    """Refuses two outputs with one path, since the second would replace the first."""
+    paths = [as_path(output) for output in outputs if output and os.fspath(output) != "-"]
+    places = [str(path if is_remote(path) else path.resolve()) for path in paths]
+    for path, place in zip(paths, places, strict=True):
+        if places.count(place) > 1:
+            raise UserError(f"Two of the outputs would be written into {path}. Give each its own.")
+
+
 def require_output(output: PathLike | None, *read: PathLike | None) -> None:
     """Refuses a path of a format that cannot be written, or that is one of the files to read."""
     if not output:

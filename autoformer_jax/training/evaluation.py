@@ -1,6 +1,7 @@
 """Scores every window of a split, to choose weights or to compare with the baselines."""
 
 import collections
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -125,12 +126,16 @@ def score(
     pinball = Mean()
     errors: dict[str, Errors] = collections.defaultdict(Errors)
     for part in forecasts(model, dataset, origins, batch_size, DeviceMesh.of(devices)):
-        rows, values = part.origins, dataset.truth(part.origins)
+        rows, values, batch = part.origins, dataset.actuals(part.origins), part.batch
         values[:, : dataset.config.lead] = np.nan
-        counted, deviation = ~np.isnan(values) & part.observed, dataset.scales(rows)[1][:, 0]
-        truth, scaled = _Truth(values), _Truth(np.where(counted, part.batch.target, np.nan))
+        target = np.where(
+            part.observed, batch.target, dataset.scale(values, rows) if dataset.given else np.nan
+        )
+        counted, deviation = ~np.isnan(values + target), dataset.scales(rows)[1][:, 0]
+        truth, scaled = _Truth(values), _Truth(np.where(counted, target, np.nan))
         if part.outputs.quantiles:
-            pinball.add(pinball_loss(part.outputs, part.batch), counted)
+            batch = dataclasses.replace(batch, target=np.nan_to_num(target))  # type: ignore[arg-type]
+            pinball.add(pinball_loss(part.outputs, batch), counted)
         # Without transforms, errors in the two units differ by a factor.
         is_linear = not dataset.config.transforms
         history = dataset.shapes.select_targets(dataset.host_windows(rows).inputs.history)

@@ -17,9 +17,6 @@ from autoformer_jax.data.splits import Origins
 from autoformer_jax.data.windows import aligned
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.models import Model
-from autoformer_jax.models.blend.model import Blend
-from autoformer_jax.models.registry import is_built_in
-from autoformer_jax.storage.traces import traced
 from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.programs import has_large_arrays
@@ -101,9 +98,7 @@ def forecasts_of_each(
         placed = mesh.split(stacked(arrays, width))
     else:
         placed = _shared(model, leaves[0], mesh), mesh.share(members.settings[0])
-    is_kept = isinstance(model, Blend) and is_built_in(type(model.config)) and mesh.processes == 1
-    name = repr([model.config, shapes]) if is_kept else None
-    forward = _forward(mesh, flat[0][1], bool(width), has_large_arrays(model), name)
+    forward = _forward(mesh, flat[0][1], bool(width), has_large_arrays(model))
 
     require_integer("batch_size", batch_size, 1)
     # A power of two, so that tables with other counts of series share a few programs.
@@ -164,32 +159,19 @@ def _rows_of(tree: Any, index: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=32)
-def _forward(
-    mesh: DeviceMesh, structure: Any, has_members: bool, is_large: bool, name: str | None
-) -> Any:
-    """Runs the first ``count`` of ``[batches, batch, ...]``, which share one call's buffers.
+def _forward(mesh: DeviceMesh, structure: Any, has_members: bool, is_large: bool) -> Any:
+    """Runs the first ``count`` of ``[batches, batch, ...]``, which share one call's buffers."""
 
-    With a ``name`` for the architecture, its trace is kept from one process to the next.
-    """
-
-    def one_batch(leaves: list[jax.Array], settings: Any, inputs: dict[str, Any]) -> dict[str, Any]:
-        model = jax.tree.unflatten(structure, leaves)
-        outputs = model(Inputs(**inputs), **settings_option(settings))
-        kept = {name: getattr(outputs, name) for name in ("forecast", "trend", "extras")}
-        return kept | {"quantiles": {str(float(k)): x for k, x in outputs.quantiles.items()}}
+    def one_batch(leaves: list[jax.Array], settings: Any, inputs: Inputs) -> Outputs:
+        outputs = jax.tree.unflatten(structure, leaves)(inputs, **settings_option(settings))
+        kept = ("forecast", "trend", "quantiles", "extras")
+        return Outputs(**{name: getattr(outputs, name) for name in kept})
 
     def forward(leaves: Any, settings: Any, inputs: Inputs, counts: jax.Array) -> Any:
-        def arguments(i: jax.Array | int) -> Any:
-            given = {name: x for name, x in vars(inputs).items() if x is not None}
-            return leaves, settings, jax.tree.map(lambda x: x[i], given)
+        call = jax.jit(one_batch)  # So the model is traced once, and not again for the shapes.
 
-        # Under jit, the model is traced once, and not again for the shapes.
-        call = jax.jit(traced(one_batch, arguments(0), name) if name else one_batch)
-
-        def at(i: jax.Array | int) -> Outputs:
-            found = call(*arguments(i))
-            levels = {float(level): x for level, x in found["quantiles"].items()}
-            return Outputs(**found | {"quantiles": levels})
+        def at(i: jax.Array | int) -> Any:
+            return call(leaves, settings, jax.tree.map(lambda x: x[i], inputs))
 
         def store(i: jax.Array, outputs: Outputs) -> Any:
             return jax.tree.map(lambda every, x: every.at[i].set(x), outputs, at(i))

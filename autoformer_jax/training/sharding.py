@@ -26,8 +26,8 @@ def compiler_options(*, is_large: bool = False) -> dict[str, Any]:
     if jax.__version_info__ < (0, 11):
         # They compile in twice the time, and repay that only on large arrays.
         options["xla_cpu_use_fusion_emitters"] = is_large
-    if jax.__version_info__ < (0, 12, 1):
-        # A sum that YNNPACK fuses with its uses can be wrong, where an axis has length 1.
+    if jax.__version_info__ == (0, 10, 2):
+        # Our bounds exclude it, but an image may bring it: its fused sums can be wrong.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     return options
 

@@ -22,7 +22,7 @@ def get_config() -> af.Config:
             past=("past",),
             future=("future_1", "future_2"),
         ),
-        model=af.models.PretrainedConfig(sampled_steps=16),
+        model=af.models.PretrainedConfig(weights="random", sampled_steps=16),
         train=af.TrainConfig(
             loss="pinball",
             spectrum_weight=0,

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import importlib
 import os
 import shutil
 import tempfile
@@ -23,6 +24,17 @@ REBUILD = (
 )
 
 
+def _array_record() -> Any:
+    """Returns the module that writes shards, and refuses a machine that lacks it."""
+    try:
+        return importlib.import_module("array_record.python.array_record_module")
+    except ImportError as error:
+        raise UserError(
+            "A corpus needs the package array_record, which is missing, and has no build for"
+            " Windows or Intel Macs. Use Linux (WSL will do) or a newer Mac, or train on a table."
+        ) from error
+
+
 class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
     """Writes beside ``path``, and leaves nothing behind unless `finish` is called.
 
@@ -31,13 +43,12 @@ class ShardWriter(contextlib.AbstractContextManager["ShardWriter"]):
     """
 
     def __init__(self, path: epath.Path) -> None:
-        from array_record.python.array_record_module import ArrayRecordWriter
-
+        writer = _array_record().ArrayRecordWriter
         self._path, self._digest, self.records = path, hashlib.sha256(), 0
         self._scratch = tempfile.TemporaryDirectory() if is_remote(path) else None
         self._partial = Path(self._scratch.name if self._scratch else path.parent, ".shard.partial")
         with self._errors():
-            self._writer = ArrayRecordWriter(str(self._partial), "group_size:1,uncompressed")
+            self._writer = writer(str(self._partial), "group_size:1,uncompressed")
 
     def add(self, records: Iterable[bytes]) -> None:
         """Appends records."""
@@ -87,6 +98,7 @@ class ShardReader:
     """Reads the shards of one corpus through grain. Only those that are asked for are opened."""
 
     def __init__(self) -> None:
+        _array_record()
         self._open = functools.lru_cache(_MOST_OPEN)(_open)
 
     def __reduce__(self) -> tuple[Any, ...]:

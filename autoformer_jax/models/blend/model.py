@@ -18,12 +18,12 @@ from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.layers.initial import filled
 from autoformer_jax.models.base import Model, ModelConfig
 from autoformer_jax.models.blend import gaps
-from autoformer_jax.models.blend.peaks import recurring_peaks
 from autoformer_jax.models.blend.recent import linear_quantiles
 from autoformer_jax.models.blend.tuned import Tuned, TunedConfig
 from autoformer_jax.models.recipe import Autoformer, AutoformerConfig
 from autoformer_jax.models.zero_shot.model import Prepared
 from autoformer_jax.models.zero_shot.network import MEDIAN, QUANTILES, offsets_of
+from autoformer_jax.models.zero_shot.regression import Covariates
 from autoformer_jax.ops.limits import limited
 
 CANDIDATES = ("pretrained", "tuned", "recipe", "linear")
@@ -152,20 +152,18 @@ class Blend(Model):
         if (tuned := self.tuned) is not None:
             each["tuned"] = of("tuned", lambda: _stacked(tuned.answer(inputs, prepared)), stand_in)
             stand_in = jnp.where(shares[1] > shares[0], each["tuned"], stand_in)
-        is_fresh = self._by_window(prepared.observed[:, -1])
 
         def mixed(name: str) -> jax.Array:
             own, trust = (
                 self._recipe(inputs, prepared) if name == "recipe" else self._linear(prepared)
             )
-            return gaps.mixed(own, stand_in, trust, is_fresh)
+            return gaps.mixed(own, stand_in, trust)
 
         for name in ("recipe", "linear"):
             if name in names:
                 each[name] = of(name, functools.partial(mixed, name), stand_in)
         candidates = jnp.stack(list(each.values()), axis=-1)
-        quantiles = self._stretched(candidates @ shares, inputs.future_marks, is_fresh)
-        quantiles += (self._peaks(prepared) - quantiles[..., MEDIAN]).clip(0)[..., None]
+        quantiles = self._stretched(candidates @ shares, inputs.future_marks)
         is_positive = self._by_window(prepared.reading.series.scale.low >= 0)[:, None, :, None]
         quantiles = jnp.where(is_positive, quantiles.clip(0), quantiles)
         return Outputs(
@@ -184,14 +182,10 @@ class Blend(Model):
         observed = jnp.isfinite(inputs.history)
         if inputs.observed is not None:
             observed &= inputs.observed
-        own = self._by_window(prepared.observed)
-        observed = observed.at[..., targets].set(own.swapaxes(1, 2))
-        trust = gaps.trust_in(own[..., -context:], prepared.values.dtype)
-        # The marks stay, since the width of its bands follows the calendar.
-        ages = gaps.rows_to_rewind(own, trust).min(axis=1)
-        rewind = jax.vmap(functools.partial(jnp.roll, axis=0))
-        history, observed = (rewind(x, ages)[:, -context:] for x in (inputs.history, observed))
-        history = gaps.forward_filled(history, observed)
+        trust = gaps.trust_in(
+            self._by_window(prepared.observed)[..., -context:], prepared.values.dtype
+        )
+        history = gaps.forward_filled(inputs.history[:, -context:], observed[:, -context:])
         values = history[..., targets]
         given = dataclasses.replace(
             inputs,
@@ -211,30 +205,18 @@ class Blend(Model):
         rows = prepared.observed[:, -linear_rows(season, self.shapes.horizon) :]
         trust = gaps.trust_in(rows, prepared.values.dtype)
 
-        def of_one(own: Any) -> jax.Array:
-            series, age = own
-            x, observed, covariates = jax.tree.map(lambda x: jnp.roll(x, age, axis=-1), series)
-            return linear_quantiles(x, observed, covariates, season, cycles)
+        def of_one(series: tuple[jax.Array, jax.Array, Covariates]) -> jax.Array:
+            return linear_quantiles(*series, season, cycles)
 
-        series = prepared.values, prepared.observed, prepared.covariates
-        quantiles = lax.map(of_one, (series, gaps.rows_to_rewind(prepared.observed, trust)))
+        quantiles = lax.map(of_one, (prepared.values, prepared.observed, prepared.covariates))
         return self._by_window(quantiles).swapaxes(1, 2), self._by_window(trust)
 
-    def _peaks(self, prepared: Prepared) -> jax.Array:
-        of_one, reading = (
-            functools.partial(recurring_peaks, horizon=self.shapes.horizon),
-            prepared.reading,
-        )
-        series = prepared.values, prepared.observed, reading.series.scale, reading.periods
-        return self._by_window(jax.vmap(of_one)(*series)).swapaxes(1, 2)
-
-    def _stretched(self, quantiles: jax.Array, marks: jax.Array, is_fresh: jax.Array) -> jax.Array:
+    def _stretched(self, quantiles: jax.Array, marks: jax.Array) -> jax.Array:
         factors = self.stretch[...].astype(quantiles.dtype)[None, :, None, _IS_OUTER.astype(int)]
         if self.hourly is not None and (at := self.config.day_mark) is not None:
             hours = jnp.arctan2(marks[..., at], marks[..., at + 1]) * (12 / np.pi) % 24
             hourly = self.hourly[...].astype(hours.dtype)[np.arange(25) % 24]
             factors *= jnp.interp(hours, jnp.arange(25, dtype=hours.dtype), hourly)[..., None, None]
-        factors = jnp.where(is_fresh[:, None, :, None], factors, gaps.STALE_FACTOR * factors)
         return quantiles[..., MEDIAN, None] + offsets_of(jnp.diff(quantiles).clip(0) * factors)
 
     def _by_window(self, x: jax.Array) -> jax.Array:

@@ -11,7 +11,6 @@ from autoformer_jax.batch import Inputs, Marks, Shapes
 from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.layers.initial import dense, filled
 from autoformer_jax.models.zero_shot.model import Pretrained, PretrainedConfig
-from autoformer_jax.models.zero_shot.shipped import shipped_network
 from autoformer_jax.ops.limits import limited
 
 # The new weights are multiplied by this, so that they learn faster than the pretrained ones.
@@ -22,7 +21,7 @@ _WIDTH, _RECENT_ROWS = 64, 6
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TunedConfig(PretrainedConfig):
-    """The pretrained model for marks of the kind ``blend``. Building it gives the shipped weights.
+    """The pretrained model for marks of the kind ``blend``.
 
     Attributes:
         step: The days from one row to the next, or 0 without dates.
@@ -89,7 +88,7 @@ class Tuned(Pretrained):
     config: TunedConfig
 
     def __init__(self, config: TunedConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
-        self.config, self.shapes, self.network = config, shapes, shipped_network()
+        super().__init__(config, shapes, rngs=rngs)
         self.adapter = Adapter(config, shapes, rngs=rngs) if config.adapts else None
 
     def _step_and_covariates(

@@ -53,7 +53,6 @@ def evidence_of(x: jax.Array, weights: jax.Array, curves: Curves, period: jax.Ar
     age = jnp.arange(len(x), dtype=x.dtype)[::-1, None]
     kernel = fading(len(x), _LEVEL_SPANS, x.dtype) * weights[:, None]
     kernel /= kernel.sum(axis=0, keepdims=True).clip(1e-6)
-    # As a sum, XLA miscompiles this on a CPU for a batch of one (jaxlib 0.10.2).
     ages = age.T @ kernel
     centred = (kernel * (ages - age))[:, 1:]
     variance = (centred * (ages - age)[:, 1:]).sum(axis=0, keepdims=True)

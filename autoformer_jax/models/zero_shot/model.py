@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,9 @@ from jax import lax
 
 from autoformer_jax.batch import Inputs, Marks, Outputs, Shapes
 from autoformer_jax.config_fields import document_inherited_fields
-from autoformer_jax.errors import UserError, require_integer
+from autoformer_jax.errors import UserError, require_choice, require_integer
 from autoformer_jax.layers import ForwardOptions
+from autoformer_jax.layers.initial import Undrawn
 from autoformer_jax.models.base import Model, ModelConfig
 from autoformer_jax.models.registry import register
 from autoformer_jax.models.zero_shot.evidence import USUAL_ERROR
@@ -26,7 +27,8 @@ from autoformer_jax.models.zero_shot.reading import (
     with_covariates,
 )
 from autoformer_jax.models.zero_shot.regression import Covariates
-from autoformer_jax.models.zero_shot.scale import Scale, is_lone_outlier
+from autoformer_jax.models.zero_shot.scale import Scale
+from autoformer_jax.models.zero_shot.shipped import WIDTH, shipped_network
 
 # Series are read in groups whose arrays fit a CPU's cache.
 _ROWS_IN_CACHE = 16_384
@@ -36,9 +38,10 @@ _ROWS_IN_CACHE = 16_384
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PretrainedConfig(ModelConfig):
-    """The architecture of `pretrained`. Building it gives fresh weights, to pretrain.
+    """The model that `pretrained` returns, to fine-tune or to pretrain anew.
 
     Attributes:
+        weights: Those to start from: the shipped ones, or random ones from the seed.
         width: Of the network's hidden layers.
         fixed_lags: The only periods that it may choose, for an ablation. Empty: it finds any.
         dated: Whether the first mark is the days from each row to the next, or 0 without dates. All
@@ -48,7 +51,8 @@ class PretrainedConfig(ModelConfig):
     """
 
     name: str = "pretrained"
-    width: int = 128
+    weights: Literal["shipped", "random"] = "shipped"
+    width: int = WIDTH
     fixed_lags: tuple[int, ...] = ()
     dated: bool = True
     sampled_steps: int | None = None
@@ -56,6 +60,12 @@ class PretrainedConfig(ModelConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_integer("model.width", self.width, 2, 4096)
+        require_choice("model.weights", self.weights, ("shipped", "random"))
+        if self.weights == "shipped" and self.width != WIDTH:
+            raise UserError(
+                f"model.width is {self.width}, and the shipped weights have {WIDTH}. To pretrain"
+                " one of that width, set model.weights to random."
+            )
         for lag in self.fixed_lags:
             require_integer("A lag in model.fixed_lags", lag, 2)
         if self.sampled_steps is not None:
@@ -72,7 +82,7 @@ class PretrainedConfig(ModelConfig):
         return QUANTILES
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Pretrained":
-        """Returns the model with weights drawn from ``rngs``."""
+        """Returns the model. Random weights are drawn from ``rngs``."""
         return Pretrained(self, shapes, rngs=rngs)
 
     def for_other_contexts(self, shapes: Shapes) -> "PretrainedConfig":
@@ -86,7 +96,6 @@ class Prepared(NamedTuple):
     Attributes:
         values: ``[series, context]``.
         observed: Marks those that count.
-        is_fault: Marks one that was given, and does not count.
         covariates: The covariates.
         steps: ``[series, steps]`` to forecast.
         is_sampled: Whether the outputs are for the loss at those steps alone.
@@ -95,7 +104,6 @@ class Prepared(NamedTuple):
 
     values: jax.Array
     observed: jax.Array
-    is_fault: jax.Array
     covariates: Covariates
     steps: jax.Array
     is_sampled: bool
@@ -112,7 +120,8 @@ class Pretrained(Model):
 
     def __init__(self, config: PretrainedConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
         self.config, self.shapes = config, shapes
-        self.network = Network(config.width, rngs=rngs)
+        is_shipped = config.weights == "shipped"
+        self.network = shipped_network() if is_shipped else Network(config.width, rngs=rngs)
 
     def __call__(self, inputs: Inputs, **options: Any) -> Outputs:
         """Does what `Model.__call__` does, for windows of any sizes."""
@@ -141,19 +150,15 @@ class Pretrained(Model):
     def prepare(self, inputs: Inputs, options: ForwardOptions) -> Prepared:
         """Takes the first part of `forward`, which models with other weights can share."""
         x, observed, step, covariates = self._by_series(inputs)
-        # A lone outlier is taken for a fault, unless a covariate such as a promotion explains it.
-        is_fault = jax.vmap(is_lone_outlier)(x, observed)
-        is_fault &= ~jax.vmap(Covariates.are_unusual)(covariates, observed)
-        observed &= ~is_fault
         steps = self._steps(observed, options)
         reading = self._read(x, observed, step, steps, covariates)
         is_sampled = bool(options.training and self.config.sampled_steps)
-        return Prepared(x, observed, is_fault, covariates, steps, is_sampled, reading)
+        return Prepared(x, observed, covariates, steps, is_sampled, reading)
 
     def answer(self, inputs: Inputs, prepared: Prepared) -> Outputs:
         """Takes the second part."""
         batch, targets = len(inputs.history), len(self.shapes.targets)
-        x, _, is_fault, _, steps, is_sampled, reading = prepared
+        x, _, _, steps, is_sampled, reading = prepared
         mixture = jax.vmap(self.network)(reading, self._added(inputs, steps))
         scale = reading.series.scale
         quantiles = jax.vmap(Scale.undo)(scale, mixture.quantiles)
@@ -174,7 +179,6 @@ class Pretrained(Model):
         periods, shares = reading.periods, mixture.shares.mean(axis=1)
         uses = PERIOD_OF_CANDIDATE[: shares.shape[1]].astype(x.dtype)
         forecast = by_step(quantiles[..., MEDIAN])
-        ages = np.arange(x.shape[1], 0, -1, dtype=np.int32)[None]
         return Outputs(
             forecast=forecast,
             trend=forecast - by_step(mixture.seasonal * scale.spread[:, None]),
@@ -183,8 +187,6 @@ class Pretrained(Model):
                 "periods": by_window(jnp.where(periods.is_usable, periods.steps, jnp.nan)),
                 "scores": by_window(periods.score),
                 "shares": by_window(shares @ uses),
-                # How many rows before the origin a fault lies, or 0 if there is none.
-                "fault": by_window(jnp.where(is_fault, ages, 0).max(axis=1)),
             },
             lags=(by_window(periods.steps.round().astype(jnp.int32)),),
             weights=(by_window(shares @ uses),),
@@ -280,3 +282,42 @@ def _in_groups(function: Callable[..., Any], arguments: Any, size: int, order: j
     groups = jnp.pad(order, (0, -len(order) % size), mode="edge").reshape(-1, size)
     results = lax.map(lambda rows: function(*jax.tree.map(lambda x: x[rows], arguments)), groups)
     return jax.tree.map(lambda x: lax.collapse(x, 0, 2)[jnp.argsort(order)], results)
+
+
+def pretrained(
+    horizon: int = 24, *, context: int = 512, past: int = 0, future: int = 0, dated: bool = False
+) -> Pretrained:
+    """Returns the model that learned from synthetic series, for ``jit``, ``vmap`` and ``grad``.
+
+    It takes values in their own units, with NaN for a gap, and answers in those units, or with 0
+    if it has no value. The sizes below set its ``shapes``, which an export keeps. A call may have
+    any others.
+
+    Args:
+        horizon: Steps to forecast. It was trained for up to 720.
+        context: Steps of history.
+        past: How many channels after the first are past covariates. 0: every channel is a target.
+        future: How many marks are future covariates.
+        dated: Whether a mark before those holds the days from each row to the next, such as 1 / 24.
+            The model then favours the calendar's periods.
+
+    Returns:
+        A model whose `Outputs` have the median as the forecast, 15 quantiles from 0.01 to 0.99,
+        and the two lags that it found.
+
+    Example:
+        >>> import jax
+        >>> import numpy as np
+        >>> import autoformer_jax as af
+        >>> history = np.resize([10.0, 30.0, 20.0, 50.0, 40.0], (60, 1))
+        >>> marks = {"history_marks": np.zeros((60, 0)), "future_marks": np.zeros((5, 0))}
+        >>> outputs = jax.jit(af.models.pretrained())(af.Inputs(history=history, **marks))
+        >>> np.ravel(outputs.forecast).round().tolist(), int(outputs.lags[0][0, 0])
+        ([10.0, 30.0, 20.0, 50.0, 40.0], 5)
+    """
+    require_integer("past", past, 0)
+    require_integer("future", future, 0)
+    shapes = Shapes(
+        context=context, horizon=horizon, channels=1 + past, marks=dated + future, targets=(0,)
+    )
+    return PretrainedConfig(dated=dated).build(shapes, rngs=Undrawn())

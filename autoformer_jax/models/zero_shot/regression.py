@@ -47,11 +47,6 @@ class Covariates(NamedTuple):
         future = _range(self.future[:, : len(observed)], observed[None])
         return (past[0] < past[1]).any() | (future[0] < future[1]).any()
 
-    def are_unusual(self, observed: jax.Array) -> jax.Array:
-        """Marks the rows of the history at which a future covariate is far from its mean."""
-        distances = abs(standardized(self.future, observed[None]))
-        return (distances[:, : len(observed)] > 2.5).any(axis=0)
-
 
 class Effects(NamedTuple):
     """What each regression puts down to the covariates.

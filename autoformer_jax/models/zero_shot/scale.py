@@ -11,8 +11,6 @@ from autoformer_jax.ops.cycles import delay
 _LINEAR, _SOFTNESS = 5.0, 3.0
 # An outlier lies so many spreads from the centre, in a short series and in a long one.
 _OUTLIER, _ROUNDS = (3.5, 10.0), 3
-# A lone one lies so many times as far from the mean of the other values as any of those does.
-_LONE = 15.0
 
 
 class Scale(NamedTuple):
@@ -98,16 +96,3 @@ class Series(NamedTuple):
         scale, weights = Scale.of(x, observed), observed.astype(x.dtype)
         values, weights = delay(jnp.stack([scale.apply(x) * weights, weights]), stale)
         return cls(values, weights, stale, scale)
-
-
-def is_lone_outlier(x: jax.Array, observed: jax.Array) -> jax.Array:
-    """Marks the one value, if any, that is like none of many others, as a slipped digit is."""
-    x, count = jnp.where(observed, x, 0), observed.sum().astype(x.dtype)
-    distances = jnp.where(observed, abs(x - (x / count.clip(1)).sum()), 0)
-    furthest = jnp.arange(len(x)) == distances.argmax()
-    others = observed & ~furthest
-    centre = jnp.where(others, x / (count - 1).clip(1), 0).sum()
-    reach = jnp.where(others, abs(x - centre), 0).max()
-    # After a constant, a change is more likely a launch than a fault.
-    is_telling = (count >= 8) & (reach > 1e-5 * abs(centre))
-    return furthest & observed & is_telling & (abs(x - centre) > _LONE * reach)

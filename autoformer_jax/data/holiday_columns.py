@@ -1,0 +1,126 @@
+"""Counts the public holidays in each step of a table, which become two future covariates."""
+
+import dataclasses
+import logging
+
+import numpy as np
+import pandas as pd
+
+from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.public_holidays import (
+    COLUMNS,
+    calendar_of,
+    days_between,
+    warn_of_missing_holidays,
+)
+from autoformer_jax.errors import UserError
+from autoformer_jax.tables.frequency import DAY, Frequency
+from autoformer_jax.tables.grid import Grid
+from autoformer_jax.tables.opening_hours import WEEKDAYS
+from autoformer_jax.tables.panel import Panel
+
+_log = logging.getLogger(__name__)
+
+# The values overrule the custom of dating if they are e to this power times as likely without it.
+_CUSTOM = 3.0
+
+
+def check_calendar(config: DataConfig, panel: Panel) -> None:
+    """Refuses holidays for a table without dates, and warns of those that the calendar lacks."""
+    if config.holidays is None:
+        return
+    times = panel.frame.index
+    if not isinstance(times, pd.DatetimeIndex):
+        raise UserError("data.holidays needs dates, and the table has none. Check data.time.")
+    warn_of_missing_holidays(config.holidays, times.min().year, times.max().year)
+
+
+def with_found_dating(config: DataConfig, grid: Grid) -> DataConfig:
+    """Returns the config with what a table's rows show of how holidays apply to them."""
+    check_calendar(config, grid.panel)
+    if config.holidays is None:
+        return config
+    config = dataclasses.replace(config, closed_on_holidays=bool(grid.frequency.closed))
+    if config.dated_by or _days_in_a_step(grid.frequency) == 1:
+        return config
+    is_last = _are_dated_by_last_day(grid.panel, config, grid.frequency, together=True)[0]
+    config = dataclasses.replace(config, dated_by="last" if is_last else "first")
+    _log.info(f"Each date is taken for the {config.dated_by} day of its step (data.dated_by).")
+    return config
+
+
+def with_holidays(panel: Panel, config: DataConfig, frequency: Frequency) -> Panel:
+    """Sets or adds `COLUMNS`. Without ``dated_by``, each series is judged by its own values."""
+    if config.holidays is None:
+        return panel
+    is_last = np.full(len(panel.starts), config.dated_by == "last")
+    if config.dated_by is None and _days_in_a_step(frequency) > 1:
+        is_last = _are_dated_by_last_day(panel, config, frequency, together=False)
+    own = panel.frame.drop(columns=list(COLUMNS), errors="ignore")
+    values = np.column_stack([own.to_numpy(), _counts(panel, config, frequency, is_last)])
+    frame = pd.DataFrame(values, own.index, [*own.columns, *COLUMNS], copy=False)
+    return dataclasses.replace(panel, frame=frame)
+
+
+def _days_in_a_step(frequency: Frequency) -> int:
+    """Returns 1 for a day or less, and for months, whose frequency says how they are dated."""
+    is_monthly = "M" in frequency.unit and len(frequency.slots) < 2
+    return 1 if is_monthly else max(int((frequency.resolution or 0) // DAY), 1)
+
+
+def _counts(
+    panel: Panel, config: DataConfig, frequency: Frequency, is_last: np.ndarray
+) -> np.ndarray:
+    """Returns the ``[rows, COLUMNS]``, given which series are dated by their steps' last days."""
+    assert config.holidays
+    dates = pd.DatetimeIndex(panel.frame.index).tz_localize(None).to_numpy("M8[D]").view(np.int64)
+    length = _days_in_a_step(frequency)
+    codes, distinct = pd.factorize(dates - (length - 1) * panel.by_row(is_last))
+    firsts = distinct.view("M8[D]")
+    ends = firsts + length
+    if "M" in frequency.unit and len(frequency.slots) < 2:
+        months = firsts.astype("M8[M]") - (frequency.count - 1) * frequency.unit.endswith("E")
+        firsts, ends = months.astype("M8[D]"), (months + frequency.count).astype("M8[D]")
+    days = days_between(config.holidays, firsts.min(), ends.max())
+    calendar = calendar_of(config.holidays)
+    is_weekend = np.array(
+        [
+            WEEKDAYS[day.weekday()] in config.weekend
+            if config.weekend
+            else calendar.is_weekend(day)
+            for day in days.tolist()
+        ],
+        bool,
+    )
+    counts = [
+        np.searchsorted(x, ends) - np.searchsorted(x, firsts) for x in (days, days[~is_weekend])
+    ]
+    return np.asarray(np.transpose(counts)[codes])
+
+
+def _are_dated_by_last_day(
+    panel: Panel, config: DataConfig, frequency: Frequency, *, together: bool
+) -> np.ndarray:
+    """Tells for each series, or for all ``together``, which end of a week its date is.
+
+    By custom a Monday begins a week, and other days end one. But a Sunday does either, so the
+    custom gives way if the targets' changes follow the holidays much better the other way.
+    """
+    changes = np.diff(panel.frame.to_numpy()[:, : len(config.targets)], axis=0, prepend=np.nan)
+    changes[panel.starts] = np.nan
+    counted, changes = ~np.isnan(changes), np.nan_to_num(changes)
+
+    def misfit(is_last: bool) -> np.ndarray:
+        """Returns each series' negative log-likelihood, under a regression on the holidays."""
+        counts = _counts(panel, config, frequency, np.full(len(panel.starts), is_last))
+        x = np.diff(counts[:, 1:], axis=0, prepend=0) * counted
+        xy, xx, yy = (np.add.reduceat(z, panel.starts) for z in (x * changes, x**2, changes**2))
+        unexplained = 1 - xy**2 / np.where(xx * yy > 0, xx * yy, np.inf)
+        by_target = panel.count_by_series(counted) / 2 * np.log(unexplained.clip(1e-9))
+        return np.asarray(by_target.sum(axis=1))
+
+    is_monday = pd.DatetimeIndex(panel.frame.index[panel.starts]).day_of_week == 0
+    evidence, custom = misfit(False) - misfit(True), np.where(is_monday, -_CUSTOM, _CUSTOM)
+    if together:
+        return np.array([evidence.sum() + custom.mean() > 0])
+    return np.asarray(evidence + custom > 0)
