@@ -73,6 +73,17 @@ def _isolated(tmp_path, monkeypatch):
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache" / name)
 
 
+@pytest.fixture(scope="module")
+def float64():
+    """For a module that compares two ways to train, here and in the processes that it starts.
+
+    Adam magnifies rounding, which in float32 differs from one CPU to the next.
+    """
+    configure("jax_enable_x64", True)
+    yield
+    configure("jax_enable_x64", False)
+
+
 @pytest.fixture
 def no_run_plots(monkeypatch):
     """Leaves forecast.png out of the test's runs: it takes half the time of a tiny one.

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from etils import epath
-from flax import nnx
 
 import autoformer_jax as af
+from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.training.checkpoint import Checkpoints
 
 ROOT = Path(__file__).parents[1]
@@ -86,7 +86,7 @@ def noise(*shape, seed=0):
 
 
 def tiny_model(shapes, seed=0, **settings):
-    return af.Autoformer(dataclasses.replace(TINY_MODEL, **settings), shapes, rngs=nnx.Rngs(seed))
+    return build_model(dataclasses.replace(TINY_MODEL, **settings), shapes, seed)
 
 
 def shaken(model):

@@ -57,7 +57,7 @@ def command(argv: Sequence[str], prog: str) -> None:
     if launch.sweep.over:
         _log.info("This is one run: the config's sweep is for `autoformer sweep`.")
     launch, workdir = _with_folder(launch)
-    store.require_room(WorkFolder(workdir).path / store.IN_WORK_FOLDER, overwrite=True)
+    store.require_room_in(workdir)
     dataset = load_for(launch)
     with progress_bar(shown=speaks) as advance:
         results = runs.train(

@@ -1,6 +1,6 @@
 """From a named data set, a table or a corpus to scaled windows on the device.
 
-`defaults` chooses the context and the season, `screening` makes gaps of absurd cells, and `splits`
+`defaults` chooses the context and the season, `screening` makes gaps of faults, and `splits`
 divides the rows. A `Preprocessor` fills, transforms, scales and marks them, and is stored with a
 forecaster. A row keeps only its position in each cycle of the calendar, and a window's marks are
 looked up from those.

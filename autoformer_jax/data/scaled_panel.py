@@ -110,12 +110,6 @@ class ScaledPanel:
         values = self._targets[origins[:, None] + np.arange(self.shapes.horizon)]
         return np.where(np.isnan(self._last(origins)), np.nan, values)
 
-    def history(self, origins: Indices, targets: Indices) -> Values:
-        """Returns the context of one target of each window, in original units. NaN: no value."""
-        rows = origins[:, None] + np.arange(-self.shapes.context, 0)
-        is_own = rows >= self.panel.starts[self.panel.series_of(origins), None]
-        return np.where(is_own, self._targets[rows.clip(0), targets[:, None]], np.nan)
-
     def observed_counts(self, origins: Indices) -> Indices:
         """Counts the values in each window's context, as ``[windows, targets]``."""
         starts = self.panel.starts[self.panel.series_of(origins)]

@@ -9,20 +9,20 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.intervals import Calibration
-from autoformer_jax.forecaster.rare_demand import with_history_rate
+from autoformer_jax.forecaster.rare_demand import TAIL, mean_of_demand
+from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.prediction import Forecasts
 
 Numbers = Iterable[float] | float | None
 
 # The mean is taken over the quantiles at these normal scores.
 _SCORES = np.linspace(-3, 3, 31)
-# Demand is rare where most of its mean lies above this level.
-_TAIL = 0.9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,18 +100,29 @@ class Distribution:
         body = tail = np.zeros(())
         for level, weight in zip(map(NormalDist().cdf, _SCORES), weights, strict=True):
             term = weight * self.quantile(level)
-            body, tail = (body, tail + term) if level > _TAIL else (body + term, tail)
-        mean, is_rare = body + tail, tail >= body
-        if self.calibration is not None:
-            return mean
-        windows, targets = np.nonzero(is_rare.any(axis=1))
-        history = self.data.history(self.part.origins[windows], targets)
-        if (is_demand := ~(history < 0).any(axis=1)).any():
-            own = windows[is_demand], slice(None), targets[is_demand]
-            mean[own] = with_history_rate(
-                mean[own], is_rare[own], history[is_demand], self.data.season
-            )
+            body, tail = (body, tail + term) if level > TAIL else (body + term, tail)
+        mean, band = body + tail, self.quantile(TAIL) - self.quantile(1 - TAIL)
+        for target in range(mean.shape[2]):
+            history, keys = self._history(target)
+            own = np.flatnonzero(np.isfinite(mean[:, 0, target]) & ~(history < 0).any(axis=1))
+            at = own, slice(None), target
+            mean[at] = mean_of_demand(body[at], tail[at], band[at], history[own], keys[:, own])
         return mean.clip(self.floors[:, None], self.data.config.limits[1])
+
+    def _history(self, target: int) -> tuple[Values, Indices]:
+        """Returns each window's history of a target, and the keys that `mean_of_demand` takes.
+
+        Rows may share a rate with all others, with those in phase, or with those that have the
+        same value of a future covariate.
+        """
+        panel, shapes, origins = self.data.panel, self.data.shapes, self.part.origins
+        steps = np.arange(-shapes.context, shapes.horizon)
+        rows, values = origins[:, None] + steps, panel.frame.to_numpy()
+        is_own = rows >= panel.starts[panel.series_of(origins), None]
+        history = np.where(is_own, values[rows.clip(0), target], np.nan)[:, : shapes.context]
+        keys = [0 * rows, 0 * rows + steps % self.data.season]
+        keys += [pd.factorize(x)[0][rows.clip(0)] for x in values.T[shapes.channels :]]
+        return history, np.array(keys)
 
     @functools.cached_property
     def _forecast(self) -> Values:

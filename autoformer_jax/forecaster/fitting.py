@@ -82,7 +82,7 @@ def fit_forecaster(
     if folder is None:
         return calibrated(run, trained_in_memory(run, callbacks), refit, earlier)
     path, hosts = folder.path / store.IN_WORK_FOLDER, run.hosts
-    hosts.leader(lambda: store.require_room(path, overwrite=True))
+    hosts.leader(store.require_room_in, folder.path)
     with Writer(folder, hosts, on_metrics=log_validation) as writer:
         trained = trained_in_folder(run, folder, writer, callbacks, quiet=quiet)
         kept = hosts.leader(lambda: store.load(path, config) if store.locate(path) else None)

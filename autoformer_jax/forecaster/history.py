@@ -78,7 +78,7 @@ def read_request(
         lengths == 0,
         lambda _, name: (
             f"There is no row of {name} with a target in the context before the forecast's origin."
-            " Give another origin, or more rows."
+            " Check origin, or give more rows."
         ),
     )
     request = _with_covariates(request if fitted.takes_any_history else _with_history(request))

@@ -1,51 +1,78 @@
 """The mean of demand that is rare or very skewed.
 
-Where most of a mean lies in the top tenth of the distribution, it hangs on the outermost quantiles.
-Those cannot tell a sale in 50 days from one in 500, but the history's own rate can. So on such
-steps the quantiles say when demand comes, and the history says how much at most.
+A model is judged on its deciles, which cannot tell a sale in 20 days from one in 500. The history's
+own rate can. So where most of a mean lies in the tail above them, the quantiles say when demand
+comes, and the history says how much.
 """
 
 import numpy as np
 
 from autoformer_jax.data.transforms import Values
+from autoformer_jax.tables.panel import Indices
 
-# The rate is a mean whose weights fade over one of so many steps, or seasons.
+# The level at which the tail begins.
+TAIL = 0.9
+# A rate is a mean whose weights fade over one of so many rows.
 _SPANS = 4.0 ** np.arange(1, 7)
 
 
-def with_history_rate(mean: Values, is_rare: np.ndarray, history: Values, season: int) -> Values:
-    """Returns the means, with those of the rare steps held to the history's rate.
+def mean_of_demand(
+    body: Values, tail: Values, band: Values, history: Values, keys: Indices
+) -> Values:
+    """Returns the ``[series, horizon]`` means.
 
     Args:
-        mean: ``[series, horizon]``, from the quantiles.
-        is_rare: Marks the steps at which most of that lies in the top tenth.
+        body: The part of each mean that the quantiles put below `TAIL`.
+        tail: The part above.
+        band: From the first decile to the last.
         history: ``[series, context]``, not negative, with NaN for a gap and at least one value.
-        season: In steps.
+        keys: ``[kinds, series, context + horizon]``. Rows with one key may share a rate.
     """
-    # The quantiles end at the 99th percentile, and know nothing of what lies beyond.
-    top = np.nanquantile(history, 0.99, axis=1, keepdims=True, method="lower")
-    most = mean + np.nanmean((history - top).clip(0), axis=1, keepdims=True)
-    rate = _rate(history, mean.shape[1], season)
-    allowed, asked = (x.sum(axis=1, where=is_rare, keepdims=True) for x in (rate, most))
-    return np.where(is_rare, most * (allowed / np.where(asked > 0, asked, 1)).clip(max=1), mean)
+    ranks = (TAIL * ((~np.isnan(history)).sum(axis=1, keepdims=True) - 1)).astype(int)
+    top = np.take_along_axis(np.sort(history), ranks, axis=1)
+    excess, mean = np.nanmean((history - top).clip(0), axis=1, keepdims=True), body + tail
+    # At most, the quantiles have missed all of the history's tail, and demand jumps to each decile
+    # just after the one before, half a step sooner than they say.
+    is_rare, most = tail + excess >= body, mean + excess + band / 20
+    if (own := is_rare.any(axis=1)).any():
+        rate, most, is_rare = _rate(history[own], keys[:, own]), most[own], is_rare[own]
+        allowed, asked = (x.sum(axis=1, where=is_rare, keepdims=True) for x in (rate, most))
+        share = np.minimum(allowed / np.where(asked > 0, asked, 1), 1)
+        mean[own] = np.where(is_rare, share * most, mean[own])
+    return mean
 
 
-def _rate(history: Values, horizon: int, season: int) -> Values:
-    """Returns the fading mean, of all rows or of those in phase, that best forecast the history."""
+def _rate(history: Values, keys: Indices) -> Values:
+    """Returns the fading mean over the horizon whose keys and span best forecast the history."""
+    context = history.shape[1]
+    rows = np.pad(history, [(0, 0), (0, keys.shape[2] - context)], constant_values=np.nan)
+    (overall,) = np.nan_to_num(_earlier_means(rows, 0 * keys[0], _SPANS[-1:]))
+    best, least = overall[:, context:], np.full((len(rows), 1), np.inf)
+    for kind in keys:
+        for means in _earlier_means(rows, kind, _SPANS):
+            means = np.where(np.isnan(means), overall, means)
+            error = np.nansum((means - rows) ** 2, axis=1, keepdims=True)
+            best, least = (
+                np.where(error < least, means[:, context:], best),
+                np.minimum(error, least),
+            )
+    return np.asarray(best)
+
+
+def _earlier_means(rows: Values, keys: Indices, spans: Values) -> list[Values]:
+    """Returns, for each span, the fading mean of the earlier rows with each row's key, or NaN."""
     from scipy.signal import lfilter  # It is imported here because the import is slow.
 
-    observed, values = ~np.isnan(history), np.nan_to_num(history)
-    # Before its first row in phase, a mean is that of all rows so far.
-    so_far = np.pad(values.cumsum(axis=1) / observed.cumsum(axis=1).clip(1), [(0, 0), (1, 0)])
-    so_far = np.pad(so_far, [(0, 0), (0, season - 1)], mode="edge")
-    length, errors, rates = history.shape[1], [], []
-    for lag in sorted({1, season}):
-        padded = np.pad(np.stack([values, observed]), [(0, 0), (0, 0), (-length % lag + lag, 0)])
-        by_phase = padded.reshape(2, len(history), -1, lag)
-        for span in _SPANS:
-            sums = lfilter([1], [1, 1 / span - 1], by_phase, axis=2)
-            total, count = sums.reshape(padded.shape)[..., -length - lag :]
-            means = np.divide(total, count, out=so_far[:, : length + lag].copy(), where=count > 0)
-            errors.append(((means[:, :length] - values) ** 2).sum(axis=1, where=observed))
-            rates.append(means[:, length + np.arange(horizon) % lag])
-    return np.asarray(np.array(rates)[np.argmin(errors, axis=0), np.arange(len(history))])
+    order, place = np.argsort(keys, kind="stable"), np.arange(rows.shape[1])
+    rows, keys = np.take_along_axis(rows, order, 1), np.take_along_axis(keys, order, 1)
+    firsts = np.maximum.accumulate(np.where(np.diff(keys, prepend=0) != 0, place, 0), axis=1)
+    terms, found = np.stack([np.nan_to_num(rows), ~np.isnan(rows)]), []
+    seen = terms[1].cumsum(axis=1) - terms[1]
+    has_earlier = seen > np.take_along_axis(seen, firsts, 1)
+    for fade in 1 - 1 / spans:
+        sums = lfilter([0, 1], [1, -fade], terms)
+        sums -= (fade**place)[place - firsts] * np.take_along_axis(sums, firsts[None], 2)
+        means = np.divide(*sums, out=np.full(rows.shape, np.nan), where=has_earlier & (sums[1] > 0))
+        found.append(np.empty(rows.shape))
+        np.put_along_axis(found[-1], order, means.clip(0), 1)
+    return found

@@ -70,9 +70,10 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> Fitted:
     digest = hashlib.sha256(content.getvalue()).hexdigest()
     record = _record(fitted) | {"arrays_sha256": digest}
     text, arrays = json.dumps(record, indent=2) + "\n", _arrays_file(folder, digest)
+    stamp = _stamp(json.loads(text))
     with sole_writer(folder), reaching(folder):
         require_room(folder, overwrite=overwrite)
-        _require_unchanged(fitted, folder)
+        _require_unchanged(fitted, folder, stamp)
         write_bytes(arrays, content.getvalue())
         _restored(json.loads(text), folder, fitted.config)
         write_bytes(folder / _RECORD, text.encode())
@@ -81,12 +82,12 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> Fitted:
                 entry.rmtree()
             elif "arrays-" in entry.name and entry.name != arrays.name:
                 entry.unlink()
-    return dataclasses.replace(fitted, copies={**fitted.copies, _place(folder): digest})
+    return dataclasses.replace(fitted, copies={**fitted.copies, _place(folder): stamp})
 
 
-def _require_unchanged(fitted: Fitted, folder: epath.Path) -> None:
+def _require_unchanged(fitted: Fitted, folder: epath.Path, stamp: str) -> None:
     known, whole = fitted.copies.get(_place(folder)), _whole(folder)
-    if known is not None and whole and known != _digest(_read_record(whole)):
+    if known is not None and whole and _stamp(_read_record(whole)) not in (known, stamp):
         raise UserError(
             f"Another update or save has changed {folder} since this forecaster was loaded from it"
             " or saved in it, and its work would be lost. Load it and update it again, or save this"
@@ -98,8 +99,9 @@ def _place(folder: epath.Path) -> str:
     return str(folder if is_remote(folder) else folder.resolve())
 
 
-def _digest(record: dict[str, Any]) -> str:
-    return str(record.get("arrays_sha256", ""))
+def _stamp(record: dict[str, Any]) -> str:
+    """Returns what tells one save from another."""
+    return hashlib.sha256(json.dumps(record).encode()).hexdigest()
 
 
 def _read_record(folder: epath.Path) -> dict[str, Any]:
@@ -170,6 +172,12 @@ def require_room(folder: epath.Path, *, overwrite: bool) -> None:
         raise UserError(f"{folder} holds a forecaster. Give another path, or overwrite=True.")
 
 
+def require_room_in(workdir: PathLike) -> None:
+    """Refuses a work folder whose forecaster could not be saved, before any training."""
+    if exists(folder := as_path(workdir) / IN_WORK_FOLDER):
+        require_room(folder, overwrite=True)
+
+
 def locate(path: PathLike) -> epath.Path | None:
     """Finds the forecaster at ``path``, or that of the run or the sweep whose folder it is."""
     folder = as_path(path)
@@ -194,10 +202,10 @@ def load(path: PathLike, given: Config | None = None) -> Fitted:
             fitted = _restored(record, folder, given)
             break
         except UserError:  # Another process may have replaced it meanwhile.
-            if _digest(_read_record(folder)) == _digest(record):
+            if _stamp(_read_record(folder)) == _stamp(record):
                 raise
     public_holidays.warn_of_changes(fitted.config.data.holidays, record.get("holidays", {}))
-    return dataclasses.replace(fitted, copies={_place(located): _digest(record)})
+    return dataclasses.replace(fitted, copies={_place(located): _stamp(record)})
 
 
 def _read_arrays(record: dict[str, Any], folder: epath.Path) -> dict[str, np.ndarray]:

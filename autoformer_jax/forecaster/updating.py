@@ -91,8 +91,14 @@ def updated(fitted: Fitted, grid: Grid, before: int | None = None, since: Any = 
     # A series that is too short to be measured is still scaled by its history at each forecast.
     is_measured = known | (np.diff(panel.borders) >= (least or config.sizes.history) + config.reach)
     last = np.maximum(instants_of(panel.frame.index)[panel.ends - 1], fitted.seen_until(panel))
-    fitted = fitted.knowing(panel.keys, scaled.scaler, last, is_measured)
-    return dataclasses.replace(fitted, model=model, calibration=calibration, held_out=None)
+    learned = panel.keys, scaled.scaler, last, is_measured
+    fitted, held_out = (
+        fitted.knowing(*learned),
+        fitted.held_out and fitted.held_out.knowing(*learned),
+    )
+    if held_out and np.array_equal(held_out.trained_until, fitted.trained_until):
+        held_out = None  # No series is left with rows that only it could be scored on.
+    return dataclasses.replace(fitted, model=model, calibration=calibration, held_out=held_out)
 
 
 def _warn_of_later_rows(fitted: Fitted, grid: Grid, seen: Indices) -> None:

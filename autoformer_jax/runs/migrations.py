@@ -12,13 +12,16 @@ from autoformer_jax.runs.stored_values import stored_value
 Record = dict[str, Any]
 
 
-def migrated(record: Record) -> Record:
-    """Returns the record of a work folder, a sweep or a forecaster, as it would be today."""
+def migrated(record: Record, *, is_candidate: bool = False) -> Record:
+    """Returns the record of a work folder, a sweep or a forecaster, as it would be today.
+
+    ``is_candidate`` says that the folder is one of those in a blend's.
+    """
     data, model = dict(record["data"]), dict(record["model"])
     if data["path"] or data.get("corpus"):
         data.setdefault("robust", False)
     if "aggregate" not in data:
-        data |= _earlier_reading(record)
+        data |= _earlier_reading(record, is_blend=is_candidate or model["name"] == BlendConfig.name)
     if record["format_version"] == 1:
         data = stored_value(vars(DataConfig(**data).with_standards()))
         if data["path"] and {"embedding", "d_model", "precision"} <= model.keys():
@@ -31,12 +34,12 @@ def migrated(record: Record) -> Record:
     return record | {"data": data, "model": model}
 
 
-def _earlier_reading(record: Record) -> Record:
+def _earlier_reading(record: Record, *, is_blend: bool) -> Record:
     """Returns how a table was read and split before there was ``data.aggregate``."""
     data, has_learned = record["data"], record.get("series") != []
     settings: Record = {}
     if data.get("common_split") is None:
-        settings["common_split"] = not data["path"] or record["model"]["name"] == BlendConfig.name
+        settings["common_split"] = not data["path"] or is_blend
     if data.get("holidays") and has_learned:
         settings |= {"weekend": ["Sat", "Sun"], "dated_by": "first", "closed_on_holidays": False}
     if data["path"] and "data_fingerprint" in record:  # The hash admits no other table.

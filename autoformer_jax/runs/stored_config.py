@@ -105,7 +105,7 @@ def read_record(path: epath.Path, newest_version: int, *keys: str) -> dict[str, 
         stored = json.loads(path.read_bytes())
         if 1 <= (version := stored["format_version"]) <= newest_version:
             operator.itemgetter(*keys)(stored), settings(stored)
-            return migrated(stored)
+            return migrated(stored, is_candidate=path.parent.parent.name == "candidates")
     raise unknown_version(path, version, newest_version)
 
 

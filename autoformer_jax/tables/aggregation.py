@@ -62,19 +62,21 @@ def step_dates(times: pd.Index, frequency: Frequency) -> pd.Index:
 def _without_partial_steps(rows: ParsedTable, frequency: Frequency) -> ParsedTable:
     """Leaves out the table's first and last steps if it covers only a part of them.
 
-    That is so where the step has room for a longer pause than those between most other steps.
+    That is so where the last step's rows end sooner than any other's, or the first's begin later.
     """
     has_target = np.asarray(~np.isnan(rows.values[:, : len(rows.config.targets)]).all(axis=1))
-    times = rows.times[has_target].unique().sort_values()
-    dates = step_dates(times, frequency)
-    pauses = (times[1:] - times[:-1])[dates[1:] != dates[:-1]]
-    if len(pauses) < 2:
+    from_starts = dataclasses.replace(frequency, unit=frequency.unit.replace("ME", "MS"))
+    starts = step_dates(rows.times, from_starts)
+    steps = rows.times[has_target].to_series().groupby(starts[has_target]).agg(["min", "max"])
+    if len(steps) < 3:
         return rows
-    pause, ends = pd.Series(pauses).quantile(0.95, interpolation="higher"), dates[[0, -1]]
-    partial = ends[step_dates(pd.Index([times[0] - pause, times[-1] + pause]), frequency) == ends]
+    late = instants_of(pd.Index(steps["min"])) - instants_of(steps.index)
+    ends = from_starts.shifted(steps.index, np.ones(len(steps), np.int64))
+    early = instants_of(ends) - instants_of(pd.Index(steps["max"]))
+    partial = steps.index[[0, -1]][[late[0] > late[1:].max(), early[-1] > early[:-1].max()]]
     for date in partial:
-        _log.warning(f"The rows cover only a part of the step of {date}, so its sum is left out.")
-    is_partial = has_target & step_dates(rows.times, frequency).isin(partial)
+        _log.warning(f"The rows cover only a part of the step from {date}, so its sum is left out.")
+    is_partial = has_target & starts.isin(partial)
     return rows.take(np.flatnonzero(~is_partial))
 
 
@@ -114,7 +116,8 @@ def refuse_repeats(rows: ParsedTable, repeats: np.ndarray) -> None:
     if rows.config.absent != "zero":  # With it, each row is an event, such as a sale.
         at = at[~_at_clock_changes(rows, at)]
         # Receipts of one unit each are equal too, but then so are the rows of different steps.
-        chance = (is_same[~repeats].sum() + 1) / ((~repeats).sum() + 2)
+        is_equal = np.diff(values[:, : len(rows.config.targets)], axis=0)[~repeats] == 0
+        chance = is_equal.all(axis=1).mean() if len(is_equal) else 1
         if not len(at) or (is_same[at].all() and chance ** len(at) < _CHANCE):
             return
     first = at[is_same[at].argmin()]

@@ -185,7 +185,7 @@ class TestOneFit:
         earlier, (history, ahead) = fitted[0], cut(shops())
         train = af.TrainConfig(epochs=2, steps_per_epoch=150, max_steps=4, learning_rate=1e-5)
         again = af.Forecaster(HORIZON, train=train, verbose=False, **ROLES)
-        again.fit(history, start_from=earlier, refit=True).save(tmp_path / "again")
+        again.fit(history, start_from=earlier).save(tmp_path / "again")
         before, after, loaded = (
             x.predict(history, future=ahead, levels=80)
             for x in (earlier, again, af.Forecaster.load(tmp_path / "again"))

@@ -152,3 +152,27 @@ def test_a_forecast_comes_in_chunks_and_one_too_large_to_hold_is_refused(stored,
     monkeypatch.setattr(memory, "host_bytes", lambda: 100)
     with pytest.raises(UserError, match="some of the series at a time"):
         forecaster.predict(TABLE)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "forecast --output=x.csv --lags=./x.csv",
+        "forecast --output=x --save=x",
+        "backtest --output=x.csv --by_step=a/../x.csv",
+    ],
+)
+def test_two_outputs_in_one_file_are_refused_at_once(flags, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main([*flags.split(), "--horizon=4", "absent.csv"]) == 2
+    assert "Give each its own" in capsys.readouterr().err
+    assert not files(tmp_path)
+
+
+def test_a_stray_file_beside_a_forecaster_is_refused_before_any_work(stored, tmp_path, capsys):
+    af.Forecaster.load(stored[0]).save(tmp_path / "forecaster")
+    (tmp_path / "forecaster" / "notes.txt").touch()
+    training = [*TRAIN, "--data.path=absent.csv", f"--workdir={tmp_path}"]
+    for command in (["update", str(tmp_path / "forecaster"), "absent.csv"], training):
+        assert main(command) == 2
+        assert "such as notes.txt" in capsys.readouterr().err

@@ -12,6 +12,7 @@ from autoformer_jax.cli.main import run
 def command(*_):
     import jax
     print(len(jax.devices("cpu")), jax.config.jax_compilation_cache_dir)
+    print(jax.config.values["jax_persistent_cache_enable_xla_caches"] == "none")
 
 run(command, [], "")
 """
@@ -27,4 +28,4 @@ def test_the_command_takes_every_core_and_a_cache_unless_told_otherwise(own, tmp
         expected = 3, tmp_path
         environment |= {"JAX_NUM_CPU_DEVICES": "3", "JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
     output = subprocess.check_output([sys.executable, "-c", PROGRAM], env=environment, text=True)
-    assert output == "{} {}\n".format(*expected)
+    assert output == "{} {}\n{}\n".format(*expected, not own)

@@ -17,7 +17,7 @@ def test_with_only_a_horizon_it_chooses_the_rest_and_says_so(caplog):
 
 def test_each_meter_is_scaled_by_its_own_training_rows_and_no_window_crosses():
     table = meters()
-    dataset = load(table, **METERS)
+    dataset = load(table, common_split=False, **METERS)
     north, south = table["load"][:350], table["load"][500:1060]
     np.testing.assert_allclose(dataset.scaler.mean[:, 0], [north.mean(), south.mean()])
     np.testing.assert_allclose(dataset.scaler.deviation[:, 0], [np.std(north), np.std(south)])
@@ -29,7 +29,7 @@ def test_each_meter_is_scaled_by_its_own_training_rows_and_no_window_crosses():
 
 def test_past_covariates_are_channels_and_future_ones_marks():
     table = meters()
-    dataset = load(table, calendar=(), **METERS)
+    dataset = load(table, calendar=(), common_split=False, **METERS)
     inputs = dataset.windows([100]).inputs
     columns = table[["load", "price", "temperature", "holiday"]].astype(float)
     scaled = ((columns - columns[:350].mean()) / columns[:350].std(ddof=0).replace(0, 1)).to_numpy()

@@ -26,7 +26,7 @@ def test_it_is_ridge_regression_on_the_windows_with_whole_horizons():
 
 def test_a_forecaster_on_the_line_scores_what_the_report_gives_for_it():
     table, line = hourly(), af.models.LineConfig()
-    forecaster = af.Forecaster(8, context=28, model=line, verbose=False).fit(table, refit=True)
+    forecaster = af.Forecaster(8, context=28, model=line, verbose=False).fit(table)
     test = forecaster.results["test"]
     assert test["mse"] == pytest.approx(test["baselines"]["line"]["mse"], rel=1e-4)
     with pytest.raises(af.UserError, match="only the context that it was trained on"):

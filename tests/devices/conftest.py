@@ -20,14 +20,14 @@ def _with_weather(_isolated, weather, monkeypatch):
     monkeypatch.setenv("AUTOFORMER_DATA", str(weather))
 
 
-@pytest.fixture(scope="session")
-def paper():
+@pytest.fixture(scope="module")
+def paper(float64):
     with jax.default_device(jax.devices("cpu")[0]):
         return Reference(PAPER_STEPS)
 
 
-@pytest.fixture(scope="session")
-def default(weather):
+@pytest.fixture(scope="module")
+def default(float64, weather):
     with jax.default_device(jax.devices("cpu")[0]), pytest.MonkeyPatch.context() as patch:
         patch.setenv("AUTOFORMER_DATA", str(weather))
         return Reference(DEFAULT_STEPS)

@@ -5,13 +5,13 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 
 import autoformer_jax as af
+from autoformer_jax.runs.preparation import build_model
 from tests.samples import DEFAULT_RUN, TINY_RUN, changed, forward, metrics
 
-# The default learning rate. At width 4, rounding alone passes 1e-5 in the paper's model: reversing
-# the rows of each batch moves a forecast by 2e-5 on one device.
+# For runs in float64, whose rounding is far below this on any CPU.
+LIMIT = 1e-10
 PAPER_STEPS = changed(
     TINY_RUN,
     model={"d_model": 16, "d_ff": 32, "dropout": 0.0},
@@ -30,7 +30,7 @@ class Reference:
     def __init__(self, config):
         self.config = config
         self.dataset = dataset = af.data.load_dataset(config.data, marks=config.model.marks)
-        self.model = af.Autoformer(config.model, dataset.shapes, rngs=nnx.Rngs(0))
+        self.model = build_model(config.model, dataset.shapes)
         loader = af.data.shuffled_origins(dataset.splits.train, batch_size=32, epochs=2, seed=0)
         self.batches = [dataset.windows(loader[step]) for step in range(10)]
         self.test = dataset.host_windows(np.array(dataset.splits.test))
@@ -57,12 +57,12 @@ class Reference:
 
     def assert_same_run(self, folder, results, **changes):
         losses, state = self.steps(**changes)
-        assert metrics(folder)[0]["train_loss"] == pytest.approx(np.mean(losses), abs=1e-5)
+        assert metrics(folder)[0]["train_loss"] == pytest.approx(np.mean(losses), abs=LIMIT)
         expected = self.forecasts(state.params)
         found = self.forecasts(af.training.params_of(af.runs.load_model(folder)))
-        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)
+        np.testing.assert_allclose(found, expected, rtol=0, atol=LIMIT)
         truth = self.test.target
         assert (results["validation"]["windows"], results["test"]["windows"]) == (53, 113)
         assert results["test"]["mse"] == pytest.approx(
-            float(np.mean((expected - truth) ** 2)), abs=1e-5
+            float(np.mean((expected - truth) ** 2)), abs=LIMIT
         )

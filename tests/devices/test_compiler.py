@@ -1,11 +1,13 @@
-"""A pattern that XLA's CPU backend has miscompiled: a sum over a batch of one, and its uses."""
+"""A pattern that XLA's CPU backend has miscompiled: a sum over a batch of one, and its uses.
+
+It runs under a plain jit, as a user's own code does.
+"""
 
 import jax
 import numpy as np
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.training.sharding import compiler_options
 
 
 def test_a_sum_that_is_broadcast_again_is_right():
@@ -15,7 +17,7 @@ def test_a_sum_that_is_broadcast_again_is_right():
 
     kernel = np.random.default_rng(0).random((1, 1088, 10), np.float32) / 544
     age = np.arange(1088, dtype=np.float32)
-    found = jax.jit(distances, compiler_options=compiler_options())(kernel, age)
+    found = jax.jit(distances)(kernel, age)
     np.testing.assert_allclose(found, (age @ kernel)[:, None] - age[:, None], atol=0.01)
 
 

@@ -11,9 +11,10 @@ import autoformer_jax as af
 from autoformer_jax.training import initial_state, split_batch
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.trainer import Slot, Trainer
+from tests.devices.ten_steps import LIMIT
 from tests.samples import changed, metrics, newest, shaken
 
-pytestmark = pytest.mark.usefixtures("no_run_plots")
+pytestmark = pytest.mark.usefixtures("float64", "no_run_plots")
 
 
 def cpus(count):
@@ -28,7 +29,7 @@ def test_four_devices_train_as_one_does_and_one_resumes_from_them(reference, tmp
     resumed = af.runs.train(longer, tmp_path / "four", devices=cpus(1))
     unbroken = af.runs.train(longer, tmp_path / "one", devices=cpus(1))
     assert resumed["resumed_from"] == 10
-    assert resumed["test"]["mse"] == pytest.approx(unbroken["test"]["mse"], abs=1e-5)
+    assert resumed["test"]["mse"] == pytest.approx(unbroken["test"]["mse"], abs=LIMIT)
 
 
 def test_one_device_takes_the_plain_steps(reference, tmp_path):
@@ -44,7 +45,7 @@ def test_batch_32_on_six_devices_has_the_loss_gradient_and_dropout_of_one(refere
     # Adam's steps hide the scale of the gradient, and its first moment does not.
     moment = reference.steps(dropout=0.2)[1].optimizer_state["adam"].mu["projection"]["kernel"]
     stored = newest(tmp_path).arrays["optimizer_state.adam.mu.projection.kernel"]
-    np.testing.assert_allclose(stored, moment, atol=1e-5)
+    np.testing.assert_allclose(stored, moment, atol=LIMIT)
 
 
 # The paper's three blocks share their lags over the batch. The default's windows keep their own.
@@ -60,7 +61,7 @@ def test_only_the_gradient_and_shared_lag_scores_cross_devices(reference, lags):
     ).compiled.as_text()
     assert not re.search("all-gather|all-to-all|collective-permute|collective-broadcast", program)
     sums = re.findall(r"= (.*) all-reduce(?:-start)?\(", program)
-    sizes = [int(size) for size in re.findall(r"f32\[(\d+)\]", " ".join(sums))]
+    sizes = [int(size) for size in re.findall(r"f64\[(\d+)\]", " ".join(sums))]
     weights = sum(leaf.size for leaf in jax.tree.leaves(slot.snapshot.best))
     # The gradient goes with the loss and the count of windows.
     assert sorted(sizes) == [*lags, weights + 2]
@@ -69,11 +70,11 @@ def test_only_the_gradient_and_shared_lag_scores_cross_devices(reference, lags):
 
 def assert_same_steps(reference, losses, state):
     expected_losses, expected = reference.steps()
-    np.testing.assert_allclose(losses, expected_losses, rtol=0, atol=1e-5)
+    np.testing.assert_allclose(losses, expected_losses, rtol=0, atol=LIMIT)
     forecasts = reference.forecasts(state.params), reference.forecasts(expected.params)
-    np.testing.assert_allclose(*forecasts, rtol=0, atol=1e-5)
+    np.testing.assert_allclose(*forecasts, rtol=0, atol=LIMIT)
     moments = jax.device_get([s.optimizer_state["adam"].mu for s in (state, expected)])
-    chex.assert_trees_all_close(*moments, atol=1e-5)
+    chex.assert_trees_all_close(*moments, atol=LIMIT)
 
 
 @pytest.mark.parametrize("reference", ["paper"], indirect=True)  # For its shared lags.
@@ -113,4 +114,4 @@ def test_more_devices_than_windows_score_each_once(reference):
     scores = af.training.score(model, dataset, dataset.splits.test[:2], devices=cpus(6))
     error = reference.forecasts(af.training.params_of(model))[:2]
     error -= dataset.windows(dataset.splits.test[:2]).target
-    assert (scores["windows"], scores["mae"]) == (2, pytest.approx(np.abs(error).mean(), rel=1e-5))
+    assert (scores["windows"], scores["mae"]) == (2, pytest.approx(np.abs(error).mean(), rel=LIMIT))

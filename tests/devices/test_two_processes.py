@@ -6,10 +6,11 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.training.hosts import connect
+from tests.devices.ten_steps import LIMIT
 from tests.processes import run_pair
 from tests.samples import PAPER_THEN_DEFAULT, changed
 
-pytestmark = pytest.mark.usefixtures("no_run_plots")
+pytestmark = pytest.mark.usefixtures("float64", "no_run_plots")
 
 
 @pytest.fixture(scope="module", params=PAPER_THEN_DEFAULT)
@@ -23,7 +24,7 @@ def reference(request, preset):
 
 
 @pytest.fixture(scope="module")
-def played(tmp_path_factory, weather, preset):
+def played(float64, tmp_path_factory, weather, preset):
     """The folder of the two processes, and what each scene of process.py came to in each."""
     root = tmp_path_factory.mktemp("processes")
     statuses, outputs = run_pair(
@@ -65,7 +66,7 @@ def test_sigterm_saves_one_step_in_both_and_they_resume_from_it(played, referenc
     assert first == second
     assert (first["resumed_from"], first["steps"]) == (16, 24)
     unbroken = af.runs.train(changed(reference.config, train={"max_steps": None}), tmp_path)
-    assert first["test"]["mse"] == pytest.approx(unbroken["test"]["mse"], abs=1e-5)
+    assert first["test"]["mse"] == pytest.approx(unbroken["test"]["mse"], abs=LIMIT)
 
 
 def test_a_mistake_ends_both_with_its_cause(played):
@@ -82,7 +83,7 @@ def test_a_sweep_is_shared_out_over_both(played):
     assert first == second
     alone = json.loads((root / "0" / "ten" / "results.json").read_text())["validation"]["mse"]
     by_seed = dict(zip(first["train.seed"], first["validation_mse"], strict=True))
-    assert by_seed[0] == pytest.approx(alone, abs=1e-5)
+    assert by_seed[0] == pytest.approx(alone, abs=LIMIT)
     assert len(set(by_seed.values())) == 3
 
 

@@ -6,6 +6,7 @@ import pytest
 import autoformer_jax as af
 from autoformer_jax.cli import main
 from autoformer_jax.runs.config_file import load_config
+from autoformer_jax.runs.migrations import migrated
 from autoformer_jax.runs.stored_config import from_json, identity
 from experiments import studies, tables
 from tests.samples import ROOT
@@ -24,7 +25,7 @@ def test_the_docs_tables_are_those_of_the_results():
 def test_the_recipes_results_are_those_of_todays_configs(name):
     config = load_config(ROOT / "experiments" / "configs" / f"{name}.py")
     path = min(tables.RESULTS.glob(f"recipe/{config.data.name}-??-autoformer-0/config.json"))
-    assert identity(from_json(json.loads(path.read_text()))) == identity(config)
+    assert identity(from_json(migrated(json.loads(path.read_text())))) == identity(config)
 
 
 def test_the_probes_agree_with_the_scores_and_with_the_line_by_hand(tmp_path, capsys):

@@ -11,6 +11,7 @@ from flax import nnx
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.training import buffers_of, params_of, with_params
+from tests.devices.ten_steps import LIMIT
 from tests.extending.own import Normed, NormedConfig, Plain, batches, config_for, run_of
 from tests.samples import changed, newest
 from tests.tables import hourly
@@ -79,11 +80,15 @@ def test_it_resumes_bit_for_bit(trained, tmp_path):
     assert newest(tmp_path).checksum() == newest(trained[0]).checksum()
 
 
-def test_devices_share_their_statistics_and_none_gets_padding(trained, tmp_path, caplog):
+def test_devices_share_their_statistics_and_none_gets_padding(tmp_path, caplog):
     caplog.set_level("INFO", "autoformer_jax")
-    af.runs.train(RUN, tmp_path, devices=jax.devices("cpu")[:6])
+    with jax.enable_x64():
+        for count in (1, 6):
+            af.runs.train(RUN, tmp_path / str(count), devices=jax.devices("cpu")[:count])
     assert "Steps use 4 devices" in caplog.text
-    chex.assert_trees_all_close(last_state(tmp_path), last_state(trained[0]), atol=1e-5)
+    chex.assert_trees_all_close(
+        last_state(tmp_path / "6"), last_state(tmp_path / "1"), rtol=0, atol=LIMIT
+    )
 
 
 def test_microbatches_take_turns_at_the_buffers_and_must_divide_the_batch(dataset, tmp_path):
@@ -125,7 +130,7 @@ def test_it_backs_a_forecaster_in_every_command_and_as_a_start(
     monkeypatch.chdir(tmp_path)
     table, arguments = hourly(), {"context": 28, "model": RUN.model, "verbose": False}
     table.to_csv("load.csv", index=False)
-    forecaster = af.Forecaster(8, train=RUN.train, **arguments).fit(table, refit=True)
+    forecaster = af.Forecaster(8, train=RUN.train, **arguments).fit(table)
     assert list(tmp_path.iterdir()) == [tmp_path / "load.csv"]
     assert buffers_of(forecaster.model)["calls"] == 2 * forecaster.results["best_step"]
     forecaster.save("saved")
@@ -140,6 +145,8 @@ def test_it_backs_a_forecaster_in_every_command_and_as_a_start(
         assert "--config is absent.py" in capsys.readouterr().err
 
     one_step = changed(RUN, train={"max_steps": 1}).train
-    again = af.Forecaster(8, train=one_step, **arguments).fit(table, start_from="saved")
+    again = af.Forecaster(8, train=one_step, **arguments).fit(
+        table, start_from="saved", refit=False
+    )
     assert isinstance(again.model, Normed)
-    assert buffers_of(again.model)["calls"] == buffers_of(forecaster.model)["calls"] + 1
+    assert buffers_of(again.model)["calls"] == forecaster.results["best_step"] + 1

@@ -95,7 +95,9 @@ def test_the_pretrained_model_foresees_a_holiday_with_no_future_table():
 @pytest.fixture(scope="module")
 def two_meters():
     table = meters()
-    return table, trained(table, preset="default", lead=3, calendar=(), **METERS)
+    return table, trained(
+        table, preset="default", fit={"refit": False}, lead=3, calendar=(), **METERS
+    )
 
 
 @pytest.mark.parametrize("every", [None, 2])
@@ -258,7 +260,7 @@ def test_a_forecaster_says_what_it_is(two_meters):
         "horizon=8, lead=3, series_id='meter'",
         "autoformer",
         "2 series",
-        "2024-01-27",
+        "2024-01-26",
         "MAE",
     ):
         assert told in text
@@ -296,3 +298,14 @@ def test_with_zeros_an_origin_may_lie_after_the_last_sale():
     zeros = pd.DataFrame({"day": pd.date_range("2024-07-18", "2024-07-20"), "y": 0.0})
     expected = forecaster.predict(pd.concat([table, zeros]))
     pd.testing.assert_frame_equal(forecaster.predict(table, origin="2024-07-21"), expected)
+
+
+def test_after_a_mistyped_later_date_the_cause_is_named_and_since_goes_on(caplog):
+    table = hourly(420, end="2024-01-31", freq="D")
+    mistyped = table.assign(time=table["time"].mask(table.index == 419, pd.Timestamp("2024-07-31")))
+    forecaster = line(7, context=28).fit(table[:400]).update(mistyped)
+    model = forecaster.model
+    assert forecaster.update(table).model is model
+    assert "has seen the series up to 2024-07-31" in caplog.text
+    assert forecaster.update(table, since=table["time"][419]).model is not model
+    assert "up to 2024-01-31" in repr(forecaster)

@@ -17,7 +17,7 @@ WEATHER = TABLE.loc[TABLE["time"] >= ORIGIN, ["meter", "time", "temperature", "h
 
 @pytest.fixture(scope="module")
 def forecaster():
-    return untrained(TABLE, **METERS)
+    return untrained(TABLE, common_split=False, **METERS)
 
 
 @pytest.fixture(scope="module")
@@ -155,8 +155,8 @@ def test_future_covariates_may_stand_in_the_tables_last_rows(forecaster, expecte
 
 
 def test_missing_future_times_are_named(forecaster):
-    with pytest.raises(af.UserError, match=r"'temperature'.*'south'.*: 2024-01-31 23:00:00\."):
-        forecaster.predict(HISTORY, future=WEATHER[:-1])
+    with pytest.raises(af.UserError, match=r"'temperature'.*'north'.*: 2024-01-31 23:00:00\."):
+        forecaster.predict(HISTORY, future=WEATHER[WEATHER["time"] < WEATHER["time"].max()])
 
 
 def test_a_meter_that_training_never_saw_is_scaled_by_its_own_history(forecaster):
@@ -194,7 +194,7 @@ def test_a_table_that_does_not_fit_is_refused(forecaster, table, message):
 
 
 def test_rows_that_are_finer_than_the_frequency_are_refused():
-    with pytest.raises(af.UserError, match=r"finer than data\.frequency"):
+    with pytest.raises(af.UserError, match=r"data\.aggregate"):
         untrained(hourly(), calendar=()).predict(hourly(freq="15min"))
 
 

@@ -29,9 +29,9 @@ def gaps_after_screening(values):
 def test_an_absurd_cell_is_named_and_counts_as_a_gap(row, value, caplog):
     gap = hourly().assign(load=lambda t: t["load"].mask(t.index == row))
     table = gap.fillna(value)
-    forecast = line(table).predict(table, levels=80)
+    forecast = line(table).predict(table)
     assert f"'load' of the series is {value:g} at {table['time'][row]}" in caplog.text
-    pd.testing.assert_frame_equal(forecast, line(gap).predict(gap, levels=80))
+    pd.testing.assert_frame_equal(forecast, line(gap).predict(gap), rtol=1e-4)
 
 
 def test_without_the_safeguard_the_cell_is_kept():
@@ -40,11 +40,67 @@ def test_without_the_safeguard_the_cell_is_kept():
 
 
 @given(st.integers(0, 2**32 - 1), st.sampled_from([-9999.0, 1e5, 1e20]), st.integers(1, 10))
-def test_fill_values_are_found_wherever_they_are(seed, value, count):
+def test_a_value_is_a_fault_wherever_it_is_unless_it_recurs(seed, value, count):
     random = np.random.default_rng(seed)
-    values, rows = random.normal(50, 20, 300), random.choice(297, count, replace=False)
-    values[rows] = value
-    assert gaps_after_screening(values) == sorted(rows)
+    values, rows = random.normal(50, 20, 300), random.choice(300, count, replace=False)
+    values[rows[0]] = value
+    assert gaps_after_screening(values) == [rows[0]]
+    values[rows] = value * random.uniform(1, 2, count)
+    assert gaps_after_screening(values) == ([] if count > 1 else [rows[0]])
+
+
+def test_a_fill_value_that_recurs_is_named_or_refused(caplog):
+    table = hourly().assign(load=lambda t: t["load"].mask(t.index % 100 == 7))
+    load(table.fillna(-9999))
+    assert "set data.missing to -9999" in caplog.text
+    with pytest.raises(af.UserError, match=r"data\.missing"):
+        load(table.fillna(9.97e36))
+
+
+def spending():
+    days = pd.date_range("2022-01-01", "2024-10-20")
+    spent = np.random.default_rng(0).uniform(5, 40, len(days))
+    return pd.DataFrame({"day": days, "spent": np.where(days.day == 1, 2500, spent)})
+
+
+def test_rent_is_data():
+    assert (load(spending()).table["spent"] == 2500).sum() == 34
+
+
+@pytest.mark.parametrize(
+    "table",
+    [spending(), hourly().assign(load=lambda t: t["load"].mask(t.index == 380, 1e6))],
+    ids=["rent", "fault"],
+)
+def test_scores_are_of_the_values_in_the_table(table):
+    forecaster, (time, name) = line(table, horizon=1), table.columns
+    trial = forecaster.backtest(table)
+    rows = trial.forecasts.merge(table, on=time)
+    assert rows["actual"].tolist() == rows[name].tolist()
+    assert rows["actual"].max() == table[name].max()
+    mse = np.mean((rows["forecast"] - rows[name]) ** 2)
+    assert trial.scores["rmse"][0] == pytest.approx(np.sqrt(mse))
+    assert forecaster.results["test"]["original_units"]["mse"] == pytest.approx(mse, rel=0.01)
+
+
+def test_the_pretrained_model_passes_over_a_spike_only_if_it_is_robust(caplog):
+    def forecast(value, **options):
+        table = hourly().assign(load=lambda t: t["load"].mask(t.index == 390, value))
+        return af.Forecaster.pretrained(8, verbose=False, **options).predict(table)["forecast"]
+
+    assert not np.allclose(forecast(1e6, robust=False), forecast(np.nan), atol=1)
+    assert "counts as a gap" not in caplog.text
+    np.testing.assert_array_equal(forecast(1e6), forecast(np.nan))
+
+
+@pytest.mark.parametrize("zeros", [1, 2])
+def test_last_readings_of_zero_are_named(zeros, caplog):
+    table = hourly()
+    forecaster = line(table)
+    forecaster.predict(table)
+    assert not caplog.text
+    forecaster.predict(table.assign(load=table["load"].mask(table.index >= 400 - zeros, 0)))
+    assert f"'load' of the series is 0 at {table['time'][400 - zeros]}" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -140,19 +196,10 @@ def times_of(dataset, split):
 @given(st.lists(st.integers(300, 900), min_size=2, max_size=4), st.integers(1, 60))
 def test_series_that_start_at_different_times_are_split_at_the_same_ones(lengths, newest):
     table = pd.concat(hourly(rows).assign(shop=i) for i, rows in enumerate([*lengths, newest]))
-    dataset = load(table, series_id="shop", common_split=True)
+    dataset = load(table, series_id="shop")
     assert times_of(dataset, "train").max() < times_of(dataset, "validation").min()
     assert times_of(dataset, "validation").max() < times_of(dataset, "test").min()
     assert (table["time"] >= times_of(dataset, "test").min()).mean() == pytest.approx(0.2, abs=0.03)
-
-
-def test_the_blend_has_that_split_and_a_named_model_is_told_of_it(caplog):
-    caplog.set_level("INFO")
-    table = pd.concat(hourly(rows).assign(shop=rows) for rows in (400, 800))
-    blend, named = (load(table, marks, series_id="shop") for marks in ("blend", "cycles"))
-    assert times_of(blend, "train").max() < times_of(blend, "validation").min()
-    assert times_of(named, "train").max() > times_of(named, "validation").min()
-    assert "data.common_split avoids that" in caplog.text
 
 
 def test_series_with_no_times_in_common_are_split_each_by_itself(caplog):

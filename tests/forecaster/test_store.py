@@ -1,4 +1,5 @@
 import contextlib
+import copy
 import itertools
 import json
 import math
@@ -164,7 +165,7 @@ def test_a_save_in_a_bucket_may_be_killed_at_any_object(
     def save(which, changes=math.inf):
         allowed[0] = changes
         with contextlib.suppress(Killed):
-            which.save(folder, overwrite=True)
+            copy.copy(which).save(folder, overwrite=True)
             return True
         return False
 
@@ -188,3 +189,17 @@ def test_a_users_own_arrays_in_a_bucket_are_not_replaced(forecaster, bucket):
     as_path("gs://bucket/mine/arrays/x.npy").write_text("mine")
     with pytest.raises(af.UserError, match="other files"):
         forecaster.save("gs://bucket/mine", overwrite=True)
+
+
+def test_of_two_updates_that_overlap_the_second_is_refused(tmp_path):
+    table = pd.concat(hourly().assign(shop=shop) for shop in "abc")
+    line(8, context=28, series_id="shop").fit(table.query("shop == 'a'")).save(tmp_path)
+    first, second = (af.Forecaster.load(tmp_path) for _ in range(2))
+    for _ in range(2):  # Its own saves are not in its way.
+        first.update(table.query("shop == 'b'")).save(tmp_path, overwrite=True)
+    with pytest.raises(af.UserError, match="Load it and update it again"):
+        second.update(table.query("shop == 'c'")).save(
+            tmp_path / ".." / tmp_path.name, overwrite=True
+        )
+    af.Forecaster.load(tmp_path).update(table.query("shop == 'c'")).save(tmp_path, overwrite=True)
+    assert "Fitted to 3 series" in repr(af.Forecaster.load(tmp_path))

@@ -12,6 +12,9 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
+from autoformer_jax.layers.initial import Undrawn
+from autoformer_jax.models.zero_shot import shipped
+from autoformer_jax.models.zero_shot.network import Network
 from tests.samples import FIXTURES, noise
 from tests.tables import METERS, hourly, meters
 
@@ -101,7 +104,8 @@ def test_the_command_needs_only_a_table_and_a_horizon_and_can_save(capsys, tmp_p
     np.testing.assert_allclose(pd.read_csv(io.StringIO(printed))["hi_80"], expected["hi_80"])
     assert 24 in pd.read_csv("lags.csv")["lag"].tolist()
     # The saved forecaster has weights of its own.
-    monkeypatch.setattr("autoformer_jax.models.zero_shot.shipped._shipped", None)
+    others = Network(shipped.WIDTH, rngs=Undrawn())
+    monkeypatch.setattr(shipped, "_shipped", lambda: others)
     assert main(["forecast", "kept", "load.csv", *flags]) == 0
     assert capsys.readouterr().out == printed
 
@@ -116,7 +120,7 @@ def test_the_command_needs_only_a_table_and_a_horizon_and_can_save(capsys, tmp_p
         ("forecast kept load.csv --data.past=x", "--data.past is for the pretrained model"),
         ("forecast load.csv --horizon=721", "up to 720"),
         ("forecast load.csv --horizon=3 --data.targets=sales", "sales"),
-        ("forecast load.csv --horizon=3 --origin=2020-01-01", "Give a later origin"),
+        ("forecast load.csv --horizon=3 --origin=2020-01-01", "Check origin"),
         ("forecast load.csv --horizon=3 --since=2030-01-01", "any origin, since"),
         ("backtest load.csv --horizon=500", "Shorten the horizon"),
     ],

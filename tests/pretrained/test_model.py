@@ -132,15 +132,14 @@ def test_a_forecast_follows_the_unit_and_not_the_batch():
     np.testing.assert_allclose(stacked(run([series]))[0], quantiles[0], rtol=1e-5)
 
 
-def test_a_spike_hardly_moves_the_forecast_and_a_gap_at_the_end_keeps_its_phase():
+def test_a_gap_at_the_end_keeps_its_phase():
     series = 100 + 3 * repeating(20, 0) + noise(CONTEXT + HORIZON).cumsum() / 2
-    spiked, stale = series[:CONTEXT].copy(), series[:CONTEXT].copy()
-    spiked[200], stale[-7:] = 1e6, np.nan
-    quantiles = stacked(run([series[:CONTEXT], spiked, stale, series[: CONTEXT - 7]]))
-    assert abs(quantiles[1, :, 7] - quantiles[0, :, 7]).mean() < 1.5
+    stale = series[:CONTEXT].copy()
+    stale[-7:] = np.nan
+    quantiles = stacked(run([series[:CONTEXT], stale, series[: CONTEXT - 7]]))
     widths = quantiles[..., 11] - quantiles[..., 3]
-    assert widths[2, 0] > widths[0, 0]
-    np.testing.assert_allclose(quantiles[2, :-7, 7], quantiles[3, 7:, 7], atol=0.5)
+    assert widths[1, 0] > widths[0, 0]
+    np.testing.assert_allclose(quantiles[1, :-7, 7], quantiles[2, 7:, 7], atol=0.5)
 
 
 @given(st.integers(0, 2**16))

@@ -4,9 +4,12 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from flax import nnx
 
 import autoformer_jax as af
+from autoformer_jax.cli.launch import Launch, parse_launch
 from autoformer_jax.cli.main import main
+from autoformer_jax.models.zero_shot.shipped import WEIGHTS
 from autoformer_jax.training.objective import window_losses
 from experiments import ship_weights, suite
 from tests.samples import ROOT, noise
@@ -66,3 +69,18 @@ def test_the_config_learns_with_a_corpus_mixed_in_and_its_weights_can_be_used(tm
     assert main(["forecast", str(tmp_path / "new.csv"), "--horizon=2", f"--weights={workdir}"]) == 0
     own = af.Forecaster.pretrained(2, model=model).predict(table([60]))["forecast"]
     assert f"{own[0]:.9f}"[:5] in capsys.readouterr().out
+
+
+def test_the_model_of_that_name_has_the_shipped_weights_unless_random_ones_are_asked_for():
+    shipped = af.models.pretrained()
+    with np.load(WEIGHTS) as arrays:
+        expected = arrays["network.series_in.kernel"]
+    for config, is_shipped in [
+        (parse_launch(Launch, ["--model.name=pretrained"], "").model, True),
+        (af.models.PretrainedConfig(), True),
+        (af.models.PretrainedConfig(weights="random"), False),
+    ]:
+        kernel = config.build(shipped.shapes, rngs=nnx.Rngs(0)).network.series_in.kernel[...]
+        assert np.array_equal(kernel, expected) == is_shipped
+    with pytest.raises(af.UserError, match=r"set model\.weights to random"):
+        af.models.PretrainedConfig(width=64)

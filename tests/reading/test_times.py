@@ -1,7 +1,6 @@
 """Opening hours, periods and numbered times give the dates that a calendar gives."""
 
 import datetime
-import re
 
 import numpy as np
 import pandas as pd
@@ -56,13 +55,6 @@ def test_a_shop_that_is_shut_on_saturdays_has_none_forecast(caplog):
     once = shut[:-8].union(days[[12]])
     assert next_times(table_at(once), 8) == shut[-8:].tolist()
     assert "1 rows lie outside '1D on Mon-Fri,Sun'" in caplog.text
-
-
-def test_one_such_shop_among_others_is_named(caplog):
-    days = pd.date_range("2023-01-02", periods=210)
-    shops = {"open": table_at(days), "shut": table_at(days[days.day_of_week != 5])}
-    read(pd.concat(shops))
-    assert re.search("On Sat, series 'shut' has hardly any values.*absent=\"zero\"", caplog.text)
 
 
 @given(

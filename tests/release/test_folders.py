@@ -28,7 +28,7 @@ def copied(then, to=None):
 
 
 def command_of(then, workdir):
-    return then["command"] + (f" --workdir={workdir}" if workdir else "")
+    return f"{then['command']} --no_refit" + (f" --workdir={workdir}" if workdir else "")
 
 
 def resumed(then, workdir):
@@ -55,7 +55,7 @@ def test_a_stored_run_scores_what_it_scored(preset):
     assert_holds(af.runs.evaluate(folder), then["scores_when_cut"])
 
     model = af.runs.load_model(folder)
-    data = af.DataConfig(path="meters.csv", **TABLE)
+    data = af.DataConfig(path="meters.csv", common_split=False, **TABLE)
     dataset = af.data.load_dataset(data, marks=model.config.marks)
     scores = af.training.score(model, dataset, dataset.splits.test, batch_size=32)
     assert_holds(scores, then["scores_when_cut"]["test"])

@@ -22,5 +22,9 @@ def test_a_saved_forecaster_forecasts_and_scores_as_it_did(preset, tmp_path):
 @pytest.mark.slow
 def test_training_goes_on_from_the_papers_forecaster_under_its_marks():
     saved = RELEASE / "forecasters" / "paper"
-    forecaster = af.Forecaster(8, series_id="meter", train=af.Forecaster.load(saved).config.train)
-    assert_forecasts(forecaster.fit(TABLE, start_from=saved), "paper_continued_forecast.csv")
+    forecaster = af.Forecaster(
+        8, series_id="meter", common_split=False, train=af.Forecaster.load(saved).config.train
+    )
+    assert_forecasts(
+        forecaster.fit(TABLE, start_from=saved, refit=False), "paper_continued_forecast.csv"
+    )

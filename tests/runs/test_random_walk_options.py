@@ -14,7 +14,8 @@ START = af.AutoformerConfig(network=False)
 
 
 def fitted(model, train=BRIEF):
-    return af.Forecaster(8, context=16, model=model, train=train, verbose=False).fit(TABLE)
+    forecaster = af.Forecaster(8, context=16, model=model, train=train, verbose=False)
+    return forecaster.fit(TABLE, refit=False)
 
 
 def test_with_sign_flips_a_drift_is_not_learned():

@@ -1,6 +1,7 @@
 import json
 import resource
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -197,3 +198,11 @@ def test_a_corpus_of_format_version_1_gives_the_batch_that_it_gave():
     stored = json.loads((folder / "expected.json").read_text())
     assert dataset.fingerprint() == stored["fingerprint"]
     np.testing.assert_allclose(dataset.batches(4, seed=1)[9].target, stored["target"], atol=1e-6)
+
+
+def test_a_machine_without_array_record_is_told_so(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "array_record.python.array_record_module", None)
+    with pytest.raises(af.UserError, match="no build for Windows or Intel Macs"):
+        corpus_of(tmp_path, {"t": table([200])})
+    with pytest.raises(af.UserError, match="no build for Windows or Intel Macs"):
+        af.data.load_dataset(af.DataConfig(corpus=FIXTURES / "corpus_v1", context=8, horizon=4))

@@ -11,11 +11,12 @@ import pytest
 import autoformer_jax as af
 from autoformer_jax.data.streams.shards import ShardReader
 from autoformer_jax.training.hosts import connect
+from tests.devices.ten_steps import LIMIT
 from tests.processes import run_pair
 from tests.samples import DEFAULT_RUN, changed, forward
 from tests.streams.samples import run_on
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("float64")]
 
 
 def play(folder, process):
@@ -59,15 +60,15 @@ def test_they_read_disjoint_records_and_end_as_one_process_does(copy, tmp_path):
     expected = forward(af.runs.load_model(tmp_path / "one"), inputs).forecast
     for name, resumed_from in ("two", None), ("begun by one", 5):
         found = forward(af.runs.load_model(tmp_path / name), inputs).forecast
-        chex.assert_trees_all_close(found, expected, rtol=0, atol=1e-5)
+        chex.assert_trees_all_close(found, expected, rtol=0, atol=LIMIT)
         results = json.loads((tmp_path / name / "results.json").read_text())
-        assert results["test"]["mse"] == pytest.approx(alone["test"]["mse"], abs=1e-5)
+        assert results["test"]["mse"] == pytest.approx(alone["test"]["mse"], abs=LIMIT)
         assert results["resumed_from"] == resumed_from
     table = af.sweeps.run(
         changed(config, sweep={"over": {"train.seed": [2, 1, 0]}}), tmp_path / "sweep"
     )
     by_seed = table.set_index("train.seed")["validation_mse"]
-    assert by_seed[0] == pytest.approx(alone["validation"]["mse"], abs=1e-5)
+    assert by_seed[0] == pytest.approx(alone["validation"]["mse"], abs=LIMIT)
     assert by_seed.nunique() == 3
 
 

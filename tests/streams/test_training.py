@@ -10,6 +10,7 @@ from flax import nnx
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.data.streams.shards import ShardReader
+from tests.devices.ten_steps import LIMIT
 from tests.samples import DEFAULT_RUN, changed, metrics, newest
 from tests.streams.samples import corpus_of, run_on, table, written
 
@@ -97,13 +98,14 @@ def test_a_shard_that_fails_in_mid_run_is_named_and_the_run_goes_on_later(
 
 
 @pytest.mark.slow
-def test_each_member_of_a_sweep_matches_its_own_run(corpus, unbroken, tmp_path):
+@jax.enable_x64()
+def test_each_member_of_a_sweep_matches_its_own_run(corpus, tmp_path):
     over = {"train.seed": [1, 0], "train.learning_rate": [0.01, 0.001]}
     config = changed(run_on(corpus), sweep={"over": over, "chunk_size": 3})
     found = af.sweeps.run(config, tmp_path / "sweep").set_index(list(over))["validation_mse"]
-    other = af.runs.train(run_on(corpus, seed=1), tmp_path / "run")
-    expected = [own["validation"]["mse"] for own in (unbroken[1], other)]
-    assert [found[0, 0.01], found[1, 0.01]] == pytest.approx(expected, rel=1e-5)
+    runs = (af.runs.train(run_on(corpus, seed=seed), tmp_path / str(seed)) for seed in (0, 1))
+    expected = [own["validation"]["mse"] for own in runs]
+    assert [found[0, 0.01], found[1, 0.01]] == pytest.approx(expected, rel=LIMIT)
     assert found.nunique() == 4
 
 

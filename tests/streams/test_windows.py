@@ -98,7 +98,9 @@ def test_covariates_static_columns_and_marks_are_those_of_the_same_table_in_memo
     roles |= {"static": ["area", "region"], "timezone": "Europe/Paris"}
     corpus = corpus_of(tmp_path, {"t": frame}, **roles)
     sizes = {"context": CONTEXT, "horizon": HORIZON, "calendar": ["day", "week"]}
-    resident = af.DataConfig(path=tmp_path / "tables" / "t.parquet", **roles, **sizes)
+    resident = af.DataConfig(
+        path=tmp_path / "tables" / "t.parquet", common_split=False, **roles, **sizes
+    )
     datasets = [af.data.load_dataset(x, marks=marks) for x in (resident, data_of(corpus, **sizes))]
 
     assert datasets[0].shapes == datasets[1].shapes

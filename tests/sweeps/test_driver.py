@@ -13,6 +13,7 @@ import autoformer_jax as af
 from autoformer_jax.runs.config import with_settings
 from autoformer_jax.sweeps import group
 from autoformer_jax.training import Hyperparams, initial_state, make_update, with_params
+from tests.devices.ten_steps import LIMIT
 from tests.samples import (
     DEFAULT_RUN,
     LINEAR_RUN,
@@ -25,7 +26,7 @@ from tests.samples import (
     tiny_model,
 )
 
-pytestmark = pytest.mark.usefixtures("no_run_plots")
+pytestmark = pytest.mark.usefixtures("float64", "no_run_plots")
 
 # Small batches, since sixteen members' steps take longer than compiling them.
 SWEEP = changed(TINY_SWEEP, train={"batch_size": 8, "steps_per_epoch": 12})
@@ -98,9 +99,9 @@ def test_each_member_matches_its_own_run(unbroken):
                     errors.append(np.mean((forecast(state.params) - validation.target) ** 2))
             own = lines.loc[row["member"]]
             dispatches = [part.mean() for part in np.split(np.array(losses), [12, 16])]
-            np.testing.assert_allclose(own["train_loss"], dispatches, rtol=1e-5)
-            np.testing.assert_allclose(own["validation_mse"].dropna(), errors, rtol=1e-5)
-            assert row["validation_mse"] == pytest.approx(float(min(errors)), rel=1e-5)
+            np.testing.assert_allclose(own["train_loss"], dispatches, rtol=LIMIT)
+            np.testing.assert_allclose(own["validation_mse"].dropna(), errors, rtol=LIMIT)
+            assert row["validation_mse"] == pytest.approx(float(min(errors)), rel=LIMIT)
 
 
 @pytest.mark.slow
@@ -112,11 +113,11 @@ def test_each_member_of_the_default_matches_its_own_run(unbroken_default, tmp_pa
         config = with_settings(DEFAULT_RUN, {name: row[name] for name in DRAWN.over})
         results = af.runs.train(config, own := tmp_path / str(row["member"]))
         found = lines.loc[row["member"]].reset_index(drop=True)
-        pd.testing.assert_frame_equal(found, pd.DataFrame(metrics(own)), rtol=1e-5, atol=0)
-        assert row["validation_mse"] == pytest.approx(results["validation"]["mse"], rel=1e-5)
+        pd.testing.assert_frame_equal(found, pd.DataFrame(metrics(own)), rtol=LIMIT, atol=0)
+        assert row["validation_mse"] == pytest.approx(results["validation"]["mse"], rel=LIMIT)
         if row["rank"] == 1:
             best = json.loads((folder / "best" / "results.json").read_text())
-            assert best["test"]["mse"] == pytest.approx(results["test"]["mse"], rel=1e-5)
+            assert best["test"]["mse"] == pytest.approx(results["test"]["mse"], rel=LIMIT)
 
 
 def test_the_table_is_ranked_and_the_winner_is_a_run_like_any_other(unbroken):
@@ -130,7 +131,7 @@ def test_the_table_is_ranked_and_the_winner_is_a_run_like_any_other(unbroken):
     [top] = table.head(1).to_dict("records")
     config = with_settings(SWEEP, {name: top[name] for name in SWEEP.sweep.over})
     results = af.runs.train(config, folder / "best", on_metrics=pytest.fail)
-    assert results["validation"]["mse"] == pytest.approx(top["validation_mse"], rel=1e-5)
+    assert results["validation"]["mse"] == pytest.approx(top["validation_mse"], rel=LIMIT)
     assert af.runs.evaluate(folder / "best")["test"] == results["test"]
     assert [row["step"] for row in metrics(folder / "best")] == [12, 16, 24]
     with pytest.raises(af.UserError, match=r"such as .*best"):
@@ -186,7 +187,7 @@ def test_a_stopped_sweep_goes_on_in_chunks_on_other_devices_to_the_same_table(un
     )
     chunks = [range(6), range(6, 12), range(12, 16)]
     assert order == [(member, step) for chunk in chunks for step in (16, 24) for member in chunk]
-    pd.testing.assert_frame_equal(table, unbroken[1], rtol=1e-5)
+    pd.testing.assert_frame_equal(table, unbroken[1], rtol=LIMIT)
 
 
 def test_members_stop_and_diverge_on_their_own_and_free_their_slots(tmp_path):
@@ -203,7 +204,9 @@ def test_members_stop_and_diverge_on_their_own_and_free_their_slots(tmp_path):
     assert "\n,2,1e+30,1,,,,divergence," in (tmp_path / "results.csv").read_text()
 
     # Members 4 and 5 are one run, which took its slots at different times beside different others.
-    assert table.loc[4, "validation_mse"] == pytest.approx(table.loc[5, "validation_mse"], rel=1e-5)
+    assert table.loc[4, "validation_mse"] == pytest.approx(
+        table.loc[5, "validation_mse"], rel=LIMIT
+    )
     order = [(row["member"], row["step"]) for row in metrics(tmp_path)]
     assert order.index((4, 12)) < order.index((5, 12)) < order.index((4, 48))
 
@@ -213,7 +216,7 @@ def test_groups_take_turns_and_the_best_of_all_wins(tmp_path):
     table = af.sweeps.run(changed(LINEAR_RUN, sweep={"over": over}), tmp_path)
     assert table[["train.batch_size", "steps"]].to_numpy().tolist() == [[32, 24], [385, 2]]
     best = json.loads((tmp_path / "best" / "results.json").read_text())
-    assert best["validation"]["mse"] == pytest.approx(table["validation_mse"][0], rel=1e-5)
+    assert best["validation"]["mse"] == pytest.approx(table["validation_mse"][0], rel=LIMIT)
 
 
 def test_a_mistake_in_the_last_group_is_found_before_the_first_trains(tmp_path):

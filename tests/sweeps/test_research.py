@@ -144,7 +144,7 @@ def test_contexts_are_ranked_on_the_same_windows(tmp_path):
     long, short = hourly(1000).assign(shop="a"), hourly(100).assign(shop="b")
     short.loc[70:, "load"] *= 30
     pd.concat([long, short]).to_csv(tmp_path / "shops.csv", index=False)
-    data = af.DataConfig(path=tmp_path / "shops.csv", horizon=8)
+    data = af.DataConfig(path=tmp_path / "shops.csv", horizon=8, common_split=False)
     config = swept(
         dataclasses.replace(BRIEF, data=data), over={"data.context": [24, 96]}, keep="all"
     )

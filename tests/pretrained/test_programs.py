@@ -1,0 +1,85 @@
+"""No cache serves the program of other code."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+import autoformer_jax as af
+from autoformer_jax.forecaster import programs
+from autoformer_jax.models.zero_shot.model import Pretrained
+from autoformer_jax.storage import compiled
+from tests.extending.own import Plain, config_for
+from tests.tables import hourly
+
+TABLE = hourly(100)
+
+
+def shifted(outputs, by):
+    quantiles = {level: x + by for level, x in outputs.quantiles.items()}
+    return dataclasses.replace(outputs, forecast=outputs.forecast + by, quantiles=quantiles)
+
+
+def forecast(model=None):
+    forecaster = af.Forecaster.pretrained(4, model=model, verbose=False)
+    return forecaster.predict(TABLE)["forecast"].mean()
+
+
+@pytest.mark.slow
+def test_a_subclass_that_is_defined_twice_has_its_own_program():
+    def defined(by):
+        class Mine(Pretrained):
+            def forward(self, inputs, options):
+                return shifted(super().forward(inputs, options), by)
+
+        like = af.models.pretrained()
+        return Mine(like.config, like.shapes, rngs=None)
+
+    usual, first, second = forecast(), forecast(defined(1)), forecast(defined(2))
+    assert second - usual == pytest.approx(2 * (first - usual), rel=1e-3)
+    assert first - usual > 10
+
+
+@pytest.mark.slow
+def test_a_new_process_never_gets_the_program_of_code_that_has_changed(monkeypatch):
+    """Forgetting what this process has traced leaves only what is kept on disk."""
+    usual, forward = forecast(), Pretrained.forward
+    with monkeypatch.context() as patch:
+        patch.setattr(Pretrained, "forward", lambda *arguments: shifted(forward(*arguments), 1))
+        programs.forward_program.cache_clear()
+        assert forecast() > usual + 10
+    programs.forward_program.cache_clear()
+    assert forecast() == usual
+
+
+def test_a_model_that_is_built_again_reads_its_variables_again(tmp_path):
+    class Offset(Plain):
+        def forward(self, inputs, options):
+            return shifted(super().forward(inputs, options), offset)
+
+    train, forecasts = af.TrainConfig(max_steps=1, learning_rate=1e-9), []
+    for offset in (0.0, 1.0):
+        model = config_for(Offset)()
+        forecaster = af.Forecaster(4, context=8, model=model, train=train, verbose=False)
+        forecaster.fit(TABLE).save(tmp_path / str(offset))
+        forecasts.append(af.Forecaster.load(tmp_path / str(offset)).predict(TABLE)["forecast"])
+    np.testing.assert_allclose(forecasts[1] - forecasts[0], np.std(TABLE["load"][:70]), rtol=1e-3)
+
+
+def test_it_forecasts_on_the_default_device_that_the_user_names():
+    with jax.default_device(jax.devices("cpu")[3]):
+        there = forecast()
+    assert there == pytest.approx(forecast(), rel=1e-6)
+
+
+def test_our_folder_is_given_none_of_xlas_own_caches():
+    names = "jax_compilation_cache_dir", "jax_persistent_cache_enable_xla_caches"
+    before = [jax.config.values[name] for name in names]
+    jax.config.update(names[0], None)
+    try:
+        with compiled.keeping_programs():
+            assert [jax.config.values[name] for name in names] == [compiled.cache_folder(), "none"]
+        assert jax.config.values[names[1]] == before[1]
+    finally:
+        jax.config.update(names[0], before[0])
