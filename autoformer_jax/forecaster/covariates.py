@@ -51,7 +51,7 @@ class FutureTable:
     def warn_of_other_series(self, panel: Panel) -> None:
         """Names a series that it has, and the table lacks."""
         if len(others := self.values.index.unique(0).difference(self._keys(panel).tolist())):
-            more = f" So do {len(others) - 1:,} more." if len(others) > 1 else ""
+            more = f" There are {len(others):,} such series." if len(others) > 1 else ""
             _log.warning(
                 f"Series {others[0]!r} has rows only in the future table, and gets no forecast."
                 f"{more}"

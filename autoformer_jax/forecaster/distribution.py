@@ -101,12 +101,11 @@ class Distribution:
         for level, weight in zip(map(NormalDist().cdf, _SCORES), weights, strict=True):
             term = weight * self.quantile(level)
             body, tail = (body, tail + term) if level > TAIL else (body + term, tail)
-        mean, band = body + tail, self.quantile(TAIL) - self.quantile(1 - TAIL)
+        mean, low, high = body + tail, self.quantile(1 - TAIL), self.quantile(TAIL)
         for target in range(mean.shape[2]):
-            history, keys = self._history(target)
-            own = np.flatnonzero(np.isfinite(mean[:, 0, target]) & ~(history < 0).any(axis=1))
-            at = own, slice(None), target
-            mean[at] = mean_of_demand(body[at], tail[at], band[at], history[own], keys[:, own])
+            own = np.s_[:, :, target]
+            band = low[own], high[own]
+            mean[own] = mean_of_demand(body[own], tail[own], band, *self._history(target))
         return mean.clip(self.floors[:, None], self.data.config.limits[1])
 
     def _history(self, target: int) -> tuple[Values, Indices]:

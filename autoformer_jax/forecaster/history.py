@@ -18,12 +18,12 @@ from autoformer_jax.forecaster.request import Request
 from autoformer_jax.tables.config import READING
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.tables.grid import Grid
-from autoformer_jax.tables.panel import Indices, instant_of, instants_of, time_at
+from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of, time_at
 
 _log = logging.getLogger(__name__)
 
-# With absent="zero", an origin may lie so many steps after the table's end.
-_MOST_ZEROS = 400
+# With absent="zero", so many steps past the table's end may be 0, if their chance is at least this.
+_MOST_ZEROS, _LEAST_CHANCE = 400, 0.01
 
 
 def read_request(
@@ -92,15 +92,17 @@ def read_request(
 def _up_to(grid: Grid, config: DataConfig, origin: Any, context: int) -> tuple[Grid, Indices]:
     """Gives each series the steps that it lacks before a time, and counts its steps before that.
 
-    They are gaps, or with ``absent="zero"`` zeros. A series that ended too early gets a count of 0.
+    They are gaps. With ``absent="zero"`` they are zeros, unless the table sells so often that its
+    rows must be late. A series that ended too early gets a count of 0.
     """
     panel, times, frequency = grid.panel, grid.panel.frame.index, grid.frequency
     instant, starts = instant_of("origin", origin, times), times[panel.starts]
     ticks = frequency.ticks(time_at(instant, times)) - frequency.ticks(starts)
     lengths = ticks // frequency.count
     lengths = (lengths + (instants_of(frequency.shifted(starts, lengths)) < instant)).clip(0)
-    sizes, is_zero = np.diff(panel.borders), config.absent == "zero"
-    has_ended = lengths - sizes >= (_MOST_ZEROS if is_zero else context)
+    sizes = np.diff(panel.borders)
+    is_zero = config.absent == "zero" and _may_pause(panel, config, (lengths - sizes).min())
+    has_ended = lengths - sizes >= (max(context, _MOST_ZEROS) if is_zero else context)
     if has_ended.all():
         series = int((lengths - sizes).argmin())
         raise UserError(
@@ -120,6 +122,13 @@ def _up_to(grid: Grid, config: DataConfig, origin: Any, context: int) -> tuple[G
     return dataclasses.replace(grid, panel=panel), lengths
 
 
+def _may_pause(panel: Panel, config: DataConfig, steps: int) -> bool:
+    """Says whether chance could leave all series without a sale for so many steps."""
+    sold = np.nan_to_num(panel.frame.to_numpy()[:, : len(config.targets)]).any(axis=1)
+    quiet = 1 - panel.frame.index[sold].nunique() / panel.frame.index.nunique()
+    return bool(quiet ** max(steps, 0) >= _LEAST_CHANCE)
+
+
 def _without(request: Request, marked: np.ndarray, cause: Callable[[int, str], str]) -> Request:
     """Leaves out the marked windows, and names the first. It is an error only if none remains.
 
@@ -131,7 +140,7 @@ def _without(request: Request, marked: np.ndarray, cause: Callable[[int, str], s
     problem = cause(first, request.grid.panel.describe(request.series[first]))
     if marked.all():
         raise UserError(problem)
-    more = f", and nor do {marked.sum() - 1:,} more" if marked.sum() > 1 else ""
+    more = f" ({marked.sum():,} series in all)" if marked.sum() > 1 else ""
     _log.warning(f"{problem} That series gets no forecast{more}.")
     return request.of_windows(np.flatnonzero(~marked))
 
@@ -152,7 +161,8 @@ def _with_covariates(request: Request) -> Request:
         return (
             f"{config.future[column]!r} is a future covariate, and {name} has no value of it for"
             f" {len(times):,} of the times to forecast: {', '.join(shown)}. Give them as"
-            " future=TABLE (--future=FILE), or in rows with empty targets at the table's end."
+            " future=TABLE (--future=FILE), or in rows with empty targets at the table's end. If"
+            " its last rows are late, give origin."
         )
 
     return _without(request, lacks.any(axis=(1, 2)), cause)
@@ -189,7 +199,7 @@ def _warn_of_early_ends(request: Request) -> None:
     lasts, firsts = (times_after(grid, series, request.lengths + step) for step in (-1, 0))
     if len(early := np.flatnonzero(firsts <= lasts.max())):
         first = early[firsts[early].argmin()]
-        more = f" {len(early) - 1:,} more series end early." if len(early) > 1 else ""
+        more = f" In all, {len(early):,} series end early." if len(early) > 1 else ""
         _log.warning(
             f"The table ends at {lasts.max()}, but {grid.panel.describe(series[first])} ends at"
             f" {lasts[first]}, and is forecast from there.{more} To forecast all from one time,"

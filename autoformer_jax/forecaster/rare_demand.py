@@ -13,31 +13,39 @@ from autoformer_jax.tables.panel import Indices
 # The level at which the tail begins.
 TAIL = 0.9
 # A rate is a mean whose weights fade over one of so many rows.
-_SPANS = 4.0 ** np.arange(1, 7)
+_SPANS: Values = np.array([4.0, 16, 64, 256, 1024, 4096])
 
 
 def mean_of_demand(
-    body: Values, tail: Values, band: Values, history: Values, keys: Indices
+    body: Values, tail: Values, band: tuple[Values, Values], history: Values, keys: Indices
 ) -> Values:
     """Returns the ``[series, horizon]`` means.
 
     Args:
         body: The part of each mean that the quantiles put below `TAIL`.
         tail: The part above.
-        band: From the first decile to the last.
-        history: ``[series, context]``, not negative, with NaN for a gap and at least one value.
+        band: The first decile and the last.
+        history: ``[series, context]``, with NaN for a gap.
         keys: ``[kinds, series, context + horizon]``. Rows with one key may share a rate.
     """
-    ranks = (TAIL * ((~np.isnan(history)).sum(axis=1, keepdims=True) - 1)).astype(int)
-    top = np.take_along_axis(np.sort(history), ranks, axis=1)
-    excess, mean = np.nanmean((history - top).clip(0), axis=1, keepdims=True), body + tail
-    # At most, the quantiles have missed all of the history's tail, and demand jumps to each decile
-    # just after the one before, half a step sooner than they say.
-    is_rare, most = tail + excess >= body, mean + excess + band / 20
+    count, ordered = (~np.isnan(history)).sum(axis=1, keepdims=True), np.sort(history)
+    ranks = (np.array([1 - TAIL, TAIL]) * (count - 1)).astype(int)
+    low, high = np.hsplit(np.take_along_axis(ordered, ranks, axis=1), 2)
+    # The history's tail, less of it on a step whose last decile is lower than the history's.
+    excess = np.nansum((history - high).clip(0), axis=1, keepdims=True) / count.clip(1)
+    excess = excess * np.divide(band[1], high, out=np.ones_like(body), where=high > 0).clip(0, 1)
+    # At most, the quantiles have missed all of that, and demand jumps to each decile just after the
+    # one before, half a step sooner than they say.
+    mean = body + tail
+    most = mean + excess + (band[1] - band[0]) / 20
+    # Demand is negative only now and then, as when goods are returned.
+    is_rare = (tail + excess >= body) & (low >= 0) & (most > 0)
     if (own := is_rare.any(axis=1)).any():
         rate, most, is_rare = _rate(history[own], keys[:, own]), most[own], is_rare[own]
-        allowed, asked = (x.sum(axis=1, where=is_rare, keepdims=True) for x in (rate, most))
-        share = np.minimum(allowed / np.where(asked > 0, asked, 1), 1)
+        allowed, asked = (x.sum(axis=1, where=is_rare, keepdims=True) for x in (rate, most * rate))
+        # What the other steps have beyond their rate, such as a foreseen peak, is a part of it.
+        allowed -= (mean[own] - rate).sum(axis=1, where=~is_rare, keepdims=True).clip(0)
+        share = (rate * allowed / np.where(asked > 0, asked, 1)).clip(0, 1)
         mean[own] = np.where(is_rare, share * most, mean[own])
     return mean
 
@@ -72,7 +80,9 @@ def _earlier_means(rows: Values, keys: Indices, spans: Values) -> list[Values]:
     for fade in 1 - 1 / spans:
         sums = lfilter([0, 1], [1, -fade], terms)
         sums -= (fade**place)[place - firsts] * np.take_along_axis(sums, firsts[None], 2)
-        means = np.divide(*sums, out=np.full(rows.shape, np.nan), where=has_earlier & (sums[1] > 0))
+        means = np.divide(
+            sums[0], sums[1], out=np.full(rows.shape, np.nan), where=has_earlier & (sums[1] > 0)
+        )
         found.append(np.empty(rows.shape))
         np.put_along_axis(found[-1], order, means.clip(0), 1)
     return found

@@ -123,7 +123,10 @@ def _origins(fitted: Fitted, grid: Grid, plan: Plan) -> tuple[Indices, Indices]:
     )
     origins = origins_between(panel, config, firsts, panel.ends, least)
     if not len(origins):
-        unseen = "to score" if fitted.is_pretrained else "that the model was not trained on"
+        unseen = "to score"
+        if len(fitted.trained_until):
+            last = fitted.time_of(fitted.trained_until.max())
+            unseen = f"that the model was not trained on (it has seen up to {last})"
         raise UserError(
             f"A backtest needs {config.reach:,} rows {unseen}, after {least:,} rows of history, and"
             f" no series has them with values."
@@ -183,11 +186,12 @@ def _rows_before(fitted: Fitted, panel: Panel, start: Any) -> Indices:
 def _with_updates(request: Request, updates: Indices) -> Iterator[tuple[Indices, Request]]:
     """Yields the positions of some windows, and those with a forecaster that has not seen them.
 
-    Where it was refitted on a window's rows, that is the forecaster from before the refit.
+    Where it was refitted on rows of a window's times, that is the forecaster from before the refit.
     """
     fitted, panel, numbers = request.fitted, request.grid.panel, np.unique(updates)
     instants = instants_of(panel.frame.index[request.origins])
-    is_seen = instants <= fitted.seen_until(panel)[request.series]
+    # Of any series, since one that is new may be a known one under another id.
+    is_seen = instants <= fitted.trained_until.max(initial=np.iinfo(np.int64).min)
 
     def block(chosen: np.ndarray, fitted: Fitted) -> tuple[Indices, Request]:
         own = np.flatnonzero(chosen)

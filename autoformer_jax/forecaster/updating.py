@@ -79,7 +79,10 @@ def updated(fitted: Fitted, grid: Grid, before: int | None = None, since: Any = 
     run = Run(
         fitted.config, Dataset(**vars(scaled), splits=splits), model, DeviceMesh.of(), None, {}
     )
-    _log.info(f"Taking in {unseen.sum():,} new rows, and {(~known).sum():,} new series.")
+    count, end = observed_rows(panel, config)[unseen].sum(), panel.frame.index.max()
+    _log.info(f"Taking in {count:,} new rows up to {end}, and {(~known).sum():,} new series.")
+    if 2 * count < unseen.sum():
+        _log.warning(f"Most of the new steps have no value. Check the last date, {end}.")
     if len(fresh):
         if isinstance(model, Blend):
             model = updating.rechosen(run, model, fresh, unseen)

@@ -15,6 +15,8 @@ _log = logging.getLogger(__name__)
 
 # Repeated rows are taken for copies if chance would make their values equal less often than this.
 _CHANCE = 0.05
+# Equal receipts come at one time. Copies of so many times in a row point to an overlap.
+_OVERLAP = 5
 # Steps are counted from a Monday that is 1 January.
 _FIRST_DAY = pd.Timestamp("2001-01-01")
 
@@ -102,6 +104,21 @@ def combined(rows: ParsedTable, positions: Indices) -> tuple[Indices, np.ndarray
     else:
         _log.warning(f"{found}, as copies or at a clock change. Each of those times counts once.")
     return values.index.to_numpy(), values.to_numpy()
+
+
+def warn_of_overlap(rows: ParsedTable) -> None:
+    """Names a stretch of the file that copies an earlier one, since a sum counts both."""
+    if rows.config.aggregate != "sum":
+        return
+    frame = pd.DataFrame(rows.values).assign(series=rows.series, time=instants_of(rows.times))
+    is_copy = frame.duplicated()
+    times = frame["time"][is_copy].groupby((~is_copy).cumsum()[is_copy])
+    if (counts := times.nunique()).max() >= _OVERLAP:
+        own = times.get_group(counts.idxmax()).index
+        _log.warning(
+            f"The {len(own):,} rows from {rows.row_name(own[0])} on are copies of earlier ones, and"
+            " the sum counts both. If two exports overlap, remove the copies."
+        )
 
 
 def refuse_repeats(rows: ParsedTable, repeats: np.ndarray) -> None:

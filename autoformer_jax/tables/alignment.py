@@ -193,8 +193,8 @@ def _refuse_off_grid(rows: ParsedTable, frequency: Frequency) -> NoReturn:
         row,
         f". Most rows are {frequency} apart, but this time is not a whole number of steps from"
         f" the first, {found.anchors[rows.series[row]]}. Correct it, or set data.frequency to move"
-        " each row to the nearest step, with data.aggregate if rows then share a step. If daylight"
-        " saving time is the cause, set data.timezone.",
+        " each row to the nearest step. For a log of events, set it to a step such as D, with"
+        " data.aggregate. If daylight saving time is the cause, set data.timezone.",
     )
 
 

@@ -6,7 +6,7 @@ import logging
 import numpy as np
 import pandas as pd
 
-from autoformer_jax.tables.aggregation import combined, in_steps, refuse_repeats
+from autoformer_jax.tables.aggregation import combined, in_steps, refuse_repeats, warn_of_overlap
 from autoformer_jax.tables.alignment import ROWS_AT_ONCE, Alignment, aligned
 from autoformer_jax.tables.frequency import DAY, Frequency
 from autoformer_jax.tables.gaps import report_gaps
@@ -61,6 +61,7 @@ def to_grid(rows: ParsedTable) -> Grid:
     With ``absent="zero"``, each series goes on to the last time that has any target's value.
     """
     zone, config = getattr(rows.times, "tz", None), rows.config
+    warn_of_overlap(rows)
     rows = in_order(rows)
     refuse_repeats(rows, (np.diff(rows.series) == 0) & (rows.gaps() == 0))
     if rows.is_dated:

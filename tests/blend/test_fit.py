@@ -137,8 +137,9 @@ class TestOneFit:
         assert main(command) == 0
         printed, said = capsys.readouterr()
         assert "Nothing to train" in said
-        for name, share in forecaster.model.chosen.items():
-            assert any(x.startswith(name) and f" {share:.0%}" in x for x in printed.splitlines())
+        for name, own in forecaster.results["candidates"].items():
+            share = f" {own['share']:.0%}"
+            assert any(x.startswith(name) and share in x for x in printed.splitlines())
         assert "seasonal naive" in printed
         assert af.runs.evaluate(workdir)["test"] == forecaster.results["test"]
         assert len(af.runs.inspect(workdir).lags)
@@ -168,8 +169,9 @@ class TestOneFit:
 
     def test_a_backtest_with_updates_is_predict_and_knows_nothing_later(self, fitted):
         forecaster, table = copy.copy(fitted[0]), shops(count=7)
+        forecaster._fitted = forecaster._fitted.held_out
         options = {"stride": 24, "start": table["time"][340], "update_every": 2}
-        rows, origin = forecaster.backtest(table, **options).forecasts, table["time"][388]
+        rows, origin = fitted[0].backtest(table, **options).forecasts, table["time"][388]
         past, later = table[table["time"] < origin], table[table["time"] >= origin]
         stale = forecaster.predict(past, future=later, levels=80)
         fresh = forecaster.update(past).predict(past, future=later, levels=80)

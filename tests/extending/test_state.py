@@ -82,7 +82,7 @@ def test_it_resumes_bit_for_bit(trained, tmp_path):
 
 def test_devices_share_their_statistics_and_none_gets_padding(tmp_path, caplog):
     caplog.set_level("INFO", "autoformer_jax")
-    with jax.enable_x64():
+    with jax.enable_x64(), jax.numpy_dtype_promotion("standard"):
         for count in (1, 6):
             af.runs.train(RUN, tmp_path / str(count), devices=jax.devices("cpu")[:count])
     assert "Steps use 4 devices" in caplog.text

@@ -77,6 +77,15 @@ def test_a_fit_ends_on_all_rows_and_a_backtest_uses_weights_that_never_saw_its_o
             np.testing.assert_allclose(rows[origin], forecast, rtol=1e-6)
 
 
+def test_the_same_rows_under_another_id_are_not_forecast_by_weights_that_saw_them():
+    table = TABLE.assign(shop="007")
+    found, expected = (
+        line(8, series_id="shop").fit(table, refit=refit).backtest(table.assign(shop=7)).scores
+        for refit in (True, False)
+    )
+    pd.testing.assert_frame_equal(found, expected)
+
+
 def test_a_backtest_with_updates_starts_from_before_the_refit(forecaster, held_out):
     found, expected = (x.backtest(TABLE, stride=24, update_every=2) for x in (forecaster, held_out))
     pd.testing.assert_frame_equal(found.forecasts, expected.forecasts)

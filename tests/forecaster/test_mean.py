@@ -31,7 +31,8 @@ def means(values, horizon=14, freq="D"):
 
 @pytest.mark.parametrize("rate", [0.002, *RATES])
 def test_the_mean_of_rare_sales_is_their_rate(rate):
-    assert means(sales(rate)).mean() == pytest.approx(100 * rate, rel=0.2)
+    values = sales(rate, count=200 if rate in RATES else 1000)
+    assert means(values).mean() == pytest.approx(100 * rate, rel=0.2)
 
 
 @pytest.mark.parametrize("deviation", [0.5, 1, 2])
@@ -55,6 +56,17 @@ def test_the_default_fit_has_those_means_too():
     forecaster = af.Forecaster(14, series_id="item", train=train, verbose=False).fit(table)
     found = forecaster.predict(table, mean=True)["mean"].to_numpy().reshape(len(RATES), -1)
     np.testing.assert_allclose(found.mean(axis=1), 100 * np.array(RATES), rtol=0.2)
+
+
+def test_a_return_leaves_the_mean_at_the_net_rate():
+    values = sales(0.02)
+    values[:, 100] = -100
+    assert means(values).mean() == pytest.approx(1.8, rel=0.2)
+
+
+def test_a_peak_that_is_foreseen_is_not_counted_twice():
+    is_peak = pd.date_range("2022-01-01", periods=730).day == 15
+    assert means(1000.0 * is_peak[None], 31).sum() == pytest.approx(1000, rel=0.2)
 
 
 def test_sales_that_come_only_with_a_promotion_are_expected_only_then():
@@ -90,5 +102,5 @@ def test_a_rare_step_gets_the_rate_that_plain_loops_find(seed, context):
     )
     errors = np.nansum((rates[:, :-1] - history) ** 2, axis=1)
     none = np.zeros((1, 1))
-    found = mean_of_demand(none, none + 99, none, history[None], keys[:, None])
+    found = mean_of_demand(none, none + 99, (none, none), history[None], keys[:, None])
     assert np.isclose(found.item(), rates[np.isclose(errors, errors.min()), -1]).any()

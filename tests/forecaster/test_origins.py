@@ -109,3 +109,12 @@ def test_all_series_share_a_backtests_origins(plain, firsts, stride):
     rows = plain.backtest(table.assign(item=table["item"] + 10), stride=stride).forecasts
     assert rows["item"].nunique() == 3
     assert set(rows["origin"].drop_duplicates().sort_values().diff().dropna().dt.days) == {stride}
+
+
+@pytest.mark.parametrize(("every", "expected"), [(1, np.nan), (9, 0)], ids=["late", "slow"])
+def test_absent_steps_before_an_origin_are_zeros_only_if_such_a_pause_is_usual(every, expected):
+    table = pd.DataFrame({"day": DAYS, "units": 100 + noise(len(DAYS))})[:397:every]
+    forecaster = line(7, context=28, absent="zero", frequency="D").fit(table)
+    added = pd.DataFrame({"day": DAYS[397:401], "units": expected})
+    found = forecaster.predict(table, origin=DAYS[401])
+    pd.testing.assert_frame_equal(found, forecaster.predict(pd.concat([table, added])))

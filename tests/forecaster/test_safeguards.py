@@ -93,6 +93,13 @@ def test_the_pretrained_model_passes_over_a_spike_only_if_it_is_robust(caplog):
     np.testing.assert_array_equal(forecast(1e6), forecast(np.nan))
 
 
+def test_two_typos_that_vouch_for_each_other_are_named(caplog):
+    table = hourly()
+    table.loc[[380, 385], "load"] = 1e5, 1.2e5
+    line(hourly()).predict(table)
+    assert f"120000 at {table['time'][385]}, which is far from all its other values" in caplog.text
+
+
 @pytest.mark.parametrize("zeros", [1, 2])
 def test_last_readings_of_zero_are_named(zeros, caplog):
     table = hourly()

@@ -43,6 +43,13 @@ def test_two_exports_that_overlap_count_each_row_once(caplog):
     assert "counts once" in caplog.text
 
 
+def test_a_sum_warns_of_exports_that_overlap_and_not_of_equal_receipts(caplog):
+    read(pd.DataFrame({"day": DAYS.repeat(6), "units": 1}), aggregate="sum")
+    assert "copies" not in caplog.text
+    read(pd.concat([receipts(), receipts()[-100:]]), frequency="D", aggregate="sum")
+    assert "The 100 rows from row" in caplog.text
+
+
 @given(st.integers(0, 2**32 - 1), st.sampled_from(["sum", "mean", "last"]))
 def test_a_tills_log_gives_what_pandas_gives(seed, aggregate):
     table = receipts(seed).drop_duplicates("time")

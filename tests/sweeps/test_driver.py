@@ -200,7 +200,7 @@ def test_members_stop_and_diverge_on_their_own_and_free_their_slots(tmp_path):
     assert table.loc[[0, 1, 4, 5], "steps"].tolist() == [24, 36, 48, 48]
     assert table.loc[[0, 1], "best_step"].tolist() == [12, 12]
     assert table.index[-2:].tolist() == [2, 3]
-    assert table.loc[2, "note"] == "The loss turned nan at step 2."
+    assert table.loc[2, "note"] == "The loss turned inf at step 2."
     assert "\n,2,1e+30,1,,,,divergence," in (tmp_path / "results.csv").read_text()
 
     # Members 4 and 5 are one run, which took its slots at different times beside different others.
