@@ -12,8 +12,8 @@ from autoformer_jax.tables.panel import Indices
 
 # The level at which the tail begins.
 TAIL = 0.9
-# A rate is a mean whose weights fade over one of so many rows.
-_SPANS: Values = np.array([4.0, 16, 64, 256, 1024, 4096])
+# A rate is a mean whose weights fade over one of so many rows. Of equals, the first is taken.
+_SPANS: Values = np.array([4096.0, 1024, 256, 64, 16, 4])
 
 
 def mean_of_demand(
@@ -54,7 +54,7 @@ def _rate(history: Values, keys: Indices) -> Values:
     """Returns the fading mean over the horizon whose keys and span best forecast the history."""
     context = history.shape[1]
     rows = np.pad(history, [(0, 0), (0, keys.shape[2] - context)], constant_values=np.nan)
-    (overall,) = np.nan_to_num(_earlier_means(rows, 0 * keys[0], _SPANS[-1:]))
+    (overall,) = np.nan_to_num(_earlier_means(rows, 0 * keys[0], _SPANS[:1]))
     best, least = overall[:, context:], np.full((len(rows), 1), np.inf)
     for kind in keys:
         for means in _earlier_means(rows, kind, _SPANS):

@@ -158,7 +158,7 @@ def _read(cells: Cells, config: TableConfig, times: pd.Index | None) -> ParsedTa
     if times is None:
         times = pd.Index(pd.Series(series).groupby(series).cumcount())
     elif ids is not None:
-        _refuse_misspelt(cells, config.id_columns, series, ids, times)
+        _refuse_misspelt(cells, config, series, ids, times)
 
     values = read_numbers(cells, [*config.targets, *config.past, *config.future], config)
     floor = config.target_floor
@@ -204,17 +204,20 @@ def _read_ids(cells: Cells, columns: tuple[str, ...]) -> tuple[Indices, pd.Index
 
 
 def _refuse_misspelt(
-    cells: Cells, columns: tuple[str, ...], series: Indices, ids: pd.Index, times: pd.Index
+    cells: Cells, config: TableConfig, series: Indices, ids: pd.Index, times: pd.Index
 ) -> None:
     """Raises a `UserError` if two ids are nearly identical and never share a time.
 
-    They are probably two spellings of one id, which would split its series in two.
+    They are probably two spellings of one id, which would split its series in two. Rows that are
+    to be aggregated share times anyway.
     """
     seen, keys = dict[str, int](), keys_of(ids)
     for number, key in enumerate(folded(keys)):
         other = seen.setdefault(key, number)
-        if other != number and not times[series == number].isin(times[series == other]).any():
+        if other == number:
+            continue
+        if config.aggregate or not times[series == number].isin(times[series == other]).any():
             rare, usual = sorted((number, other), key=lambda each: np.sum(series == each))
-            column = next(x for x in columns if len(ids[[rare, usual]].unique(x)) > 1)
+            column = next(x for x in config.id_columns if len(ids[[rare, usual]].unique(x)) > 1)
             problem = f", and other rows have {keys[usual]!r}. Make the ids equal, or distinct."
             cells.refuse(column, series == rare, problem)

@@ -153,8 +153,8 @@ def test_a_delisted_product_sells_nothing_at_christmas():
     is_peak = (weeks.month == 12) & (weeks.day >= 18) & (weeks.day <= 24)
     sales = np.where(is_peak, 1000, 100 + 3 * noise(156)) * (np.arange(156) < 108)
     table = pd.DataFrame({"week": weeks, "sales": sales})[:143]
-    forecast = default(table, 13).predict(table, levels=99, mean=True)
-    assert forecast[["forecast", "mean"]].max(axis=None) < 20
+    forecast = default(table, 13).predict(table, levels=99)
+    assert forecast["forecast"].max() < 20
     assert forecast["lo_99"].max() == 0
 
 

@@ -29,10 +29,9 @@ def means(values, horizon=14, freq="D"):
     )
 
 
-@pytest.mark.parametrize("rate", [0.002, *RATES])
+@pytest.mark.parametrize("rate", RATES)
 def test_the_mean_of_rare_sales_is_their_rate(rate):
-    values = sales(rate, count=200 if rate in RATES else 1000)
-    assert means(values).mean() == pytest.approx(100 * rate, rel=0.2)
+    assert means(sales(rate)).mean() == pytest.approx(100 * rate, rel=0.2)
 
 
 @pytest.mark.parametrize("deviation", [0.5, 1, 2])

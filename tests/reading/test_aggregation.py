@@ -76,3 +76,9 @@ def test_a_future_table_is_put_in_the_same_steps():
     daily = future.set_index("time")[["price"]].resample("D").mean()
     found, expected = (forecaster.inputs(history, future=x).future_marks for x in (future, daily))
     np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_a_receipt_whose_id_is_spelt_otherwise_is_not_lost_to_a_new_series():
+    table = pd.DataFrame({"day": DAYS.repeat(2), "shop": ["North", *["north"] * 239], "units": 1})
+    with pytest.raises(af.UserError, match="'North', and other rows have 'north'"):
+        read(table, series_id="shop", aggregate="sum")
