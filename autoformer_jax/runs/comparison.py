@@ -22,7 +22,15 @@ METRICS = ("mse", "mae", "pinball")
 _FORMS = {".md": markdown, ".tex": latex}
 
 
-class _Run(NamedTuple):
+class ScoredRun(NamedTuple):
+    """What a table needs of a run.
+
+    Attributes:
+        settings: Those that tell it from other runs, by dotted name.
+        data: The name of its data.
+        test: Its test scores, as results.json holds them.
+    """
+
     settings: dict[str, Any]
     data: str
     test: dict[str, Any]
@@ -91,9 +99,16 @@ def compare(
     for name in baselines:
         require_choice("A baseline", name, ("line", "seasonal_naive", "repeat_last"))
     listed = [x for one in folders for x in (one if isinstance(one, list | tuple) else [one])]
-    runs = [run for folder in listed for run in _read(as_path(folder))]
+    runs = [run for folder in listed for run in read_runs(as_path(folder))]
     if not runs:
         raise UserError("Give one or more work folders.")
+    return comparison_of(runs, metrics, baselines, original_units=original_units)
+
+
+def comparison_of(
+    runs: list[ScoredRun], metrics: Sequence[str], baselines: Sequence[str], *, original_units: bool
+) -> Comparison:
+    """Does what `compare` does, for runs that have been read."""
     # What tells apart two data sets of one name, and two models of one name on the same data.
     tasks = _labels(runs, lambda run: (run.data, run.settings["data.horizon"]), of_data=True)
     keys = [(task, run.settings["data.horizon"]) for task, run in zip(tasks, runs, strict=True)]
@@ -126,7 +141,7 @@ def _summary(cells: dict[Any, dict[Any, Any]], metrics: Sequence[str], units: bo
     return frame.reset_index(drop=True)
 
 
-def _labels(runs: list[_Run], group_of: Any, *, of_data: bool) -> list[str]:
+def _labels(runs: list[ScoredRun], group_of: Any, *, of_data: bool) -> list[str]:
     """Names each run's data or model, with the settings in which the runs of a group differ."""
     groups, shown = collections.defaultdict(list), collections.defaultdict[str, set[str]](set)
     for run in runs:
@@ -139,7 +154,7 @@ def _labels(runs: list[_Run], group_of: Any, *, of_data: bool) -> list[str]:
             if of_data == (key.startswith("data.") and key != "data.context")
         }
 
-    def label(run: _Run) -> str:
+    def label(run: ScoredRun) -> str:
         name = group_of(run)[0]
         # A table's folder is named only if its rows differ, and their hash if nothing else does.
         keys = sorted(shown[name] - {"data.hash" if "data.hash" in shown[name] else "data.folder"})
@@ -150,7 +165,8 @@ def _labels(runs: list[_Run], group_of: Any, *, of_data: bool) -> list[str]:
     return [label(run) for run in runs]
 
 
-def _read(folder: epath.Path) -> list[_Run]:
+def read_runs(folder: epath.Path) -> list[ScoredRun]:
+    """Returns the finished runs in a folder, as `compare` finds them."""
     runs = []
     for path in _work_folders(folder):
         own = WorkFolder(path)
@@ -164,7 +180,7 @@ def _read(folder: epath.Path) -> list[_Run]:
             settings = {k: x for k, x in settings.items() if not k.startswith("train.")}
         settings["data.folder"] = PurePath(record["data"]["path"] or "").parent.name
         with reading(own.results):
-            runs.append(_Run(settings, DataConfig(**record["data"]).label, results["test"]))
+            runs.append(ScoredRun(settings, DataConfig(**record["data"]).label, results["test"]))
     if not runs:
         raise UserError(f"{folder} holds no work folder of a run or a sweep.")
     return runs

@@ -6,10 +6,9 @@ import pytest
 import autoformer_jax as af
 from autoformer_jax.cli import main
 from autoformer_jax.runs.config_file import load_config
-from autoformer_jax.runs.migrations import migrated
-from autoformer_jax.runs.stored_config import from_json, identity
+from autoformer_jax.runs.stored_config import identity
 from experiments import studies, tables
-from tests.samples import ROOT
+from tests.samples import FIXTURES, ROOT
 
 pytestmark = pytest.mark.usefixtures("no_run_plots")
 
@@ -24,8 +23,19 @@ def test_the_docs_tables_are_those_of_the_results():
 )
 def test_the_recipes_results_are_those_of_todays_configs(name):
     config = load_config(ROOT / "experiments" / "configs" / f"{name}.py")
-    path = min(tables.RESULTS.glob(f"recipe/{config.data.name}-??-autoformer-0/config.json"))
-    assert identity(from_json(migrated(json.loads(path.read_text())))) == identity(config)
+    run = next(run for run in tables.runs_of("recipe") if run.data == config.data.name)
+    settings = identity(config) | {"data.horizon": run.settings["data.horizon"]}
+    assert {name: run.settings[name] for name in settings} == settings
+    assert run.settings.keys() - settings.keys() == {"data.hash", "data.folder", "train.max_steps"}
+
+
+def test_a_studys_file_gives_the_table_that_its_folders_give(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "RESULTS", tmp_path)
+    folder = FIXTURES / "work_folders" / "v2"
+    tables.record(folder)
+    line = "<!-- table v2 --baselines line --original_units -->\n"
+    expected = af.runs.compare(folder, baselines=["line"], original_units=True)
+    assert tables.filled(line) == line + expected.markdown()
 
 
 def test_the_probes_agree_with_the_scores_and_with_the_line_by_hand(tmp_path, capsys):
