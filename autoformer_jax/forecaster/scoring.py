@@ -9,6 +9,7 @@ import pandas as pd
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.forecaster.backtest import MODEL
 from autoformer_jax.forecaster.distribution import Distribution
+from autoformer_jax.ops.pinball import pinball
 from autoformer_jax.tables.panel import Indices
 
 _DECILES = [tenth / 10 for tenth in range(1, 10)]
@@ -43,8 +44,7 @@ class Tally:
     ) -> None:
         """Scores the model's quantiles: by twice their mean pinball loss, and by coverage."""
         lead = ahead.data.config.lead
-        errors = ((truth - ahead.quantile(level)[:, lead:], level) for level in _DECILES)
-        losses: Any = sum(level * error - error.clip(max=0) for error, level in errors)
+        losses: Any = sum(pinball(truth - ahead.quantile(x)[:, lead:], x) for x in _DECILES)
         self._add((MODEL, "quantile_loss"), series, 2 * losses / len(_DECILES))
         for level in levels:
             low, high = (x[:, lead:] for x in ahead.band(level))

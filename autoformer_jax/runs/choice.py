@@ -11,6 +11,7 @@ from autoformer_jax.data.transforms import Values
 from autoformer_jax.models.blend.model import Blend
 from autoformer_jax.models.weights import buffers_of, params_of, with_params
 from autoformer_jax.models.zero_shot.network import MEDIAN, QUANTILES
+from autoformer_jax.ops.pinball import pinball
 from autoformer_jax.tables.frequency import DAY
 from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.prediction import forecasts
@@ -84,8 +85,8 @@ class HeldOut(NamedTuple):
     def losses(self, shares: Values) -> Values:
         """Returns each window's pinball loss over the deciles, for a blend with these shares."""
         errors = self.errors[..., _DECILES, :] @ shares.astype(self.errors.dtype)
-        losses = errors @ np.array(QUANTILES[_DECILES]) - errors.clip(max=0).sum(axis=-1)
-        return np.ravel(2 / 9 * losses.sum(axis=1) / self.counted.sum(axis=1).clip(1))
+        losses = pinball(errors, np.array(QUANTILES[_DECILES], errors.dtype)).mean(axis=-1)
+        return np.ravel(2 * losses.sum(axis=1, dtype=float) / self.counted.sum(axis=1).clip(1))
 
     def loss(self, shares: Values) -> float:
         """Returns their mean over the windows that count."""

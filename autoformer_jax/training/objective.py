@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 
 from autoformer_jax.batch import Batch, Outputs
 from autoformer_jax.models.zero_shot.network import MEDIAN, QUANTILES
+from autoformer_jax.ops.pinball import pinball
 from autoformer_jax.ops.precision import at_least_float32
 from autoformer_jax.training.config import Function, Loss
 
@@ -34,9 +35,9 @@ def pinball_loss(outputs: Outputs, batch: Batch) -> jax.Array:
     """
     terms = []
     for level, quantile in ({0.5: outputs.forecast} | outputs.quantiles).items():
-        error = batch.target.astype(quantile.dtype) - quantile
-        terms.append(level * error - error.clip(max=0))
-    return sum(terms[1:], terms[0]) / len(terms)
+        terms.append(pinball(batch.target.astype(quantile.dtype) - quantile, level))
+    mean: jax.Array = sum(terms[1:], terms[0]) / len(terms)
+    return mean
 
 
 def _sampled_pinball_loss(outputs: Outputs, batch: Batch) -> jax.Array:
@@ -55,9 +56,10 @@ def _sampled_pinball_loss(outputs: Outputs, batch: Batch) -> jax.Array:
     median = jax.lax.stop_gradient(quantiles[..., MEDIAN, None])
     unit = jax.lax.stop_gradient(jnp.where(counted, 4 * unit, 1))[..., None]
     truth, quantiles = (jnp.arcsinh((x - median) / unit) for x in (target[..., None], quantiles))
-    error = truth - quantiles
-    pinball = (jnp.array(QUANTILES, ndmin=4) * error - error.clip(max=0)).mean(axis=-1)
-    return 8 * jnp.where(counted, pinball, 0).sum() / counted.sum(dtype=pinball.dtype).clip(1)
+    losses = pinball(truth - quantiles, jnp.array(QUANTILES, ndmin=4)).mean(axis=-1)
+    return jnp.asarray(
+        8 * jnp.where(counted, losses, 0).sum() / counted.sum(dtype=losses.dtype).clip(1)
+    )
 
 
 def errors_by_value(name: Loss, outputs: Outputs, batch: Batch) -> jax.Array:

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 import autoformer_jax as af
 from autoformer_jax.models.zero_shot.shipped import WEIGHTS
-from autoformer_jax.ops.elimination import swept
 from tests.samples import noise
 
 BATCH, CONTEXT, HORIZON = 16, 400, 48
@@ -140,17 +139,6 @@ def test_a_gap_at_the_end_keeps_its_phase():
     widths = quantiles[..., 11] - quantiles[..., 3]
     assert widths[1, 0] > widths[0, 0]
     np.testing.assert_allclose(quantiles[1, :-7, 7], quantiles[2, 7:, 7], atol=0.5)
-
-
-@given(st.integers(0, 2**16))
-def test_the_sweep_inverts_and_solves(seed):
-    rows = noise(7, 30, seed=seed)
-    products = rows @ rows.T
-    solved = jax.jit(swept)(products)
-    np.testing.assert_allclose(solved[:-1, :-1], -np.linalg.inv(products[:-1, :-1]), atol=1e-5)
-    np.testing.assert_allclose(
-        solved[:-1, -1], np.linalg.lstsq(rows[:-1].T, rows[-1])[0], atol=1e-4
-    )
 
 
 @pytest.mark.slow

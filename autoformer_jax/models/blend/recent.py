@@ -12,7 +12,7 @@ from jax import lax
 from autoformer_jax.models.zero_shot.network import QUANTILES
 from autoformer_jax.models.zero_shot.regression import Covariates, most_useful, standardized
 from autoformer_jax.models.zero_shot.scale import Scale
-from autoformer_jax.ops.elimination import swept
+from autoformer_jax.ops.ridge import ridge
 
 # A row's weight falls by e over so many rows.
 _SPAN = 2500
@@ -84,14 +84,17 @@ def linear_quantiles(
 
     # A row counts if the row that it is mostly forecast from is there.
     weights = fading * earlier(known, day) * (np.arange(rows) >= week).astype(x.dtype)
-    median = _ridge(design, y, weights, 10.0) @ design
+    median = _coefficients(design, y, weights, 10.0) @ design
     usual = abs(y - median) @ weights / weights.sum().clip(1)
     # The second fit counts each error by its size, not by its square.
-    median = _ridge(design, y, weights * usual / abs(y - median).clip(usual + 1e-6), 10.0) @ design
+    median = (
+        _coefficients(design, y, weights * usual / abs(y - median).clip(usual + 1e-6), 10.0)
+        @ design
+    )
     errors = abs(y - median) * known
     latest = earlier(_trailing(errors, known, 4 * season), lead + 1)
     design = jnp.concatenate([decays, waves[:4], jnp.stack([median, median**2 / 3, 3 * latest])])
-    size = (_ridge(design, errors, weights, 3.0) @ design).clip(0.3 * usual)
+    size = (_coefficients(design, errors, weights, 3.0) @ design).clip(0.3 * usual)
     quantiles = median[history:, None] + size[history:, None] * _OFFSETS[None].astype(x.dtype)
     # Beyond the history's range it goes on in a straight line.
     within = quantiles.clip(y.min(), y.max())
@@ -109,31 +112,31 @@ def _effect(
 ) -> jax.Array:
     """Returns what the future covariates add to each row, beside the calendar and a level."""
     rows, waves = len(y), calendar[:4]
-    bent = future[most_useful(y[:history], (weights[:history] > 0).astype(y.dtype), future)]
-    padded = jnp.pad(bent, [(0, 0), (2, 2)], mode="edge")
+    useful = future[most_useful(y[:history], (weights[:history] > 0).astype(y.dtype), future)]
+    padded = jnp.pad(useful, [(0, 0), (2, 2)], mode="edge")
     near = jnp.stack([padded[:, shift : shift + rows] for shift in range(5)]).mean(axis=0)
-    slow = jax.vmap(lambda x: _trailing(x, jnp.ones_like(x), max(season, 4)))(bent)
+    slow = jax.vmap(lambda x: _trailing(x, jnp.ones_like(x), max(season, 4)))(useful)
     # Cosines of random mixtures can fit any smooth function (Rahimi and Recht, 2007).
     inputs, random = jnp.concatenate([near, slow / 2, 0.7 * waves[:2]]), np.random.RandomState(0)
     mixtures = 0.7 * random.normal(size=(_RANDOM_FEATURES, len(inputs))).astype(y.dtype)
     phases = random.uniform(0, 2 * np.pi, (_RANDOM_FEATURES, 1)).astype(y.dtype)
-    own = [future, abs(bent), near, slow]
+    own = [future, abs(useful), near, slow]
     own += [jnp.cos(mixtures @ inputs + phases) * 2 / _RANDOM_FEATURES**0.5]
     own += [0.6 * jax.nn.relu(x - k if k > 0 else k - x) for x in (near, slow) for k in _KNEES]
-    own += [0.2 * _products(jnp.concatenate([bent, abs(bent) - 0.8]), waves)]
+    own += [0.2 * _products(jnp.concatenate([useful, abs(useful) - 0.8]), waves)]
     design = jnp.concatenate(own)
     level = (1 + np.arange(-history, rows - history) / np.array(_KNOTS)[:, None]).clip(0, 1)
-    solution = _ridge(jnp.concatenate([design, calendar, level.astype(y.dtype)]), y, weights, 2.0)
+    solution = _coefficients(
+        jnp.concatenate([design, calendar, level.astype(y.dtype)]), y, weights, 2.0
+    )
     effect = solution[: len(design)] @ design
     return effect - effect @ weights / weights.sum().clip(1e-6)
 
 
-def _ridge(design: jax.Array, y: jax.Array, weights: jax.Array, penalty: float) -> jax.Array:
+def _coefficients(design: jax.Array, y: jax.Array, weights: jax.Array, penalty: float) -> jax.Array:
     """Returns the coefficients of the ``[features, rows]`` design."""
     rows = jnp.concatenate([design, y[None]]) * jnp.sqrt(weights)[None]
-    products = rows @ rows.T
-    # The second term keeps the matrix invertible in float32, whatever columns are alike.
-    return swept(products + jnp.diag(penalty + 5e-5 * products.diagonal()))[:-1, -1]
+    return ridge(rows @ rows.T, penalty)[0]
 
 
 def _trailing(x: jax.Array, known: jax.Array, count: int) -> jax.Array:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,19 +19,35 @@ _SCORED_ROWS = 512
 
 LEVELS, SLOPES = len(_LEVEL_SPANS), len(_LEVEL_SPANS) - 1  # The last value alone has no slope.
 ERRORS = (len(_GAPS) + 2) * len(_ERROR_SPANS)
-USUAL_ERROR = 4  # The position among those of the error over two rows, at the middle rate.
+
+
+def _error_at(gap: int, span: int) -> int:
+    """Returns an error's position among the `ERRORS`, from those of its gap and its span."""
+    return gap * len(_ERROR_SPANS) + span
+
+
+# The errors over two rows, at the middle and at the longest span, and that over one period.
+USUAL_ERROR, LASTING_ERROR, SEASONAL_ERROR = (
+    _error_at(1, 1),
+    _error_at(1, 2),
+    _error_at(len(_GAPS), 2),
+)
+# The level that follows the last two rows or so.
+RECENT_LEVEL = _LEVEL_SPANS.index(2)
 FEATURES = LEVELS + SLOPES + 4 + 2 * len(_ERROR_SPANS) + 2 + len(_GAPS) + 2
 
 
 class Evidence(NamedTuple):
-    """Each array starts with the candidates. A candidate's rest is the series less its curve.
+    """Measures of each candidate's rest, which is the series less the candidate's curve.
 
     Attributes:
-        levels: Means of the rest that forget at several rates, the last value first.
-        ages: The mean age in rows of what each of those means holds.
-        slopes: Slopes of the rest that forget at several rates.
-        errors: The logarithms of the mean absolute change of the rest, by gap and rate.
-        features: What else a network should know of the rest.
+        levels: ``[candidates, LEVELS]``, means of the rest that forget at several rates, the last
+            value first.
+        ages: Shaped like those, the mean age in rows of what each holds.
+        slopes: ``[candidates, SLOPES]``, slopes of the rest that forget at several rates.
+        errors: ``[candidates, ERRORS]``, the logarithms of the mean absolute change of the rest, by
+            gap and rate.
+        features: ``[candidates, FEATURES]``, what else a network should know of the rest.
     """
 
     levels: jax.Array
@@ -48,7 +65,9 @@ def fading(length: int, spans: tuple[float, ...], dtype: jnp.dtype) -> jax.Array
 
 @jax.jit
 def evidence_of(x: jax.Array, weights: jax.Array, curves: Curves, period: jax.Array) -> Evidence:
-    """Measures the curves on a series whose last row is observed."""
+    """Measures the curves on a ``[time]`` series whose last row is observed."""
+    chex.assert_shape([x, weights], (len(x),))
+    chex.assert_shape([curves.past, curves.tested], (None, len(x)))
     rest = x[None] - curves.past
     age = jnp.arange(len(x), dtype=x.dtype)[::-1, None]
     kernel = fading(len(x), _LEVEL_SPANS, x.dtype) * weights[:, None]

@@ -4,6 +4,7 @@ import functools
 from statistics import NormalDist
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +20,8 @@ QUANTILES = (0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.9
 MEDIAN = QUANTILES.index(0.5)
 _NORMAL_GAPS = np.diff([NormalDist().inv_cdf(level) for level in QUANTILES])
 _HEADS, _KEY, _LOCAL_FEATURES = 2, 32, 12
+# The logit of a candidate that is not usable, which a softmax turns into 0.
+_MASKED = -1e9
 
 
 def offsets_of(gaps: jax.Array) -> jax.Array:
@@ -72,12 +75,18 @@ class Network(nnx.Module):
     def __call__(self, reading: Reading, added: jax.Array | None = None) -> Mixture:
         """``added`` is ``[steps, width]``: what fine-tuning has learned to tell it of each step."""
         candidates, seen = reading.candidates, reading.candidates.evidence
+        count, steps = len(candidates.is_usable), len(reading.steps)
+        chex.assert_shape(reading.features, (SERIES_FEATURES,))
+        chex.assert_shape(reading.step_features, (steps, STEP_FEATURES))
+        chex.assert_shape(candidates.future, (count, steps))
+        chex.assert_shape(seen.errors, (count, evidence.ERRORS))
+        chex.assert_shape(seen.features, (count, evidence.FEATURES))
         state, tokens = self._encode(reading)
         state = state[None] + self.step_in(reading.step_features)
         state = state if added is None else state + added
         keys = self.key(tokens)
         logits = self.query(jax.nn.relu(state)) @ keys[:, 1:].T / _KEY**0.5 + 3 * keys[None, :, 0]
-        shares = jax.nn.softmax(jnp.where(candidates.is_usable[None], logits, -1e9))
+        shares = jax.nn.softmax(jnp.where(candidates.is_usable[None], logits, _MASKED))
         state = self.step_block(state + self.chosen_in(shares @ tokens))
 
         # The trend goes on from a mix of the levels, with a mix of the slopes, of which one is 0.
@@ -97,18 +106,23 @@ class Network(nnx.Module):
     def _encode(self, reading: Reading) -> tuple[jax.Array, jax.Array]:
         """Returns a vector for the series, and one for each candidate in view of the others."""
         seen, usable = reading.candidates.evidence, reading.candidates.is_usable[:, None]
-        # The errors are compared with a soft minimum over the candidates.
-        merit = jax.nn.softmax(jnp.where(usable, -4 * seen.errors.mean(1, keepdims=True), -1e9), 0)
+        # A candidate's regret is its errors less a soft minimum over all candidates.
+        merit = jax.nn.softmax(
+            jnp.where(usable, -4 * seen.errors.mean(1, keepdims=True), _MASKED), 0
+        )
         best = (merit * seen.errors).sum(axis=0, keepdims=True)
-        behind = jnp.arcsinh(4 * (seen.errors - best))
+        regret = jnp.arcsinh(4 * (seen.errors - best))
         usual = seen.errors[:, evidence.USUAL_ERROR, None]
-        inputs = [behind, 2 * (seen.errors - usual), usual / 2 + 0.5, seen.features]
+        inputs = [regret, 2 * (seen.errors - usual), usual / 2 + 0.5, seen.features]
         inputs.append(reading.candidates.fit)
         tokens = self.candidate_in(jnp.concatenate(inputs, axis=1))
-        tokens += self.kinds[: len(behind)].astype(tokens.dtype)
+        tokens += self.kinds[: len(regret)].astype(tokens.dtype)
         tokens = self.candidate_block(tokens)
-        attention = jax.nn.softmax(jnp.where(usable, self.pool(tokens) - behind[:, 5:6], -1e9), 0)
-        ranking = jnp.where(usable, behind[:, 5::12], 0)
+        lasting = regret[:, evidence.LASTING_ERROR, None]
+        attention = jax.nn.softmax(jnp.where(usable, self.pool(tokens) - lasting, _MASKED), 0)
+        ranking = jnp.where(
+            usable, regret[:, np.array([evidence.LASTING_ERROR, evidence.SEASONAL_ERROR])], 0
+        )
         ranking = jnp.pad(ranking, [(0, len(self.kinds[...]) - len(ranking)), (0, 0)])
         parts = [reading.features, (attention.T @ tokens).ravel(), ranking.ravel() / 2]
         state = self.series_in(jnp.concatenate(parts))
@@ -127,9 +141,9 @@ class Network(nnx.Module):
     ) -> Mixture:
         """Corrects the mix in view of where it lies, and spreads the quantiles around it."""
         series, seen, mix = reading.series, reading.candidates.evidence, trend + seasonal
-        zero, now = series.scale.zero, shares @ seen.levels[:, 2]
+        zero, now = series.scale.zero, shares @ seen.levels[:, evidence.RECENT_LEVEL]
         low, high = (series.scale.apply(x) for x in (series.scale.low, series.scale.high))
-        each = reading.candidates.future.T + seen.levels[None, :, 2]
+        each = reading.candidates.future.T + seen.levels[None, :, evidence.RECENT_LEVEL]
         spread = (shares * abs(each - (seasonal + now)[:, None])).sum(axis=1)
         growth = ((abs(trend - zero) + 0.1) / (abs(now - zero) + 0.1)).clip(0.2, 5) - 1
         mean = shares @ seen.levels[:, -1]

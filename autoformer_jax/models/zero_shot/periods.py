@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -55,6 +56,7 @@ def find_period(
         allowed: ``[time]``, true for the lags to choose among.
         other: A period that has been found already, and is left out.
     """
+    chex.assert_shape([x, weights, allowed], (len(x),))
     lags, count = np.arange(len(x), dtype=np.float32).astype(x.dtype), weights.sum()
     sums, pairs = variogram(_without_line(x, weights), weights)
     # The lags from a half to one and a half of each lag cover all phases of such a period.

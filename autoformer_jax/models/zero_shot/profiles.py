@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -68,6 +69,8 @@ def profiles(
         steps: The steps to forecast, counted from 0.
         zero: The level at which a season that is proportional to the level would vanish.
     """
+    chex.assert_shape([x, weights], (len(x),))
+    chex.assert_rank([period.steps, steps], [0, 1])
     x, length = x * weights, period.steps
     trend, covered, trailing = decompose_by_period(x, weights, length)
     seasonal, trust = (x - trend) * weights, weights * covered**4

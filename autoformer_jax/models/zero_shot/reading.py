@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -89,6 +90,8 @@ def read(
         steps: The steps to forecast, counted from 0.
         lags: The only periods to choose among. Empty: any.
     """
+    chex.assert_shape([x, observed], (len(x),))
+    chex.assert_rank([step, steps], [0, 1])
     series = Series.of(x, observed)
     x, weights, zero, steps = series.values, series.weights, series.scale.zero, steps + series.stale
     calendar = calendar_periods(step)

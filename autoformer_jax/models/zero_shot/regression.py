@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,18 +12,21 @@ from autoformer_jax.models.zero_shot.evidence import fading
 from autoformer_jax.ops.autocorrelation import correlate
 from autoformer_jax.ops.cycles import delay
 from autoformer_jax.ops.decomposition import decompose
-from autoformer_jax.ops.elimination import swept
+from autoformer_jax.ops.ridge import ridge
 
 # So many future covariates, those that look the most useful, may act in a nonlinear way.
-_MOST_BENT = 4
+_MOST_NONLINEAR = 4
 _KNEES = (-1.2, -0.4, 0.4, 1.2)
-# The level may bend at these ages, so that its drift is not put down to a covariate.
+# The level may change its slope at these ages, so that its drift is not put down to a covariate.
 _KNOTS = (24, 96, 320, 1024)
 # Each regression subtracts this share of the row before, and the root of a row's weight fades over
 # so many rows. The first suits slow effects, and the second a level that wanders. Only the second
 # takes past covariates.
 _CARRIED, _SPANS = (0.0, 0.65), (2400, 800)
 REGRESSIONS, FIT_FEATURES = len(_CARRIED), 4
+# Errors that are correlated raise the penalty by this power of their redundancy. A power of 1 would
+# take them for pure repeats. Their correlation is held below 1, where the redundancy is infinite.
+_REDUNDANCY_POWER, _MOST_CORRELATION = 0.6, 0.97
 
 # Columns ``[count, history + horizon]``, and their coefficients' prior variance in each regression.
 _Group = tuple[jax.Array, tuple[float, float]]
@@ -73,6 +77,10 @@ def effects_of(
         covariates: Its covariates.
         periods: Its two periods.
     """
+    chex.assert_shape([x, weights], (len(x),))
+    chex.assert_shape([covariates.past, covariates.past_observed], (None, len(x)))
+    chex.assert_axis_dimension_gt(covariates.future, 1, len(x))
+    chex.assert_shape(periods, (2,))
     rows, observed = covariates.future.shape[1], weights[None] > 0
     time = (np.arange(rows) - len(x) + 1).astype(x.dtype)
     future = standardized(covariates.future, observed)
@@ -80,7 +88,7 @@ def effects_of(
     leading, lead = _leading(x, weights, past, covariates.past_observed, rows)
     smooth = [_smoothed(future, window) for window in (4, 12, 48)]
     own: list[_Group] = [(future, (0.3, 0.2)), (jnp.concatenate(smooth), (0.018, 0.01))]
-    own += _bent(x, weights, future, smooth[1], _waves(time, periods[0], 2))
+    own += _nonlinear_terms(x, weights, future, smooth[1], _waves(time, periods[0], 2))
     own += [(leading, (0.0, 0.2))]
     knots = jnp.clip(1 + time[None] / np.array(_KNOTS, x.dtype)[:, None], 0, 1)
     others: list[_Group] = [(jnp.ones((1, rows), x.dtype), (10, 10)), (knots, (0.1, 0.1))]
@@ -97,14 +105,16 @@ def effects_of(
         rows = jnp.concatenate([columns[:, : len(x)] * size[:, None], x[None]])
         row_weights *= jnp.where(carried > 0, delay(weights, 1), 1)
         rows = (rows - carried * delay(rows, 1)) * row_weights[None]
-        solution, features = _ridge(rows, row_weights @ row_weights, 0.1 * (1 - carried), count)
+        solution, features = _regression(
+            rows, row_weights @ row_weights, 0.1 * (1 - carried), count
+        )
         return (solution * size)[:count] @ columns[:count], features
 
     curves, features = lax.map(fit, (sizes, np.array(_CARRIED, x.dtype), fading_weights))
     return Effects(curves, features, lead)
 
 
-def _ridge(
+def _regression(
     rows: jax.Array, total: jax.Array, guess: jax.Array, count: int
 ) -> tuple[jax.Array, jax.Array]:
     """Regresses the last row on the others, with the noise's variance as the penalty.
@@ -113,30 +123,27 @@ def _ridge(
     ``total`` is the rows' weight. The features are those of the first ``count`` coefficients.
     """
     products = rows @ rows.T
-    gram, identity = products[:-1, :-1], jnp.eye(len(rows), dtype=rows.dtype)
 
     def solve(noise: jax.Array, _: None) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-        # The floor keeps the matrix invertible in float32, whatever columns are alike.
-        penalty = noise + 5e-5 * products.diagonal()
-        solved = swept(products + identity * penalty[None])
-        solution, freedom = solved[:-1, -1], (1 + penalty * solved.diagonal())[:-1]
+        solution, freedom = ridge(products, noise)
         errors = rows[-1] - solution @ rows[:-1]
-        alike = (errors[1:] @ errors[:-1] / (errors @ errors + 1e-9)).clip(0, 0.97)
-        # Errors that resemble their neighbours hold less information.
-        variance, repeats = (
-            errors @ errors / (total - freedom.sum()).clip(1),
-            (1 + alike) / (1 - alike),
+        correlation = (errors[1:] @ errors[:-1] / (errors @ errors + 1e-9)).clip(
+            0, _MOST_CORRELATION
         )
-        return variance * repeats**0.6 + 1e-4, (solution, freedom[:count].sum(), variance, repeats)
+        variance = errors @ errors / (total - freedom.sum()).clip(1)
+        # So many errors that resemble their neighbours hold the information of one.
+        redundancy = (1 + correlation) / (1 - correlation)
+        penalty = variance * redundancy**_REDUNDANCY_POWER + 1e-4
+        return penalty, (solution, freedom[:count].sum(), variance, redundancy)
 
     _, passes = lax.scan(solve, jnp.zeros_like(total) + guess, length=2)
-    solution, freedom, variance, repeats = (each[-1] for each in passes)
-    explained = solution[:count] @ gram[:count, :count] @ solution[:count]
+    solution, freedom, variance, redundancy = (each[-1] for each in passes)
+    explained = solution[:count] @ products[:count, :count] @ solution[:count]
     features = [
         jnp.log(freedom.clip(0) / total.clip(1) + 1e-3) / 2 + 2,
-        jnp.log(repeats) / 2,
+        jnp.log(redundancy) / 2,
         jnp.log1p(explained.clip(0) / (total * variance + 1e-6)),
-        jnp.log1p(explained.clip(0) / (freedom.clip(0.1) * variance * repeats + 1e-6)) / 2,
+        jnp.log1p(explained.clip(0) / (freedom.clip(0.1) * variance * redundancy + 1e-6)) / 2,
     ]
     return solution, jnp.stack(features)
 
@@ -172,7 +179,7 @@ def _smoothed(x: jax.Array, window: int) -> jax.Array:
 def _waves(time: np.ndarray, period: jax.Array, count: int) -> jax.Array:
     orders = np.arange(1, count + 1, dtype=time.dtype)[:, None]
     turns = orders * time[None] / period
-    # Two parabolas stand in for a sine, at a fraction of its cost.
+    # Two parabolas replace a sine, at a fraction of its cost.
     phases = jnp.concatenate([turns, turns + 0.25])
     phases -= phases.round()
     return 8 * phases * (1 - 2 * abs(phases)) / np.tile(orders, (2, 1))
@@ -180,17 +187,17 @@ def _waves(time: np.ndarray, period: jax.Array, count: int) -> jax.Array:
 
 def most_useful(x: jax.Array, weights: jax.Array, future: jax.Array) -> jax.Array | slice:
     """Picks the standardized future covariates that may act on a series in a nonlinear way."""
-    if len(future) <= _MOST_BENT:
+    if len(future) <= _MOST_NONLINEAR:
         return slice(None)
     x = (x - x @ weights / weights.sum().clip(1)) * weights
     use = (future[:, : len(x)] @ x) ** 2 + 2 * (abs(future[:, : len(x)]) @ x) ** 2
-    return lax.top_k(use, _MOST_BENT)[1]
+    return lax.top_k(use, _MOST_NONLINEAR)[1]
 
 
-def _bent(
+def _nonlinear_terms(
     x: jax.Array, weights: jax.Array, future: jax.Array, smooth: jax.Array, waves: jax.Array
 ) -> list[_Group]:
-    """Returns columns with which an effect can bend, change over the cycle, or need another."""
+    """Returns columns for effects that are nonlinear, change over the cycle, or interact."""
     chosen = most_useful(x, weights, future)
     future, smooth = future[chosen], smooth[chosen]
 

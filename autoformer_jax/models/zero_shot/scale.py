@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -31,6 +32,7 @@ class Scale(NamedTuple):
     @classmethod
     def of(cls, x: jax.Array, observed: jax.Array) -> "Scale":
         """Measures the observed values of a ``[time]`` series."""
+        chex.assert_shape([x, observed], (len(x),))
         latest = x[len(x) - 1 - observed[::-1].argmax()]
         x = jnp.where(observed, x, jnp.where(observed.any(), latest, 0))
         low, high = x.min(), x.max()

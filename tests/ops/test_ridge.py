@@ -1,0 +1,18 @@
+import jax
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autoformer_jax.ops.ridge import ridge
+from tests.samples import noise
+
+
+@given(st.integers(0, 2**16), st.sampled_from([6, 16]), st.floats(0, 30))
+def test_it_gives_the_coefficients_and_the_freedom_of_a_plain_solve(seed, features, penalty):
+    rows = noise(features + 1, 60, seed=seed)
+    design, target = np.float64(rows[:-1]), np.float64(rows[-1])
+    gram = design @ design.T
+    inverse = np.linalg.inv(gram + np.diag(penalty + 5e-5 * gram.diagonal()))
+    coefficients, freedom = jax.jit(ridge)(rows @ rows.T, penalty)
+    np.testing.assert_allclose(coefficients, inverse @ design @ target, atol=1e-5)
+    np.testing.assert_allclose(freedom, (inverse @ gram).diagonal(), atol=1e-5)
