@@ -1,5 +1,7 @@
 """Fits the default to a large daily panel, forecasts it and updates it, with times and memory.
 
+The fit leaves the last four weeks for the update.
+
 python -m experiments.panel_speed
 """
 
@@ -41,7 +43,9 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1000)
     arguments = parser.parse_args()
     table = timed("The table", lambda: sales(arguments.series, arguments.rows))
-    forecaster = timed("Fit", lambda: af.Forecaster(_HORIZON, series_id="item").fit(table))
+    is_earlier = table["day"] <= table["day"].max() - pd.Timedelta(days=_HORIZON)
+    forecaster = af.Forecaster(_HORIZON, series_id="item")
+    timed("Fit", lambda: forecaster.fit(table[is_earlier]))
     timed("Forecast", lambda: forecaster.predict(table, levels=80))
     timed("Update", lambda: forecaster.update(table))
 
