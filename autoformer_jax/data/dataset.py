@@ -41,9 +41,12 @@ class Dataset(ScaledPanel):
 
     def actuals(self, origins: Indices) -> Values:
         """Returns `truth` with the faults too, since scores are of the values in the table."""
-        if self.given is None:
-            return self.truth(origins)
-        return dataclasses.replace(self, panel=self.given).truth(origins)
+        return (self if self.given is None else self._with_faults).truth(origins)
+
+    @functools.cached_property
+    def _with_faults(self) -> "Dataset":
+        """It is kept, since it fills and copies all rows when it is first read."""
+        return dataclasses.replace(self, panel=self.given or self.panel)
 
     @property
     def training_windows(self) -> int:

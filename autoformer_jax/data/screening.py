@@ -68,7 +68,8 @@ def faults(panel: Panel, config: DataConfig, series: Indices, origins: Indices) 
             found = _faults_in(history, len(config.targets) or rows.shape[1])
             cells += [(i, start + row, column) for row, column in found]
             absurd = set(map(tuple, np.argwhere(abs(history) > _ABSURD).tolist())) - set(found)
-            for row, column in sorted(absurd):
+            if absurd:
+                row, column = min(absurd)
                 raise UserError(
                     f"{_cell(panel, start + row, column)}, which is too large to be measured. If"
                     f" it marks a missing value, set data.missing to {history[row, column]}."

@@ -101,15 +101,16 @@ class Distribution:
         for level, weight in zip(map(NormalDist().cdf, _SCORES), weights, strict=True):
             term = weight * self.quantile(level)
             body, tail = (body, tail + term) if level > TAIL else (body + term, tail)
-        mean, low, high = body + tail, self.quantile(1 - TAIL), self.quantile(TAIL)
+        low, high = self.quantile(1 - TAIL), self.quantile(TAIL)
+        (history, keys), mean = self._history(), np.empty_like(low)
         for target in range(mean.shape[2]):
             own = np.s_[:, :, target]
             band = low[own], high[own]
-            mean[own] = mean_of_demand(body[own], tail[own], band, *self._history(target))
+            mean[own] = mean_of_demand(body[own], tail[own], band, history[own], keys)
         return mean.clip(self.floors[:, None], self.data.config.limits[1])
 
-    def _history(self, target: int) -> tuple[Values, Indices]:
-        """Returns each window's history of a target, and the keys that `mean_of_demand` takes.
+    def _history(self) -> tuple[Values, Indices]:
+        """Returns the ``[windows, context, targets]`` values, and `mean_of_demand`'s keys.
 
         Rows may share a rate with all others, with those in phase, or with those that have the
         same value of a future covariate.
@@ -117,8 +118,9 @@ class Distribution:
         panel, shapes, origins = self.data.panel, self.data.shapes, self.part.origins
         steps = np.arange(-shapes.context, shapes.horizon)
         rows, values = origins[:, None] + steps, panel.frame.to_numpy()
-        is_own = rows >= panel.starts[panel.series_of(origins), None]
-        history = np.where(is_own, values[rows.clip(0), target], np.nan)[:, : shapes.context]
+        past = rows[:, : shapes.context]
+        history = values[past.clip(0), : len(shapes.targets)]
+        history[past < panel.starts[panel.series_of(origins), None]] = np.nan
         keys = [0 * rows, 0 * rows + steps % self.data.season]
         keys += [pd.factorize(x)[0][rows.clip(0)] for x in values.T[shapes.channels :]]
         return history, np.array(keys)

@@ -17,7 +17,7 @@ from autoformer_jax.forecaster.outputs import key_columns, times_after
 from autoformer_jax.forecaster.request import Request
 from autoformer_jax.tables.config import READING
 from autoformer_jax.tables.files import TableLike
-from autoformer_jax.tables.grid import Grid
+from autoformer_jax.tables.grid import Grid, with_zeros_at
 from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of, time_at
 
 _log = logging.getLogger(__name__)
@@ -115,10 +115,8 @@ def _up_to(grid: Grid, config: DataConfig, origin: Any, context: int) -> tuple[G
         return grid, lengths
     panel = grid.stretches(np.arange(len(sizes)), 0 * sizes, np.maximum(sizes, lengths))
     if is_zero:
-        values, count = panel.frame.to_numpy(copy=True), len(config.targets)
-        is_added = np.arange(len(values)) >= panel.by_row(panel.starts + sizes)
-        values[is_added, :count], values[is_added, count:] = 0, panel.filled[is_added, count:]
-        panel = panel.with_values(values)
+        is_added = np.arange(len(panel.frame)) >= panel.by_row(panel.starts + sizes)
+        panel = with_zeros_at(panel, is_added, len(config.targets))
     return dataclasses.replace(grid, panel=panel), lengths
 
 

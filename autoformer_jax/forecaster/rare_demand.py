@@ -60,10 +60,8 @@ def _rate(history: Values, keys: Indices) -> Values:
         for means in _earlier_means(rows, kind, _SPANS):
             means = np.where(np.isnan(means), overall, means)
             error = np.nansum((means - rows) ** 2, axis=1, keepdims=True)
-            best, least = (
-                np.where(error < least, means[:, context:], best),
-                np.minimum(error, least),
-            )
+            best = np.where(error < least, means[:, context:], best)
+            least = np.minimum(error, least)
     return np.asarray(best)
 
 

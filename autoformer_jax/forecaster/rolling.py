@@ -129,8 +129,8 @@ def _origins(fitted: Fitted, grid: Grid, plan: Plan) -> tuple[Indices, Indices]:
             unseen = f"that the model was not trained on (it has seen up to {last})"
         raise UserError(
             f"A backtest needs {config.reach:,} rows {unseen}, after {least:,} rows of history, and"
-            f" no series has them with values."
-            " Shorten the horizon, or give a table that goes on further or an earlier start."
+            " no series has them with values. Shorten the horizon, or give a table that goes on"
+            " further or an earlier start."
         )
     if plan.at is not None:
         hour, minute, second = map(int, f"{plan.at}:0".split(":")[:3])

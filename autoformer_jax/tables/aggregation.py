@@ -66,7 +66,7 @@ def _without_partial_steps(rows: ParsedTable, frequency: Frequency) -> ParsedTab
 
     That is so where the last step's rows end sooner than any other's, or the first's begin later.
     """
-    has_target = np.asarray(~np.isnan(rows.values[:, : len(rows.config.targets)]).all(axis=1))
+    has_target = rows.has_target
     from_starts = dataclasses.replace(frequency, unit=frequency.unit.replace("ME", "MS"))
     starts = step_dates(rows.times, from_starts)
     steps = rows.times[has_target].to_series().groupby(starts[has_target]).agg(["min", "max"])

@@ -86,7 +86,7 @@ def _without_closed_days(rows: ParsedTable, found: Alignment) -> tuple[ParsedTab
     if not (frequency.has_opening_hours or (frequency.count, frequency.unit) == (1, "B")):
         return rows, found
     days = pd.DatetimeIndex(rows.times).tz_localize(None).to_numpy("M8[D]")
-    has_target = ~np.isnan(rows.values[:, : len(rows.config.targets)]).all(axis=1)
+    has_target = rows.has_target
     if not (closed := rows.config.closed_days(days[has_target]) if has_target.any() else ()):
         return rows, found
     is_open = ~np.isin(days.view(np.int64), closed)

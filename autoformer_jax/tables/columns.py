@@ -24,7 +24,7 @@ from autoformer_jax.tables.numeric_times import COMPACT, parts_of
 _log = logging.getLogger(__name__)
 
 # A clock change repeats a few times. A larger share than this means that the table is misread.
-MOST_REPEATS = 0.05
+_MOST_REPEATS = 0.05
 
 _TIME_NAME = r"date|time|date.?time|time.?stamp|ds|step|year|epoch"
 # A column with such a name is the time only if its cells look so.
@@ -130,7 +130,7 @@ def series_columns(cells: Cells, config: TableConfig, times: pd.Index | None) ->
     frame = frame[~frame.duplicated()]
 
     def suffice(names: list[str]) -> bool:
-        return bool(frame.duplicated([*config.time, *names]).mean() <= MOST_REPEATS)
+        return bool(frame.duplicated([*config.time, *names]).mean() <= _MOST_REPEATS)
 
     if suffice(ids):
         return tuple(ids)

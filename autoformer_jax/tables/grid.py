@@ -118,11 +118,10 @@ def _times(found: Alignment, borders: Indices) -> pd.Index:
 
 def _steps_to_the_end(rows: ParsedTable, found: Alignment) -> Indices:
     """Counts the steps of each series in which the lack of a row means 0."""
-    frequency, has_target = found.frequency, ~np.isnan(rows.values[:, : len(rows.config.targets)])
+    frequency, given = found.frequency, rows.has_target
     instants = instants_of(rows.times)
-    last = rows.times[[int(np.where(has_target.any(axis=1), instants, instants.min()).argmax())]]
+    last = rows.times[[int(np.where(given, instants, instants.min()).argmax())]]
     counts = (frequency.ticks(last) - frequency.ticks(found.anchors)) // frequency.count + 1
-    given = has_target.any(axis=1)
     _warn_of_silences(rows.series[given], (counts[rows.series] - 1 - found.steps)[given])
     return counts
 
@@ -149,6 +148,11 @@ def _with_zeros(panel: Panel, positions: Indices, counts: Indices, targets: int)
     is_absent = np.arange(len(panel.frame)) < panel.by_row(panel.starts + counts)
     is_absent[positions] = False
     _log.info(f"{is_absent.sum():,} steps have no row, and count as 0.")
+    return with_zeros_at(panel, is_absent, targets)
+
+
+def with_zeros_at(panel: Panel, is_absent: np.ndarray, targets: int) -> Panel:
+    """Gives the marked rows 0 for each of so many targets, and the last covariates before them."""
     values = panel.frame.to_numpy(copy=True)
     values[is_absent, :targets] = 0
     if values.shape[1] > targets:

@@ -79,6 +79,11 @@ class ParsedTable:
             order=rows if self.order is None else self.order[rows],
         )
 
+    @property
+    def has_target(self) -> np.ndarray:
+        """Marks the rows that have a value of any target."""
+        return np.asarray(~np.isnan(self.values[:, : len(self.config.targets)]).all(axis=1))
+
     def row_name(self, row: int) -> str:
         """Returns what messages call a row."""
         return self.cells.row_name(row if self.order is None else self.order[row])
