@@ -132,32 +132,23 @@ def warn_of_faults(panel: Panel, cells: Indices) -> None:
         )
 
 
-def warn_of_doubtful_values(panel: Panel, config: DataConfig, origins: Indices) -> bool:
-    """Names the first value that counts as real, though only the user can tell if it is.
+def warn_of_unusual_ends(panel: Panel, config: DataConfig, origins: Indices) -> bool:
+    """Names the first history whose last values are unlike all before them, if any.
 
-    Those are last values that are unlike all before them, which may be a new level or readings that
-    are not in yet, and a pair of values that would each be a fault but for the other.
+    They may be a new level, or readings that are not in yet, and only the user can tell which.
     """
     found = []
     for start, origin in zip(panel.starts, origins, strict=True):
         for target, x in enumerate(panel.frame.to_numpy()[start:origin, : len(config.targets)].T):
             rows = np.flatnonzero(~np.isnan(x))
             if count := _unusual_last(x[rows]):
-                later = f", as are the {count - 1} after it" if count > 1 else ""
-                found.append(
-                    (start + rows[-count], target, f"well outside its earlier values{later}")
-                )
-            elif np.count_nonzero(x[rows]) > _FEWEST_OTHERS + 1:
-                third, second, _ = np.partition(x[rows], (-3, -2))[-3:]
-                if _stands_alone(second, x[rows].min(), third):
-                    found.append(
-                        (start + np.nanargmax(x), target, "far from all its other values but one")
-                    )
-    for row, target, doubt in found[:1]:
+                found.append((start + rows[-count], target, count))
+    for row, target, count in found[:1]:
+        later = f", as are the {count - 1} after it" if count > 1 else ""
         more = f" In all, {len(found):,} series have such values." if len(found) > 1 else ""
         _log.warning(
-            f"{_cell(panel, row, target)}, which is {doubt}. The forecast takes that as real. Leave"
-            f" a value empty if it is unfinished or false.{more}"
+            f"{_cell(panel, row, target)}, which is well outside its earlier values{later}. The"
+            f" forecast takes that as real. Leave a value empty if it is unfinished or false.{more}"
         )
     return bool(found)
 

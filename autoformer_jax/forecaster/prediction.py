@@ -13,8 +13,8 @@ from autoformer_jax.batch import Inputs, Shapes
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.screening import (
     warn_of_another_level,
-    warn_of_doubtful_values,
     warn_of_unfamiliar_covariates,
+    warn_of_unusual_ends,
 )
 from autoformer_jax.data.splits import observed_rows
 from autoformer_jax.data.transforms import Values
@@ -47,14 +47,14 @@ def distributions(request: Request) -> Iterator[tuple[slice, Distribution]]:
     # Each fault is named once, and a backtest names none.
     checks_covariates = config.robust and not request.is_backtest
     checks_level = not (fitted.preprocessor.keeps_zero or request.is_backtest)
-    checks_values = not request.is_backtest
+    checks_ends = not request.is_backtest
     for part, panel, origins in request.chunks():
         data, done = request.preprocessor.transform(panel, origins), part.start
         checks_covariates &= checks_covariates and not warn_of_unfamiliar_covariates(
             panel, config, data.scaler
         )
         checks_level &= checks_level and not warn_of_another_level(data, origins)
-        checks_values &= checks_values and not warn_of_doubtful_values(panel, config, origins)
+        checks_ends &= checks_ends and not warn_of_unusual_ends(panel, config, origins)
         for forecasts in fitted.forecasts(model, data, origins):
             own = slice(done, done := done + len(forecasts.origins))
             yield own, Distribution(data, forecasts, fitted.calibration, request.floors[own])

@@ -81,8 +81,6 @@ def updated(fitted: Fitted, grid: Grid, before: int | None = None, since: Any = 
     )
     count, end = observed_rows(panel, config)[unseen].sum(), panel.frame.index.max()
     _log.info(f"Taking in {count:,} new rows up to {end}, and {(~known).sum():,} new series.")
-    if 2 * count < unseen.sum():
-        _log.warning(f"Most of the new steps have no value. Check the last date, {end}.")
     if len(fresh):
         if isinstance(model, Blend):
             model = updating.rechosen(run, model, fresh, unseen)

@@ -28,8 +28,6 @@ def report_gaps(
         " and the blend marked as gaps. Training and scores skip them."
     )
     targets = panel.frame.to_numpy()[:, : len(config.targets)]
-    if config.aggregate and not config.frequency and 2 * absent > len(targets):
-        _log.warning(f"The step is {frequency}. To aggregate by day, set data.frequency to D.")
     if absent > 0.02 * len(targets) and _are_levels(panel, targets):
         if frequency.unit == "B":
             _log.info("If those days are a market's holidays, name it in data.holidays, as NYSE.")

@@ -34,6 +34,12 @@ def test_the_mean_of_rare_sales_is_their_rate(rate):
     assert means(sales(rate)).mean() == pytest.approx(100 * rate, rel=0.2)
 
 
+@pytest.mark.slow
+@pytest.mark.xfail(reason="It is about 30% too high.")
+def test_the_mean_of_a_sale_in_500_days_is_their_rate():
+    assert means(sales(0.002, count=1000)).mean() == pytest.approx(0.2, rel=0.2)
+
+
 @pytest.mark.parametrize("deviation", [0.5, 1, 2])
 def test_the_mean_of_skewed_demand_is_that_of_its_distribution(deviation):
     values = np.random.default_rng(0).lognormal(0, deviation, (200, 500))
@@ -45,7 +51,7 @@ def test_the_mean_follows_an_item_that_is_delisted_and_one_that_sells_at_weekend
     is_weekend = np.arange(514) % 7 < 2
     found = means(sales(0.3) * is_weekend[:500]).mean(axis=0)
     assert found.mean() == pytest.approx(30 * 2 / 7, rel=0.2)
-    assert found[is_weekend[500:]].min() > 2 * found[~is_weekend[500:]].max()
+    assert found[is_weekend[500:]].min() > 5 * found[~is_weekend[500:]].max()
 
 
 @pytest.mark.slow
