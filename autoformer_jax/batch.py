@@ -1,16 +1,51 @@
 """The contract between data and models, which depends on neither."""
 
 import dataclasses
-from typing import Literal
+from typing import Any, Literal, get_args
 
 import jax
 import numpy as np
 
 from autoformer_jax.config_fields import use_plain_values
-from autoformer_jax.errors import UserError, require_integer
+from autoformer_jax.errors import UserError, require_choice, require_integer
 
-# The kinds of calendar marks. `data.load_dataset` describes them.
-Marks = Literal["cycles", "features", "indices", "first_harmonics", "step", "blend"]
+Marks = Literal["cycles", "features", "indices", "step"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What a model declares of its windows. The data is prepared by this, and by nothing else.
+
+    Attributes:
+        marks: What comes before the future covariates among the marks: harmonics of the calendar's
+            ``cycles``; the paper's ``features``, for the ``timeF`` embedding; ``indices``, for its
+            two tables; or the days in a ``step``.
+        least_history: The fewest rows that it can forecast from. It then reads ``observed``, and
+            gets long windows that may begin before their series. None: it needs its whole context.
+        scales_itself: Whether it takes targets of any size and level. They are then not centred, so
+            that it sees where 0 lies, and its covariates are not limited.
+        any_size: Whether its weights suit any context and any horizon.
+
+    Example:
+        >>> import dataclasses
+        >>> import autoformer_jax as af
+        >>> @dataclasses.dataclass(frozen=True, kw_only=True)
+        ... class MaskedConfig(af.models.ModelConfig):
+        ...     name: str = "masked"
+        ...     needs = af.models.Needs(least_history=1)
+        >>> MaskedConfig().needs.marks
+        'cycles'
+    """
+
+    marks: Marks = "cycles"
+    least_history: int | None = None
+    scales_itself: bool = False
+    any_size: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("marks", self.marks, get_args(Marks))
+        if self.least_history is not None:
+            require_integer("least_history", self.least_history, 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,6 +91,16 @@ class Shapes:
     def select_targets(self, x: jax.Array) -> jax.Array:
         """Takes ``[..., channels]`` values, and returns those of the targets."""
         return x if self.targets == tuple(range(self.channels)) else x[..., np.array(self.targets)]
+
+    def centred(self, history: Any) -> tuple[Any, Any]:
+        """Takes each target's mean from ``[batch, context, channels]`` values, in NumPy or JAX.
+
+        Returns:
+            Those values, and the ``[batch, 1, targets]`` means.
+        """
+        is_target = np.isin(np.arange(self.channels), self.targets).astype(history.dtype)
+        level = history.mean(axis=1, keepdims=True) * is_target[None, None]
+        return history - level, self.select_targets(level)
 
     def of_inputs(self) -> dict[str, tuple[tuple[int, ...], type]]:
         """Returns the shape, for one window, and the dtype of each field that `Inputs` may have."""

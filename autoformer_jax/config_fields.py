@@ -36,6 +36,11 @@ def traced(default: T) -> T:
     return dataclasses.field(default=default, metadata={"traced": True})
 
 
+def models() -> Any:
+    """Declares a tuple of other models' configs, or their names, which folders then store whole."""
+    return dataclasses.field(default=(), metadata={"models": True})
+
+
 def plain_value(value: Any) -> Any:
     """Returns a NumPy or JAX scalar as Python's, and a list or a 1-D array as a tuple."""
     dimensions = getattr(value, "ndim", None)

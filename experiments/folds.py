@@ -54,7 +54,7 @@ def fold_errors(config: "Config", back: int) -> list[float]:
     _, end, rows = whole.splits.ends[0]
     counts = np.array([[end - (back + 2) * (rows // 10), rows // 10, rows // 10]])
     splits = split(whole.panel, whole.config, counts)
-    dataset = make_dataset(whole.panel, whole.config, "cycles", splits)
+    dataset = make_dataset(whole.panel, whole.config, whole.needs, splits)
     run = set_up(config, dataset, mesh, None)
     model = steps_in_memory(run, quiet=True).chosen_model(run.model)
     batch = dataset.host_windows(np.asarray(splits.test))

@@ -46,7 +46,8 @@ METERS = {"series_id": "meter", "past": ["price"], "future": ["temperature", "ho
 
 
 def load(table, marks="features", **settings):
-    return table_dataset(table, af.DataConfig(path=IN_MEMORY, **SIZES | settings), marks=marks)
+    needs = af.models.Needs(marks=marks) if isinstance(marks, str) else marks
+    return table_dataset(table, af.DataConfig(path=IN_MEMORY, **SIZES | settings), needs)
 
 
 def saved(text, folder, encoding="utf-8"):

@@ -29,7 +29,7 @@ def plot_forecasts(
         column = dataset.table.iloc[:, shapes.targets[target]]
         row[0].set_ylabel(dataset.target_names[target], parse_math=False)
         for axes, origin, forecast in zip(row, origins, forecasts, strict=True):
-            shown = min(dataset.full_context, origin - panel.starts[panel.series_of(origin)])
+            shown = min(dataset.whole_context, origin - panel.starts[panel.series_of(origin)])
             values = column.iloc[origin - shown : origin + shapes.horizon]
             if values.index.hasnans:  # A corpus may have undated series among its dated ones.
                 values = values.set_axis(range(-shown, shapes.horizon))

@@ -10,7 +10,7 @@ from etils import epath
 
 from autoformer_jax.analysis.changes import Change, change_of
 from autoformer_jax.analysis.period_plots import plot_periods
-from autoformer_jax.batch import Shapes
+from autoformer_jax.batch import Needs, Shapes
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.defaults import LONGEST_CONTEXT
 from autoformer_jax.data.from_table import training_periods, with_choices
@@ -122,7 +122,7 @@ def survey(table: TableLike, config: DataConfig) -> Survey:
         total=len(panel.starts) * len(targets),
         periods=with_durations(periods, frequency.length),
         changes={name: change for name, change in changes.items() if change},
-        context=with_choices(config, panel, frequency, is_blend=False).sizes.context,
+        context=with_choices(config, panel, frequency, Needs()).sizes.context,
     )
 
 

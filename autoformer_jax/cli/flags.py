@@ -9,6 +9,7 @@ from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, Pri
 
 from autoformer_jax.cli.axes import parse_axes
 from autoformer_jax.data.sources import SeriesSource
+from autoformer_jax.models import ModelConfig
 from autoformer_jax.runs.stored_values import stored_value
 from autoformer_jax.runs.sweep_config import Points, SweepConfig
 from autoformer_jax.training.config import Function
@@ -26,7 +27,7 @@ def parse_flags(form: type[T], argv: Sequence[str], prog: str, *, default: T | N
     registry.primitive_rule(_points)
     registry.primitive_rule(_one_or_more_columns)
     registry.primitive_rule(_name_or_function)
-    registry.primitive_rule(_folder_or_source)
+    registry.primitive_rule(_text_or_object)
     return tyro.cli(
         form,
         args=argv,
@@ -72,13 +73,13 @@ def _name_or_function(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] 
     )
 
 
-def _folder_or_source(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
-    """A flag gives a corpus's folder. Only a config file can give a source."""
-    if info.type != str | SeriesSource:
+def _text_or_object(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
+    """A flag gives a corpus's folder or a model's name. Only a config file can give the object."""
+    if info.type not in (str | SeriesSource, str | ModelConfig):
         return None
     return PrimitiveConstructorSpec(
         nargs=1,
-        metavar="DIR",
+        metavar="STR",
         instance_from_str=lambda words: words[0],
         is_instance=lambda value: True,
         str_from_instance=lambda value: [stored_value(value)],

@@ -15,7 +15,6 @@ from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster.outputs import key_columns
-from autoformer_jax.forecaster.pretrained import usual_training
 from autoformer_jax.models.registry import as_model
 from autoformer_jax.runs.config import UNNAMED, Config
 from autoformer_jax.runs.config_file import load_config
@@ -75,7 +74,7 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
         require_choice(
             lacking, name if name in vars(model) else name.removeprefix("no_"), vars(model)
         )
-    train = usual_training(model) if base.train == TrainConfig() else base.train
+    train = TrainConfig(**model.usual_training) if base.train == TrainConfig() else base.train
     defaults = form(data=base.data, model=model, train=train, sweep=base.sweep)
     launch = parse_flags(form, argv, prog, default=defaults)
     if launch.data.is_own and "data.name" in flag_names(argv):

@@ -4,7 +4,6 @@ This module imports nothing slow at the top, so that Ctrl-C is handled from the 
 """
 
 import argparse
-import contextlib
 import importlib
 import importlib.metadata
 import io
@@ -18,7 +17,6 @@ from autoformer_jax.cli.process import prepare_jax
 from autoformer_jax.cli.terminal import quiet_orbax
 from autoformer_jax.errors import DivergenceError, Stopped, UserError
 from autoformer_jax.messages import messages_to_stderr
-from autoformer_jax.storage.compiled import mending
 
 Command = Callable[[Sequence[str], str], None]
 
@@ -65,11 +63,11 @@ def run(command: Command, argv: Sequence[str], prog: str) -> int:
     """
     handler = signal.signal(signal.SIGINT, _exit_now)
     quiet_orbax()
-    cache = prepare_jax()
+    prepare_jax()
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # A file or a program reads it, not a console.
     try:
-        with messages_to_stderr(), mending(cache) if cache else contextlib.nullcontext():
+        with messages_to_stderr():
             command(argv, prog)
             sys.stdout.flush()
     except BrokenPipeError:  # Its reader has seen enough. Python would fail again as it exits.

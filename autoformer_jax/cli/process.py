@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+import warnings
 
 from autoformer_jax.storage.compiled import XLA_CACHES, cache_folder, trim
 
@@ -13,16 +14,13 @@ _MOST_CPU_DEVICES = 8
 _NO_UNROLLING = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
 
 
-def prepare_jax() -> str | None:
+def prepare_jax() -> None:
     """Sets up a CPU device per core and the compilation cache, unless the environment does.
 
     With a single device, all cores but one are idle outside the largest matrix products.
-
-    Returns:
-        The cache's folder, or None if JAX was set up already.
     """
     if "jax" in sys.modules:  # Another program called the command, and has its own settings.
-        return None
+        return
     # Imports and tracing make millions of objects that last, and each collection visits them all.
     gc.set_threshold(200_000, 20, 100)
     atexit.register(gc.freeze)
@@ -40,7 +38,8 @@ def prepare_jax() -> str | None:
     flags = os.environ.get("XLA_FLAGS", "")
     if "extra_options" not in flags and flags[:2] in ("", "--"):  # It may name a file.
         os.environ["XLA_FLAGS"] = f"{_NO_UNROLLING} {flags}"
-    return os.environ["JAX_COMPILATION_CACHE_DIR"]
+    # A cache that cannot be written, as under a read-only home, only costs time.
+    warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
 
 
 def usable_cores() -> int:

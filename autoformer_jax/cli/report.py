@@ -49,7 +49,7 @@ def print_results(results: dict[str, Any]) -> None:
     if "candidates" in results:
         console.print(_candidates(results), "")
     console.print(table)
-    if results["model"] == "blend":
+    if "candidates" in results:
         weights = "chosen blend"
     console.print(
         f"\nThe {weights}, on"

@@ -100,5 +100,5 @@ class OnTable:
             )
         if self.weights and not WorkFolder(self.weights).record.exists() and locate(self.weights):
             raise UserError(f"{self.weights} is a saved forecaster. Give it before the table.")
-        model = None if self.weights is None else runs.load_model(self.weights)
+        model = None if self.weights is None else runs.load_model(self.weights, config=self.config)
         return Forecaster.pretrained(self.horizon, context=context, model=model, **data), {}

@@ -13,9 +13,7 @@ from autoformer_jax.cli.report import print_results
 from autoformer_jax.cli.terminal import progress_bar
 from autoformer_jax.forecaster import store
 from autoformer_jax.forecaster.fitting import fit_forecaster
-from autoformer_jax.models.registry import is_built_in
-from autoformer_jax.runs.candidates import default_model
-from autoformer_jax.runs.config import UNNAMED
+from autoformer_jax.runs.config import UNNAMED, default_model
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.stored_config import folder_name, identity
 from autoformer_jax.runs.sweep_config import SweepConfig
@@ -37,18 +35,11 @@ class Arguments(Launch):
 
 def _with_folder(launch: Arguments) -> tuple[Arguments, str]:
     """Returns the settings with the model that they stand for, and the work folder."""
-    workdir, hosts = launch.workdir, Hosts(DeviceMesh.of())
-    folder = WorkFolder(workdir or f"runs/{folder_name(launch.data, identity(launch))}")
     if launch.model is UNNAMED:
         launch = dataclasses.replace(launch, model=default_model(launch.data))
-    config = folder.continued(launch, hosts)
-    begun = hosts.ask_leader(folder.begun_settings).get("model.name")
-    # The blend's folder is named as the recipe's is, so the second to come needs another.
-    if not workdir and begun not in (None, config.model.name):
-        folder = WorkFolder(f"{folder.path}-{config.model.name}")
-        config = folder.continued(launch, hosts)
-    launch = dataclasses.replace(launch, data=config.data, model=config.model)
-    return launch, workdir or str(folder.path)
+    workdir = launch.workdir or f"runs/{folder_name(launch, identity(launch))}"
+    config = WorkFolder(workdir).continued(launch, Hosts(DeviceMesh.of()))
+    return dataclasses.replace(launch, data=config.data, model=config.model), workdir
 
 
 def command(argv: Sequence[str], prog: str) -> None:
@@ -78,6 +69,6 @@ def command(argv: Sequence[str], prog: str) -> None:
             launch.data.path or "TABLE",
             *(["--future=FILE"] if launch.data.future else []),
         ]
-        if not is_built_in(type(launch.model)):
+        if not launch.model.is_built_in:
             words.append(f"--config={launch.config}")
         _log.info("Next: autoformer forecast %s", shlex.join(words))

@@ -27,7 +27,7 @@ from autoformer_jax.tables.opening_hours import WEEKDAYS
 
 # The entry of ``corpus`` that stands for the generator of synthetic series.
 SYNTHETIC = "synthetic"
-_MAX_ROWS = 1_000_000
+_MAX_ROWS, _MOST_HARMONICS = 1_000_000, 512
 # Closed days are known for so many days after a table's end.
 _CLOSED_AHEAD = 20 * 366
 # The settings that a corpus has too, and those that only a table has.
@@ -82,6 +82,7 @@ class DataConfig(TableConfig):
         calendar: The cycles that the marks show: hour, day, week, year. None: those that suit it.
         calendar_step: The frequency that sets how fine the marks are. None: a table's own, or a
             corpus's finest.
+        harmonics: The most that a cycle's marks have, each a sine and a cosine.
         transforms: For a table's targets: log or log1p, and difference. They are undone in
             forecasts.
         validation_fraction: Share of the rows for validation. None: the standard split.
@@ -109,6 +110,7 @@ class DataConfig(TableConfig):
     closed_on_holidays: bool | None = None
     calendar: tuple[str, ...] | None = None
     calendar_step: str | None = None
+    harmonics: int = 12
     transforms: tuple[str, ...] = ()
     validation_fraction: float | None = None
     test_fraction: float | None = None
@@ -133,6 +135,7 @@ class DataConfig(TableConfig):
         for field in ("validation_fraction", "test_fraction"):
             if (value := getattr(self, field)) is not None:
                 require_number(f"data.{field}", value, below=1)
+        require_integer("data.harmonics", self.harmonics, 1, _MOST_HARMONICS)
         require_integer("data.seed", self.seed, 0)
         require_integer("data.lead", self.lead, 0, _MAX_ROWS)
         self._check_holidays()

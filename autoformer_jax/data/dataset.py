@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from autoformer_jax.batch import Marks
+from autoformer_jax.batch import Needs
 from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.defaults import context_for
@@ -54,9 +54,9 @@ class Dataset(ScaledPanel):
         return len(self.splits.train)
 
     @property
-    def full_context(self) -> int:
-        """The context for a model that needs all of its rows. The blend's own may be longer."""
-        if self.marks != "blend":
+    def whole_context(self) -> int:
+        """The context for a model that needs all of its rows. A table's own may be longer."""
+        if not (self.needs.least_history and self.config.path):
             return self.shapes.context
         frequency, sizes = Frequency.parse(str(self.config.frequency or 1)), self.config.sizes
         rows = int(np.median(self.splits.ends[:, 0] - self.panel.starts))
@@ -70,7 +70,7 @@ class Dataset(ScaledPanel):
     @functools.cached_property
     def line(self) -> Values:
         """The weights of the least-squares line of the training windows."""
-        shapes, rows, seen = self.shapes, self._host_rows, steps_seen(self.full_context)
+        shapes, rows, seen = self.shapes, self._host_rows, steps_seen(self.whole_context)
         most = max(_MOST_LINE_VALUES // ((seen + shapes.horizon) * len(shapes.targets)), 1)
         observed = None if rows.observed is None else np.asarray(rows.observed)
         targets = np.asarray(shapes.select_targets(rows.values))
@@ -98,21 +98,21 @@ class Dataset(ScaledPanel):
             digest.update(self.panel.static.to_json(orient="values").encode())
         return digest.hexdigest()
 
-    def with_marks(self, marks: Marks) -> "Dataset":
-        """Returns the same rows and splits with calendar marks of this kind."""
-        if self.marks in (None, marks):
+    def with_needs(self, needs: Needs) -> "Dataset":
+        """Returns the same rows and splits, scaled and marked for a model with these needs."""
+        if needs == self.needs:
             return self
-        other = make_dataset(self.panel, self.config, marks, self.splits, self.static)
+        other = make_dataset(self.panel, self.config, needs, self.splits, self.static)
         return dataclasses.replace(other, given=self.given)
 
 
 def make_dataset(
     panel: Panel,
     config: DataConfig,
-    marks: Marks,
+    needs: Needs,
     splits: Splits,
     static: StaticEncoding | None = None,
 ) -> Dataset:
     """Fits a preprocessor to the training rows, but for a given encoding, and applies it to all."""
-    preprocessor = Preprocessor(config=config, marks=marks, static=static)
+    preprocessor = Preprocessor(config=config, needs=needs, static=static)
     return Dataset(**vars(preprocessor.transform(panel, splits.ends[:, 0])), splits=splits)

@@ -6,7 +6,8 @@ from autoformer_jax.data.marks import CYCLES
 from autoformer_jax.data.periods import TOLERANCE
 from autoformer_jax.tables.frequency import DAY, Frequency
 
-LONGEST_CONTEXT, LONGEST_BLEND_CONTEXT = 720, 2048
+# The longest default context of a model that needs all of it, and of one that takes any history.
+LONGEST_CONTEXT, _LONGEST_MASKED_CONTEXT = 720, 2048
 
 
 def season_for(frequency: Frequency, periods: Sequence[float], training_rows: int) -> int:
@@ -44,9 +45,9 @@ def context_for(
     return max(min(max([wanted, *longer]), (training_rows - horizon) // 2), 2)
 
 
-def blend_context_for(longest_series: int) -> int:
-    """Returns the blend's default context, which leaves the longest series some room to grow."""
-    return min((longest_series + longest_series // 16) // 32 * 32 + 32, LONGEST_BLEND_CONTEXT)
+def long_context_for(longest_series: int) -> int:
+    """Returns the default for a model that takes any history, with room for the series to grow."""
+    return min((longest_series + longest_series // 16) // 32 * 32 + 32, _LONGEST_MASKED_CONTEXT)
 
 
 def cycles_for(frequency: Frequency, training_rows: int) -> tuple[str, ...]:

@@ -6,14 +6,21 @@ import logging
 import numpy as np
 import pandas as pd
 
-from autoformer_jax.batch import Marks
+from autoformer_jax.batch import Needs
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset, make_dataset
-from autoformer_jax.data.defaults import blend_context_for, context_for, cycles_for, season_for
+from autoformer_jax.data.defaults import context_for, cycles_for, long_context_for, season_for
 from autoformer_jax.data.holiday_columns import with_found_dating, with_holidays
 from autoformer_jax.data.periods import sampled_columns, shared_periods
 from autoformer_jax.data.screening import screened
-from autoformer_jax.data.splits import at_most, observed_rows, split, split_ends, table_counts
+from autoformer_jax.data.splits import (
+    at_most,
+    least_scored,
+    observed_rows,
+    split,
+    split_ends,
+    table_counts,
+)
 from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.tables.frequency import Frequency
@@ -25,48 +32,45 @@ _log = logging.getLogger(__name__)
 # Beyond these, a seeded sample of the windows stands for all.
 MOST_VALIDATION_WINDOWS = 4096
 MOST_TEST_WINDOWS = 100_000
-# The blend reads about so many rows to score a split, and is scored after at least so many.
-_BLEND_ROWS, LEAST_BLEND_HISTORY = 2_000_000, 8
+# Long windows are scored until they have about so many rows in all.
+_MOST_SCORED_ROWS = 2_000_000
 # Enough for any period that a context can hold.
 _ROWS_FOR_PERIODS = 50_000
 
 
 def table_dataset(
-    table: TableLike,
-    config: DataConfig,
-    *,
-    marks: Marks = "cycles",
-    static: StaticEncoding | None = None,
+    table: TableLike, config: DataConfig, needs: Needs, static: StaticEncoding | None = None
 ) -> Dataset:
     """Reads ``table``, chooses what ``config`` leaves open, and says what it chose.
 
     ``static`` is the encoding that a model's starting weights were trained with.
     """
     config, grid = read_series(table, config)
-    frequency, is_blend = grid.frequency, marks == "blend"
+    frequency = grid.frequency
     config = with_found_dating(config, grid)
     given = with_holidays(grid.panel, config, frequency)
     del grid
     panel, counts = screened(given, config), _counts(given, config)
-    config = with_choices(config, panel, frequency, is_blend=is_blend)
-    splits = split(given, config, counts, LEAST_BLEND_HISTORY if is_blend else None)
-    most = [blend_windows(config)] * 2 if is_blend else [MOST_VALIDATION_WINDOWS, MOST_TEST_WINDOWS]
+    config = with_choices(config, panel, frequency, needs)
+    splits = split(given, config, counts, least_scored(needs))
+    most = [most_scored(config, needs, x) for x in (MOST_VALIDATION_WINDOWS, MOST_TEST_WINDOWS)]
     splits = dataclasses.replace(
         splits,
         validation=at_most(np.asarray(splits.validation), most[0]),
         test=at_most(np.asarray(splits.test), most[1]),
     )
-    dataset = make_dataset(panel, config, marks, splits, static)
+    dataset = make_dataset(panel, config, needs, splits, static)
     _say_choices(dataset)
     return dataset if panel is given else dataclasses.replace(dataset, given=given)
 
 
 def with_choices(
-    config: DataConfig, panel: Panel, frequency: Frequency, *, is_blend: bool
+    config: DataConfig, panel: Panel, frequency: Frequency, needs: Needs
 ) -> DataConfig:
     """Returns the config with the season, the context and the calendar that its rows suggest."""
     typical = int(np.median(_counts(panel, config)[:, 0]))
-    context = config.context or (blend_context_for(np.diff(panel.borders).max()) if is_blend else 0)
+    longest = np.diff(panel.borders).max()
+    context = config.context or (long_context_for(longest) if needs.least_history else 0)
     is_known = config.season and context
     periods = [] if is_known else list(training_periods(panel, config)["period"])
     season = config.season or season_for(frequency, periods, typical)
@@ -83,11 +87,13 @@ def _counts(panel: Panel, config: DataConfig) -> Indices:
     return table_counts(panel.count_by_series(observed_rows(panel, config)), config)
 
 
-def blend_windows(config: DataConfig) -> int:
-    """Returns the most windows of a split to score the blend on, since its windows are long."""
+def most_scored(config: DataConfig, needs: Needs, most: int) -> int:
+    """Returns how many windows to score, up to ``most``: fewer if they are long, and so slow."""
+    if not needs.least_history:
+        return most
     covariates = 2 if config.past or config.known_ahead else 1
     rows = (config.sizes.context + config.sizes.horizon) * len(config.targets) * covariates
-    return int(np.clip(_BLEND_ROWS // rows, 4, MOST_VALIDATION_WINDOWS))
+    return min(int(np.clip(_MOST_SCORED_ROWS // rows, 4, MOST_VALIDATION_WINDOWS)), most)
 
 
 def training_periods(panel: Panel, config: DataConfig) -> pd.DataFrame:

@@ -1,11 +1,10 @@
 """From a config to its data set."""
 
 import dataclasses
-from typing import get_args
 
 import numpy as np
 
-from autoformer_jax.batch import Marks
+from autoformer_jax.batch import Marks, Needs
 from autoformer_jax.data.benchmark_file import read_benchmark
 from autoformer_jax.data.catalog import SOURCES, Benchmark
 from autoformer_jax.data.config import DataConfig
@@ -15,21 +14,18 @@ from autoformer_jax.data.from_table import table_dataset
 from autoformer_jax.data.splits import benchmark_counts, split
 from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.data.streams.opening import streamed_dataset
-from autoformer_jax.errors import UserError, require_choice
+from autoformer_jax.errors import UserError
 from autoformer_jax.tables.config import IN_MEMORY
+from autoformer_jax.tables.files import TableLike
 from autoformer_jax.tables.panel import Panel
 
 
-def load_dataset(config: DataConfig, *, marks: Marks = "cycles") -> Dataset:
+def load_dataset(config: DataConfig, *, marks: Marks | Needs = "cycles") -> Dataset:
     """Reads, downloads or generates the data, and splits, scales and marks it.
 
     Args:
         config: The data and its sizes.
-        marks: The ``marks`` of the model's config: harmonics of the calendar's ``cycles``, or their
-            ``first_harmonics`` alone; the paper's ``features``, for the ``timeF`` embedding;
-            ``indices``, for its two tables; or the length of a ``step``, for the pretrained model,
-            whose targets are scaled but not centred. Those for the ``blend`` are too, and have the
-            cycles, in long windows that may begin before their series.
+        marks: The ``marks`` of the model's config, or just a kind of marks, as in `models.Needs`.
 
     Returns:
         The data set, whose ``config`` spells out all that was chosen. That of a corpus holds only
@@ -41,22 +37,28 @@ def load_dataset(config: DataConfig, *, marks: Marks = "cycles") -> Dataset:
         >>> dataset.windows(dataset.splits.test[:5]).target.shape
         (5, 12, 1)
     """
-    return load_encoded(config, marks, None)
+    if marks == "step":
+        raise UserError("For a model that takes steps as marks, give marks=config.model.marks.")
+    return load_encoded(config, marks if isinstance(marks, Needs) else Needs(marks=marks), None)
 
 
-def load_encoded(config: DataConfig, marks: Marks, static: StaticEncoding | None) -> Dataset:
-    """Does what `load_dataset` does, with the static columns' encoding of a model, if given."""
-    require_choice("marks", marks, get_args(Marks))
-    if marks == "blend" and not config.path:
-        raise UserError("The blend is for a table. Give data.path, or another model.")
+def load_encoded(
+    config: DataConfig, needs: Needs, static: StaticEncoding | None, table: TableLike | None = None
+) -> Dataset:
+    """Does what `load_dataset` does, with a model's encoding of static columns, if given.
+
+    A ``table`` is read in place of the config's path.
+    """
     if config.corpus:
-        return streamed_dataset(config, marks=marks, static=static)
+        return streamed_dataset(config, needs, static)
+    if table is not None:
+        return table_dataset(table, config, needs, static)
     if config.path == IN_MEMORY:
         raise UserError(
             "This run was trained on a DataFrame, which it does not keep. Score it with a backtest."
         )
     if config.path:
-        return table_dataset(config.path, config, marks=marks, static=static)
+        return table_dataset(config.path, config, needs, static)
 
     config, source = config.with_standards(), SOURCES[config.name]
     if isinstance(source, Benchmark):
@@ -73,4 +75,4 @@ def load_encoded(config: DataConfig, marks: Marks, static: StaticEncoding | None
     # With no gaps, the origins of each split are a range.
     origins = {name: getattr(splits, name) for name in ("train", "validation", "test")}
     ranges = {name: range(rows[0], rows[-1] + 1) for name, rows in origins.items()}
-    return make_dataset(panel, config, marks, dataclasses.replace(splits, **ranges))  # type: ignore[arg-type]
+    return make_dataset(panel, config, needs, dataclasses.replace(splits, **ranges))  # type: ignore[arg-type]

@@ -40,7 +40,6 @@ _CHOSEN = {
 
 # The length of each cycle that a table's marks can show.
 CYCLES = {"hour": DAY / 24, "day": DAY, "week": 7 * DAY, "year": YEAR}
-_MOST_HARMONICS = 12
 # The clock of a row that has no date.
 UNDATED = np.iinfo(np.int64).min
 # Cycles are counted from a Monday that is 1 January.
@@ -67,6 +66,7 @@ class Calendar:
     cycles: Sequence[str]
     step: float
     resolution: Resolution
+    harmonics: int
 
     def lookups(self, clock: Indices) -> tuple[Lookup, ...]:
         """Returns the marks at these times of `clock_of`. Those of an undated row are 0."""
@@ -82,10 +82,7 @@ class Calendar:
     def _parts(self, clock: Indices) -> Iterator[tuple[Indices, Callable[[Indices], np.ndarray]]]:
         """Yields what each group of marks depends on, and the function from that to the marks."""
         if self.kind not in ("features", "indices"):
-            first = [1] * len(self.cycles)
-            counts = (
-                harmonics_of(self.cycles, self.step) if self.kind != "first_harmonics" else first
-            )
+            counts = harmonics_of(self.cycles, self.step, self.harmonics)
             for name, count in zip(self.cycles, counts, strict=True):
                 phases = (clock - _CYCLES_START) % int(CYCLES[name])
                 yield phases, functools.partial(_cycle_marks, name, count)
@@ -130,15 +127,15 @@ def resolution_of(step: float) -> Resolution:
     return resolution
 
 
-def harmonics_of(cycles: Sequence[str], step: float) -> list[int]:
+def harmonics_of(cycles: Sequence[str], step: float, most: int) -> list[int]:
     """Returns how many harmonics each cycle gets at a step of this length.
 
-    The day and the shortest cycle get all that the step resolves, up to 12. The others get one: a
-    longer cycle is seen fewer times, and more would learn its noise.
+    The day and the shortest cycle get all that the step resolves, up to ``most``. The others get
+    one: a longer cycle is seen fewer times, and more would learn its noise.
     """
     detailed = ("day", min(cycles, key=CYCLES.__getitem__, default=None))
     return [
-        min(max(round(CYCLES[name] / step) // 2, 1), _MOST_HARMONICS) if name in detailed else 1
+        min(max(round(CYCLES[name] / step) // 2, 1), most) if name in detailed else 1
         for name in cycles
     ]
 

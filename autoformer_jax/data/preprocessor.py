@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from autoformer_jax.batch import Marks, Shapes
+from autoformer_jax.batch import Needs, Shapes
 from autoformer_jax.data.catalog import SOURCES
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.marks import Calendar, clock_of, resolution_of, step_marks
@@ -34,34 +34,39 @@ class Preprocessor:
 
     Attributes:
         config: The settings, with all that was chosen spelt out.
-        marks: The kind of calendar marks.
+        needs: The model's.
         keys: The series that it has been fitted to.
         scaler: Their means and deviations. None: it has not been fitted.
         static: The encoding of the static columns. None: it has not been fitted.
     """
 
     config: DataConfig
-    marks: Marks
+    needs: Needs
     keys: list[str] = dataclasses.field(default_factory=list)
     scaler: Scaler | None = None
     static: StaticEncoding | None = None
 
     def __post_init__(self) -> None:
-        if self.keeps_zero and self.config.transforms:
+        if self.needs.scales_itself and self.config.transforms:
             raise UserError(
-                "The pretrained model follows trends and growing seasons by itself, and needs to"
-                " see where 0 lies. Leave out data.transforms."
+                "The model follows trends and growing seasons by itself, and needs to see where 0"
+                " lies. Leave out data.transforms."
             )
-
-    @property
-    def keeps_zero(self) -> bool:
-        """Whether 0 stays 0. The pretrained model, alone or in a blend, centres windows itself."""
-        return self.marks in ("step", "blend")
 
     @property
     def is_robust(self) -> bool:
         """Whether ``data.robust`` applies. The benchmarks keep their protocol."""
         return self.config.robust and self.config.is_own
+
+    @property
+    def calendar_marks(self) -> int:
+        """The marks that come before the future covariates, for a table with ``calendar_step``."""
+        if self.needs.marks == "step":
+            return 1
+        if self.config.calendar and not (self.config.calendar_step or self.config.frequency):
+            raise UserError("With calendar, give calendar_step: the step that it was trained on.")
+        times = pd.DatetimeIndex(["2001-01-01"])
+        return sum(part.table.shape[1] for part in self._calendar(times).lookups(clock_of(times)))
 
     def positions(self, keys: list[str]) -> Indices:
         """Finds series among its own, in any letter case that leaves no doubt. -1: it is new."""
@@ -117,8 +122,9 @@ class Preprocessor:
             counted = np.where(observed & known[:, None], values, np.nan)
             is_target = np.isin(np.arange(len(columns)), targets)
             # Any change in a covariate that was constant is far from what was trained on.
-            share = np.where(is_target, 1, 1e-6) if self.is_robust or self.keeps_zero else None
-            keep_zero = is_target & self.keeps_zero
+            scales_itself = self.needs.scales_itself
+            share = np.where(is_target, 1, 1e-6) if self.is_robust or scales_itself else None
+            keep_zero = is_target & scales_itself
             measured = Scaler.fit(counted, series, keep_zero=keep_zero, constant_share=share)
             scaler = measured.overridden(scaler) if scaler else measured
         values -= scaler.mean[series]
@@ -129,7 +135,7 @@ class Preprocessor:
         masks = {"observed": rows.observed, "channels_observed": rows.channels_observed}
         needless: dict[str, Any] = {name: None for name, mask in masks.items() if np.all(mask)}
         rows = dataclasses.replace(rows, **needless)
-        if self.keeps_zero:
+        if self.needs.least_history:
             starts: Any = panel.starts.astype(np.int32)
             rows = dataclasses.replace(rows, starts=starts, has_short_histories=True)
         return ScaledPanel(
@@ -138,7 +144,7 @@ class Preprocessor:
             series=jax.device_put(rows),
             shapes=fitted.shapes_of(rows, tuple(targets)),
             scaler=scaler,
-            marks=self.marks,
+            needs=self.needs,
             static=static,
         )
 
@@ -149,14 +155,14 @@ class Preprocessor:
         dtype = jax.dtypes.canonicalize_dtype(float)
         # Before its first value, a column holds its mean.
         scaled = np.nan_to_num(scaled, copy=False).astype(dtype)
-        if self.is_robust and not self.keeps_zero:  # Those models limit what they need to.
+        if self.is_robust and not self.needs.scales_itself:
             others = np.setdiff1d(np.arange(scaled.shape[1]), targets)
             scaled[:, others] = familiar(scaled[:, others])
         channels, times = scaled.shape[1] - len(self.config.known_ahead), panel.frame.index
         arrays: dict[str, Any] = {
             "values": scaled[:, :channels],
             "calendar": step_marks(clock_of(times), panel.ends)
-            if self.marks == "step"
+            if self.needs.marks == "step"
             else self._calendar(times).lookups(clock_of(times)),
             "covariates": scaled[:, channels:],
             "observed": observed[:, targets],
@@ -189,18 +195,20 @@ class Preprocessor:
         config, cycles = self.config, self.config.calendar or ()
         if not (config.path or config.corpus):
             step = float(np.median(np.diff(instants_of(times))))
-            return Calendar(self.marks, cycles, step, SOURCES[config.name].resolution)
-        if self.marks == "indices" and config.known_ahead:
+            return Calendar(
+                self.needs.marks, cycles, step, SOURCES[config.name].resolution, config.harmonics
+            )
+        if self.needs.marks == "indices" and config.known_ahead:
             raise UserError(
                 "The learned and fixed embeddings take only the calendar, and data.future is set."
                 " Set model.embedding to cycles or timeF."
             )
         step_of_marks = Frequency.parse(config.calendar_step or config.frequency or "1").resolution
-        if not step_of_marks and (cycles or self.marks == "indices"):
+        if not step_of_marks and (cycles or self.needs.marks == "indices"):
             raise UserError(
                 "The table has no dates, which data.calendar and the learned and fixed embeddings"
                 " need. Name its time column in data.time, or leave those settings out."
             )
         step = step_of_marks or DAY
-        kind = "cycles" if self.marks == "features" and not cycles else self.marks
-        return Calendar(kind, cycles, step, resolution_of(step))
+        kind = "cycles" if self.needs.marks == "features" and not cycles else self.needs.marks
+        return Calendar(kind, cycles, step, resolution_of(step), config.harmonics)

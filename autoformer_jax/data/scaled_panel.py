@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from autoformer_jax.batch import Batch, Marks, Shapes
+from autoformer_jax.batch import Batch, Needs, Shapes
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.static import StaticEncoding
@@ -28,7 +28,7 @@ class ScaledPanel:
         series: The scaled values and the marks, on the device.
         shapes: The sizes to build a model with.
         scaler: Fitted to the training rows, after the transforms.
-        marks: The kind of calendar marks that it holds.
+        needs: Those of the models that it was prepared for.
         static: How the static columns were encoded.
     """
 
@@ -37,7 +37,7 @@ class ScaledPanel:
     series: ScaledRows
     shapes: Shapes
     scaler: Scaler
-    marks: Marks | None = None
+    needs: Needs
     static: StaticEncoding = dataclasses.field(default_factory=StaticEncoding)
 
     @property

@@ -1,12 +1,33 @@
 """Standardises each column of each series."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 _ROUNDING = 1e-13
+
+
+def from_sums(origin: Any, count: Any, sums: Any, squares: Any) -> tuple[Any, Any]:
+    """Returns the mean and the deviation of values, from sums of their distances from ``origin``.
+
+    A stream reads one series at a time, or adds sums up, so it cannot use `Scaler.fit`. Counted
+    from one of the values, a large level costs no precision. A constant gets a deviation of 1, and
+    no values a mean of NaN.
+    """
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean = np.divide(sums, count)
+        variance = np.divide(squares, count) - mean**2
+        return origin + mean, np.where(variance > 0, np.sqrt(variance), 1)
+
+
+def mean_and_deviation(column: NDArray[np.float64]) -> tuple[Any, Any]:
+    """Returns `from_sums` of one column, without its gaps."""
+    values = column[~np.isnan(column)].astype(float)
+    distances = values - values[:1]
+    return from_sums(values[:1].sum(), len(values), distances.sum(), distances @ distances)
 
 
 def beyond_precision(

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from autoformer_jax.batch import Needs
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.errors import UserError
 from autoformer_jax.tables.panel import Indices, Panel, instants_of
@@ -18,6 +19,8 @@ Origins = Sequence[int] | Indices
 
 VALIDATION_FRACTION = 0.1
 TEST_FRACTION = 0.2
+# A window with fewer rows of history says little of a model, even of one that can take it.
+_LEAST_SCORED_HISTORY = 8
 _SHORTEN = "Shorten data.horizon or data.context"
 _REMEDY = f"{_SHORTEN}, or change data.validation_fraction or data.test_fraction."
 
@@ -40,11 +43,15 @@ class TooShortError(UserError):
     """No series has the rows for a window in each split."""
 
 
+def least_scored(needs: Needs) -> int | None:
+    """Returns the rows of history in a window to train or to score on. None: a whole context."""
+    return needs.least_history and max(needs.least_history, _LEAST_SCORED_HISTORY)
+
+
 def split(panel: Panel, config: DataConfig, counts: Indices, least: int | None = None) -> Splits:
     """Gives the splits of each series their ``[series, 3]`` counts of observed rows.
 
-    Only observed rows count, so that no gap swallows a split. ``least`` is for the blend: the rows
-    of history that it can do with, in place of a whole context.
+    Only observed rows count, so that no gap swallows a split. ``least`` is from `least_scored`.
     """
     needed = _needed(config) if least is None else np.append(least, _needed(config)[1:])
     totals, short, is_late = (

@@ -35,6 +35,7 @@ class ScaledRows:
         categories: ``[series, categories]`` codes, if there are any.
         has_short_histories: Whether a window may begin before its series. It then repeats the
             series' first row, as not observed.
+        centres_windows: Whether each window's targets have their history's mean taken from them.
     """
 
     values: jax.Array
@@ -46,6 +47,7 @@ class ScaledRows:
     static: jax.Array | None = None
     categories: jax.Array | None = None
     has_short_histories: bool = dataclasses.field(default=False, metadata={"static": True})
+    centres_windows: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @property
     def marks(self) -> jax.Array:
@@ -134,13 +136,16 @@ def cut_windows(series: ScaledRows, origins: jax.Array, shapes: Shapes) -> Batch
     else:
         observed = past(series.channels_observed)
     future = functools.partial(rows, 0, shapes.horizon)
+    history, target = past(series.values), shapes.select_targets(future(series.values))
+    if series.centres_windows:
+        history, level = shapes.centred(history)
+        target = target - level
     inputs = Inputs(
-        history=past(series.values),
+        history=history,
         history_marks=_marks(series, past),
         future_marks=_marks(series, future),
         observed=observed,
         static=of_series(series.static),
         categories=of_series(series.categories),
     )
-    target = shapes.select_targets(future(series.values))
     return Batch(inputs=inputs, target=target, observed=future(series.observed))

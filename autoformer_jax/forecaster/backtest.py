@@ -9,10 +9,10 @@ import pandas as pd
 
 from autoformer_jax.analysis.forecast_plots import Outlook, plot_backtest
 from autoformer_jax.errors import UserError
+from autoformer_jax.evaluation.metrics import MODEL
 from autoformer_jax.storage.files import PathLike
 from autoformer_jax.tables.writing import write_table
 
-MODEL = "model"
 # A backtest of more rows than this is only scored.
 MOST_FORECASTS = 20_000_000
 _MOST_SHOWN = 4

@@ -2,8 +2,6 @@
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.forecaster.fitted import Fitted
-from autoformer_jax.models.blend.model import Blend
-from autoformer_jax.runs.blending import describe_shares
 
 _SHOWN = (
     "horizon",
@@ -27,13 +25,9 @@ def describe(given: DataConfig, fitted: Fitted | None) -> str:
     if fitted is None:
         return f"{head}\nNot fitted."
     if fitted.is_pretrained:
-        return f"{head}\nThe pretrained model, which needs no fit."
-    model, lines = fitted.model, [head]
-    shares = f" ({describe_shares(model.chosen)})" if isinstance(model, Blend) else ""
-    lines.append(
-        f"Model: {fitted.config.model.name}{shares}, with a context of {data.context:,} steps."
-    )
-    if fitted.from_corpus:
+        return f"{head}\nThe {fitted.model.summary} model, which needs no fit."
+    lines = [head, f"Model: {fitted.model.summary}, with a context of {data.context:,} steps."]
+    if not fitted.knows_series:
         lines.append("Fitted to a corpus.")
     else:
         count, last = len(fitted.preprocessor.keys), fitted.time_of(fitted.trained_until.max())

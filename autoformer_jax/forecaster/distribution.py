@@ -1,12 +1,10 @@
 """What may follow some windows, in original units: any quantile, any band, and the mean."""
 
-import bisect
 import dataclasses
 import functools
 import numbers
 from collections.abc import Callable, Iterable
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +12,7 @@ import pandas as pd
 from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
-from autoformer_jax.forecaster.intervals import Calibration
+from autoformer_jax.evaluation.calibration import Calibration
 from autoformer_jax.forecaster.rare_demand import TAIL, mean_of_demand
 from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.prediction import Forecasts
@@ -60,13 +58,13 @@ class Distribution:
     Attributes:
         data: The rows that the windows are from.
         part: The model's scaled forecasts of them.
-        calibration: The errors that give the quantiles. None: the model's own quantiles do.
+        calibration: Gives the quantiles around them.
         floors: ``[windows, targets]``, the least forecast of each.
     """
 
     data: ScaledPanel
     part: Forecasts
-    calibration: Calibration | None
+    calibration: Calibration
     floors: Values
 
     def columns(self, wanted: Wanted) -> dict[str, Values]:
@@ -84,11 +82,12 @@ class Distribution:
 
     def quantile(self, level: float) -> Values:
         """Returns the quantile at a level between 0 and 1. That at 0.5 is the forecast."""
-        if self.calibration is None:
-            values = self.data.unscale(self._learned(level), self.part.origins)
-        else:
-            values = self._forecast if level == 0.5 else self._conformal(level)
+        values = self._forecast if level == 0.5 else self._calibrated(level)
         return values.clip(self.floors[:, None], self.data.config.limits[1])
+
+    def after_lead(self, level: float) -> Values:
+        """Returns `quantile` without the steps of the lead."""
+        return self.quantile(level)[:, self.data.config.lead :]
 
     def band(self, percent: float) -> tuple[Values, Values]:
         """Returns the two ends of a central interval."""
@@ -130,20 +129,8 @@ class Distribution:
         return self.data.unscale(self.part.outputs.forecast, self.part.origins)
 
     @functools.cached_property
-    def _conformal(self) -> Callable[[float], Values]:
-        assert self.calibration
-        return self.calibration.quantiles_around(self.data, self.part.origins, self._forecast)
-
-    def _learned(self, level: float) -> Any:
-        """Between two of the model's quantiles, and beyond the outermost, it is normal."""
-        score, quantiles = NormalDist().inv_cdf, self.part.outputs.quantiles
-        known = sorted(quantiles)
-        above = min(max(bisect.bisect(known, level), 1), len(known) - 1)
-        low, high = known[above - 1], known[above]
-        share = (score(level) - score(low)) / (score(high) - score(low))
-        values = quantiles[low] + round(share, 9) * (quantiles[high] - quantiles[low])
-        # A tail that is not negative where the model gives it does not become so.
-        return np.where(quantiles[low] >= 0, values.clip(0), values)
+    def _calibrated(self) -> Callable[[float], Values]:
+        return self.calibration.quantiles_of(self.data, (self.part.origins, self.part.outputs))
 
 
 def _sorted_within(given: Numbers, low: float, below: float) -> list[float] | None:

@@ -1,10 +1,8 @@
 """All that training leaves a forecaster with, and how it meets a new table."""
 
-import contextlib
 import dataclasses
-import itertools
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -13,26 +11,18 @@ import pandas as pd
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.holiday_columns import check_calendar
 from autoformer_jax.data.preprocessor import Preprocessor
-from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.errors import UserError
-from autoformer_jax.forecaster.intervals import Calibration
-from autoformer_jax.forecaster.programs import pretrained_forecasts
+from autoformer_jax.evaluation.calibration import Calibration
 from autoformer_jax.models import Model
-from autoformer_jax.models.blend.model import Blend
-from autoformer_jax.models.each_target import EachTarget
-from autoformer_jax.models.zero_shot.model import Pretrained
-from autoformer_jax.runs.average import average_of
+from autoformer_jax.models.average import average_of
 from autoformer_jax.runs.config import Config
-from autoformer_jax.storage.compiled import keeping_programs
 from autoformer_jax.tables.config import IN_MEMORY, LAYOUT
 from autoformer_jax.tables.files import TableLike, read_cells
 from autoformer_jax.tables.frequency import MILLION, Frequency
 from autoformer_jax.tables.grid import Grid, to_grid
 from autoformer_jax.tables.panel import Indices, Panel
 from autoformer_jax.tables.parsing import ParsedTable, discover_rows, read_rows
-from autoformer_jax.training.prediction import Forecasts, forecasts
-from autoformer_jax.training.sharding import DeviceMesh
 
 _log = logging.getLogger(__name__)
 
@@ -50,12 +40,10 @@ class Fitted:
         preprocessor: Knows the series that it was trained on, and their scales.
         trained_until: The last instant of each series that training or calibration used.
         zoned: Whether their times had a zone.
-        calibration: The errors that the intervals are made from. None: it is the pretrained model
-            or a blend, whose own quantiles give them.
+        calibration: Makes its bands.
         results: The scores of its run.
         held_out: If it was refitted on all rows, itself before that, for backtests of those rows.
         copies: The folders that it was loaded from or saved in, and a hash of what each then held.
-        from_corpus: Whether it was trained on a corpus, and so takes any table and short histories.
     """
 
     config: Config
@@ -63,25 +51,34 @@ class Fitted:
     preprocessor: Preprocessor
     trained_until: Indices
     zoned: bool
-    calibration: Calibration | None
+    calibration: Calibration
     results: dict[str, Any]
     held_out: "Fitted | None" = None
     copies: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    from_corpus: bool = False
+
+    @property
+    def knows_series(self) -> bool:
+        """Whether it was fitted to a table. One from a corpus, or pretrained, takes any table."""
+        return self.preprocessor.scaler is not None
 
     @property
     def is_pretrained(self) -> bool:
-        """Whether it came from `Forecaster.pretrained`, and has not been fitted since."""
-        return self.takes_any_history and self.from_corpus
+        """Whether it came from `Forecaster.pretrained`, on any model, and has had no run since."""
+        return not (self.knows_series or self.results)
 
     @property
-    def takes_any_history(self) -> bool:
-        """Whether one row is enough, and gaps need no filling."""
-        return self.calibration is None
+    def reads_gaps(self) -> bool:
+        """Whether its model takes short histories and gaps as they are."""
+        return bool(self.preprocessor.needs.least_history)
+
+    def least_history(self, config: DataConfig) -> int:
+        """Returns the rows that a forecast needs. Where it knows no series, they are padded."""
+        whole = config.sizes.history if self.knows_series else 1
+        return self.preprocessor.needs.least_history or whole
 
     def open(self, table: TableLike, options: Mapping[str, Any]) -> tuple["Fitted", Grid]:
         """Returns itself as it applies to a table, and that table's regular series."""
-        if self.from_corpus:
+        if not self.knows_series:
             fitted, grid = self._open_any(table, options)
         elif named := [name for name in LAYOUT if name in options]:
             raise UserError(
@@ -137,7 +134,7 @@ class Fitted:
         """Finds the table's columns and frequency. A model of one target forecasts each alone."""
         stored = self.config.data
         data = dataclasses.replace(stored, path=IN_MEMORY, corpus=(), corpus_weights=())
-        if not self.is_pretrained:  # Its settings are the user's, and a corpus's are its own.
+        if stored.corpus:  # Those are the corpus's columns.
             data = dataclasses.replace(data, time=(), targets=())
         data = dataclasses.replace(data, **options)
         cells, together = read_cells(table, data), len(self.model.shapes.targets) > 1
@@ -145,11 +142,11 @@ class Fitted:
             data = dataclasses.replace(data, targets=stored.targets)
         rows = discover_rows(cells, data)
         data, grid = cast(DataConfig, rows.config), to_grid(rows)
-        if together and len(data.targets) != len(stored.targets):
+        if together and len(data.targets) != (count := len(self.model.shapes.targets)):
             raise UserError(
-                f"The forecaster takes targets in place of {stored.targets}. Give as many."
+                f"The forecaster takes {count} targets, in place of {stored.targets}. Give as many."
             )
-        if self.is_pretrained:
+        if not (self.model.shapes.static or self.model.shapes.categories):
             grid = dataclasses.replace(grid, panel=dataclasses.replace(grid.panel, static=None))
         season = stored.season or grid.frequency.season
         data = dataclasses.replace(data, frequency=str(grid.frequency), season=season)
@@ -176,7 +173,7 @@ class Fitted:
             instant, unit="us", tz=self.config.data.timezone if self.zoned else None
         )
 
-    def knowing(
+    def with_series(
         self, keys: list[str], scaler: Scaler, until: Indices, chosen: np.ndarray
     ) -> "Fitted":
         """Returns one that has these scales and last instants for the chosen series, new or not."""
@@ -197,27 +194,10 @@ class Fitted:
         )
 
     def context_for(self, lengths: Indices) -> int:
-        """Returns the context for histories of these lengths. The pretrained model takes any."""
+        """Returns the context for histories of these lengths, which a model of any size follows."""
         context = self.config.data.sizes.context
-        return int(np.clip(lengths.max(), 1, context)) if self.is_pretrained else context
-
-    def forecasts(self, model: Model, data: ScaledPanel, origins: Indices) -> Iterator[Forecasts]:
-        """Yields the scaled forecasts of all targets. ``model`` is its own, for that context."""
-        if self.takes_any_history:
-            return (_without_empty(data, part) for part in self._forecasts(model, data, origins))
-        return self._forecasts(model, data, origins)
-
-    def _forecasts(self, model: Model, data: ScaledPanel, origins: Indices) -> Iterator[Forecasts]:
-        if isinstance(model, Pretrained):
-            yield from pretrained_forecasts(model, data, origins)
-            return
-        if len(data.shapes.targets) != len(model.shapes.targets):
-            model = EachTarget(model, len(data.shapes.targets))
-        parts = forecasts(model, data, origins, self.config.train.batch_size, DeviceMesh.local())
-        # A blend takes many seconds to compile, which each new process would otherwise pay.
-        with keeping_programs() if isinstance(model, Blend) else contextlib.nullcontext():
-            first = list(itertools.islice(parts, 1))
-        yield from itertools.chain(first, parts)
+        is_free = self.preprocessor.needs.any_size and self.reads_gaps
+        return int(np.clip(lengths.max(), 1, context)) if is_free else context
 
 
 def averaged(members: Sequence[Fitted]) -> Fitted:
@@ -227,25 +207,16 @@ def averaged(members: Sequence[Fitted]) -> Fitted:
         return first
     if any(not np.array_equal(first.trained_until, member.trained_until) for member in members):
         raise UserError("These members have seen different rows. Average them, and then update.")
-    calibrations = [member.calibration for member in members if member.calibration]
-    quantiles = np.mean([calibration.quantiles for calibration in calibrations], axis=0)
+    scores = np.mean([np.asarray(member.calibration.scores) for member in members], axis=0)
     held_out = [member.held_out for member in members if member.held_out]
     return dataclasses.replace(
         first,
         held_out=averaged(held_out) if len(held_out) == len(members) else None,
         config=dataclasses.replace(first.config, model=model.config),
         model=model,
-        calibration=dataclasses.replace(calibrations[0], quantiles=quantiles),
+        calibration=dataclasses.replace(first.calibration, scores=scores),
         results={name: first.results[name] for name in ("steps", "best_step")},
     )
-
-
-def _without_empty(data: ScaledPanel, part: Forecasts) -> Forecasts:
-    """Makes NaN of the forecast of a target that has no value in its context."""
-    outputs, is_empty = part.outputs, data.observed_counts(part.origins) == 0
-    for x in (outputs.forecast, outputs.trend, *outputs.quantiles.values()):
-        x.swapaxes(1, 2)[is_empty] = np.nan
-    return part
 
 
 def is_zoned(times: pd.Index) -> bool:

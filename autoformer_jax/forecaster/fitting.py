@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,22 +10,19 @@ import numpy as np
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.preprocessor import Preprocessor
-from autoformer_jax.data.splits import Origins, at_most, origins_between
-from autoformer_jax.data.transforms import Values
+from autoformer_jax.data.splits import Origins, at_most, least_scored, origins_between
 from autoformer_jax.errors import UserError, name_differences
+from autoformer_jax.evaluation.calibration import Calibration, Part
 from autoformer_jax.forecaster import store
 from autoformer_jax.forecaster.fitted import Fitted, is_zoned
-from autoformer_jax.forecaster.intervals import Calibration
 from autoformer_jax.messages import log_validation
 from autoformer_jax.models import Model
-from autoformer_jax.models.blend.model import Blend
-from autoformer_jax.models.weights import buffers_of, params_of, with_params
-from autoformer_jax.runs import blending
+from autoformer_jax.models.weights import buffers_of, params_of
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.folder import WorkFolder
-from autoformer_jax.runs.preparation import Run, solved
+from autoformer_jax.runs.preparation import Run
 from autoformer_jax.runs.results import Trained
-from autoformer_jax.runs.run import set_up, trained_in_folder, trained_in_memory
+from autoformer_jax.runs.run import procedure_for, set_up
 from autoformer_jax.runs.stepping import trained_further
 from autoformer_jax.runs.stored_config import settings
 from autoformer_jax.runs.stored_values import stored_value
@@ -32,16 +30,17 @@ from autoformer_jax.runs.writer import Writer
 from autoformer_jax.storage.files import PathLike
 from autoformer_jax.tables.panel import Indices, instants_of
 from autoformer_jax.training.callbacks import Callbacks
-from autoformer_jax.training.prediction import all_forecasts
+from autoformer_jax.training.prediction import forecasts
 from autoformer_jax.training.sharding import DeviceMesh
 
 _log = logging.getLogger(__name__)
 
-_MOST_CALIBRATION_VALUES = 10_000_000
+# So many errors are enough to calibrate on, and each takes a few hundred bytes meanwhile.
+_MOST_CALIBRATION_VALUES = 1_000_000
 # The settings of the data that give a model's weights their meaning.
 _INHERITED = (
     *("context", "horizon", "past", "future", "static", "categorical"),
-    *("calendar", "calendar_step", "transforms", "lead"),
+    *("calendar", "calendar_step", "harmonics", "transforms", "lead"),
     *("holidays", "weekend", "dated_by", "closed_on_holidays"),
 )
 # Between two tables these do too. A corpus has many of each.
@@ -70,7 +69,7 @@ def fit_forecaster(
         refit: Whether to train further, on all rows of a table.
         earlier: The forecaster whose weights it starts from.
         callbacks: The user's.
-        quiet: As in `trained_in_folder`.
+        quiet: As in `Procedure.train`.
         mesh: The devices. None: all.
     """
     refit, folder = refit and not config.data.corpus, WorkFolder(workdir) if workdir else None
@@ -79,12 +78,13 @@ def fit_forecaster(
         earlier = earlier.held_out if _has_seen(earlier, dataset, dataset.splits.test) else earlier
     weights = (params_of(earlier.model), buffers_of(earlier.model)) if earlier else ()
     run = set_up(config, dataset, mesh or DeviceMesh.of(), folder, *weights)
+    train = procedure_for(config.model).train
     if folder is None:
-        return calibrated(run, trained_in_memory(run, callbacks), refit, earlier)
+        return calibrated(run, train(run, callbacks), refit, earlier)
     path, hosts = folder.path / store.IN_WORK_FOLDER, run.hosts
     hosts.leader(store.require_room_in, folder.path)
     with Writer(folder, hosts, on_metrics=log_validation) as writer:
-        trained = trained_in_folder(run, folder, writer, callbacks, quiet=quiet)
+        trained = train(run, callbacks, writer, quiet=quiet)
         kept = hosts.leader(lambda: store.load(path, config) if store.locate(path) else None)
 
         def is_current() -> bool:
@@ -110,18 +110,17 @@ def fit_forecaster(
 def calibrated(run: Run, trained: Trained, refit: bool, earlier: Fitted | None = None) -> Fitted:
     """Calibrates the intervals on the validation windows, and then refits if asked to."""
     config, dataset, panel = run.config, run.dataset, run.dataset.panel
-    preprocessor = Preprocessor(config=config.data, marks=config.model.marks, static=dataset.static)
+    preprocessor = Preprocessor(config=config.data, needs=dataset.needs, static=dataset.static)
+    origins = procedure_for(config.model).held_out_origins(run)
     parts: dict[str, Any] = {
         "config": config,
-        "calibration": _calibration(run, trained.model),
+        "calibration": Calibration.fit(dataset, held_out_forecasts(run, trained.model, origins)),
         "model": trained.model,
         "results": trained.results,
     }
     if config.data.corpus:  # It keeps nothing of each series, as they are too many.
         nothing = np.zeros(0, np.int64)
-        return Fitted(
-            **parts, preprocessor=preprocessor, trained_until=nothing, zoned=False, from_corpus=True
-        )
+        return Fitted(**parts, preprocessor=preprocessor, trained_until=nothing, zoned=False)
     instants = instants_of(panel.frame.index)
     fitted = Fitted(
         **parts,
@@ -129,7 +128,7 @@ def calibrated(run: Run, trained: Trained, refit: bool, earlier: Fitted | None =
         trained_until=instants[np.maximum(dataset.splits.ends[:, 1] - 1, panel.starts)],
         zoned=is_zoned(panel.frame.index),
     )
-    if earlier and not earlier.from_corpus:
+    if earlier and earlier.knows_series:
         fitted = _after(earlier, fitted, dataset)
     if not refit:
         return fitted
@@ -138,8 +137,11 @@ def calibrated(run: Run, trained: Trained, refit: bool, earlier: Fitted | None =
         np.maximum(dataset.splits.ends[:, 2] - 1, panel.starts),
     )
     np.maximum.at(until, fitted.preprocessor.positions(panel.keys), instants[last])
-    model = _refitted(run, trained)
-    return dataclasses.replace(fitted, model=model, trained_until=until, held_out=fitted)
+    # The test windows are held out too, unless the starting weights have seen them.
+    splits = origins, np.asarray(dataset.splits.test)
+    unseen = [x for x in splits if not (earlier and _has_seen(earlier, dataset, x))]
+    refitted = _refitted(run, fitted, np.sort(np.concatenate([origins[:0], *unseen])))
+    return dataclasses.replace(refitted, trained_until=until, held_out=fitted)
 
 
 def _has_seen(fitted: Fitted, dataset: Dataset, origins: Origins) -> bool:
@@ -151,16 +153,16 @@ def _has_seen(fitted: Fitted, dataset: Dataset, origins: Origins) -> bool:
 
 def inheriting(data: DataConfig, earlier: Fitted) -> DataConfig:
     """Returns the settings with those that are left open taken from the starting weights'."""
-    if earlier.is_pretrained:  # Its weights suit any.
+    if earlier.is_pretrained:  # It has no data of its own.
         return data
-    there = _meaning(earlier.config.data, tables=not (data.corpus or earlier.from_corpus))
+    there = _meaning(earlier.config.data, tables=earlier.knows_series and not data.corpus)
     unset = {k: v for k, v in there.items() if getattr(data, k) == getattr(DataConfig, k)}
     return dataclasses.replace(data, **unset)
 
 
 def require_same_model(earlier: Fitted, config: Config, dataset: Dataset) -> None:
     """Refuses to start from weights that were trained for other columns or sizes."""
-    tables = not (config.data.corpus or earlier.from_corpus)
+    tables = earlier.knows_series and not config.data.corpus
 
     def meaning(config: Config, zoned: bool) -> dict[str, Any]:
         kept = {k: v for k, v in settings(config).items() if k.startswith("model.")}
@@ -188,36 +190,38 @@ def _meaning(data: DataConfig, tables: bool) -> dict[str, Any]:
     return found if tables else found | {"calendar_step": data.calendar_step or data.frequency}
 
 
-def _refitted(run: Run, trained: Trained) -> Model:
-    """Goes on from the best weights, for as many steps again, over the windows of all rows."""
-    if isinstance(trained.model, Blend):
-        return blending.refitted(run, trained)
-    panel, steps = run.dataset.panel, trained.results["best_step"]
-    origins = origins_between(panel, run.dataset.config, panel.starts, panel.ends)
-    splits = dataclasses.replace(run.dataset.splits, train=origins, validation=())
-    run = dataclasses.replace(run, dataset=dataclasses.replace(run.dataset, splits=splits))
-    if run.is_solved:
-        _log.info(f"Refitted on all rows: {len(origins):,} windows.")
-        return solved(trained.model, run.dataset)
-    _log.info(f"Refitting on all rows: {steps:,} more steps over {len(origins):,} windows.")
-    return trained_further(run, trained.model, steps)
+def _refitted(run: Run, fitted: Fitted, held_out: Indices) -> Fitted:
+    """Weighs and calibrates on all ``held_out`` windows, and then trains on those of all rows."""
+    procedure, dataset, model = procedure_for(run.config.model), run.dataset, fitted.model
+    if len(held_out):
+        model = procedure.reweighed(run, model, held_out)
+        calibration = Calibration.fit(dataset, held_out_forecasts(run, model, held_out))
+        fitted = dataclasses.replace(fitted, calibration=calibration)
+    panel, least = dataset.panel, least_scored(dataset.needs)
+    origins = origins_between(panel, dataset.config, panel.starts, panel.ends, least)
+    splits = dataclasses.replace(dataset.splits, train=origins, validation=())
+    run = dataclasses.replace(run, dataset=dataclasses.replace(dataset, splits=splits))
+
+    def further(own: Run, best_step: int) -> Model:
+        name, windows = own.config.model.name, own.dataset.training_windows
+        if not own.takes_steps:
+            _log.info(f"Refitted {name} on all rows: {windows:,} windows.")
+            return own.solved().model
+        steps = max(int(procedure.refit_share * best_step), 1)
+        _log.info(f"Refitting {name} on all rows: {steps:,} more steps over {windows:,} windows.")
+        return trained_further(own, steps)
+
+    model = procedure.trained_further(run, model, fitted.results, further)
+    return dataclasses.replace(fitted, model=model)
 
 
-def _calibration(run: Run, model: Model) -> Calibration | None:
-    """Measures the errors on the validation windows. A blend's own quantiles are calibrated."""
-    if isinstance(model, Blend):
-        return None
-    origins = np.asarray(run.dataset.splits.validation)
-    return Calibration.fit(run.dataset, *calibration_forecasts(run, model, origins))
-
-
-def calibration_forecasts(run: Run, model: Model, origins: Indices) -> tuple[Indices, Values]:
-    """Returns a sample of the origins, and the forecasts from those in original units."""
+def held_out_forecasts(run: Run, model: Model, origins: Indices) -> Iterator[Part]:
+    """Yields the model's forecasts from a sample of the origins, to calibrate on."""
     dataset, shapes = run.dataset, run.dataset.shapes
     most = max(_MOST_CALIBRATION_VALUES // (shapes.horizon * len(shapes.targets)), 200)
     origins = at_most(origins, most)
-    held_out = all_forecasts(model, dataset, origins, run.config.train.batch_size, run.mesh)
-    return origins, dataset.unscale(held_out.forecast, origins)
+    for part in forecasts(model, dataset, origins, run.config.train.batch_size, run.mesh):
+        yield part.origins, part.outputs
 
 
 def _after(earlier: Fitted, fitted: Fitted, dataset: Dataset) -> Fitted:
@@ -230,10 +234,9 @@ def _after(earlier: Fitted, fitted: Fitted, dataset: Dataset) -> Fitted:
             " it. The intervals stay as they were calibrated, and a backtest skips those rows."
         )
         calibration = earlier.calibration
-        if isinstance(model, Blend):  # Its buffers are its shares and its calibration.
-            model = with_params(model, params_of(model), buffers_of(earlier.model))
+        model = procedure_for(model.config).weighed_like(model, earlier.model)
     until, every = np.maximum(fitted.trained_until, seen), np.ones(len(seen), bool)
-    both = earlier.knowing(panel.keys, dataset.scaler, until, every)
+    both = earlier.with_series(panel.keys, dataset.scaler, until, every)
     known = {name: getattr(both.preprocessor, name) for name in ("keys", "scaler")}
     return dataclasses.replace(
         fitted,

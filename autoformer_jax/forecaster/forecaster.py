@@ -14,10 +14,9 @@ from autoformer_jax.analysis.figures import require_picture
 from autoformer_jax.analysis.forecast_plots import MOST_PANELS
 from autoformer_jax.batch import Inputs
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.from_table import table_dataset
+from autoformer_jax.data.loading import load_encoded
 from autoformer_jax.data.sources import SeriesSource
 from autoformer_jax.data.splits import TooShortError
-from autoformer_jax.data.streams.opening import streamed_dataset
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster import prediction, store
 from autoformer_jax.forecaster.backtest import Backtest
@@ -30,21 +29,16 @@ from autoformer_jax.forecaster.outputs import key_columns
 from autoformer_jax.forecaster.pretrained import (
     in_place_of_a_fit,
     pretrained_forecaster,
-    usual_training,
 )
 from autoformer_jax.forecaster.rolling import Plan, backtest
 from autoformer_jax.forecaster.updating import require_updatable, updated
 from autoformer_jax.messages import messages_to_stderr
 from autoformer_jax.models import (
     AutoformerConfig,
-    BlendConfig,
     Model,
     ModelConfig,
-    PretrainedConfig,
 )
-from autoformer_jax.models.network import without_paper_features
-from autoformer_jax.runs.candidates import default_model
-from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.config import Config, default_model
 from autoformer_jax.runs.config_file import ConfigLike, as_config
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.stored_runs import Members, member_folders
@@ -122,7 +116,7 @@ class Forecaster:
         Config(model=model or AutoformerConfig())  # It refuses what is no model's config.
         self._model, self._train = model, train
         self._fitted: Fitted | None = None
-        self._pretrained: Fitted | None = None  # What a fit starts from.
+        self._start: Fitted | None = None  # The pretrained one, which a fit starts from.
 
     @classmethod
     def pretrained(
@@ -149,7 +143,9 @@ class Forecaster:
             horizon: Steps to forecast, up to 720.
             context: The most steps of history that a forecast sees. None: 2,048.
             static: Columns that describe a series. This model passes over them.
-            model: One that you have pretrained, from `runs.load_model`. None: the shipped one.
+            model: Any trained model, such as `runs.load_model` returns. None: the shipped one. It
+                keeps the context and the horizon that its weights are sized by, and gets no
+                calendar unless ``calendar`` and ``calendar_step`` say what it was trained with.
 
         Example:
             >>> import numpy as np, pandas as pd
@@ -163,7 +159,9 @@ class Forecaster:
         data |= {"time": time, "targets": targets, "past": past, "future": future, "static": static}
         made = cls(horizon, context=context, series_id=series_id, verbose=verbose, **data)
         with messages_to_stderr(shown=verbose):
-            made._fitted = made._pretrained = pretrained_forecaster(made._data, model)
+            made._fitted = made._start = fitted = pretrained_forecaster(made._data, model)
+        if not fitted.preprocessor.needs.any_size:  # A fit keeps the sizes of its weights.
+            made._data = dataclasses.replace(fitted.config.data, calendar=made._data.calendar or ())
         return made
 
     def fit(
@@ -197,24 +195,20 @@ class Forecaster:
         if not isinstance(start_from, Forecaster | None):
             own = Config(model=self._model) if self._model else None
             start_from = Forecaster.load(start_from, config=own)
-        earlier = start_from._trained if start_from else self._pretrained
+        earlier = start_from._trained if start_from else self._start
         callbacks = checked_callbacks(callbacks)
         config = self._config_for(table, earlier)
         if workdir:
             config = WorkFolder(workdir).continued(config, Hosts(DeviceMesh.of()))
-        data, marks = config.data, config.model.marks
+        data = config.data
         with messages_to_stderr(shown=self.verbose):
             alike = earlier and len(data.static) == len(earlier.config.data.static)
             inherits = earlier and alike and not earlier.is_pretrained
             static = earlier.preprocessor.static if earlier and inherits else None
             try:
-                dataset = (
-                    streamed_dataset(data, marks=marks, static=static)
-                    if data.corpus
-                    else table_dataset(cast(TableLike, table), data, marks=marks, static=static)
-                )
+                dataset = load_encoded(data, config.model.needs, static, cast(TableLike, table))
             except TooShortError as error:
-                if self._model or earlier or workdir or marks != "blend":
+                if self._model or earlier or workdir or data.transforms:
                     raise
                 self._fitted = in_place_of_a_fit(data, error)
                 return self
@@ -235,9 +229,8 @@ class Forecaster:
         model = self._model or (earlier.config.model if earlier else default_model(data))
         if earlier:
             data = inheriting(data, earlier)
-            if not getattr(earlier.config.model, "paper_features", True):
-                model = without_paper_features(model)
-        return Config(data=data, model=model, train=self._train or usual_training(model))
+        train = self._train or TrainConfig(**model.usual_training)
+        return Config(data=data, model=model, train=train)
 
     def update(self, table: TableLike, *, since: Any = None, **reading: Any) -> "Forecaster":
         """Takes in a table's new rows and new series, in a fraction of the time of a fit.
@@ -410,11 +403,6 @@ class Forecaster:
         """
         fitted = self._trained
         options = {"future": future, "origin": origin, "since": since, "context": context}
-        if not isinstance(fitted.config.model, PretrainedConfig | BlendConfig):
-            raise UserError(
-                "This is for the pretrained model and the blend. For the lags of another, fit it"
-                " with workdir=, and give that folder to af.runs.inspect or `autoformer inspect`."
-            )
         with messages_to_stderr(shown=self.verbose):
             request = read_request(fitted, table, _checked(reading, self.lags), **options)
             return prediction.lags(request)
@@ -461,7 +449,7 @@ class Forecaster:
         stored = fitted.config
         loaded = cls(stored.data.horizon or 1, model=stored.model, train=stored.train)
         loaded.verbose, loaded._data, loaded._fitted = verbose, stored.data, fitted
-        loaded._pretrained = fitted if fitted.is_pretrained else None
+        loaded._start = fitted if fitted.is_pretrained else None
         return loaded
 
     @property

@@ -81,11 +81,11 @@ def read_request(
             " Check origin, or give more rows."
         ),
     )
-    request = _with_covariates(request if fitted.takes_any_history else _with_history(request))
+    request = _with_covariates(_with_history(request))
     if origin is None and config.time:
         _warn_of_early_ends(request)
     warn_of_faults(grid.panel, request.faults)
-    (_check_targets if fitted.takes_any_history else _warn_of_thin_history)(request)
+    (_check_targets if fitted.reads_gaps else _warn_of_thin_history)(request)
     return request
 
 
@@ -168,10 +168,7 @@ def _with_covariates(request: Request) -> Request:
 
 def _with_history(request: Request) -> Request:
     """Leaves out the series that are too short for the model, or have a column with no value."""
-    least, lengths = (
-        1 if request.fitted.from_corpus else request.config.sizes.history,
-        request.lengths,
-    )
+    least, lengths = request.fitted.least_history(request.config), request.lengths
     request = _without(
         request,
         lengths < least,
@@ -180,6 +177,8 @@ def _with_history(request: Request) -> Request:
             f" {name}. Give more rows, or a shorter context if the model allows."
         ),
     )
+    if request.fitted.reads_gaps:
+        return request
     is_empty, columns = _ages(request) == 0, request.grid.panel.frame.columns
     return _without(
         request,
@@ -218,7 +217,7 @@ def _check_targets(request: Request) -> None:
     """Names a target with no value, or none lately, for a model that takes gaps as they are."""
     config, panel = request.config, request.grid.panel
     ages = _ages(request)[:, : len(config.targets)]
-    seen = (ages > 0) & ((ages <= request.context) | (not request.fitted.is_pretrained))
+    seen = (ages > 0) & (ages <= request.context)
     if request.since is not None:
         times, last = panel.frame.index, (request.origins[:, None] - ages.clip(1))
         seen &= instants_of(times)[last] >= instant_of("since", request.since, times)

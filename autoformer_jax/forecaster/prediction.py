@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from autoformer_jax.analysis.forecast_plots import MOST_PANELS, Outlook, plot_outlooks
-from autoformer_jax.batch import Inputs, Shapes
+from autoformer_jax.batch import Inputs
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.screening import (
     warn_of_another_level,
@@ -22,14 +22,11 @@ from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.distribution import Distribution, Wanted
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.outputs import forecast_frame, key_columns
+from autoformer_jax.forecaster.programs import scaled_forecasts
 from autoformer_jax.forecaster.request import Request
 from autoformer_jax.interop.exporting import input_names
-from autoformer_jax.models import Model
-from autoformer_jax.models.blend.model import Blend
 from autoformer_jax.models.each_target import one_target_each
-from autoformer_jax.models.weights import buffers_of, params_of, with_params
-from autoformer_jax.models.zero_shot.model import Pretrained
-from autoformer_jax.runs.preparation import build_model
+from autoformer_jax.ops.quantiles import spans_median
 from autoformer_jax.storage.files import PathLike
 from autoformer_jax.storage.memory import require_memory
 from autoformer_jax.tables.frequency import DAY
@@ -43,10 +40,10 @@ _log = logging.getLogger(__name__)
 def distributions(request: Request) -> Iterator[tuple[slice, Distribution]]:
     """Yields the positions of some windows, in order, and what may follow them."""
     fitted, config = request.fitted, request.config
-    model = _with_context(fitted.model, request.context)
+    model, batch_size = fitted.model, fitted.config.train.batch_size
     # Each fault is named once, and a backtest names none.
     checks_covariates = config.robust and not request.is_backtest
-    checks_level = not (fitted.preprocessor.keeps_zero or request.is_backtest)
+    checks_level = not (fitted.preprocessor.needs.scales_itself or request.is_backtest)
     checks_ends = not request.is_backtest
     for part, panel, origins in request.chunks():
         data, done = request.preprocessor.transform(panel, origins), part.start
@@ -55,7 +52,7 @@ def distributions(request: Request) -> Iterator[tuple[slice, Distribution]]:
         )
         checks_level &= checks_level and not warn_of_another_level(data, origins)
         checks_ends &= checks_ends and not warn_of_unusual_ends(panel, config, origins)
-        for forecasts in fitted.forecasts(model, data, origins):
+        for forecasts in scaled_forecasts(model, data, origins, batch_size):
             own = slice(done, done := done + len(forecasts.origins))
             yield own, Distribution(data, forecasts, fitted.calibration, request.floors[own])
 
@@ -72,6 +69,9 @@ def predict(request: Request, wanted: Wanted) -> pd.DataFrame:
     for part, ahead in distributions(request):
         for name, column in ahead.columns(wanted).items():
             values.setdefault(name, np.empty(shape))[part] = column[:, config.lead :].swapaxes(1, 2)
+    has_bands = fitted.calibration.windows or spans_median(list(ahead.part.outputs.quantiles))
+    if (wanted.levels or wanted.quantiles or wanted.mean) and not has_bands:
+        _log.warning("The model gives no quantiles, so its bands are empty until it is fitted.")
     if (is_closed := _on_closed_days(request)) is not None:
         values = {name: np.where(is_closed[:, None], np.nan, x) for name, x in values.items()}
     return forecast_frame(request.grid, config, request.series, request.lengths, values)
@@ -102,6 +102,11 @@ def _on_closed_days(request: Request) -> np.ndarray | None:
 def lags(request: Request) -> pd.DataFrame:
     """Returns a row for each period that the pretrained model found in each series and target."""
     extras = [ahead.part.outputs.extras for _, ahead in distributions(request)]
+    if "periods" not in extras[0]:
+        raise UserError(
+            "This is for the pretrained model and the blend. For the lags of another, fit it with"
+            " workdir=, and give that folder to af.runs.inspect or `autoformer inspect`."
+        )
     names = "periods", "scores", "shares"
     periods, scores, shares = (np.concatenate([x[name] for x in extras]) for name in names)
     window, target, _ = found = np.nonzero(~np.isnan(periods))
@@ -115,33 +120,17 @@ def inputs(request: Request) -> Inputs:
     """Returns the windows as the model and its export take them."""
     (panel, origins), model = request.cut(slice(0, len(request.series))), request.fitted.model
     preprocessor = request.preprocessor
-    if request.fitted.is_pretrained:
+    if preprocessor.needs.scales_itself and not request.fitted.knows_series:
         ones = np.ones((len(preprocessor.keys), panel.frame.shape[1]))
         preprocessor = dataclasses.replace(preprocessor, scaler=Scaler(0 * ones, ones))
     scaled = preprocessor.transform(panel, origins)
     found = with_mask(scaled.windows(origins).inputs)
-    if isinstance(model, Blend):
+    if model.reads_nan:
         history: Any = np.where(np.asarray(found.observed), found.history, np.nan)
         found = dataclasses.replace(found, history=history)
-    if scaled.shapes != model.shapes:
+    if len(scaled.shapes.targets) != len(model.shapes.targets):
         found = one_target_each(found, scaled.shapes)
     return Inputs(**{name: getattr(found, name) for name in input_names(model)})
-
-
-def _with_context(model: Model, context: int) -> Model:
-    """Returns the model with its weights, built for windows of this context."""
-    if context == model.shapes.context or isinstance(model, Pretrained):
-        return model
-    _log.warning("The model and its intervals were made for a context of %d.", model.shapes.context)
-    shapes: Shapes = dataclasses.replace(model.shapes, context=context)
-    other = build_model(model.config.for_other_contexts(model.shapes), shapes)
-    try:
-        return with_params(other, params_of(model), buffers_of(model))
-    except AssertionError as error:
-        raise UserError(
-            f"The model has weights that are sized by its context of {model.shapes.context:,}"
-            " steps, and takes no other. Leave context out."
-        ) from error
 
 
 def plot(request: Request, forecast: pd.DataFrame, path: PathLike | None, series: int) -> Any:
@@ -170,10 +159,8 @@ def plot(request: Request, forecast: pd.DataFrame, path: PathLike | None, series
 def warn_of_thin_calibration(fitted: Fitted, wanted: Wanted) -> None:
     """Warns if too few held-out windows stand behind the widest interval."""
     levels = [*wanted.levels, *(abs(200 * level - 100) for level in wanted.quantiles)]
-    if fitted.calibration is None or not levels:
-        return
-    windows, horizon = fitted.calibration.windows, fitted.model.shapes.horizon
-    if windows < max(2 * horizon, 400 / (100 - max(levels))):
+    windows = fitted.calibration.windows
+    if levels and fitted.calibration.is_thin(max(levels)):
         _log.warning(
             f"The intervals rest on {windows:,} held-out windows, which is few, and may be too"
             " narrow. More rows or a larger data.validation_fraction would help."

@@ -1,38 +1,80 @@
-"""Runs the pretrained model through a few compiled programs, which tables of all sizes share.
+"""Runs a forecaster's model on some windows, through few compiled programs that are kept on disk.
 
-Compiling takes far longer than a forecast. Padding its inputs hardly moves the model's
-forecast, so they are padded to standard sizes, and the programs are kept on disk.
+Compiling takes far longer than a forecast. So a model that declares `Model.standard_sizes` has its
+inputs padded to those, and tables of all sizes share its programs.
 """
 
+import contextlib
 import dataclasses
-import functools
+import itertools
+import logging
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 
 from autoformer_jax.batch import Inputs, Outputs, Shapes
 from autoformer_jax.data.scaled_panel import ScaledPanel
-from autoformer_jax.models.each_target import one_target_each
-from autoformer_jax.models.zero_shot.model import Pretrained
-from autoformer_jax.models.zero_shot.shipped import CONTEXT
+from autoformer_jax.models import Model
+from autoformer_jax.models.each_target import EachTarget, one_target_each
+from autoformer_jax.runs.preparation import resized
 from autoformer_jax.storage.compiled import keeping_programs
 from autoformer_jax.tables.panel import Indices
-from autoformer_jax.training.prediction import Forecasts, joined, with_mask
-from autoformer_jax.training.sharding import compiler_options
+from autoformer_jax.training.prediction import (
+    Forecasts,
+    forecasts,
+    forward_program,
+    joined,
+    with_mask,
+)
+from autoformer_jax.training.sharding import DeviceMesh
 
-# Up to so many series are taken one by one, and more in batches.
-_FEW, _BATCH = 32, 16
+_log = logging.getLogger(__name__)
+
 _VALUES_AT_ONCE = 2_000_000
 
 
-def pretrained_forecasts(
-    model: Pretrained, data: ScaledPanel, origins: Indices
+def scaled_forecasts(
+    model: Model, data: ScaledPanel, origins: Indices, batch_size: int
 ) -> Iterator[Forecasts]:
-    """Yields the scaled forecasts of every window in order."""
+    """Yields the forecasts of every window in order. A model of one target takes each alone."""
+    targets = len(data.shapes.targets)
+    if sizes := model.standard_sizes(data.shapes, len(origins) * targets):
+        parts = _padded_forecasts(model, data, origins, *sizes)
+    else:
+        model = _with_context(model, data.shapes.context)
+        model = model if targets == len(model.shapes.targets) else EachTarget(model, targets)
+        parts = forecasts(model, data, origins, batch_size, DeviceMesh.local())
+    # A model of long histories compiles for many seconds, which each process would otherwise pay.
+    with keeping_programs() if data.needs.least_history else contextlib.nullcontext():
+        first = list(itertools.islice(parts, 1))
+    for part in itertools.chain(first, parts):
+        if data.needs.least_history:  # A target with no value in its context has no forecast.
+            outputs, is_empty = part.outputs, data.observed_counts(part.origins) == 0
+            for x in (outputs.forecast, outputs.trend, *outputs.quantiles.values()):
+                x.swapaxes(1, 2)[is_empty] = np.nan
+        yield part
+
+
+def _with_context(model: Model, context: int) -> Model:
+    """Returns the model with its weights, built for windows of this context."""
+    if context == model.shapes.context:
+        return model
+    if not model.config.needs.any_size:
+        _log.warning("The model and its bands were made for a context of %d.", model.shapes.context)
+    shapes = dataclasses.replace(model.shapes, context=context)
+    return resized(model, shapes, model.config.for_other_contexts(model.shapes))
+
+
+def _padded_forecasts(
+    model: Model, data: ScaledPanel, origins: Indices, batch: int, standard: Shapes
+) -> Iterator[Forecasts]:
     shapes, targets = data.shapes, len(data.shapes.targets)
-    batch, standard = _standard_sizes(shapes, len(origins) * targets)
+    model = nnx.clone(model)
+    model.shapes = standard
+    leaves, structure = jax.tree.flatten(model)
     values = (standard.context + standard.horizon) * (standard.channels + standard.marks)
     size = max(_VALUES_AT_ONCE // (values * targets * batch), 1) * batch
     for chunk in np.split(origins, range(size, len(origins), size)):
@@ -40,24 +82,9 @@ def pretrained_forecasts(
         inputs = _padded(one_target_each(with_mask(windows.inputs), shapes), standard, batch)
         starts = range(0, len(inputs["history"]), batch)
         batches = [{name: x[i : i + batch] for name, x in inputs.items()} for i in starts]
-        outputs = _by_window(joined(_call(model, standard, batches)), len(chunk), shapes)
+        found = [forward_program(structure)(leaves, Inputs(**each)) for each in batches]
+        outputs = _by_window(joined(jax.device_get(found)), len(chunk), shapes)
         yield Forecasts(origins=chunk, outputs=outputs, batch=windows)
-
-
-def _standard_sizes(shapes: Shapes, series: int) -> tuple[int, Shapes]:
-    """Returns the batch size and the shapes to run with. A few series cost little to pad."""
-
-    def doubled(least: int, size: int) -> int:
-        return least << ((size - 1) // least).bit_length()
-
-    is_few = series <= _FEW
-    return 1 if is_few else _BATCH, Shapes(
-        context=doubled(CONTEXT if is_few else 256, shapes.context),
-        horizon=doubled(192 if is_few else 24, shapes.horizon),
-        channels=1 + shapes.channels - len(shapes.targets),
-        marks=max(shapes.marks, 5) if is_few and shapes.marks > 1 else shapes.marks,
-        targets=(0,),
-    )
 
 
 def _padded(inputs: Inputs, shapes: Shapes, batch: int) -> dict[str, Any]:
@@ -87,23 +114,3 @@ def _by_window(outputs: Outputs, windows: int, shapes: Shapes) -> Outputs:
         Outputs(forecast=outputs.forecast, trend=outputs.trend, quantiles=outputs.quantiles),
     )
     return dataclasses.replace(by_step, extras=jax.tree.map(by_target, outputs.extras))
-
-
-def _call(model: Pretrained, shapes: Shapes, batches: list[dict[str, Any]]) -> list[Outputs]:
-    """Runs the model, as if it were built for these shapes, on the fields of some `Inputs`."""
-    leaves, structure = jax.tree.flatten(model.for_shapes(shapes))
-    with keeping_programs():
-        program = forward_program(structure)
-        return list(jax.device_get([program(leaves, Inputs(**each)) for each in batches]))
-
-
-@functools.lru_cache(maxsize=32)
-def forward_program(structure: Any) -> Any:
-    """Returns the forward pass of the model with this tree, which holds its class and config."""
-
-    def forecast(leaves: list[jax.Array], inputs: Inputs) -> Outputs:
-        outputs = jax.tree.unflatten(structure, leaves)(inputs)
-        kept = ("forecast", "trend", "quantiles", "extras")
-        return Outputs(**{name: getattr(outputs, name) for name in kept})
-
-    return jax.jit(forecast, compiler_options=compiler_options())

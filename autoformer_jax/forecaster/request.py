@@ -119,10 +119,8 @@ class Request:
         panel = panel.with_values(values)
 
         if self.since is not None:
-            replace = _without_earlier if self.fitted.takes_any_history else _with_backcast
+            replace = _without_earlier if self.fitted.reads_gaps else _with_backcast
             panel = replace(panel, config, origins, self.since)
-        if self.fitted.takes_any_history and not self.fitted.is_pretrained:
-            panel = _with_last_known(panel, config, origins)
         if config.future:
             panel = with_future(panel, config, origins, self.future)
         return with_holidays(panel, config, self.grid.frequency), origins
@@ -137,23 +135,11 @@ class Request:
             # A gap at the start of the context is filled from the value before it.
             known = panel.last_known[firsts[gaps]]
             firsts[gaps] = np.where(known < 0, firsts[gaps, None], known).min(axis=1)
-        if fitted.takes_any_history:
+        if fitted.reads_gaps:
             return np.asarray(firsts - starts)
         is_new = fitted.preprocessor.positions(panel.keys)[self.series] < 0
         # A new series is scaled by all its rows.
         return np.where(is_new | (self.since is not None), 0, firsts - starts).clip(max=spare)
-
-
-def _with_last_known(panel: Panel, config: DataConfig, origins: Indices) -> Panel:
-    """Puts a target's last value at the start of its context, if that would have none."""
-    firsts = origins - config.sizes.context
-    if (firsts <= panel.starts).all():
-        return panel
-    values, last = panel.frame.to_numpy(copy=True), panel.last_known[origins - 1]
-    for series, target in np.argwhere((last >= 0) & (last < firsts[:, None])):
-        if target < len(config.targets):
-            values[firsts[series], target] = values[last[series, target], target]
-    return panel.with_values(values)
 
 
 def _without_earlier(panel: Panel, config: DataConfig, _: Indices, since: Any) -> Panel:

@@ -17,14 +17,14 @@ from autoformer_jax.data.screening import screened
 from autoformer_jax.data.splits import TEST_FRACTION, origins_between
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError, require_integer
+from autoformer_jax.evaluation.metrics import MODEL, Tally, naive_mae
 from autoformer_jax.forecaster import backtest as results
-from autoformer_jax.forecaster.backtest import MODEL, Backtest
+from autoformer_jax.forecaster.backtest import Backtest
 from autoformer_jax.forecaster.distribution import Wanted
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.outputs import forecast_frame, key_columns, times_after
 from autoformer_jax.forecaster.prediction import distributions
 from autoformer_jax.forecaster.request import Request
-from autoformer_jax.forecaster.scoring import Tally
 from autoformer_jax.forecaster.updating import require_updatable, updated
 from autoformer_jax.messages import hushed
 from autoformer_jax.tables.frequency import DAY
@@ -69,10 +69,8 @@ def backtest(fitted: Fitted, grid: Grid, wanted: Wanted, plan: Plan) -> Backtest
     lengths, steps = origins - panel.starts[series], np.arange(config.lead, config.reach)
     shape = len(origins), len(config.targets), len(steps)
     is_kept, kept = np.prod(shape) <= results.MOST_FORECASTS, dict[str, Values]()
-    tally, units = (
-        Tally(len(panel.starts), len(steps), config.targets),
-        _naive_mae(panel, config, origins),
-    )
+    tally = Tally(len(panel.starts), len(steps), config.targets)
+    units = naive_mae(panel, len(config.targets), config.sizes.season, origins)
     seasons = _naive_seasons(grid, config)
     request = Request(
         fitted=fitted,
@@ -94,7 +92,7 @@ def backtest(fitted: Fitted, grid: Grid, wanted: Wanted, plan: Plan) -> Backtest
             truth = np.where(np.isnan(sum(forecasts.values())), np.nan, columns["actual"])
             for method, forecast in forecasts.items():
                 tally.add(method, series[own], forecast, truth, units[series[own]])
-            tally.add_spread(series[own], ahead, truth, wanted.levels)
+            tally.add_quantiles(series[own], ahead.after_lead, truth, wanted.levels)
             for name, column in columns.items() if is_kept else ():
                 kept.setdefault(name, np.empty(shape))[own] = column.swapaxes(1, 2)
 
@@ -115,9 +113,9 @@ def backtest(fitted: Fitted, grid: Grid, wanted: Wanted, plan: Plan) -> Backtest
 def _origins(fitted: Fitted, grid: Grid, plan: Plan) -> tuple[Indices, Indices]:
     """Returns the rows at which forecasts start, and how many updates come before each."""
     config, panel, times = fitted.config.data, grid.panel, grid.panel.frame.index
-    if fitted.from_corpus and not fitted.is_pretrained:
+    if not (fitted.knows_series or fitted.is_pretrained):
         _log.info("Each series counts as new. If the corpus had its last rows, scores may flatter.")
-    least = 1 if fitted.takes_any_history or fitted.from_corpus else config.sizes.history
+    least = fitted.least_history(config)
     firsts = np.minimum(
         panel.starts + _rows_before(fitted, panel, plan.start).clip(least), panel.ends
     )
@@ -204,7 +202,7 @@ def _with_updates(request: Request, updates: Indices) -> Iterator[tuple[Indices,
             yield from (block(chosen, own) for chosen, own in parts if chosen.any())
             return
         fitted = fitted.held_out
-    if len(numbers) > 1 and not fitted.is_pretrained:
+    if len(numbers) > 1 and fitted.knows_series:
         _log.info(f"The forecaster is updated {len(numbers) - 1:,} times on the way.")
     for number in numbers:
         with hushed(number > 0):
@@ -219,18 +217,6 @@ def _naive_seasons(grid: Grid, config: DataConfig) -> dict[str, int]:
     if (grid.frequency.resolution or DAY) < DAY and abs(week - round(week)) < 1e-6:
         seasons["weekly_naive"] = round(week)
     return seasons
-
-
-def _naive_mae(panel: Panel, config: DataConfig, origins: Indices) -> Values:
-    """Returns MASE's ``[series, targets]`` unit from the rows before a first origin. 0 is NaN."""
-    values, season = panel.frame.to_numpy()[:, : len(config.targets)], config.sizes.season
-    firsts = panel.ends.copy()
-    np.minimum.at(firsts, panel.series_of(origins), origins)
-    changes, rows = abs(values - np.roll(values, season, axis=0)), np.arange(len(values))
-    counted = (rows >= panel.by_row(panel.starts + season)) & (rows < panel.by_row(firsts))
-    counted = counted[:, None] & ~np.isnan(changes)
-    totals = np.add.reduceat(np.where(counted, changes, 0), panel.starts)
-    return np.where(totals > 0, totals / panel.count_by_series(counted).clip(1), np.nan)
 
 
 def _free(name: str, config: DataConfig) -> str:

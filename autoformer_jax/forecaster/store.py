@@ -15,12 +15,12 @@ from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.errors import UserError
+from autoformer_jax.evaluation.calibration import Calibration
 from autoformer_jax.forecaster.fitted import Fitted
-from autoformer_jax.forecaster.intervals import Calibration
 from autoformer_jax.models import Model
-from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.models.weights import buffers_of, params_of
 from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.migrations import migrated_arrays, migrated_record
 from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.runs.probes import probe
 from autoformer_jax.runs.stored_config import read_record, to_json
@@ -39,7 +39,7 @@ from autoformer_jax.storage.lock import sole_writer
 from autoformer_jax.training.checkpoint import read_checkpoint
 from autoformer_jax.training.snapshot import by_name, with_stored_weights
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 # Where a work folder keeps its forecaster.
 IN_WORK_FOLDER = "forecaster"
@@ -49,6 +49,7 @@ _RECORD = "forecaster.json"
 _OLD_ARRAYS, _OLD_SPARE = "arrays", ".saving"
 # The arrays that a refit changed are also kept as they were before it, under this prefix.
 _HELD_OUT = "held_out."
+_CALIBRATION = ("scores", "hourly", "usual_volatility")
 # The holidays of so many past days are kept, to tell whether their package has changed them.
 _HOLIDAY_SPAN = np.timedelta64(10 * 366, "D")
 # What a save that was killed may leave.
@@ -70,12 +71,13 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> Fitted:
     digest = hashlib.sha256(content.getvalue()).hexdigest()
     record = _record(fitted) | {"arrays_sha256": digest}
     text, arrays = json.dumps(record, indent=2) + "\n", _arrays_file(folder, digest)
-    stamp = _stamp(json.loads(text))
+    record = migrated_record(json.loads(text))  # As it will be read.
+    stamp = _stamp(record)
     with sole_writer(folder), reaching(folder):
         require_room(folder, overwrite=overwrite)
         _require_unchanged(fitted, folder, stamp)
         write_bytes(arrays, content.getvalue())
-        _restored(json.loads(text), folder, fitted.config)
+        _restored(record, folder, fitted.config)
         write_bytes(folder / _RECORD, text.encode())
         for entry in entries(folder):
             if entry.name in (_OLD_ARRAYS, _OLD_SPARE):
@@ -109,8 +111,7 @@ def _read_record(folder: epath.Path) -> dict[str, Any]:
 
 
 def _record(fitted: Fitted) -> dict[str, Any]:
-    config, calibration = fitted.config, fitted.calibration
-    is_ours = is_built_in(type(config.model))
+    config, held_out = fitted.config, fitted.held_out or fitted
     return {
         "format_version": FORMAT_VERSION,
         **to_json(config),
@@ -119,10 +120,11 @@ def _record(fitted: Fitted) -> dict[str, Any]:
         "static": (fitted.preprocessor.static or StaticEncoding()).columns,
         "zoned": fitted.zoned,
         "holidays": _holidays(fitted),
-        "calibration_windows": calibration.windows if calibration else None,
+        "calibration_windows": fitted.calibration.windows,
+        "held_out_windows": held_out.calibration.windows,
         "results": fitted.results,
         "probes": {}
-        if is_ours
+        if config.model.is_built_in
         else probe(build_model(config.model, fitted.model.shapes, config.train.seed)),
     }
 
@@ -139,11 +141,7 @@ def _arrays(fitted: Fitted) -> dict[str, Any]:
     tree: dict[str, Any] = {"params": params_of(fitted.model), "buffers": buffers_of(fitted.model)}
     if scaler := fitted.preprocessor.scaler:  # One from a corpus knows no series.
         tree |= {"scaler": vars(scaler), "trained_until": fitted.trained_until}
-    if calibration := fitted.calibration:
-        tree["calibration"] = {
-            "quantiles": calibration.quantiles,
-            "usual_unrest": calibration.usual_volatility,
-        }
+    tree["calibration"] = {name: getattr(fitted.calibration, name) for name in _CALIBRATION}
     # NumPy's files know no bfloat16.
     own = {name: x.astype("f4") if x.dtype.kind == "V" else x for name, x in by_name(tree).items()}
     before = _arrays(fitted.held_out) if fitted.held_out else {}
@@ -229,7 +227,9 @@ def _restored(record: dict[str, Any], folder: epath.Path, given: Config | None) 
     before = {
         name.removeprefix(_HELD_OUT): x for name, x in arrays.items() if name.startswith(_HELD_OUT)
     }
-    held_out = _from_arrays(record, folder, *built, arrays | before) if before else None
+    windows = record["calibration_windows"]
+    earlier = record | {"calibration_windows": record.get("held_out_windows", windows)}
+    held_out = _from_arrays(earlier, folder, *built, arrays | before) if before else None
     return dataclasses.replace(_from_arrays(record, folder, *built, arrays), held_out=held_out)
 
 
@@ -240,33 +240,27 @@ def _from_arrays(
     model: Model,
     arrays: dict[str, np.ndarray],
 ) -> Fitted:
+    arrays = migrated_arrays(arrays, record)
     model = with_stored_weights(model, arrays)
     with reading(folder / _RECORD):
         trained_until = arrays.get("trained_until", np.zeros(0, np.int64))
         if len(record["series"]) != len(trained_until):
             raise ValueError("its series are not those of the arrays")
-        scaler = calibration = None
-        if (windows := record["calibration_windows"]) is not None:
-            calibration = Calibration(
-                quantiles=arrays["calibration.quantiles"],
-                usual_volatility=arrays["calibration.usual_unrest"],
-                windows=windows,
-            )
-        if "scaler.mean" in arrays or (calibration and not config.data.corpus):
-            scaler = Scaler(arrays["scaler.mean"], arrays["scaler.deviation"])
+        calibration = {name: arrays.get(f"calibration.{name}") for name in _CALIBRATION}
+        is_of_table = "scaler.mean" in arrays or (record["results"] and not config.data.corpus)
+        scaler = Scaler(arrays["scaler.mean"], arrays["scaler.deviation"]) if is_of_table else None
         return Fitted(
             config=config,
             model=model,
             preprocessor=Preprocessor(
                 config=config.data,
-                marks=config.model.marks,
+                needs=config.model.needs,
                 keys=record["series"],
                 scaler=scaler,
                 static=StaticEncoding(record.get("static", [])),
             ),
             trained_until=trained_until,
             zoned=record["zoned"],
-            calibration=calibration,
+            calibration=Calibration(**calibration, windows=record["calibration_windows"]),
             results=record["results"],
-            from_corpus=scaler is None,
         )

@@ -7,26 +7,34 @@ from typing import Any
 import numpy as np
 
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.from_table import LEAST_BLEND_HISTORY
+from autoformer_jax.data.from_table import most_scored
 from autoformer_jax.data.holiday_columns import with_holidays
 from autoformer_jax.data.screening import screened
-from autoformer_jax.data.splits import Splits, observed_rows, origins_between
+from autoformer_jax.data.splits import Splits, at_most, least_scored, observed_rows, origins_between
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.fitted import Fitted
-from autoformer_jax.forecaster.fitting import calibration_forecasts
-from autoformer_jax.models.blend.model import Blend
-from autoformer_jax.runs import updating
+from autoformer_jax.forecaster.fitting import held_out_forecasts
+from autoformer_jax.models import Model
 from autoformer_jax.runs.preparation import Run
+from autoformer_jax.runs.run import procedure_for
+from autoformer_jax.runs.stepping import trained_further
 from autoformer_jax.tables.grid import Grid
 from autoformer_jax.tables.panel import Indices, instant_of, instants_of
 from autoformer_jax.training.sharding import DeviceMesh
 
 _log = logging.getLogger(__name__)
 
+# An update takes this share of the fit's steps: more if more of the rows are new.
+_LEAST_STEPS, _MOST_STEPS = 1 / 16, 1 / 4
+# The share of the fit's learning rate, and the most windows to draw from.
+_RATE, _MOST_WINDOWS = 1 / 3, 200_000
+# A table with so many times the fit's validation windows replaces a least-squares line.
+_WHOLE_TABLE = 5
+
 
 def require_updatable(fitted: Fitted) -> None:
     """Refuses a forecaster that cannot tell which rows are new."""
-    if fitted.from_corpus and not fitted.is_pretrained:
+    if not (fitted.knows_series or fitted.is_pretrained):
         raise UserError(
             "A forecaster that was trained on a corpus does not know which rows it has seen. Fit"
             " one to the table with start_from, and update that."
@@ -63,7 +71,7 @@ def updated(fitted: Fitted, grid: Grid, before: int | None = None, since: Any = 
     panel = with_holidays(screened(panel, config), config, grid.frequency)
 
     model, calibration = fitted.model, fitted.calibration
-    least = LEAST_BLEND_HISTORY if isinstance(model, Blend) else None
+    least = least_scored(fitted.preprocessor.needs)
     every = origins_between(panel, config, panel.starts, panel.ends, least)
     fresh = every[unseen[every + config.reach - 1]]
     known = fitted.preprocessor.positions(panel.keys) >= 0
@@ -82,24 +90,62 @@ def updated(fitted: Fitted, grid: Grid, before: int | None = None, since: Any = 
     count, end = observed_rows(panel, config)[unseen].sum(), panel.frame.index.max()
     _log.info(f"Taking in {count:,} new rows up to {end}, and {(~known).sum():,} new series.")
     if len(fresh):
-        if isinstance(model, Blend):
-            model = updating.rechosen(run, model, fresh, unseen)
-        elif calibration:
-            calibration = calibration.updated(
-                run.dataset, *calibration_forecasts(run, model, fresh), unseen
-            )
-        model = updating.trained_on(run, model, fresh, fitted.results)
+        origins = at_most(fresh, most_scored(config, scaled.needs, len(fresh)))
+        model = procedure_for(model.config).reweighed(run, model, origins, unseen)
+        forecasts = held_out_forecasts(run, model, origins)
+        calibration = calibration.updated(run.dataset, forecasts, unseen)
+        model = _trained_on(run, model, fresh, fitted.results)
     # A series that is too short to be measured is still scaled by its history at each forecast.
     is_measured = known | (np.diff(panel.borders) >= (least or config.sizes.history) + config.reach)
     last = np.maximum(instants_of(panel.frame.index)[panel.ends - 1], fitted.seen_until(panel))
     learned = panel.keys, scaled.scaler, last, is_measured
     fitted, held_out = (
-        fitted.knowing(*learned),
-        fitted.held_out and fitted.held_out.knowing(*learned),
+        fitted.with_series(*learned),
+        fitted.held_out and fitted.held_out.with_series(*learned),
     )
     if held_out and np.array_equal(held_out.trained_until, fitted.trained_until):
         held_out = None  # No series is left with rows that only it could be scored on.
     return dataclasses.replace(fitted, model=model, calibration=calibration, held_out=held_out)
+
+
+def _trained_on(run: Run, model: Model, fresh: Indices, results: dict[str, Any]) -> Model:
+    """Returns the model after a few steps, in which a third of the windows are ``fresh`` ones.
+
+    The others are the run's training windows. ``results`` are those of its fit.
+    """
+    every, dataset = np.asarray(run.dataset.splits.train), run.dataset
+    share = float(np.clip(2 * len(fresh) / len(every), _LEAST_STEPS, _MOST_STEPS))
+
+    def further(own: Run, best_step: int) -> Model:
+        if own.takes_steps:
+            return _stepped(own, share * best_step)
+        # A line is solved on each window once, and a short table only nudges it.
+        once = dataclasses.replace(own.dataset.splits, train=np.unique(own.dataset.splits.train))
+        own = dataclasses.replace(own, dataset=dataclasses.replace(own.dataset, splits=once))
+        weight = len(every) / (_WHOLE_TABLE * results["validation"]["windows"])
+        return own.solved(min(weight, 1)).model
+
+    random, count = np.random.RandomState(len(every) % 2**31), min(len(every), _MOST_WINDOWS)
+    drawn = np.append(at_most(every, count), random.choice(fresh, count // 2))
+    splits = dataclasses.replace(dataset.splits, train=np.sort(drawn))
+    run = dataclasses.replace(run, dataset=dataclasses.replace(dataset, splits=splits))
+    return procedure_for(model.config).trained_further(run, model, results, further)
+
+
+def _stepped(run: Run, wanted: float) -> Model:
+    """Takes about so many steps at a lower rate, but no more than two passes over the windows."""
+    train, windows = run.config.train, run.dataset.training_windows
+    steps = max(min(round(wanted), 2 * windows // train.batch_size), 1)
+    _log.info(f"Training {run.config.model.name} for {steps:,} more steps.")
+    train = dataclasses.replace(
+        train,
+        learning_rate=_RATE * train.learning_rate,
+        steps_per_epoch=steps,
+        seed=windows % 2**31,
+    )
+    dataset = dataclasses.replace(run.dataset, series=run.dataset.series.padded())
+    config = dataclasses.replace(run.config, train=train)
+    return trained_further(dataclasses.replace(run, config=config, dataset=dataset), steps)
 
 
 def _warn_of_later_rows(fitted: Fitted, grid: Grid, seen: Indices) -> None:

@@ -6,9 +6,6 @@ import jax
 
 from autoformer_jax.batch import Inputs
 from autoformer_jax.models import Model
-from autoformer_jax.models.blend.model import Blend
-from autoformer_jax.models.registry import is_built_in
-from autoformer_jax.models.zero_shot.model import Pretrained
 
 
 def export(model: Model) -> jax.export.Exported:
@@ -32,19 +29,18 @@ def export(model: Model) -> jax.export.Exported:
 def input_names(model: Model) -> list[str]:
     """Returns the fields of `Inputs` that a model's export takes, in order."""
     names = list(model.shapes.of_inputs())
-    if isinstance(model, Pretrained):
+    if model.reads_nan or _takes_any_batch(model):
+        used: Sequence[int] = ()
+    elif model.config.needs.least_history:
         return names
-    if _takes_any_batch(model) or isinstance(model, Blend):
-        used: Sequence[int] = ()  # None of those reads the mask, or it takes NaN instead.
     else:
         used = _exported(model, names, "1", ("cpu",)).module_kept_var_idx
     return [name for i, name in enumerate(names) if name != "observed" or i in used]
 
 
 def _takes_any_batch(model: Model) -> bool:
-    """Says whether a model's code is known to work on a batch of symbolic size."""
-    is_ours = is_built_in(type(model)) and is_built_in(type(model.config))
-    return is_ours and not isinstance(model, Pretrained | Blend)
+    """Says whether its code is known to work on a batch of symbolic size, and to read no mask."""
+    return model.config.is_built_in and not model.config.needs.least_history
 
 
 def _exported(

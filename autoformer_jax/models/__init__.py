@@ -8,7 +8,7 @@ batch, time]`; `ops/layout.py` says why. A function with a matrix product that c
 a model is decorated with `ops.precision.full_precision`.
 """
 
-from autoformer_jax.batch import Outputs
+from autoformer_jax.batch import Needs, Outputs
 from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.models.base import Model, ModelConfig
 from autoformer_jax.models.baselines.linear import DLinearConfig, LineConfig
@@ -28,6 +28,7 @@ __all__ = [
     "LineConfig",
     "Model",
     "ModelConfig",
+    "Needs",
     "Outputs",
     "PretrainedConfig",
     "TransformerConfig",

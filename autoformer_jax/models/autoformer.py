@@ -26,7 +26,6 @@ from autoformer_jax.layers.encoder_decoder import (
 )
 from autoformer_jax.models.base import Model, ModelConfig
 from autoformer_jax.models.network import NetworkConfig, require_heads
-from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.ops.autocorrelation import Memory
 from autoformer_jax.ops.decomposition import Edges
 from autoformer_jax.ops.lags import lag_count
@@ -115,7 +114,7 @@ class PaperConfig(NetworkConfig):
     def _sweepable(self) -> set[str]:
         # A mixer of the user's may not mask its lags, so there they are compiled in.
         names = super()._sweepable()
-        return names | {"factor"} if is_built_in(type(self)) else names - {"lags"}
+        return names | {"factor"} if self.is_built_in else names - {"lags"}
 
     def _shared_by(
         self, configs: Sequence[Any], shapes: Shapes

@@ -1,8 +1,8 @@
 """What all models share: a config that builds them, and one way to be called."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import chex
 import jax
@@ -12,7 +12,7 @@ from flax import nnx
 from jax.typing import ArrayLike
 
 from autoformer_jax import ops
-from autoformer_jax.batch import Inputs, Marks, Outputs, Shapes
+from autoformer_jax.batch import Inputs, Marks, Needs, Outputs, Shapes
 from autoformer_jax.config_fields import use_plain_values
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.layers.options import ForwardOptions, Settings, dropout_stream
@@ -27,11 +27,17 @@ DEFINED: list[type["ModelConfig"]] = []
 class ModelConfig:
     """The settings of a model. Subclass it as a frozen dataclass, and give it `build`.
 
+    Its properties are all that the rest of the package knows of a model. Override any of them, by
+    a property or by a plain attribute of the class.
+
     Attributes:
         name: What ``--model.name``, reports and stored folders call the model.
     """
 
     name: str = ""
+
+    # False: it has no weights, or `Model.solved` gives them all.
+    takes_steps: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         DEFINED.insert(0, cls)
@@ -50,10 +56,42 @@ class ModelConfig:
         raise NotImplementedError(f"{type(self).__name__} needs a method build(shapes, *, rngs).")
 
     @property
-    def marks(self) -> Marks:
-        """The kind of calendar marks that the model takes, for `data.load_dataset`."""
+    def needs(self) -> Needs:
+        """What the model needs of its windows."""
         kinds: dict[str, Marks] = {"timeF": "features", "learned": "indices", "fixed": "indices"}
-        return kinds.get(getattr(self, "embedding", ""), "cycles")
+        return Needs(marks=kinds.get(getattr(self, "embedding", ""), "cycles"))
+
+    @property
+    def marks(self) -> Needs:
+        """What to give `data.load_dataset` as ``marks``, for windows that suit the model."""
+        return self.needs
+
+    @property
+    def ignores(self) -> tuple[str, ...]:
+        """What the model makes no use of, of ``covariates`` and ``static``. A run warns of them."""
+        return ()
+
+    @property
+    def usual_training(self) -> dict[str, Any]:
+        """The settings of `TrainConfig` that suit the model better than the defaults do."""
+        return {}
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether `build` gives trained weights. A blend takes such a candidate as it is."""
+        return False
+
+    @property
+    def inner_configs(self) -> tuple["ModelConfig", ...]:
+        """The configs of the models within it, from the fields that are declared with `models`."""
+        fields = [field.name for field in dataclasses.fields(self) if field.metadata.get("models")]
+        return tuple(x for name in fields for x in getattr(self, name) if not isinstance(x, str))
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether all of the model's code is this package's, and none is a user's."""
+        is_ours = type(self).__module__.startswith("autoformer_jax.")
+        return is_ours and all(config.is_built_in for config in self.inner_configs)
 
     @property
     def dropout_rate(self) -> float:
@@ -62,7 +100,13 @@ class ModelConfig:
 
     def for_other_contexts(self, shapes: Shapes) -> "ModelConfig":
         """Returns the config under which weights trained on ``shapes`` take any context."""
-        raise UserError(f"The {self.name} model takes only the context that it was trained on.")
+        if not self.needs.any_size:
+            raise UserError(f"The {self.name} model takes only the context that it was trained on.")
+        return self
+
+    def for_tables(self) -> "ModelConfig":
+        """Returns the config under which its trained weights back `Forecaster.pretrained`."""
+        return self
 
     def traced_settings(self) -> dict[str, Any]:
         """Returns the value of each setting that is declared with `traced`."""
@@ -123,6 +167,36 @@ class Model(nnx.Module):
     config: ModelConfig
     shapes: Shapes
 
+    # Whether NaN in the history marks a gap as `Inputs.observed` does. An export then has no mask.
+    reads_nan: ClassVar[bool] = False
+
+    @property
+    def parts(self) -> Mapping[str, "Model"]:
+        """The models that are trained by themselves, by name. Most models are their only part."""
+        return {self.config.name: self}
+
+    @property
+    def summary(self) -> str:
+        """What messages call it."""
+        return self.config.name
+
+    @property
+    def windows_at_once(self) -> int | None:
+        """The largest batch that is worth forecasting at once. None: any."""
+        return None
+
+    def standard_sizes(self, shapes: Shapes, series: int) -> tuple[int, Shapes] | None:
+        """Returns a batch size and shapes of one target to pad so many series to, or None.
+
+        A model whose forecast padding does not move can so share its compiled programs among
+        tables. It is padded with gaps before the history, later steps, and covariates that are 0.
+        """
+        return None
+
+    def solved(self, line: Callable[[], np.ndarray], share: float = 1.0) -> "Model":
+        """Returns the model with any least-squares line of its moved towards ``line()``."""
+        return self
+
     def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
         """Computes the outputs for a batch whose shapes are checked. Call the model, not this."""
         raise NotImplementedError(f"{type(self).__name__} needs a method forward(inputs, options).")
@@ -139,6 +213,7 @@ class Model(nnx.Module):
         settings: Mapping[str, ArrayLike] | None = None,
         shard: ops.Shard | None = None,
         remat: bool = False,
+        shared: dict[Any, Any] | None = None,
     ) -> Outputs:
         """Forecasts the horizon of each window. An option that a model has no use for is ignored.
 
@@ -155,6 +230,7 @@ class Model(nnx.Module):
             shard: For training on a batch that is padded or split over devices. The lags and
                 the dropout masks are then those that the whole batch gets on one device.
             remat: Have the gradient compute each layer again, in place of keeping its activations.
+            shared: Becomes `ForwardOptions.shared`, for several models that get these inputs.
 
         Returns:
             The `Outputs` of `forward`, with both parts of the forecast.
@@ -178,6 +254,7 @@ class Model(nnx.Module):
             dropout=dropout_stream(key, rate if training else 0.0, shard),
             shard=shard,
             remat=remat,
+            shared={} if shared is None else shared,
         )
         inputs = jax.tree.map(jnp.asarray, inputs)
         single = inputs.history.ndim == 2
@@ -230,3 +307,19 @@ class Model(nnx.Module):
         if trend is None:
             trend = forecast if seasonal is None else forecast - seasonal
         return dataclasses.replace(outputs, trend=trend, seasonal=forecast - trend)
+
+
+def built(config: ModelConfig, shapes: Shapes, rngs: nnx.Rngs) -> Model:
+    """Returns what the config builds, and refuses what does not keep to the contract."""
+    model = config.build(shapes, rngs=rngs)
+    if not (isinstance(model, Model) and hasattr(model, "config") and hasattr(model, "shapes")):
+        raise UserError(
+            f"{type(config).__name__}.build must return a subclass of af.models.Model, which"
+            " keeps its arguments as self.config and self.shapes."
+        )
+    if type(model).forward is Model.forward:
+        raise UserError(
+            f"{type(model).__name__} needs a method forward(self, inputs, options), in place of"
+            " __call__."
+        )
+    return model

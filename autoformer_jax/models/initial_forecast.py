@@ -52,7 +52,7 @@ class InitialForecast(nnx.Module):
         # An effect that is linear in a table's row number would mean nothing.
         self.effects = (
             zeroed(Linear(shapes.marks, len(shapes.targets), bias=False, rngs=rngs))
-            if config.mark_effects and shapes.marks and config.marks != "indices"
+            if config.mark_effects and shapes.marks and config.needs.marks != "indices"
             else None
         )
         sizes = shapes.context, shapes.horizon

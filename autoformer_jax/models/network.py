@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from flax import nnx
 
-from autoformer_jax.batch import Marks, Shapes
+from autoformer_jax.batch import Shapes
 from autoformer_jax.config_fields import document_inherited_fields, traced
 from autoformer_jax.errors import UserError, require_choice, require_integer, require_number
 from autoformer_jax.layers.blocks import Activation, FeedForward
@@ -31,8 +31,6 @@ class NetworkConfig(ModelConfig):
         activation: The feed-forward blocks' activation.
         embedding: How the calendar enters: a linear map of its cycles' harmonics or of the
             original's features (timeF), or the original's learned or sinusoidal (fixed) tables.
-        paper_features: Whether timeF takes the original's features. Without them it takes one sine
-            and one cosine of each cycle, as models on a table did in format version 1.
         precision: That of matrix products. float32 is float32 on every device. With tensorfloat32,
             a recent GPU rounds all factors to it, and a TPU takes three bfloat16 passes. With
             bfloat16, the large products round their factors to it. All else is float32.
@@ -46,8 +44,6 @@ class NetworkConfig(ModelConfig):
     dropout: float = traced(0.1)
     activation: Activation = "gelu"
     embedding: EmbeddingKind = "cycles"
-    # It changes the data and not the network, so a stored config still equals the one that made it.
-    paper_features: bool = dataclasses.field(default=True, compare=False)
     precision: Precision = "float32"
 
     def __post_init__(self) -> None:
@@ -62,12 +58,6 @@ class NetworkConfig(ModelConfig):
         require_choice("model.activation", self.activation, get_args(Activation))
         require_choice("model.embedding", self.embedding, get_args(EmbeddingKind))
         require_choice("model.precision", self.precision, get_args(Precision))
-
-    @property
-    def marks(self) -> Marks:
-        """The kind of calendar marks that the model takes, for `data.load_dataset`."""
-        kind = super().marks
-        return "first_harmonics" if kind == "features" and not self.paper_features else kind
 
     def make_feed_forward(self, *, rngs: nnx.Rngs) -> FeedForwardSlot:
         """Returns a layer's feed-forward block. Override it to use another."""
@@ -91,12 +81,6 @@ class NetworkConfig(ModelConfig):
                 " data.context."
             )
         return overlap
-
-
-def without_paper_features(config: ModelConfig) -> ModelConfig:
-    """Returns the config with the marks that timeF had on a table in format version 1."""
-    is_network = isinstance(config, NetworkConfig)
-    return dataclasses.replace(config, paper_features=False) if is_network else config  # type: ignore[call-arg]
 
 
 def require_heads(heads: int, width: int) -> None:

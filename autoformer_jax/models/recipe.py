@@ -1,10 +1,12 @@
 """Our recipe, which wraps the paper's Autoformer and fills its slots."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from autoformer_jax import layers
@@ -15,7 +17,7 @@ from autoformer_jax.layers.basic import CircularProjection, Linear, Projection, 
 from autoformer_jax.layers.encoder_decoder import Correlations, decoder_start
 from autoformer_jax.layers.initial import filled
 from autoformer_jax.models.autoformer import ArrayMap, PaperAutoformer, outputs_with_lags
-from autoformer_jax.models.baselines.linear import line_outputs
+from autoformer_jax.models.baselines.linear import line_outputs, move_towards
 from autoformer_jax.models.initial_forecast import InitialForecast, ScaledWindow, with_channels
 from autoformer_jax.models.recipe_config import NO_ADDITIONS, RecipeConfig
 from autoformer_jax.models.registry import register
@@ -80,6 +82,13 @@ class Autoformer(PaperAutoformer):
         self.quantile_gaps = nnx.List(
             zeroed(Linear(width, tokens.outputs, bias=True, rngs=rngs)) for _ in self._levels
         )
+
+    def solved(self, line: Callable[[], np.ndarray], share: float = 1.0) -> "Autoformer":
+        if self.line is None:
+            return self
+        copy = nnx.clone(self)
+        move_towards(cast(Any, copy.line), line(), share)
+        return copy
 
     def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
         """Computes the outputs for a batch whose shapes are checked. Call the model, not this."""

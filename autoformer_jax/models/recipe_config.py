@@ -91,6 +91,10 @@ class RecipeConfig(PaperConfig):
         if self.quantiles and not self.network:
             raise UserError("model.quantiles come from the decoder. Keep model.network on.")
 
+    @property
+    def ignores(self) -> tuple[str, ...]:
+        return () if self.network else ("static",)
+
     def make_feed_forward(self, *, rngs: nnx.Rngs) -> FeedForwardSlot:
         """Returns a layer's feed-forward block. Override it to use another."""
         return self._feed_forward(rngs, sees_trend=self.keep_levels)

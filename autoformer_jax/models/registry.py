@@ -1,6 +1,7 @@
 """The models by name, and the classes that a stored folder may ask for."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import TypeVar
 
 from autoformer_jax.errors import MissingCodeError, UserError, require_choice
@@ -29,7 +30,7 @@ def register(config_class: C) -> C:
             " @af.models.register above @dataclasses.dataclass(frozen=True, kw_only=True)."
         )
     name = config_class.name
-    taken = name in CONFIGS and is_built_in(CONFIGS[name]) and not is_built_in(config_class)
+    taken = name in CONFIGS and _is_ours(CONFIGS[name]) and not _is_ours(config_class)
     if taken or not name:
         raise UserError(
             f"{config_class.__name__} has the name {name!r}, which is empty or a built-in model's."
@@ -39,20 +40,21 @@ def register(config_class: C) -> C:
     return config_class
 
 
-def is_built_in(config_class: type) -> bool:
-    """Says whether a class is part of this package, and not a user's own."""
+def _is_ours(config_class: type) -> bool:
     return config_class.__module__.startswith("autoformer_jax.")
 
 
-def find_class(name: str, class_name: str | None, given: ModelConfig | None) -> type[ModelConfig]:
+def find_class(
+    name: str, class_name: str | None, given: Sequence[ModelConfig] = ()
+) -> type[ModelConfig]:
     """Returns the config class of a stored model, from those that this process has defined.
 
     Args:
         name: The model's stored name.
         class_name: Its stored class. None: it is built in, or is from format version 1.
-        given: The model of the user's config, whose class comes first if it fits.
+        given: The models of the user's config, whose classes come first if they fit.
     """
-    own = [] if given is None else [type(given)]
+    own = [type(config) for config in given]
     for candidate in (*own, *CONFIGS.values(), *DEFINED):
         if candidate.name == name and class_name in (None, candidate.__name__):
             return candidate

@@ -6,7 +6,7 @@ from typing import Any
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.errors import UserError
-from autoformer_jax.models import AutoformerConfig, ModelConfig
+from autoformer_jax.models import AutoformerConfig, BlendConfig, ModelConfig
 from autoformer_jax.runs.sweep_config import SweepConfig
 from autoformer_jax.training.config import TrainConfig
 
@@ -59,6 +59,11 @@ class Config:
                 steps_per_dispatch=4,  # A step takes seconds on a CPU, and Ctrl-C waits for all.
             ),
         )
+
+
+def default_model(data: DataConfig) -> ModelConfig:
+    """Returns the model for data that names none. Transforms are for the recipe alone."""
+    return BlendConfig() if data.path and not data.transforms else AutoformerConfig()
 
 
 def with_settings(config: Config, changes: Mapping[str, Any]) -> Config:

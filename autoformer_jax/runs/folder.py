@@ -2,23 +2,22 @@
 
 import dataclasses
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from etils import epath
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.errors import UserError
-from autoformer_jax.models import AutoformerConfig, BlendConfig
-from autoformer_jax.models.blend.model import CANDIDATES
-from autoformer_jax.models.network import without_paper_features
+from autoformer_jax.errors import UserError, name_differences
 from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.migrations import migrated_checkpoint
 from autoformer_jax.runs.preparation import Run
 from autoformer_jax.runs.probes import require_unchanged
 from autoformer_jax.runs.stored_config import (
     Stored,
+    from_json,
     identity,
-    identity_differences,
     read_record,
     settings,
     to_json,
@@ -26,6 +25,7 @@ from autoformer_jax.runs.stored_config import (
 from autoformer_jax.storage.files import (
     PathLike,
     as_path,
+    entries,
     exists,
     json_objects,
     write_json,
@@ -35,10 +35,8 @@ from autoformer_jax.training.checkpoint import Checkpoint, Checkpoints
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.snapshot import Snapshot
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
-# A command that leaves these settings of the data alone resumes with those of the folder.
-_KEPT = ("robust", "common_split", "weekend", "dated_by", "closed_on_holidays")
 _KINDS = {"config.json": "a single run", "sweep.json": "a sweep, whose winner's is best/ inside it"}
 
 
@@ -59,31 +57,30 @@ class Folder:
         """Reads the JSON file that says what the folder is."""
         raise NotImplementedError
 
-    def begun_settings(self) -> dict[str, Any]:
-        """Returns those of the folder's run by dotted name, or none if it has saved nothing."""
-        return settings(self.read_record()) if exists(self.record) and self._has_saved() else {}
+    def begun_record(self) -> dict[str, Any]:
+        """Returns its record, or nothing if its run has saved nothing."""
+        return self.read_record() if exists(self.record) and self._has_saved() else {}
 
     def continued(self, config: Config, hosts: Hosts) -> Config:
-        """Returns the config with what the folder's run was begun with, and no command spells out.
+        """Returns the config with the folder's value of each setting that it inherits.
 
-        In format version 1, a table had no ``data.robust``, other marks for timeF, and the recipe
-        as its default model, and was read by fewer rules. A blend keeps its candidates.
+        Those are the settings that a migration gave it, and a blend's own choice of candidates.
         """
-        stored = hosts.ask_leader(self.begun_settings) if config.data.is_own else {}
-        data, model, was_robust = config.data, config.model, stored.get("data.robust", True)
-        if isinstance(model, BlendConfig) and not model.candidates:
-            if not was_robust and stored["model.name"] == AutoformerConfig.name:
-                model = AutoformerConfig()
-            else:
-                model = dataclasses.replace(model, candidates=stored.get("model.candidates", ()))
-        unset = [name for name in _KEPT if getattr(data, name) == getattr(DataConfig, name)]
-        kept = {name: stored[f"data.{name}"] for name in unset if f"data.{name}" in stored}
-        data = dataclasses.replace(data, **kept)
-        if stored.get("data.path") and data.path and "data.wide" not in stored:
-            data = _read_as_before(data, stored)
-        if not stored.get("model.paper_features", True):
-            model = without_paper_features(model)
-        return dataclasses.replace(config, data=data, model=model)
+        record, given = hosts.ask_leader(self.begun_record), settings(config)
+        if not record or record["model"]["name"] != config.model.name:
+            return config
+        inherited = {"model.candidates": []} | record["inherited"]
+        for name in (x for x, unset in inherited.items() if x in given and given[x] == unset):
+            section, field = name.split(".")
+            value = getattr(getattr(from_json(record, config), section), field)
+            part = dataclasses.replace(getattr(config, section), **{field: value})
+            config = dataclasses.replace(config, **{section: part})
+        return config
+
+    def write(self, record: dict[str, Any], version: int) -> None:
+        """Writes its record, which keeps what it inherits."""
+        inherited = self.begun_record().get("inherited", {})
+        write_json(self.record, {"format_version": version, **record, "inherited": inherited})
 
     def newest_checkpoint(self) -> Checkpoint | None:
         """Returns the one to go on from. Results are never thrown away to start again."""
@@ -123,7 +120,7 @@ class Folder:
     def _check_settings(self, record: Stored, there: Stored, here: Stored) -> None:
         if record["format_version"] == 1:  # It does not say which class its model had.
             here = {name: value for name, value in here.items() if name != "model.class"}
-        if changes := identity_differences(there, here, "there", "here"):
+        if changes := name_differences(there, here, "there", "here"):
             raise UserError(
                 f"{self.path} was started with other settings: {changes}. Give the same settings"
                 " to resume it, or another --workdir."
@@ -147,13 +144,6 @@ class Folder:
             )
 
 
-def _read_as_before(data: DataConfig, stored: Stored) -> DataConfig:
-    """Names what a run found in its table, before the reader knew more forms."""
-    found = {name: stored[f"data.{name}"] for name in ("time", "series_id", "frequency", "season")}
-    unset = {name: value for name, value in found.items() if not getattr(data, name)}
-    return dataclasses.replace(data, **unset, wide=data.wide or False)
-
-
 class WorkFolder(Folder):
     """The folder of one run."""
 
@@ -173,17 +163,21 @@ class WorkFolder(Folder):
         """Returns the folder in which a blend trains its candidate of that name."""
         return WorkFolder(self.path / "candidates" / name)
 
-    def gather_metrics(self) -> None:
+    def newest_checkpoint(self) -> Checkpoint | None:
+        checkpoint = super().newest_checkpoint()
+        return checkpoint and migrated_checkpoint(checkpoint, self.read_record())
+
+    def gather_metrics(self, names: Iterable[str]) -> None:
         """Writes the lines of every candidate into metrics.jsonl, each with its name."""
         lines = [
             json.dumps({"candidate": name, **line}) + "\n"
-            for name in CANDIDATES
+            for name in names
             for line in json_objects(self.candidate(name).metrics, by_line=True)
         ]
         write_text(self.metrics, "".join(lines))
 
     def _has_saved(self) -> bool:
-        begun = (self.candidate(name).checkpoints.numbers() for name in CANDIDATES)
+        begun = (WorkFolder(x).checkpoints.numbers() for x in entries(self.path / "candidates"))
         return super()._has_saved() or any(begun)
 
     def check_fit_for(self, run: Run) -> None:
@@ -206,7 +200,6 @@ class WorkFolder(Folder):
         """Writes config.json."""
         dataset, scaler = run.dataset, {k: x.tolist() for k, x in vars(run.dataset.scaler).items()}
         stored = {
-            "format_version": FORMAT_VERSION,
             **to_json(run.config),
             "shapes": dataclasses.asdict(dataset.shapes),
             "columns": list(dataset.table.columns),
@@ -216,7 +209,7 @@ class WorkFolder(Folder):
             "starting_weights": run.starting_weights,
             "probes": run.probes,
         }
-        write_json(self.record, stored)
+        self.write(stored, FORMAT_VERSION)
 
     def save(self, snapshot: Snapshot) -> None:
         """Adds a checkpoint, and keeps the best epoch's."""

@@ -1,58 +1,165 @@
-"""Gives the record of an earlier format version the settings that it stood for.
+"""Brings what an earlier format version stored to today's form. Nothing else knows of old forms.
 
-docs/formats.md lists them. A record tells its age by the settings that it lacks.
+docs/formats.md lists the changes. A record tells its age by what it has and lacks, and a setting
+that it lacks had its default, unless a function here says otherwise.
 """
 
+import contextlib
+import dataclasses
+import json
+import re
 from typing import Any
 
+import numpy as np
+
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.models import BlendConfig, PretrainedConfig
-from autoformer_jax.runs.stored_values import stored_value
+from autoformer_jax.errors import MissingCodeError
+from autoformer_jax.evaluation.calibration import MAIN_BAND, OWN_SCORES
+from autoformer_jax.models import PretrainedConfig
+from autoformer_jax.models.blend.model import RecipeCandidateConfig
+from autoformer_jax.models.registry import find_class
+from autoformer_jax.runs.stored_values import stored_defaults, stored_fields
+from autoformer_jax.runs.sweep_config import SweepConfig
+from autoformer_jax.training.checkpoint import Checkpoint
+from autoformer_jax.training.config import TrainConfig
 
 Record = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+# The deviations of the windows that a blend's recipe read before training measured them.
+_RECIPE_DEVIATIONS = (0.03, 10.0)
 
 
-def migrated(record: Record, *, is_candidate: bool = False) -> Record:
+def migrated_record(record: Record, *, is_candidate: bool = False) -> Record:
     """Returns the record of a work folder, a sweep or a forecaster, as it would be today.
 
-    ``is_candidate`` says that the folder is one of those in a blend's.
+    Its ``inherited`` has each setting that was changed here, with the value that the command which
+    began it stands for today. ``is_candidate`` says that the folder is one of those in a blend's.
     """
-    data, model = dict(record["data"]), dict(record["model"])
-    if data["path"] or data.get("corpus"):
-        data.setdefault("robust", False)
+    usual = {"data": stored_defaults(DataConfig), "train": stored_defaults(TrainConfig)}
+    usual |= {"sweep": stored_defaults(SweepConfig)} if "sweep" in record else {}
+    filled = {section: usual[section] | record[section] for section in usual}
+    filled["model"] = _defaults_of(record["model"]) | record["model"]
+    now = record | filled | {"data": filled["data"] | _earlier_data(record, is_candidate)}
+    now["model"] = _model(record["model"], record, is_candidate)
+    if record["model"].get("class") == "ShippedConfig":
+        now["probes"] = {}
+    if record.get("calibration_windows", 0) is None:  # It was pretrained, or a blend.
+        now["calibration_windows"] = record["results"].get("validation", {}).get("windows", 0)
+    inherited = {
+        f"{section}.{name}": filled[section].get(name)
+        for section in ("data", "model")
+        for name, value in now[section].items()
+        if value != filled[section].get(name)
+    }
+    if now["model"]["name"] == "pretrained" and "harmonics" not in record["data"]:
+        inherited["data.context"] = None  # Its default was a named model's.
+    return now | {"inherited": inherited | record.get("inherited", {})}
+
+
+def _earlier_data(record: Record, is_candidate: bool) -> Record:
+    """Returns the settings of the data that were not what their defaults are now."""
+    data, settings = record["data"], Record()
+    if "robust" not in data and (data["path"] or data.get("corpus")):
+        settings["robust"] = False
     if "aggregate" not in data:
-        data |= _earlier_reading(record, is_blend=is_candidate or model["name"] == BlendConfig.name)
+        if data.get("common_split") is None:
+            is_blend = is_candidate or record["model"]["name"] == "blend"
+            settings["common_split"] = not data["path"] or is_blend
+        if data.get("holidays") and record.get("series") != []:
+            settings |= {
+                "weekend": ["Sat", "Sun"],
+                "dated_by": "first",
+                "closed_on_holidays": False,
+            }
+        if data["path"] and "data_fingerprint" in record:  # The hash admits no other table.
+            settings["aggregate"] = "mean"
     if record["format_version"] == 1:
-        data = stored_value(vars(DataConfig(**data).with_standards()))
-        if data["path"] and {"embedding", "d_model", "precision"} <= model.keys():
-            model["paper_features"] = False
+        settings = stored_fields(DataConfig(**data | settings).with_standards())
+    members = record["model"].get("members") if record["model"]["name"] == "average" else None
+    first = _parsed(members[0]) if members else record["model"]
+    return settings | ({"harmonics": 1} if _had_one_harmonic(first, record) else {})
+
+
+def _had_one_harmonic(model: Record, record: Record) -> bool:
+    """Says whether ``timeF`` took one sine and cosine of each cycle, as it first did on a table."""
+    is_first = record["format_version"] == 1 and bool(record["data"]["path"])
+    return model.get("embedding") == "timeF" and not model.get("paper_features", not is_first)
+
+
+def _model(stored: Record, record: Record, is_candidate: bool = False) -> Record:
+    model = dict(stored)
+    if _had_one_harmonic(model, record):
+        model["embedding"] = "cycles"
+    model.pop("paper_features", None)
+    if model["name"] == "blend" and "recipe_context" in model:
+        model = _blend(model)
+    if is_candidate and model["name"] == "autoformer" and "paper_features" in stored:
+        model["name"] = RecipeCandidateConfig.name
+    if model["name"] == "tuned" and "class" not in model:
+        model.pop("adapts", None)
+    if model["name"] == "average" and "class" not in model:
+        model["members"] = [_model(_parsed(x), record) for x in model["members"]]
     if "fixed_lags" in model and "sampled_steps" in model and "weights" not in model:
-        model["weights"] = "shipped" if _began_as_shipped(record) else "random"
+        model["weights"] = "shipped" if _began_as_shipped(model, record) else "random"
         if model.get("class") == "ShippedConfig":  # That of pretrained_start.py is now built in.
             del model["class"]
-            record, model["weights"] = record | {"probes": {}}, "shipped"
-    return record | {"data": data, "model": model}
+            model["weights"] = "shipped"
+    return _defaults_of(model) | model
 
 
-def _earlier_reading(record: Record, *, is_blend: bool) -> Record:
-    """Returns how a table was read and split before there was ``data.aggregate``."""
-    data, has_learned = record["data"], record.get("series") != []
-    settings: Record = {}
-    if data.get("common_split") is None:
-        settings["common_split"] = not data["path"] or is_blend
-    if data.get("holidays") and has_learned:
-        settings |= {"weekend": ["Sat", "Sun"], "dated_by": "first", "closed_on_holidays": False}
-    if data["path"] and "data_fingerprint" in record:  # The hash admits no other table.
-        settings["aggregate"] = "mean"
-    return settings
+def _parsed(member: str | Record) -> Record:
+    """An average's members were JSON within the JSON."""
+    return dict(json.loads(member) if isinstance(member, str) else member)
 
 
-def _began_as_shipped(record: Record) -> bool:
+def _defaults_of(model: Record) -> Record:
+    """Returns those of a model's class. One of the user's is compared only if it is defined."""
+    with contextlib.suppress(MissingCodeError):
+        return stored_defaults(find_class(model["name"], model.get("class")))
+    return {}
+
+
+def _blend(model: Record) -> Record:
+    """A blend had its recipe's settings among its own."""
+    usual = stored_defaults(RecipeCandidateConfig)
+    recipe = usual | {
+        name: model[name] for name in usual.keys() & model.keys() - {"name", "quantiles"}
+    }
+    candidates = [recipe if x == "recipe" and recipe != usual else x for x in model["candidates"]]
+    kept = {name: model[name] for name in ("name", "step", "season", "future")}
+    return kept | {"candidates": candidates, "whole_context": model["recipe_context"]}
+
+
+def _began_as_shipped(model: Record, record: Record) -> bool:
     """Says whether a pretrained architecture had not been given random weights to start from."""
-    model = record["model"]
     if "class" in model or model["width"] != PretrainedConfig.width:
         return False
     is_run = "data_fingerprint" in record
-    return (
-        model["name"] != PretrainedConfig.name or not is_run or bool(record.get("starting_weights"))
-    )
+    return model["name"] != "pretrained" or not is_run or bool(record.get("starting_weights"))
+
+
+def migrated_arrays(arrays: Arrays, record: Record) -> Arrays:
+    """Returns a forecaster's arrays, or a checkpoint's, as they would be today."""
+    renamed = {"calibration.quantiles": "scores", "calibration.usual_unrest": "usual_volatility"}
+    arrays = {f"calibration.{renamed[x]}" if x in renamed else x: arrays[x] for x in arrays}
+    if record["model"]["name"] != "blend" or "buffers.stretch" not in arrays:
+        return arrays
+    names = [x if isinstance(x, str) else x["name"] for x in record["model"]["candidates"]]
+    within = rf"^(params|buffers)\.({'|'.join(names)})\."
+    arrays = {re.sub(within, r"\1.candidates.\2.", name): x for name, x in arrays.items()}
+    ranges = [_RECIPE_DEVIATIONS if name == "recipe" else (0, np.inf) for name in names]
+    arrays["buffers.deviations"] = np.array(ranges, np.float32)
+    # The blend calibrated itself, by one factor on its 80% band and another on the tails.
+    inner, outer = arrays.pop("buffers.stretch").T[:, None, :, None]
+    scores, end = OWN_SCORES[:, None, None], OWN_SCORES[MAIN_BAND]
+    stretched = inner * scores.clip(max=end) + outer * (scores - end).clip(0)
+    arrays["calibration.scores"] = stretched.repeat(len(record["shapes"]["targets"]), axis=2)
+    if "buffers.hourly" in arrays:
+        arrays["calibration.hourly"] = arrays.pop("buffers.hourly")
+    return arrays
+
+
+def migrated_checkpoint(checkpoint: Checkpoint, record: Record) -> Checkpoint:
+    """Does the same for a run's checkpoint."""
+    return dataclasses.replace(checkpoint, arrays=migrated_arrays(checkpoint.arrays, record))

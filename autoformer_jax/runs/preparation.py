@@ -13,19 +13,9 @@ from autoformer_jax.data.config import SYNTHETIC
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError
 from autoformer_jax.layers.initial import Undrawn
-from autoformer_jax.models import (
-    Autoformer,
-    BlendConfig,
-    DLinearConfig,
-    LineConfig,
-    Model,
-    ModelConfig,
-)
-from autoformer_jax.models.baselines.linear import Line
-from autoformer_jax.models.blend.model import Blend
-from autoformer_jax.models.registry import is_built_in
+from autoformer_jax.models import Model, ModelConfig
+from autoformer_jax.models.base import built
 from autoformer_jax.models.weights import buffers_of, params_of, with_params
-from autoformer_jax.runs.candidates import blend_for
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.probes import Probes, probe
 from autoformer_jax.training.checkpoint import Checkpoint
@@ -65,9 +55,13 @@ class Run:
         return Hosts(self.mesh)
 
     @property
-    def is_solved(self) -> bool:
-        """Whether the model is the line, whose starting weights are its solution."""
-        return isinstance(self.model, Line)
+    def takes_steps(self) -> bool:
+        """Whether the model has weights to train. If not, its starting ones are its solution."""
+        return self.config.model.takes_steps
+
+    def solved(self, share: float = 1.0) -> "Run":
+        """Returns the run with any least-squares line of its model moved towards its windows'."""
+        return dataclasses.replace(self, model=self.model.solved(lambda: self.dataset.line, share))
 
 
 def prepare(config: Config, dataset: Dataset, mesh: DeviceMesh, *weights: Any) -> Run:
@@ -75,24 +69,16 @@ def prepare(config: Config, dataset: Dataset, mesh: DeviceMesh, *weights: Any) -
 
     ``weights`` are the starting ones and their buffers. None: they are drawn from the seed.
     """
-    model_config, dataset = config.model, dataset.with_marks(config.model.marks)
-    if isinstance(model_config, BlendConfig):
-        model_config = blend_for(model_config, dataset, config.train)
-    else:
-        config.train.epoch_length(dataset.training_windows)
+    model_config, dataset = config.model, dataset.with_needs(config.model.needs)
     config = Config(data=dataset.config, model=model_config, train=config.train)
     if getattr(model_config, "quantiles", ()) and config.train.loss in ("mse", "mae"):
         raise UserError(
             f"The loss {config.train.loss} would leave model.quantiles untrained. Set train.loss to"
             " pinball."
         )
-    if (config.data.past or config.data.known_ahead) and _is_linear(model_config):
+    if (config.data.past or config.data.known_ahead) and "covariates" in model_config.ignores:
         _log.warning("The model %r ignores covariates: leave them out.", model_config.name)
-    if (
-        config.data.static
-        and is_built_in(type(model_config))
-        and not getattr(model_config, "network", False)
-    ):
+    if config.data.static and "static" in model_config.ignores:
         _log.warning("This model ignores data.static: leave it out.")
     for name, cause in config.train.unused_settings().items():
         if getattr(config.train, name) not in (getattr(TrainConfig, name), 0):
@@ -100,20 +86,19 @@ def prepare(config: Config, dataset: Dataset, mesh: DeviceMesh, *weights: Any) -
 
     require_room_to_train(model_config, config.train, dataset.shapes, mesh)
     model, digest = build_model(model_config, dataset.shapes, config.train.seed), None
-    # The user's parts of training are for a blend's recipe.
-    probes = probe((model.recipe or model) if isinstance(model, Blend) else model, config.train)
+    probes = probe(model, config.train)
     if weights and weights[0] is not None:
-        model = _in_full_width(with_params(model, *weights))
+        model = _in_full_width(_with_weights(model, *weights))
         digest = Checkpoint(number=0, arrays=by_name(weights), metadata={}).checksum()
-    return Run(config, dataset, solved(model, dataset), mesh, digest, probes)
+    return Run(config, dataset, model, mesh, digest, probes).solved()
 
 
 def require_marks(config: ModelConfig, dataset: Dataset) -> None:
     """Refuses data that was loaded with other calendar marks than the model takes."""
-    if dataset.marks not in (None, config.marks) and not _is_linear(config):
+    if dataset.needs.marks != config.needs.marks and "covariates" not in config.ignores:
         raise UserError(
-            f"The data set has calendar marks of the kind {dataset.marks!r}, and the model takes"
-            f" {config.marks!r}. Load it with marks=config.model.marks."
+            f"The data set has calendar marks of the kind {dataset.needs.marks!r}, and the model"
+            f" takes {config.needs.marks!r}. Load it with marks=config.model.marks."
         )
 
 
@@ -122,31 +107,32 @@ def build_model(config: ModelConfig, shapes: Shapes, seed: int | None = 0) -> Mo
 
     Without a seed, the weights of a built-in model are only placeholders.
     """
-    model = config.build(shapes, rngs=Undrawn() if seed is None else nnx.Rngs(seed))
-    if not (isinstance(model, Model) and hasattr(model, "config") and hasattr(model, "shapes")):
-        raise UserError(
-            f"{type(config).__name__}.build must return a subclass of af.models.Model, which"
-            " keeps its arguments as self.config and self.shapes."
-        )
-    if type(model).forward is Model.forward:
-        raise UserError(
-            f"{type(model).__name__} needs a method forward(self, inputs, options), in place of"
-            " __call__."
-        )
-    if not is_built_in(type(config)):  # Its code may read a variable that has changed since.
+    is_drawn = seed is not None or not config.is_built_in
+    model = built(config, shapes, nnx.Rngs(seed or 0) if is_drawn else Undrawn())
+    if not config.is_built_in:  # Its code may read a variable that has changed since.
         forget_traced_models()
     return _in_full_width(model)
 
 
-def solved(model: Model, dataset: Dataset) -> Model:
-    """Returns the model with its least-squares line, if it has one, solved on the training rows."""
-    if isinstance(model, Autoformer) and model.line is not None:
-        line = jax.device_put(dataset.line.astype(model.line.dtype))
-        return with_params(model, params_of(model), buffers_of(model) | {"line": line})
-    if not isinstance(model, Line):
+def resized(model: Model, shapes: Shapes, config: ModelConfig | None = None) -> Model:
+    """Returns a model with the same weights for other shapes and, if given, another config."""
+    config = config or model.config
+    if (shapes, config) == (model.shapes, model.config):
         return model
-    kernel = jax.device_put(dataset.line.astype(model.kernel.dtype))
-    return with_params(model, params_of(model) | {"kernel": kernel})
+    return _with_weights(build_model(config, shapes, None), params_of(model), buffers_of(model))
+
+
+def _with_weights(model: Model, *weights: Any) -> Model:
+    """Does what `with_params` does, and names a weight that the model's shapes do not allow."""
+    own, given = by_name(params_of(model)), by_name(weights[0])
+    for name in sorted(own.keys() | given.keys()):
+        there, here = (list(x[name].shape) if name in x else "absent" for x in (given, own))
+        if there != here:
+            raise UserError(
+                f"The weight {name} is {there}, and would be {here} for {model.shapes}. Give the"
+                " context, the horizon, the columns and the calendar that it was trained with."
+            )
+    return with_params(model, *weights)
 
 
 def describe(dataset: Dataset) -> str:
@@ -169,7 +155,3 @@ def _in_full_width(model: Model) -> Model:
     return with_params(
         model, *jax.tree.map(lambda x: x.astype(float) if x.dtype == np.float32 else x, arrays)
     )
-
-
-def _is_linear(config: ModelConfig) -> bool:
-    return type(config) in (LineConfig, DLinearConfig)

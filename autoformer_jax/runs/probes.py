@@ -19,7 +19,6 @@ import optax
 from autoformer_jax.batch import Batch, Inputs, Shapes
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import Model
-from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.models.weights import params_of, with_params
 from autoformer_jax.runs.stored_values import stored_value
 from autoformer_jax.training.config import TrainConfig
@@ -48,7 +47,16 @@ def probe(model: Model, train: TrainConfig | None = None) -> Probes:
     Raises:
         UserError: A part cannot be called as training will call it.
     """
-    parts, own_model = train.own_parts() if train else {}, not is_built_in(type(model.config))
+    models, found = list(model.parts.values()), Probes()
+    # The user's parts of training are tried on the last model that has weights.
+    trained = [each for each in models if params_of(each)][-1:] or models[:1]
+    for each in models:
+        found |= _probe(each, train.own_parts() if train and each is trained[0] else {})
+    return {"environment": _environment()} | found if found else {}
+
+
+def _probe(model: Model, parts: dict[str, Any]) -> Probes:
+    own_model = not model.config.is_built_in
     if not (parts or own_model):
         return {}
     found, inputs, params = {}, random_inputs(model.shapes), _noise_like(params_of(model))
@@ -73,7 +81,7 @@ def probe(model: Model, train: TrainConfig | None = None) -> Probes:
                 raise UserError(
                     f"{label} failed with {type(error).__name__}: {error}. Give {_FORMS[name]}."
                 ) from error
-    return {"environment": _environment()} | {name: _summary(x) for name, x in found.items()}
+    return {name: _summary(x) for name, x in found.items()}
 
 
 def require_unchanged(stored: Mapping[str, Any], now: Probes, folder: object) -> None:

@@ -7,19 +7,18 @@ from typing import Any
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.messages import Metrics
-from autoformer_jax.models.blend.model import Blend
+from autoformer_jax.models import BlendConfig, ModelConfig
 from autoformer_jax.models.weights import Params
-from autoformer_jax.runs import blending
+from autoformer_jax.runs.blending import Blending
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.preparation import Run, prepare, require_marks
-from autoformer_jax.runs.results import Trained, conclude
-from autoformer_jax.runs.stepping import say_finished, steps_in_folder, steps_in_memory
+from autoformer_jax.runs.procedure import Procedure
 from autoformer_jax.runs.stored_config import ANY_PLACE, settings
 from autoformer_jax.runs.writer import Writer
 from autoformer_jax.storage.files import PathLike
 from autoformer_jax.tables.config import IN_MEMORY
-from autoformer_jax.training.callbacks import Callback, Callbacks, checked_callbacks
+from autoformer_jax.training.callbacks import Callback, checked_callbacks
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.sharding import Device, DeviceMesh
 
@@ -64,7 +63,7 @@ def train(
     run = set_up(config, dataset, DeviceMesh.of(devices), folder, weights)
     options = {"tensorboard": tensorboard, "profile": profile}
     with Writer(folder, run.hosts, on_metrics=on_metrics, **options) as writer:
-        return trained_in_folder(run, folder, writer, callbacks).results
+        return procedure_for(config.model).train(run, callbacks, writer).results
 
 
 def set_up(
@@ -77,27 +76,15 @@ def set_up(
     if data is None or (config.data != data.config and config.data.path != IN_MEMORY):
         data = hosts.each(lambda: load_dataset(config.data, marks=config.model.marks))
     require_marks(config.model, data)
-    config = dataclasses.replace(config, data=data.config)
+    config, data = (
+        dataclasses.replace(config, data=data.config),
+        data.with_needs(config.model.needs),
+    )
     hosts.require_same(settings(config) | ANY_PLACE, data.fingerprint())
-    return hosts.each(prepare, config, data, mesh, *weights)
+    model = hosts.each(procedure_for(config.model).resolved, config, data)
+    return hosts.each(prepare, dataclasses.replace(config, model=model), data, mesh, *weights)
 
 
-def trained_in_memory(run: Run, callbacks: Callbacks = ()) -> Trained:
-    """Takes a run to its end and scores it, and writes nothing."""
-    if isinstance(run.model, Blend):
-        return blending.train_in_memory(run, callbacks)
-    return conclude(run, steps_in_memory(run, callbacks))
-
-
-def trained_in_folder(
-    run: Run, folder: WorkFolder, writer: Writer, callbacks: Callbacks, *, quiet: bool = False
-) -> Trained:
-    """Claims the folder, and takes its run to the end. ``quiet`` does not say if it is finished."""
-    if isinstance(run.model, Blend):
-        return blending.train_in_folder(run, folder, writer, callbacks, quiet=quiet)
-    last, first_step = steps_in_folder(run, folder, writer, callbacks)
-    if (results := run.hosts.ask_leader(folder.read_results)).get("steps") == last.progress.step:
-        if not quiet:
-            say_finished(folder, last.progress.step)
-        return Trained(last.chosen_model(run.model), results)
-    return conclude(run, last, writer, resumed_from=first_step or None)
+def procedure_for(model: ModelConfig) -> Procedure:
+    """Returns how a model is fitted. This is the one place that asks which kind a model is."""
+    return Blending() if isinstance(model, BlendConfig) else Procedure()

@@ -25,7 +25,7 @@ _REMEDY = "Lower train.learning_rate or set train.clip_norm"
 def steps_in_memory(run: Run, callbacks: Callbacks = (), *, quiet: bool = False) -> Snapshot:
     """Takes a run to its end, and writes nothing. Unless ``quiet``, it logs its progress."""
     slot = Slot.of(run.model, run.dataset, run.config.train)
-    if not run.is_solved:
+    if run.takes_steps:
         if not quiet:
             _announce(run, slot, "memory")
         for dispatch in Trainer(run.model, run.dataset, slot, run.mesh).train([slot], callbacks):
@@ -44,24 +44,24 @@ def steps_in_folder(
     if checkpoint := writer.claim(functools.partial(folder.check_fit_for, run)):
         slot.snapshot = slot.snapshot.restored(checkpoint)
     step = slot.snapshot.progress.step
-    if not (checkpoint and (run.is_solved or slot.stopped_by)):
+    if not (checkpoint and (not run.takes_steps or slot.stopped_by)):
         writer.write(folder.write_record, run)
         writer.write(folder.drop_results)
         writer.start_metrics(lambda line: line.get("step", 0) <= step)
-        if run.is_solved:
+        if not run.takes_steps:
             writer.write(folder.save, slot.snapshot)
         else:
             _take_steps(run, slot, folder, writer, callbacks)
     return slot.snapshot, step
 
 
-def trained_further(run: Run, model: Model, steps: int) -> Model:
-    """Returns the model after so many more steps over the run's training windows."""
+def trained_further(run: Run, steps: int) -> Model:
+    """Returns the run's model after so many more steps over its training windows."""
     train = run.config.train
     epochs = -(-steps // train.epoch_length(run.dataset.training_windows))
     train = dataclasses.replace(train, epochs=epochs, patience=None, max_steps=steps)
-    run = dataclasses.replace(run, config=dataclasses.replace(run.config, train=train), model=model)
-    return weights_to_score(steps_in_memory(run, quiet=True).state).put_in(model)
+    run = dataclasses.replace(run, config=dataclasses.replace(run.config, train=train))
+    return weights_to_score(steps_in_memory(run, quiet=True).state).put_in(run.model)
 
 
 def say_finished(folder: WorkFolder, step: int) -> None:

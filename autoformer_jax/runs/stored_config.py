@@ -4,18 +4,23 @@ import dataclasses
 import hashlib
 import json
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from etils import epath
 
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.errors import MissingCodeError, name_differences
+from autoformer_jax.errors import MissingCodeError
 from autoformer_jax.models import ModelConfig
-from autoformer_jax.models.registry import find_class, is_built_in
+from autoformer_jax.models.registry import find_class
 from autoformer_jax.runs.config import SECTIONS, Config
-from autoformer_jax.runs.migrations import migrated
-from autoformer_jax.runs.stored_values import MissingCode, restored_value, stored_value
+from autoformer_jax.runs.migrations import migrated_record
+from autoformer_jax.runs.stored_values import (
+    MissingCode,
+    restored_value,
+    stored_defaults,
+    stored_fields,
+)
 from autoformer_jax.storage.files import reading, unknown_version
 from autoformer_jax.tables.config import READING
 from autoformer_jax.training.config import TrainConfig
@@ -32,52 +37,35 @@ _SOURCE = tuple(f"data.{name}" for name in ("path", "corpus", *READING))
 FREE_TO_CHANGE = _PACING + _SOURCE
 # Each host may have the data in a place of its own.
 ANY_PLACE = dict.fromkeys(("data.path", "data.corpus"))
-# The settings that format version 1 lacks, with the values that its commands stand for. At those
-# values they are no part of a run's identity, so its default folder keeps its name.
-_ADDED: dict[str, Any] = {
-    "data.static": [],
-    "data.categorical": [],
-    "data.corpus_weights": [],
-    "data.calendar_step": None,
-    "data.common_split": True,
-    "data.weekend": [],
-    "data.dated_by": None,
-    "data.closed_on_holidays": None,
-    "data.robust": True,
-    "data.lead": 0,
-    "data.holidays": None,
-    "data.absent": "missing",
-    "data.bounds": [None, None],
-    "model.paper_features": True,
-    "model.weights": "shipped",
-    "model.quantiles": [],
-    "model.line_share": 0.0,
-    "train.select_by": "mse",
-    "train.average": None,
-    "train.sign_flips": False,
-}
 
 
 def to_json(config: Config) -> dict[str, Any]:
     """Returns a run's settings, with a data set's standards, so that no later default moves it."""
-    parts: tuple[Any, ...] = config.data.with_standards(), config.model, config.train
-    stored = {
-        section: {f.name: stored_value(getattr(part, f.name)) for f in dataclasses.fields(part)}
-        for section, part in zip(SECTIONS, parts, strict=True)
-    }
-    if not is_built_in(type(config.model)):
-        stored["model"]["class"] = type(config.model).__name__
-    return stored
+    data, train = stored_fields(config.data.with_standards()), stored_fields(config.train)
+    return {"data": data, "model": _model_to_json(config.model), "train": train}
 
 
-def model_from_json(stored: Stored, own: ModelConfig | None) -> ModelConfig:
-    """Does what `from_json` does, for the model's section."""
+def _model_to_json(config: ModelConfig) -> dict[str, Any]:
+    stored = stored_fields(config)
+    for field in dataclasses.fields(config):
+        if field.metadata.get("models"):
+            inner = getattr(config, field.name)
+            stored[field.name] = [x if isinstance(x, str) else _model_to_json(x) for x in inner]
+    is_ours = type(config).__module__.startswith("autoformer_jax.")
+    return stored if is_ours else stored | {"class": type(config).__name__}
+
+
+def _model_from_json(stored: Stored, given: Sequence[ModelConfig]) -> ModelConfig:
+    """Undoes `_model_to_json`. The user's own code comes from the ``given`` config that fits."""
     fields = dict(stored)
-    model_class = find_class(fields["name"], fields.pop("class", None), own)
+    model_class = find_class(fields["name"], fields.pop("class", None), given)
     known = {field.name: field for field in dataclasses.fields(model_class)}
     for name, value in fields.items():
+        if name in known and known[name].metadata.get("models"):
+            fields[name] = [x if isinstance(x, str) else _model_from_json(x, given) for x in value]
+            continue
         defaults = [known[name].default] if name in known else []
-        fields[name] = restored_value(value, [getattr(own, name, None), *defaults])
+        fields[name] = restored_value(value, [*(getattr(x, name, None) for x in given), *defaults])
         if name not in known or isinstance(fields[name], MissingCode):
             raise MissingCodeError(
                 f"The stored model has {name}={value!r}, which {model_class.__name__} lacks. Give"
@@ -88,7 +76,9 @@ def model_from_json(stored: Stored, own: ModelConfig | None) -> ModelConfig:
 
 def from_json(stored: Stored, given: Config | None = None) -> Config:
     """Undoes `to_json`. The user's own code comes from ``given``, or is defined in this process."""
-    model = model_from_json(stored["model"], given.model if given else None)
+    model = _model_from_json(
+        stored["model"], [given.model, *given.model.inner_configs] if given else []
+    )
     train = {
         name: restored_value(value, [getattr(given.train, name)] if given else [])
         for name, value in stored["train"].items()
@@ -105,7 +95,7 @@ def read_record(path: epath.Path, newest_version: int, *keys: str) -> dict[str, 
         stored = json.loads(path.read_bytes())
         if 1 <= (version := stored["format_version"]) <= newest_version:
             operator.itemgetter(*keys)(stored), settings(stored)
-            return migrated(stored, is_candidate=path.parent.parent.name == "candidates")
+            return migrated_record(stored, is_candidate=path.parent.parent.name == "candidates")
     raise unknown_version(path, version, newest_version)
 
 
@@ -117,31 +107,21 @@ def settings(config: Config | Stored) -> dict[str, Any]:
 
 def identity(config: Config | Stored) -> dict[str, Any]:
     """Returns the settings that make a run the run that it is."""
-    return {
-        name: value
-        for name, value in settings(config).items()
-        if name not in FREE_TO_CHANGE and not (name in _ADDED and value == _ADDED[name])
+    return {name: value for name, value in settings(config).items() if name not in FREE_TO_CHANGE}
+
+
+def folder_name(config: Config, identity: Stored, kind: str = "") -> str:
+    """Returns a name that the same settings and file always get, and others do not.
+
+    Settings at their defaults are no part of it, so a new setting renames no folder.
+    """
+    usual = {
+        f"{section}.{name}": value
+        for section in (*SECTIONS, "sweep")
+        for name, value in stored_defaults(type(getattr(config, section))).items()
     }
-
-
-def identity_differences(first: Stored, second: Stored, *where: str) -> str:
-    """Says in which settings two identities differ. It is empty if they agree."""
-    added = {name: value for name, value in _ADDED.items() if name in first or name in second}
-    return name_differences(added | dict(first), added | dict(second), *where)
-
-
-def folder_name(data: DataConfig, identity: Stored, kind: str = "") -> str:
-    """Returns a name that the same settings and file always get, and others do not."""
-    source = {name: getattr(data, name) for name in ("path", *READING)}
-    named = [
-        identity,
-        # The options that format version 1 lacks count only if they are given.
-        [
-            x
-            for name, x in source.items()
-            if x is not None or name not in ("sheet", "wide", "aggregate")
-        ],
-        *stored_value(data.corpus),
-    ]
-    digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()
-    return f"{data.label.partition('.')[0]}{kind}-{digest[:8]}"
+    source = {name: value for name, value in settings(config).items() if name in _SOURCE}
+    given = {k: x for k, x in (dict(identity) | source).items() if x != usual.get(k)}
+    text = json.dumps([config.model.name, given], sort_keys=True)
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    return f"{config.data.label.partition('.')[0]}{kind}-{digest[:8]}"

@@ -10,28 +10,24 @@ from etils import epath
 from autoformer_jax.analysis.inspection import Inspection, inspect_models
 from autoformer_jax.batch import Shapes
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.from_table import table_dataset
 from autoformer_jax.data.loading import load_encoded
 from autoformer_jax.data.sources import SeriesSource
 from autoformer_jax.data.static import StaticEncoding
-from autoformer_jax.errors import UserError, require_integer
+from autoformer_jax.errors import UserError, name_differences, require_integer
 from autoformer_jax.models import Model
-from autoformer_jax.models.blend.model import Blend
-from autoformer_jax.models.registry import is_built_in
-from autoformer_jax.runs.average import average_of
-from autoformer_jax.runs.candidates import for_recipe
+from autoformer_jax.models.average import average_of
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.config_file import ConfigLike, as_config
 from autoformer_jax.runs.folder import WorkFolder
+from autoformer_jax.runs.migrations import migrated_checkpoint
 from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.runs.probes import probe, require_unchanged
 from autoformer_jax.runs.results import plotter, scores
-from autoformer_jax.runs.stored_config import Stored, from_json, identity, identity_differences
+from autoformer_jax.runs.run import procedure_for
+from autoformer_jax.runs.stored_config import Stored, from_json, identity
 from autoformer_jax.storage.files import PathLike, as_path, exists, reading
 from autoformer_jax.tables.config import IN_MEMORY
 from autoformer_jax.tables.files import TableLike
-from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.progress import Progress
 from autoformer_jax.training.sharding import Device, DeviceMesh
 from autoformer_jax.training.snapshot import with_chosen_weights
@@ -97,7 +93,7 @@ def evaluate(
     stored, model, progress = _load(folder, as_config(config))
     record, data = folder.read_record(), stored.data
     data = _on_corpus(data, corpus) if corpus else data
-    dataset = load_encoded(data, stored.model.marks, _static_of(record))
+    dataset = load_encoded(data, stored.model.needs, _static_of(record))
     if not corpus:
         folder.check_data(record, dataset)
     elif dataset.fingerprint() != record["data_fingerprint"]:
@@ -122,46 +118,29 @@ def inspect(
     records = [folder.read_record() for folder in folders]
     settings = [identity(record) | {"train.seed": None} for record in records]
     for folder, other in zip(folders, settings, strict=True):
-        if changes := identity_differences(other, settings[0], "there", f"in {folders[0].path}"):
+        if changes := name_differences(other, settings[0], "there", f"in {folders[0].path}"):
             raise UserError(f"{folder.path} differs in more than train.seed: {changes}.")
     if len({record["train"]["seed"] for record in records}) < len(records):
         raise UserError("Two of the runs have the same train.seed. Give each seed once.")
     configs, models, _ = zip(*(_load(folder, given) for folder in folders), strict=True)
-    data, marks = configs[0].data, configs[0].model.marks
+    data, model = configs[0].data, configs[0].model
     if table is not None and data.corpus:
         data, table = _on_corpus(data, table), None
     if table is not None and not data.path:
         raise UserError(f"A table was given, and the run is on {data.label}. Leave it out.")
     if table is None and data.path == IN_MEMORY:
         raise UserError("The run was trained on a DataFrame. Give it as table= (--table=FILE).")
-    static = _static_of(records[0])
-    dataset = (
-        load_encoded(data, marks, static)
-        if table is None
-        else table_dataset(table, data, marks=marks, static=static)
-    )
+    dataset = load_encoded(data, model.needs, _static_of(records[0]), table)
     for folder, record in zip(folders, records, strict=True):
         folder.check_data(record, dataset)
-    if isinstance(models[0], Blend):
-        return inspect_models(*_recipes_of(models, dataset))
-    return inspect_models(models, dataset)
-
-
-def _recipes_of(blends: Sequence[Any], dataset: Dataset) -> tuple[Sequence[Model], Dataset]:
-    """Returns the blends' recipes and their windows. If they have none, it changes nothing."""
-    _log.info("For the periods that the pretrained model finds, run `autoformer forecast --lags`.")
-    if (recipe := blends[0].recipe) is None:
-        return blends, dataset
-    _log.info(f"This is the recipe, which is {blends[0].chosen['recipe']:.0%} of the blend.")
-    own, _ = for_recipe(dataset, dataset.splits, TrainConfig(), recipe.shapes.context)
-    return [blend.recipe for blend in blends], own
+    return inspect_models(*procedure_for(model).inspected(models, dataset))
 
 
 def stored_model(record: Stored, path: epath.Path, given: Config | None) -> tuple[Config, Model]:
     """Returns the config of the record at ``path``, and its model before the weights are loaded."""
     with reading(path):
         config, shapes = from_json(record, given), Shapes(**record["shapes"])
-    seed = None if is_built_in(type(config.model)) else config.train.seed
+    seed = None if config.model.is_built_in else config.train.seed
     model = build_model(config.model, shapes, seed)
     require_unchanged(record.get("probes", {}), probe(model), path.parent)
     return config, model
@@ -184,7 +163,9 @@ def _static_of(record: Stored) -> StaticEncoding:
 
 
 def _load(folder: WorkFolder, given: Config | None) -> tuple[Config, Model, Progress]:
-    config, model = stored_model(folder.read_record(), folder.record, given)
+    record = folder.read_record()
+    config, model = stored_model(record, folder.record, given)
     if (checkpoint := folder.checkpoints.newest()) is None:
         raise UserError(f"{folder.path} has no checkpoint yet. Run its training command again.")
-    return config, with_chosen_weights(model, checkpoint), Progress.from_stored(checkpoint.metadata)
+    model = with_chosen_weights(model, migrated_checkpoint(checkpoint, record))
+    return config, model, Progress.from_stored(checkpoint.metadata)

@@ -44,6 +44,17 @@ def stored_value(value: Any) -> Any:
     return f"{_CODE}{value if isinstance(value, enum.Enum) else type(value).__name__}"
 
 
+def stored_fields(config: Any) -> dict[str, Any]:
+    """Returns each field of a config as `stored_value` gives it."""
+    return {x.name: stored_value(getattr(config, x.name)) for x in dataclasses.fields(config)}
+
+
+def stored_defaults(config_class: Any) -> dict[str, Any]:
+    """Does the same for the defaults of a config's class."""
+    fields = (x for x in dataclasses.fields(config_class) if x.default is not dataclasses.MISSING)
+    return {field.name: stored_value(field.default) for field in fields}
+
+
 def restored_value(stored: Any, candidates: Iterable[Any]) -> Any:
     """Undoes `stored_value`. Code is the first candidate of its name, or else `MissingCode`."""
     if f'"{_CODE}' not in json.dumps(stored):

@@ -6,11 +6,8 @@ belongs to a user with no name.
 
 import contextlib
 import functools
-import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 
@@ -18,8 +15,6 @@ MOST_CACHE_BYTES = 2 * 10**9
 # On a GPU, JAX would keep XLA's autotuning in the folder too. An error in writing that ends the
 # run, as it would under a read-only home or beside another job.
 XLA_CACHES = "none"
-
-_FAULT = r"Error (reading|writing) persistent compilation cache entry for '([\w.<>-]*)"
 
 
 def cache_folder() -> str:
@@ -37,29 +32,6 @@ def trim(folder: str) -> None:
                 break
             file.unlink()
             total -= status.st_size
-
-
-@contextlib.contextmanager
-def mending(folder: str) -> Iterator[None]:
-    """Deletes what JAX cannot read from the cache, so that it is written again, and is quiet.
-
-    A cache that cannot be written only costs time.
-    """
-
-    def show(message: Any, *others: Any, **options: Any) -> None:
-        if not (fault := re.match(_FAULT, str(message))):
-            usual(message, *others, **options)
-        elif fault[1] == "reading":
-            with contextlib.suppress(OSError):
-                for file in Path(folder).glob(f"{fault[2]}-*"):
-                    file.unlink()
-
-    usual, warnings.showwarning = warnings.showwarning, show
-    warnings.filterwarnings("always", _FAULT)
-    try:
-        yield
-    finally:
-        warnings.showwarning = usual
 
 
 @contextlib.contextmanager
@@ -81,8 +53,7 @@ def keeping_programs() -> Iterator[None]:
     before = jax.config.values["jax_persistent_cache_enable_xla_caches"]
     use(folder, XLA_CACHES)
     try:
-        with mending(folder):
-            yield
+        yield
     finally:
         use(None, before)
 

@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from autoformer_jax.errors import DivergenceError, UserError
-from autoformer_jax.models import LineConfig
 from autoformer_jax.runs.comparison import compare
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.preparation import describe
@@ -130,18 +129,18 @@ def _run_cells(
     callbacks: Callbacks,
     refit: bool,
 ) -> pd.DataFrame:
-    """The line has nothing to sweep, so its cell is a single run."""
+    """A model that takes no steps has nothing to sweep, so its cell is a single run."""
     hosts, tables = Hosts(mesh), []
     if hosts.ask_leader(lambda: exists(folder.metrics)):
         raise UserError(f"{folder.path} holds another run or sweep. Give another --workdir.")
     places = [SweepFolder(folder.path / cell.name) for cell in cells]
     for cell, place in zip(cells, places, strict=True):  # All are checked before any trains.
-        if type(cell.config.model) is LineConfig:
+        if not cell.config.model.takes_steps:
             set_up(cell.config, None, mesh, None)
         else:
             plan_of(cell.config, place, mesh)
     for cell, place in zip(cells, places, strict=True):
-        if type(cell.config.model) is LineConfig:
+        if not cell.config.model.takes_steps:
             mse = train(cell.config, place.path, devices=mesh.devices)["validation"]["mse"]
             table = pd.DataFrame({"rank": [1], "validation_mse": mse, "stopped_by": "solved"})
         else:

@@ -19,14 +19,11 @@ from autoformer_jax.storage.files import (
     exists,
     json_objects,
     reading,
-    write_json,
 )
 from autoformer_jax.sweeps.members import Member
 from autoformer_jax.tables.writing import write_table
 
-FORMAT_VERSION = 3
-# At these values they are no part of a sweep's identity, so its default folder keeps its name.
-_ADDED = {"repeats": 1, "keep": "best", "prune": None, "points": []}
+FORMAT_VERSION = 4
 
 
 def sweep_to_json(config: Config) -> dict[str, Any]:
@@ -50,7 +47,7 @@ def sweep_identity(stored: Stored) -> dict[str, Any]:
         "sweep.over": " ".join(axes),
         "sweep.draws": sweep["draws"],
         "sweep.seed": sweep["seed"] if sweep["draws"] else None,
-        **{f"sweep.{k}": sweep[k] for k, usual in _ADDED.items() if sweep.get(k, usual) != usual},
+        **{f"sweep.{name}": sweep[name] for name in ("repeats", "keep", "prune", "points")},
     }
 
 
@@ -67,7 +64,7 @@ class SweepFolder(Folder):
 
     def begun_members(self) -> int:
         """Counts the members that it was begun with, or 0 if it has saved nothing."""
-        return len(self.read_record()["members"]) if self.begun_settings() else 0
+        return len(self.begun_record().get("members", ()))
 
     def read_record(self) -> dict[str, Any]:
         """Reads sweep.json."""
@@ -94,13 +91,12 @@ class SweepFolder(Folder):
     ) -> None:
         """Writes sweep.json. ``probes`` has those of each group."""
         stored = {
-            "format_version": FORMAT_VERSION,
             **sweep_to_json(config),
             "members": stored_value([member.values for member in members]),
             "data_fingerprint": dataset.fingerprint(),
             "probes": probes,
         }
-        write_json(self.record, stored)
+        self.write(stored, FORMAT_VERSION)
 
     def read_metrics(self) -> list[Metrics]:
         """Reads metrics.jsonl."""

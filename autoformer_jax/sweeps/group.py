@@ -14,7 +14,7 @@ from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import Model
 from autoformer_jax.models.weights import Params, params_of, with_params
-from autoformer_jax.runs.preparation import build_model, solved
+from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.runs.signals import StopRequests
 from autoformer_jax.runs.sweep_config import SweepConfig
 from autoformer_jax.runs.writer import Writer
@@ -49,7 +49,8 @@ def shared_model(group: Sequence[Member], dataset: Dataset) -> tuple[Model, list
 def slot_of(member: Member, dataset: Dataset, settings: dict[str, Any]) -> Slot:
     """Returns a member's slot before its first step."""
     train = member.config.train
-    model = solved(build_model(member.config.model, dataset.shapes, train.seed), dataset)
+    model = build_model(member.config.model, dataset.shapes, train.seed)
+    model = model.solved(lambda: dataset.line)
     slot = Slot.of(model, dataset, train)
     hyperparams = dataclasses.replace(slot.hyperparams, settings=settings)
     return dataclasses.replace(slot, member=member.number, hyperparams=hyperparams)

@@ -10,7 +10,6 @@ import numpy as np
 
 from autoformer_jax.batch import Shapes
 from autoformer_jax.models import ModelConfig
-from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.models.weights import buffers_of, params_of, with_params
 from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.runs.probes import random_inputs
@@ -28,7 +27,7 @@ def untraceable_settings(group: Sequence[Member], shapes: Shapes) -> set[str]:
     every member the first member's value.
     """
     first, found = group[0].config.model, set()
-    for name in () if is_built_in(type(first)) else first.traced_settings():
+    for name in () if first.is_built_in else first.traced_settings():
         values = list(dict.fromkeys(getattr(member.config.model, name) for member in group))
         if len(values) > 1 and not _is_traceable(first, name, values, shapes):
             found.add(f"model.{name}")

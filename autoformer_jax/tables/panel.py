@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from autoformer_jax.errors import UserError
+from autoformer_jax.ops.observed import last_observed
 from autoformer_jax.tables.frequency import MILLION
 
 Indices = NDArray[np.int64]
@@ -190,14 +191,13 @@ class Panel:
         """
         if not self.frame.isna().any(axis=None):
             return np.ascontiguousarray(self.frame.to_numpy(float))
-        series = self.by_row(np.arange(len(self.starts)))
-        return self.frame.groupby(series).ffill().to_numpy(float)
+        values, sources = self.frame.to_numpy(float), self.last_known
+        return np.where(sources < 0, np.nan, np.take_along_axis(values, sources, axis=0))
 
     @functools.cached_property
     def last_known(self) -> Indices:
         """``[rows, columns]``, the latest row of the same series that has a value, or else -1."""
-        rows = np.arange(len(self.frame))[:, None]
-        last = np.maximum.accumulate(np.where(np.isnan(self.frame.to_numpy()), -1, rows))
+        last = last_observed(~np.isnan(self.frame.to_numpy()), axis=0)
         last[last < self.by_row(self.starts)[:, None]] = -1
         return np.asarray(last)
 

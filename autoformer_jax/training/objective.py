@@ -6,9 +6,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from autoformer_jax.batch import Batch, Outputs
-from autoformer_jax.models.zero_shot.network import MEDIAN, QUANTILES
-from autoformer_jax.ops.pinball import pinball
 from autoformer_jax.ops.precision import at_least_float32
+from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES, pinball
 from autoformer_jax.training.config import Function, Loss
 
 _TINY = 1e-10  # A magnitude has no gradient at zero.

@@ -20,9 +20,9 @@ from autoformer_jax.models import Model
 from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.programs import has_large_arrays
-from autoformer_jax.training.sharding import DeviceMesh, stacked
+from autoformer_jax.training.sharding import DeviceMesh, compiler_options, stacked
 from autoformer_jax.training.state import with_raw_keys
-from autoformer_jax.training.step import PADDING, settings_option
+from autoformer_jax.training.step import PADDING
 
 # The limits of one call to the devices.
 _MOST_VALUES = 3_000_000
@@ -103,7 +103,7 @@ def forecasts_of_each(
     require_integer("batch_size", batch_size, 1)
     # A power of two, so that tables with other counts of series share a few programs.
     size = min(batch_size, max(1 << (len(rows) - 1).bit_length(), TrainConfig.batch_size))
-    size = min(size, getattr(model, "windows_at_once", size))
+    size = min(size, model.windows_at_once or size)
     values = size * (shapes.context + shapes.horizon) * (shapes.channels + shapes.marks)
     values = max(values, size * shapes.horizon * len(shapes.targets) * (width or 1))
     batches, parts = min(max(_MOST_VALUES // values, 1), _MOST_BATCHES), 1 if width else len(mesh)
@@ -158,14 +158,26 @@ def _rows_of(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda x: x[index].astype(x.dtype if x.dtype.kind in "bi" else float), tree)
 
 
+def _one_batch(structure: Any, leaves: list[jax.Array], settings: Any, inputs: Inputs) -> Outputs:
+    outputs = jax.tree.unflatten(structure, leaves)(inputs, settings=settings)
+    kept = ("forecast", "trend", "quantiles", "extras")
+    return Outputs(**{name: getattr(outputs, name) for name in kept})
+
+
+@functools.lru_cache(maxsize=32)
+def forward_program(structure: Any) -> Any:
+    """Returns the forward pass on one device of the model with this tree, for its leaves."""
+    return jax.jit(
+        lambda leaves, inputs: _one_batch(structure, leaves, {}, inputs),
+        compiler_options=compiler_options(),
+    )
+
+
 @functools.lru_cache(maxsize=32)
 def _forward(mesh: DeviceMesh, structure: Any, has_members: bool, is_large: bool) -> Any:
     """Runs the first ``count`` of ``[batches, batch, ...]``, which share one call's buffers."""
 
-    def one_batch(leaves: list[jax.Array], settings: Any, inputs: Inputs) -> Outputs:
-        outputs = jax.tree.unflatten(structure, leaves)(inputs, **settings_option(settings))
-        kept = ("forecast", "trend", "quantiles", "extras")
-        return Outputs(**{name: getattr(outputs, name) for name in kept})
+    one_batch = functools.partial(_one_batch, structure)
 
     def forward(leaves: Any, settings: Any, inputs: Inputs, counts: jax.Array) -> Any:
         call = jax.jit(one_batch)  # So the model is traced once, and not again for the shapes.
@@ -189,3 +201,4 @@ def _forward(mesh: DeviceMesh, structure: Any, has_members: bool, is_large: bool
 def forget_traced_models() -> None:
     """Has each model traced again when it next forecasts."""
     _forward.cache_clear()
+    forward_program.cache_clear()

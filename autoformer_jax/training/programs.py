@@ -5,7 +5,6 @@ import functools
 from typing import Any
 
 from autoformer_jax.models import Model
-from autoformer_jax.models.registry import is_built_in
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.sharding import AXIS, DeviceMesh
 from autoformer_jax.training.step import make_dispatch, make_update
@@ -40,7 +39,7 @@ def jitted_dispatch(
     architecture = type(model), tuple(settings.items()), model.shapes
     program = _Program(model, architecture, step_config, mesh, has_members)
     # A user's code may read a variable that has changed since it was last traced.
-    ours = is_built_in(type(model.config)) and not step_config.own_parts()
+    ours = model.config.is_built_in and not step_config.own_parts()
     return _cached_jit(program) if ours else _jit(program)
 
 

@@ -52,7 +52,7 @@ def make_update(
     ) -> tuple[TrainState, jax.Array]:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
         options = {name: getattr(hyperparams, name) for name in ("dropout", "window", "lags")}
-        options |= settings_option(hyperparams.settings) | {"training": True, "remat": config.remat}
+        options |= {"settings": hyperparams.settings, "training": True, "remat": config.remat}
         # Without this, shard_map adds up the gradient of weights that all devices share.
         params, buffers = arrays = state.params, state.buffers
         if axis_name:
@@ -91,11 +91,6 @@ def _with_flips(batch: Batch, key: jax.Array, shard: ops.Shard) -> Batch:
     signs = ops.dropout(ones, jax.random.fold_in(key, 2**29), rate=0.5, part=shard.index()) - 1
     inputs = dataclasses.replace(batch.inputs, history=signs * batch.inputs.history)
     return dataclasses.replace(batch, inputs=inputs, target=signs * batch.target)
-
-
-def settings_option(settings: dict[str, Any]) -> dict[str, Any]:
-    """Returns the keyword for a model's call. It is left out if empty, for calls that lack it."""
-    return {"settings": settings} if settings else {}
 
 
 def apply_gradients(

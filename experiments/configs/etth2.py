@@ -10,5 +10,5 @@ def get_config() -> af.Config:
     return af.Config(
         data=af.DataConfig(name="ETTh2"),
         model=af.AutoformerConfig(dropout=0.3),
-        train=af.TrainConfig(steps_per_epoch=100),
+        train=af.TrainConfig(steps_per_epoch=100, average=0.99),
     )

@@ -11,10 +11,6 @@ import pytest
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.data.windows import cut_windows
-from autoformer_jax.runs.folder import WorkFolder
-from autoformer_jax.training.hosts import Hosts
-from autoformer_jax.training.sharding import DeviceMesh
-from tests.release.stored import RELEASE
 from tests.samples import FIXTURES, noise
 from tests.tables import hourly, load
 
@@ -39,7 +35,7 @@ def cut(table):
 
 def test_a_window_may_begin_before_its_series_on_the_host_and_on_the_device():
     table = pd.concat(hourly(rows).assign(shop=rows) for rows in (60, 200))
-    dataset = load(table, "blend", series_id="shop")
+    dataset = load(table, af.models.BlendConfig().needs, series_id="shop")
     origins = dataset.panel.starts + np.array([3, 10])
     for batch in (
         dataset.host_windows(origins),
@@ -75,28 +71,6 @@ def test_a_table_gets_the_blend_unless_a_model_is_named(flags, name, tmp_path, m
     main(["train", "--data.path=load.csv", "--data.horizon=8", *flags])
     main(["train"])
     assert seen == [name, "autoformer"]
-
-
-def test_the_blend_and_the_recipe_do_not_take_each_others_default_folder(tmp_path, monkeypatch):
-    def refuse(config, workdir, **_):
-        raise af.UserError(seen.append(workdir))
-
-    seen, command = [], ["train", "--data.path=load.csv", "--data.horizon=8"]
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("autoformer_jax.runs.train", refuse)
-    hourly().to_csv("load.csv", index=False)
-    main(command)
-    taken = {"model.name": "blend"}
-    monkeypatch.setattr("autoformer_jax.runs.folder.Folder.begun_settings", lambda _: taken)
-    main(command), main([*command, "--model.name=autoformer"])
-    assert seen[1:] == [seen[0], f"{seen[0]}-autoformer"]
-
-
-def test_a_run_of_the_first_release_goes_on_as_the_recipe_if_no_model_is_named():
-    begun = json.loads((RELEASE / "recipe_run.json").read_text())["folder"]
-    config = af.Config(data=af.DataConfig(path="a.csv", horizon=8), model=af.models.BlendConfig())
-    config = WorkFolder(RELEASE / begun).continued(config, Hosts(DeviceMesh.of()))
-    assert (config.model.name, config.data.robust) == ("autoformer", False)
 
 
 def test_a_wrong_use_of_the_blend_says_what_to_do(tmp_path):

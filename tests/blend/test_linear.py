@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from scipy.signal import lfilter
 
-from autoformer_jax.models.blend.recent import linear_quantiles
+from autoformer_jax.models.blend.linear import linear_quantiles
 from autoformer_jax.models.zero_shot.network import MEDIAN, QUANTILES
 from autoformer_jax.models.zero_shot.regression import Covariates
 

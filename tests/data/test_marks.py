@@ -37,14 +37,14 @@ def test_features(resolution, expected):
     ],
 )
 def test_harmonics_stop_at_what_the_step_resolves(cycles, step, expected):
-    assert harmonics_of(cycles, step) == expected
+    assert harmonics_of(cycles, step, 12) == expected
 
 
 def test_cycle_marks():
     day, week = 2 * np.pi * 17.5 / 24, 2 * np.pi * (5 + 17.5 / 24) / 7
     waves = [wave(angle) for angle in (day, 2 * day, week) for wave in (np.sin, np.cos)]
     saturday = pd.DatetimeIndex(["2024-03-02 17:30"], tz="Asia/Tokyo")
-    lookups = Calendar("cycles", ("day", "week"), DAY / 4, "hour").lookups(clock_of(saturday))
+    lookups = Calendar("cycles", ("day", "week"), DAY / 4, "hour", 12).lookups(clock_of(saturday))
     marks = np.hstack([table[positions] for table, positions in lookups])
     np.testing.assert_allclose(marks, [[*waves, 1]], 1e-5)
 

@@ -11,7 +11,7 @@ from flax import nnx
 
 import autoformer_jax as af
 from autoformer_jax.layers.basic import TimeMap
-from autoformer_jax.models.registry import CONFIGS, as_model, is_built_in
+from autoformer_jax.models.registry import CONFIGS, as_model
 from autoformer_jax.ops.attention import attention
 from tests.samples import TINY_MODEL, noise, random_inputs
 
@@ -25,7 +25,7 @@ MODELS = [
         marks=[SLOW] if name in ("transformer", "informer", "pretrained") else [],
     )
     for name in CONFIGS
-    if is_built_in(CONFIGS[name])
+    if CONFIGS[name].__module__.startswith("autoformer_jax.")
 ] + [pytest.param(TINY_MODEL, id="paper", marks=SLOW)]
 
 

@@ -18,9 +18,7 @@ def test_the_docs_tables_are_those_of_the_results():
         assert tables.filled(page) == page
 
 
-@pytest.mark.parametrize(
-    "name", ["etth1", "etth2_averaged", "ettm2", "weather", "exchange_with_line", "illness"]
-)
+@pytest.mark.parametrize("name", ["etth1", "etth2", "ettm2", "weather", "exchange", "illness"])
 def test_the_recipes_results_are_those_of_todays_configs(name):
     config = load_config(ROOT / "experiments" / "configs" / f"{name}.py")
     run = next(run for run in tables.runs_of("recipe") if run.data == config.data.name)

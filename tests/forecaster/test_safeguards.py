@@ -213,6 +213,6 @@ def test_series_that_start_at_different_times_are_split_at_the_same_ones(lengths
 def test_series_with_no_times_in_common_are_split_each_by_itself(caplog):
     caplog.set_level("INFO")
     table = pd.concat(hourly(end=f"{year}-01-31").assign(shop=year) for year in (2020, 2021, 2022))
-    dataset = load(table, "blend", series_id="shop")
+    dataset = load(table, af.models.BlendConfig().needs, series_id="shop")
     assert (dataset.splits.ends - dataset.panel.starts[:, None] == [280, 320, 400]).all()
     assert "too few times in common" in caplog.text

@@ -9,7 +9,7 @@ from flax import nnx
 
 import autoformer_jax as af
 from autoformer_jax.interop.exporting import input_names
-from autoformer_jax.models.registry import CONFIGS, as_model, is_built_in
+from autoformer_jax.models.registry import CONFIGS, as_model
 from autoformer_jax.training.prediction import with_mask
 from tests import oracle
 from tests.samples import TINY_RUN, changed, forward, random_inputs, shaken
@@ -24,7 +24,7 @@ SMALL = af.models.TransformerConfig(d_model=8, d_ff=8, encoder_layers=2, heads=2
     params=[
         pytest.param(name, marks=[pytest.mark.slow] if name == "pretrained" else [])
         for name in CONFIGS
-        if is_built_in(CONFIGS[name])
+        if CONFIGS[name].__module__.startswith("autoformer_jax.")
     ]
 )
 def config(request):

@@ -59,7 +59,7 @@ def test_a_wandering_path_has_its_deviation_and_its_memory(smooth):
 
 def test_the_stream_gives_windows_of_the_generators_series():
     config = af.DataConfig(corpus="synthetic", context=32, horizon=8, **ROLES)
-    dataset = af.data.load_dataset(config, marks="step")
+    dataset = af.data.load_dataset(config, marks=af.models.PretrainedConfig().marks)
     for origin in np.asarray(dataset.splits.test)[::15]:
         name = dataset.panel.ids[dataset.panel.series_of([origin])[0]]
         values, step = drawn(int(name.split()[1]), past=1, future=2)
@@ -75,7 +75,9 @@ def test_a_corpus_without_covariates_mixes_with_the_generator(tmp_path):
     config = af.DataConfig(
         corpus=("synthetic", corpus), corpus_weights=(3, 1), context=28, horizon=8, **ROLES
     )
-    inputs = af.data.load_dataset(config, marks="step").batches(32)[0].inputs
+    inputs = (
+        af.data.load_dataset(config, marks=af.models.PretrainedConfig().marks).batches(32)[0].inputs
+    )
     own = np.isclose(inputs.history_marks[:, 0, 0], 1 / 12)
     assert own.sum() == 8
     assert not inputs.history_marks[own, :, 1:].any()

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.forecaster import programs
 from autoformer_jax.models.zero_shot.model import Pretrained
 from autoformer_jax.storage import compiled
+from autoformer_jax.training.prediction import forget_traced_models
 from tests.extending.own import Plain, config_for
 from tests.tables import hourly
 
@@ -47,9 +47,9 @@ def test_a_new_process_never_gets_the_program_of_code_that_has_changed(monkeypat
     usual, forward = forecast(), Pretrained.forward
     with monkeypatch.context() as patch:
         patch.setattr(Pretrained, "forward", lambda *arguments: shifted(forward(*arguments), 1))
-        programs.forward_program.cache_clear()
+        forget_traced_models()
         assert forecast() > usual + 10
-    programs.forward_program.cache_clear()
+    forget_traced_models()
     assert forecast() == usual
 
 

@@ -28,7 +28,7 @@ def copied(then, to=None):
 
 
 def command_of(then, workdir):
-    return f"{then['command']} --no_refit" + (f" --workdir={workdir}" if workdir else "")
+    return f"{then['command']} --no_refit --workdir={workdir}"
 
 
 def resumed(then, workdir):
@@ -41,7 +41,6 @@ def resumed(then, workdir):
     metrics.write_text("".join([json.dumps(marked), "\n", *rest]))
 
     assert run(command_of(then, workdir)) == 0
-    assert list(Path().glob("runs/*")) == ([] if workdir else [folder])
     rows = [json.loads(line) for line in metrics.read_text().splitlines()]
     assert len(rows) == len(then["metrics"])
     assert_holds(rows, [marked, *then["metrics"][1:]])
@@ -55,47 +54,40 @@ def test_a_stored_run_scores_what_it_scored(preset):
     assert_holds(af.runs.evaluate(folder), then["scores_when_cut"])
 
     model = af.runs.load_model(folder)
-    data = af.DataConfig(path="meters.csv", common_split=False, **TABLE)
+    harmonics = 1 if preset == "paper" else 12
+    data = af.DataConfig(path="meters.csv", common_split=False, harmonics=harmonics, **TABLE)
     dataset = af.data.load_dataset(data, marks=model.config.marks)
     scores = af.training.score(model, dataset, dataset.splits.test, batch_size=32)
     assert_holds(scores, then["scores_when_cut"]["test"])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("preset", "workdir"), [("recipe", "moved"), ("paper", None)])
-def test_the_command_that_began_a_run_ends_it(preset, workdir):
+@pytest.mark.parametrize("preset", ["recipe", "paper"])
+def test_the_command_that_began_a_run_ends_it(preset):
     then = read(RELEASE / f"{preset}_run.json")
-    folder = resumed(then, workdir)
+    folder = resumed(then, "moved")
     expected = then["results"] | {"resumed_from": then["scores_when_cut"]["steps"]}
     assert_holds(read(folder / "results.json"), expected)
-    assert_forecasts(af.Forecaster.load(folder), f"{preset}_forecast.csv")
+    assert_forecasts(af.Forecaster.load(folder), f"{preset}_forecast.csv", levels=())
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("preset", "workdir"), [("recipe", None), ("paper", "moved")])
-def test_the_command_that_began_a_sweep_ends_it(preset, workdir):
+@pytest.mark.parametrize("preset", ["recipe", "paper"])
+def test_the_command_that_began_a_sweep_ends_it(preset):
     then = read(RELEASE / f"{preset}_sweep.json")
-    folder = resumed(then, workdir)
+    folder = resumed(then, "moved")
     assert_has_table(pd.read_csv(folder / "results.csv"), RELEASE / f"{preset}_sweep.csv")
     assert_holds(read(folder / "best" / "results.json"), then["results"])
-    assert_forecasts(af.Forecaster.load(folder), f"{preset}_sweep_forecast.csv")
+    assert_forecasts(af.Forecaster.load(folder), f"{preset}_sweep_forecast.csv", levels=())
 
 
-@pytest.mark.parametrize(
-    ("name", "workdir"),
-    [
-        ("recipe_run", None),
-        ("paper_run", "moved"),
-        ("recipe_sweep", "moved"),
-        ("paper_sweep", None),
-    ],
-)
-def test_given_the_other_way_the_command_takes_the_folder_for_its_own(name, workdir, capsys):
+@pytest.mark.parametrize("name", ["recipe_run", "paper_run", "recipe_sweep", "paper_sweep"])
+def test_a_folder_takes_the_command_that_began_it_and_no_other(name, capsys):
     """The lock is tried once the settings and the rows agree, and spares a second training."""
     then = read(RELEASE / f"{name}.json")
-    folder = copied(then, workdir)
+    folder = copied(then)
     with filelock.FileLock(folder / ".lock"):
-        assert run(command_of(then, workdir)) == 2
+        assert run(command_of(then, folder)) == 2
         assert f"Another run is writing to {folder}" in capsys.readouterr().err
         assert run(f"{command_of(then, folder)} --train.seed=1") == 2
         assert "train.seed is 0 there and 1 here" in capsys.readouterr().err

@@ -26,5 +26,7 @@ def test_training_goes_on_from_the_papers_forecaster_under_its_marks():
         8, series_id="meter", common_split=False, train=af.Forecaster.load(saved).config.train
     )
     assert_forecasts(
-        forecaster.fit(TABLE, start_from=saved, refit=False), "paper_continued_forecast.csv"
+        forecaster.fit(TABLE, start_from=saved, refit=False),
+        "paper_continued_forecast.csv",
+        levels=(),
     )

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from autoformer_jax.batch import Marks
+from autoformer_jax.batch import Needs
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.scaling import Scaler
 from autoformer_jax.data.splits import Splits
@@ -69,7 +69,7 @@ class StreamedDataset(Dataset):
             series=rows,
             shapes=preprocessor.shapes_of(rows, stream.targets),
             scaler=Scaler(np.nan_to_num(scales[:, 0]), scales[:, 1]),
-            marks=preprocessor.marks,
+            needs=preprocessor.needs,
             static=preprocessor.static,
             splits=Splits(
                 train=origins[:0],
@@ -121,9 +121,9 @@ class StreamedDataset(Dataset):
         hashes = [source.contents.fingerprint for source in self.stream.sources]
         return hashlib.sha256(" ".join(hashes).encode()).hexdigest()
 
-    def with_marks(self, marks: Marks) -> "StreamedDataset":
-        """Returns the same windows with calendar marks of this kind."""
-        if marks == self.marks:
+    def with_needs(self, needs: Needs) -> "StreamedDataset":
+        """Returns the same windows, scaled and marked for a model with these needs."""
+        if needs == self.needs:
             return self
-        preprocessor = dataclasses.replace(self.stream.preprocessor, marks=marks)
+        preprocessor = dataclasses.replace(self.stream.preprocessor, needs=needs)
         return self.of(Stream(self.stream.sources, preprocessor))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from autoformer_jax.batch import Marks
+from autoformer_jax.batch import Needs
 from autoformer_jax.data.config import SYNTHETIC, DataConfig
 from autoformer_jax.data.defaults import context_for, cycles_for
 from autoformer_jax.data.marks import CYCLES
@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 
 def streamed_dataset(
-    config: DataConfig, *, marks: Marks, static: StaticEncoding | None = None
+    config: DataConfig, needs: Needs, static: StaticEncoding | None = None
 ) -> StreamedDataset:
     """Opens ``config.corpus``. ``static`` is the encoding that a model was trained with, if any."""
     share = training_share(config.validation_fraction, config.test_fraction)
@@ -38,8 +38,8 @@ def streamed_dataset(
         )
     folders = [x for x in config.corpus if isinstance(x, str) and x != SYNTHETIC]
     corpora: dict[Any, Corpus] = {folder: _corpus(folder) for folder in folders}
-    # The pretrained model, which takes steps as marks, passes over a covariate that has no values.
-    may_lack = marks == "step" and bool(config.past or config.future)
+    # A model that reads the mask can pass over a covariate that has no values.
+    may_lack = bool(needs.least_history) and bool(config.past or config.future)
     roles = _shared_roles(config, corpora.values(), settled=static is not None, may_lack=may_lack)
     config = dataclasses.replace(config, **roles)
     sources = [_source(corpora.get(entry, entry), config) for entry in config.corpus]
@@ -60,13 +60,13 @@ def streamed_dataset(
         calendar_step=config.calendar_step or str(finest),
     )
     static = static or StaticEncoding.merged([x.contents.static for x in sources], config.static)
-    stream = Stream(sources, Preprocessor(config=config, marks=marks, static=static))
+    stream = Stream(sources, Preprocessor(config=config, needs=needs, static=static))
     for entry, source, size in zip(config.corpus, sources, stream.sizes, strict=True):
         name = entry if isinstance(entry, str) else f"The {type(entry).__name__}"
         if not size:
             raise UserError(f"No series of {name} has two rows. Leave it out of data.corpus.")
         _log.info(f"{name}. {source.contents.summary}")
-    if marks != "step":
+    if needs.marks != "step":
         _log.info(f"Calendar marks: {', '.join(config.calendar or ['none'])}.")
     return StreamedDataset.of(stream)
 

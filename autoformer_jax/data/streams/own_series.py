@@ -11,6 +11,7 @@ from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.marks import UNDATED, clock_of
+from autoformer_jax.data.scaling import mean_and_deviation
 from autoformer_jax.data.sources import ENDLESS, SeriesSource
 from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.data.streams.source import Contents, Excerpt, row_dtype, value_columns
@@ -104,7 +105,7 @@ class _Item:
                 values = held[observed.cumsum()]
             rows["values"][:, i] = values
         if training_rows not in self._remembered:
-            scales = [_scale(column[:training_rows]) for column in self._columns]
+            scales = [mean_and_deviation(column[:training_rows]) for column in self._columns]
             self._remembered[training_rows] = np.array(scales, "<f8").T.tobytes()
         return Excerpt(
             rows.tobytes(), self._remembered[training_rows], self._name, self._remembered["static"]
@@ -191,11 +192,3 @@ def _static_value(value: Any, name: str, config: DataConfig) -> Any:
     if values.dtype.kind not in "biuf":
         raise ValueError(f"{name!r} holds text, and is not in data.categorical")
     return float(values[0])
-
-
-def _scale(column: np.ndarray) -> tuple[float, float]:
-    values = column[~np.isnan(column)].astype(float)
-    if not len(values):
-        return np.nan, 1.0
-    shifted = values - values[0]
-    return values[0] + shifted.mean(), shifted.std() or 1.0

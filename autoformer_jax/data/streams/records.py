@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from autoformer_jax.data.marks import clock_of
+from autoformer_jax.data.scaling import from_sums
 from autoformer_jax.data.streams.source import Excerpt, row_dtype
 from autoformer_jax.tables.panel import Indices, Panel
 
@@ -71,18 +72,13 @@ class Encoder:
         for column in range(values.shape[1]):
             rows = np.flatnonzero(inside & self._rows["observed"][:, column])
             x, owners = values[rows, column], series[rows]
-            # Counted from the first value, a large level costs no precision and a constant is 0.
             origin = np.append(x, np.nan)[np.searchsorted(owners, np.arange(count))]
             x -= origin[owners]
             n, sums, squares = (
                 np.bincount(parts[rows], terms, count * PARTS).reshape(-1, PARTS).cumsum(axis=1)
                 for terms in (None, x, x * x)
             )
-            with np.errstate(invalid="ignore"):
-                mean = sums / n
-                variance = squares / n - mean**2
-                scales[..., 0, column] = origin[:, None] + mean
-                scales[..., 1, column] = np.where(variance > 0, np.sqrt(variance), 1)
+            scales[..., column] = np.stack(from_sums(origin[:, None], n, sums, squares), axis=-1)
         return scales
 
 

@@ -100,7 +100,9 @@ class Stream:
     def scales_of(self, excerpts: Excerpts) -> np.ndarray:
         """Returns ``[excerpts, 2, columns]``: what to subtract from each, and to divide it by."""
         mean, deviation = excerpts.scales.swapaxes(0, 1)
-        centre = beyond_precision(mean, deviation) if self.preprocessor.keeps_zero else mean
+        centre = (
+            beyond_precision(mean, deviation) if self.preprocessor.needs.scales_itself else mean
+        )
         return np.stack([centre, deviation], axis=1)
 
     def scaled(self, excerpts: Excerpts) -> tuple[Panel, ScaledRows, Indices]:

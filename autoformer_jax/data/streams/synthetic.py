@@ -8,6 +8,7 @@ import numpy as np
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.marks import UNDATED
+from autoformer_jax.data.scaling import mean_and_deviation
 from autoformer_jax.data.sources import ENDLESS
 from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.data.streams.source import (
@@ -19,6 +20,7 @@ from autoformer_jax.data.streams.source import (
     value_columns,
 )
 from autoformer_jax.errors import UserError
+from autoformer_jax.ops.observed import last_observed
 from autoformer_jax.tables.frequency import DAY, Frequency
 
 _SURVEYED = 64
@@ -73,10 +75,9 @@ class _Drawn(NamedTuple):
         rows["clock"] = steps[first:] * self.frequency.count if self.frequency.unit else UNDATED
         for i, column in enumerate(columns):
             observed = ~np.isnan(column)
-            held = column[np.maximum.accumulate(steps * observed[:stop])]
+            held = column[last_observed(observed[:stop], axis=0).clip(0)]
             rows["values"][:, i], rows["observed"][:, i] = held[first:], observed[first:stop]
-            known = column[:training_rows][observed[:training_rows]]
-            scale[:, i] = (known.mean(), known.std() or 1) if len(known) else (np.nan, 1)
+            scale[:, i] = mean_and_deviation(column[:training_rows])
         return Excerpt(rows.tobytes(), scale.tobytes(), self.name, [])
 
 

@@ -1,9 +1,11 @@
 """The linear baselines, which map each target's own history to its horizon."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from autoformer_jax import ops
@@ -26,6 +28,8 @@ class LineConfig(ModelConfig):
     """The least-squares line. It is solved, so the settings of training do not apply."""
 
     name: str = "line"
+    takes_steps = False
+    ignores = ("covariates", "static")
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Line":
         """Returns the line for windows of these shapes, with every weight zero."""
@@ -44,6 +48,7 @@ class DLinearConfig(ModelConfig):
 
     name: str = "dlinear"
     window: int = traced(25)
+    ignores = ("covariates", "static")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,8 +67,19 @@ class Line(Model):
         sizes = steps_seen(shapes.context), shapes.horizon
         self.kernel = nnx.Param(filled(sizes))
 
+    def solved(self, line: Callable[[], np.ndarray], share: float = 1.0) -> "Line":
+        copy = nnx.clone(self)
+        move_towards(copy.kernel, line(), share)
+        return copy
+
     def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
         return line_outputs(self.kernel[...], self.shapes.select_targets(inputs.history))
+
+
+def move_towards(kernel: nnx.Variable[jax.Array], line: np.ndarray, share: float) -> None:
+    """Sets a line's weights to this ``share`` of the way from what they are to ``line``."""
+    moved = share * line + (1 - share) * np.asarray(kernel[...])
+    kernel.set_value(jax.device_put(moved.astype(kernel.dtype)))
 
 
 def line_outputs(kernel: jax.Array, history: jax.Array) -> Outputs:

@@ -39,6 +39,10 @@ class TransformerConfig(NetworkConfig):
         super().__post_init__()
         require_heads(self.heads, self.d_model)
 
+    @property
+    def ignores(self) -> tuple[str, ...]:
+        return ("static",)
+
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Transformer":
         """Returns the model for windows of these shapes, with weights drawn from ``rngs``."""
         return Transformer(self, shapes, rngs=rngs)

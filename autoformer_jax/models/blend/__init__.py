@@ -1,5 +1,5 @@
-"""The default model for a table: a weighted mean of several candidates' quantiles.
+"""The default model for a table: a weighted mean of any list of models' quantiles.
 
-Its candidates share one reading of each series. `runs/candidates.py` says which a table gets,
-`runs/blending.py` gives each an ordinary run, and `runs/choice.py` weighs them.
+`model` mixes them, and `tuned` and `linear` are the two candidates that exist only for it.
+`runs/blending.py` trains each candidate by itself, and `runs/stacking.py` weighs them.
 """

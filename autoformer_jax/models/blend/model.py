@@ -1,92 +1,106 @@
-"""The blend's config, and its forward pass."""
+"""The blend: its list of candidates, the windows that it shows each, and how it mixes them."""
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import re
+from collections.abc import Mapping
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import lax
 
-from autoformer_jax.batch import Inputs, Marks, Outputs, Shapes
-from autoformer_jax.config_fields import document_inherited_fields
+from autoformer_jax.batch import Inputs, Needs, Outputs, Shapes
+from autoformer_jax.config_fields import document_inherited_fields, models
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.layers.initial import filled
-from autoformer_jax.models.base import Model, ModelConfig
-from autoformer_jax.models.blend import gaps
-from autoformer_jax.models.blend.recent import linear_quantiles
-from autoformer_jax.models.blend.tuned import Tuned, TunedConfig
-from autoformer_jax.models.recipe import Autoformer, AutoformerConfig
-from autoformer_jax.models.zero_shot.model import Prepared
-from autoformer_jax.models.zero_shot.network import MEDIAN, QUANTILES, offsets_of
-from autoformer_jax.models.zero_shot.regression import Covariates
+from autoformer_jax.models.base import Model, ModelConfig, built
+from autoformer_jax.models.blend.linear import LinearConfig
+from autoformer_jax.models.blend.tuned import TunedConfig
+from autoformer_jax.models.recipe import AutoformerConfig
+from autoformer_jax.models.registry import CONFIGS
+from autoformer_jax.models.zero_shot.model import PretrainedConfig, known_values
 from autoformer_jax.ops.limits import limited
+from autoformer_jax.ops.observed import forward_filled, is_nearly_whole
+from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES, interpolation, spans_median
 
-CANDIDATES = ("pretrained", "tuned", "recipe", "linear")
-# The gaps between quantiles that lie outside the 80% band.
-_IS_OUTER = np.array([not 0.1 <= level < 0.9 for level in QUANTILES[:-1]])
-# The recipe is trusted with windows whose deviation is within these multiples of its training's.
-_FAMILIAR = (0.03, 10.0)
+BUILT_IN = ("pretrained", "tuned", "recipe", "linear")
 # It forecasts up to so many targets and rows at once. More would only pad a single forecast.
 _SERIES_AT_ONCE, _ROWS_AT_ONCE = 8, 2048
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecipeCandidateConfig(AutoformerConfig):
+    """The recipe, with quantiles."""
+
+    name: str = "recipe"
+    quantiles: tuple[float, ...] = QUANTILES
+
+
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class BlendConfig(AutoformerConfig):
-    """The default for a table. The settings that `AutoformerConfig` has too are its recipe's.
+class BlendConfig(ModelConfig):
+    """The default for a table: an ensemble of models, whose shares are chosen on validation.
 
     Attributes:
-        candidates: Those to choose among: pretrained, which is always one, tuned, recipe and
-            linear. Empty: those that the table has the rows for.
-        recipe_context: The steps of history that the recipe sees. This and the next four are
-            taken from the table.
+        candidates: Any models' configs or names, such as pretrained, tuned, recipe, linear and
+            dlinear. Pretrained is always the first, since it can read every window. Empty: those
+            of the first four that the table has the rows for.
+        whole_context: The steps that a candidate sees if it needs its whole context. This and the
+            next three are taken from the table.
         step: The days from one row to the next, or 0 without dates.
         season: The steps in the table's main period.
         future: How many of the last marks are future covariates.
-        day_mark: The position of the sine of the time of day among the marks, if they have it.
+
+    Example:
+        >>> import autoformer_jax as af
+        >>> list(af.models.BlendConfig(candidates=("linear", af.models.DLinearConfig())).members)
+        ['pretrained', 'linear', 'dlinear']
     """
 
     name: str = "blend"
-    candidates: tuple[str, ...] = ()
-    recipe_context: int | None = None
+    candidates: tuple[str | ModelConfig, ...] = models()
+    whole_context: int | None = None
     step: float = 0.0
     season: int = 1
     future: int = 0
-    day_mark: int | None = None
+    needs = Needs(least_history=1, scales_itself=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        given = (self.candidates,) if isinstance(self.candidates, str) else self.candidates
-        for name in given:
-            require_choice("A name in model.candidates", name, CANDIDATES)
-        named = [name for name in CANDIDATES if name in given or name == "pretrained"]
-        object.__setattr__(self, "candidates", tuple(named) if given else ())
-        if not (self.normalize and self.network and self.embedding == "cycles") or self.line_share:
-            raise UserError(
-                "The blend's recipe needs model.normalize, model.network, the embedding cycles and"
-                " no line_share. For others, train af.AutoformerConfig (--model.name=autoformer)."
-            )
+        given = self.candidates if isinstance(self.candidates, tuple) else (self.candidates,)
+        others = [x for x in map(_checked, given) if x not in ("pretrained", PretrainedConfig())]
+        object.__setattr__(self, "candidates", ("pretrained", *others) if given else ())
 
     @property
-    def marks(self) -> Marks:
-        """The kind of calendar marks that the model takes, for `data.load_dataset`."""
-        return "blend"
+    def members(self) -> dict[str, ModelConfig]:
+        """The config of each candidate, by its name. A name that recurs gets a number."""
+        built_in = {
+            "pretrained": PretrainedConfig(),
+            "tuned": TunedConfig(step=self.step, future=self.future),
+            "recipe": RecipeCandidateConfig(),
+            "linear": LinearConfig(season=self.season, step=self.step),
+        }
+        members: dict[str, ModelConfig] = {}
+        for number, given in enumerate(self.candidates or ("pretrained",)):
+            config = built_in[given] if isinstance(given, str) else given
+            name = re.sub(r"[^\w-]", "_", config.name) or "model"  # It names a folder too.
+            members[f"{name}_{number}" if name in members else name] = config
+        return members
 
-    @property
-    def recipe(self) -> AutoformerConfig:
-        """The config of the candidate of that name."""
-        shared = {field.name for field in dataclasses.fields(AutoformerConfig)} - {"name"}
-        settings: dict[str, Any] = {name: getattr(self, name) for name in shared}
-        return dataclasses.replace(AutoformerConfig(**settings), quantiles=QUANTILES)
-
-    def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Blend":  # type: ignore[override]
-        """Returns the blend with the shipped weights, an untrained recipe and equal shares."""
+    def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Blend":
+        """Returns the blend with each candidate as its config builds it, and equal shares."""
         return Blend(self, shapes, rngs=rngs)
+
+    def shapes_for(self, needs: Needs, shapes: Shapes) -> Shapes:
+        """Returns the sizes of a candidate's windows, given those of the blend's."""
+        context = shapes.context if needs.least_history else self.whole_context or shapes.context
+        marks = 1 + self.future if needs.marks == "step" else shapes.marks
+        return dataclasses.replace(shapes, context=context, marks=marks)
 
     def for_other_contexts(self, shapes: Shapes) -> ModelConfig:
         """Refuses, since it takes any shorter history as it is."""
@@ -96,42 +110,66 @@ class BlendConfig(AutoformerConfig):
         )
 
 
-class Blend(Model):
-    """Averages its candidates' quantiles, and widens or narrows the bands.
+def _checked(candidate: object) -> str | ModelConfig:
+    """Returns one of `BUILT_IN` or a config, and refuses what cannot be a candidate."""
+    if not isinstance(candidate, ModelConfig):
+        names, remedy = dict.fromkeys([*BUILT_IN, *CONFIGS]), "Or give a model's config."
+        require_choice("A name in model.candidates", candidate, names, remedy)
+        return str(candidate) if candidate in BUILT_IN else _checked(CONFIGS[str(candidate)]())
+    if isinstance(candidate, BlendConfig):
+        raise UserError("model.candidates has a blend. Give its candidates in its place.")
+    if candidate.needs.marks not in ("cycles", "step"):
+        raise UserError(
+            f"The candidate {candidate.name!r} takes marks of the kind {candidate.needs.marks!r},"
+            " and a blend has the calendar's cycles. Give it embedding='cycles'."
+        )
+    return candidate
 
-    Its targets are scaled but not centred, and NaN marks a gap as ``observed`` does. Where the
-    recipe or the linear fit would meet many gaps, or the recipe a scale that it does not know, the
-    pretrained model stands in.
+
+class Blend(Model):
+    """A weighted mean of its candidates' quantiles. NaN marks a gap, as ``observed`` does.
+
+    A candidate drops out of a window that it cannot read, as `_can_read` says, and the others
+    share its weight. One that gives no band borrows the pretrained model's.
 
     Attributes:
-        shares: Of each of its config's candidates. One of 0 is not computed.
-        stretch: ``[horizon, 2]``, the factors on the 80% band and on the tails beyond it.
-        hourly: ``[24]``, a further factor on both at each hour of the day, if steps are shorter.
+        candidates: The models, by name.
+        shares: ``[candidates]``, in the config's order. One of 0 is not computed.
+        deviations: ``[candidates, 2]``, the least and the greatest deviation of a window that each
+            can read. Training sets them for one that does not scale itself.
     """
 
     config: BlendConfig
+    reads_nan = True
 
     def __init__(self, config: BlendConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
-        self.config, self.shapes, names = config, shapes, config.candidates or ("pretrained",)
-        tuned = TunedConfig(step=config.step, future=config.future, sampled_steps=16)
-        self.pretrained = Tuned(dataclasses.replace(tuned, adapts=False), shapes, rngs=rngs)
-        self.tuned = Tuned(tuned, shapes, rngs=rngs) if "tuned" in names else None
-        own = dataclasses.replace(shapes, context=config.recipe_context or shapes.context)
-        self.recipe = Autoformer(config.recipe, own, rngs=rngs) if "recipe" in names else None
-        self.shares = nnx.Variable(filled((len(names),), 1 / len(names)))
-        self.stretch = nnx.Variable(filled((shapes.horizon, 2), 1))
-        is_hourly = config.day_mark is not None
-        self.hourly = nnx.Variable(filled((24,), 1)) if is_hourly else None
+        self.config, self.shapes, members = config, shapes, config.members
+        self.candidates = nnx.Dict(
+            {
+                name: built(x, config.shapes_for(x.needs, shapes), rngs)
+                for name, x in members.items()
+            }
+        )
+        self.shares = nnx.Variable(filled((len(members),), 1 / len(members)))
+        self.deviations = nnx.Variable(jnp.array([(0, np.inf)] * len(members), jnp.float32))
+
+    @property
+    def parts(self) -> Mapping[str, Model]:
+        return {name: self.candidates[name] for name in self.config.members}
 
     @property
     def chosen(self) -> dict[str, float]:
         """The share of each candidate."""
         shares = [round(share, 4) for share in self.shares[...].tolist()]
-        return dict(zip(self.config.candidates or ("pretrained",), shares, strict=True))
+        return dict(zip(self.parts, shares, strict=True))
+
+    @property
+    def summary(self) -> str:
+        ranked = sorted(self.chosen.items(), key=lambda item: -item[1])
+        return f"blend ({', '.join(f'{share:.0%} {name}' for name, share in ranked if share)})"
 
     @property
     def windows_at_once(self) -> int:
-        """The largest batch that is worth forecasting at once."""
         series = min(_SERIES_AT_ONCE, _ROWS_AT_ONCE // self.shapes.context)
         return max(series // len(self.shapes.targets), 1)
 
@@ -141,100 +179,92 @@ class Blend(Model):
                 "The blend's candidates are trained one by one, by af.Forecaster.fit or"
                 " af.runs.train. For a sweep or your own loop, use af.AutoformerConfig."
             )
-        names, prepared = self.config.candidates, self.pretrained.prepare(inputs, options)
-        base = self.pretrained.answer(inputs, prepared)
-        shares = self.shares[...].astype(base.forecast.dtype)
+        observed = known_values(inputs)
+        history = forward_filled(inputs.history, observed)
+        window = dataclasses.replace(inputs, history=history, observed=observed)
+        shares, (first, *others) = self.shares[...].astype(history.dtype), self.parts.values()
+        base = self._outputs_of(first, window, options.shared)
+        fallback = _at_our_levels(base)
 
-        def of(name: str, compute: Callable[[], Any], otherwise: Any) -> Any:
-            return lax.cond(shares[names.index(name)] > 0, compute, lambda: otherwise)
+        def answer(number: int, candidate: Model) -> jax.Array:
+            # What it adds to `shared` must not leave this branch.
+            outputs = self._outputs_of(candidate, window, dict(options.shared))
+            own = _at_our_levels(outputs, borrowed=fallback)
+            can_read = self._can_read(number, candidate, window)
+            return jnp.where(can_read[:, None, :, None], own, jnp.nan)
 
-        each = {"pretrained": (stand_in := _stacked(base))}
-        if (tuned := self.tuned) is not None:
-            each["tuned"] = of("tuned", lambda: _stacked(tuned.answer(inputs, prepared)), stand_in)
-            stand_in = jnp.where(shares[1] > shares[0], each["tuned"], stand_in)
-
-        def mixed(name: str) -> jax.Array:
-            own, trust = (
-                self._recipe(inputs, prepared) if name == "recipe" else self._linear(prepared)
-            )
-            return gaps.mixed(own, stand_in, trust)
-
-        for name in ("recipe", "linear"):
-            if name in names:
-                each[name] = of(name, functools.partial(mixed, name), stand_in)
-        candidates = jnp.stack(list(each.values()), axis=-1)
-        quantiles = self._stretched(candidates @ shares, inputs.future_marks)
-        is_positive = self._by_window(prepared.reading.series.scale.low >= 0)[:, None, :, None]
-        quantiles = jnp.where(is_positive, quantiles.clip(0), quantiles)
-        return Outputs(
+        each = [fallback]
+        for number, candidate in enumerate(others, start=1):
+            compute = functools.partial(answer, number, candidate)
+            each.append(lax.cond(shares[number] > 0, compute, lambda: fallback))
+        candidates = _with_stand_ins(jnp.stack(each, axis=-1), shares)
+        quantiles = candidates @ shares
+        # A history that was never negative stays so.
+        is_positive = self.shapes.select_targets(history).min(axis=1, keepdims=True) >= 0
+        quantiles = jnp.where(is_positive[..., None], quantiles.clip(0), quantiles)
+        return dataclasses.replace(
+            base,
             forecast=quantiles[..., MEDIAN],
-            trend=base.trend,
             quantiles={level: quantiles[..., i] for i, level in enumerate(QUANTILES)},
             extras=base.extras | {"candidates": candidates},
-            lags=base.lags,
-            weights=base.weights,
         )
 
-    def _recipe(self, inputs: Inputs, prepared: Prepared) -> tuple[jax.Array, jax.Array]:
-        """Returns the recipe's quantiles, and the ``[batch, targets]`` trust in them."""
-        assert self.recipe is not None
-        context, targets = self.recipe.shapes.context, np.array(self.shapes.targets)
-        observed = jnp.isfinite(inputs.history)
-        if inputs.observed is not None:
-            observed &= inputs.observed
-        trust = gaps.trust_in(
-            self._by_window(prepared.observed)[..., -context:], prepared.values.dtype
-        )
-        history = gaps.forward_filled(inputs.history[:, -context:], observed[:, -context:])
-        values = history[..., targets]
-        given = dataclasses.replace(
-            inputs,
-            history=limited(history).at[..., targets].set(values),
-            history_marks=limited(inputs.history_marks[:, -context:]),
-            future_marks=limited(inputs.future_marks),
-            observed=None,
-        )
-        deviation = values.std(axis=1)
-        is_familiar = (_FAMILIAR[0] < deviation) & (deviation < _FAMILIAR[1])
-        return _stacked(self.recipe(given)), jnp.where(is_familiar, trust, 0)
+    def _outputs_of(self, candidate: Model, window: Inputs, shared: dict[Any, Any]) -> Outputs:
+        """Shows a candidate the window in the form that `runs.blending` trained it on."""
+        needs, shapes = candidate.config.needs, candidate.shapes
+        fields = vars(window) | {
+            name: getattr(window, name)[:, -shapes.context :]
+            for name in ("history", "history_marks", "observed")
+        }
+        for name in ("history_marks", "future_marks"):
+            calendar, covariates = jnp.split(
+                fields[name], [self.shapes.marks - self.config.future], 2
+            )
+            if needs.marks == "step":
+                calendar = jnp.full_like(calendar, self.config.step, shape=(*calendar.shape[:2], 1))
+            covariates = covariates if needs.scales_itself else limited(covariates)
+            fields[name] = jnp.concatenate([calendar, covariates], axis=2)
+        if needs.scales_itself:
+            return candidate(Inputs(**fields), shared=shared)
+        is_target = np.isin(np.arange(shapes.channels), shapes.targets)[None, None]
+        history, level = shapes.centred(fields["history"])
+        fields["history"] = jnp.where(is_target, history, limited(history))
+        outputs = candidate(Inputs(**fields))
+        quantiles = {name: x + level for name, x in outputs.quantiles.items()}
+        return Outputs(forecast=outputs.forecast + level, quantiles=quantiles)
 
-    def _linear(self, prepared: Prepared) -> tuple[jax.Array, jax.Array]:
-        """Returns the linear fit's quantiles, and the ``[batch, targets]`` trust in them."""
-        season = self.config.season
-        cycles = _seasons_in_a_cycle(season, self.config.step)
-        rows = prepared.observed[:, -linear_rows(season, self.shapes.horizon) :]
-        trust = gaps.trust_in(rows, prepared.values.dtype)
+    def _can_read(self, number: int, candidate: Model, window: Inputs) -> jax.Array:
+        """Marks the ``[batch, targets]`` that are like the windows that a candidate was made for.
 
-        def of_one(series: tuple[jax.Array, jax.Array, Covariates]) -> jax.Array:
-            return linear_quantiles(*series, season, cycles)
-
-        quantiles = lax.map(of_one, (prepared.values, prepared.observed, prepared.covariates))
-        return self._by_window(quantiles).swapaxes(1, 2), self._by_window(trust)
-
-    def _stretched(self, quantiles: jax.Array, marks: jax.Array) -> jax.Array:
-        factors = self.stretch[...].astype(quantiles.dtype)[None, :, None, _IS_OUTER.astype(int)]
-        if self.hourly is not None and (at := self.config.day_mark) is not None:
-            hours = jnp.arctan2(marks[..., at], marks[..., at + 1]) * (12 / np.pi) % 24
-            hourly = self.hourly[...].astype(hours.dtype)[np.arange(25) % 24]
-            factors *= jnp.interp(hours, jnp.arange(25, dtype=hours.dtype), hourly)[..., None, None]
-        return quantiles[..., MEDIAN, None] + offsets_of(jnp.diff(quantiles).clip(0) * factors)
-
-    def _by_window(self, x: jax.Array) -> jax.Array:
-        return x.reshape(-1, len(self.shapes.targets), *x.shape[1:])
+        They have the history that it declares, and a deviation within those of its training. It may
+        also decline a window itself, with NaN.
+        """
+        least, context = candidate.config.needs.least_history, candidate.shapes.context
+        history, observed = map(self.shapes.select_targets, (window.history, known_values(window)))
+        has_rows = observed.sum(axis=1) >= least if least else is_nearly_whole(observed, context)
+        deviation = history[:, -context:].std(axis=1)
+        low, high = self.deviations[...].astype(deviation.dtype)[number]
+        return has_rows & (low <= deviation) & (deviation <= high)
 
 
-def linear_rows(season: int, horizon: int) -> int:
-    """Returns the history that the linear candidate needs to be trusted."""
-    return max(8 * season, 3 * horizon, 200)
+def _at_our_levels(outputs: Outputs, borrowed: jax.Array | None = None) -> jax.Array:
+    """Returns ``[batch, horizon, targets, QUANTILES]``, with its band or the ``borrowed`` one."""
+    known = dict(sorted((outputs.quantiles | {0.5: outputs.forecast}).items()))
+    if borrowed is not None and not spans_median(list(known)):
+        return jnp.add(outputs.forecast[..., None], borrowed - borrowed[..., MEDIAN, None])
+    own = jnp.stack(list(known.values()), axis=-1)
+    return own @ jnp.asarray(interpolation(list(known)), own.dtype)
 
 
-def _seasons_in_a_cycle(season: int, step: float) -> int:
-    """Returns the days of a week that are open, if steps are shorter than a day, and else 3."""
-    if not 0 < step < 1:
-        return 3
-    days = 7 / (step * season)
-    return round(days) if 4 <= round(days) <= 6 and abs(days - round(days)) < 0.2 else 7
+def _with_stand_ins(candidates: jax.Array, shares: jax.Array) -> jax.Array:
+    """Gives one whose forecast is not finite the weighted mean of the others, or else the first's.
 
-
-def _stacked(outputs: Outputs) -> jax.Array:
-    return jnp.stack([outputs.quantiles[level] for level in QUANTILES], axis=-1)
+    ``candidates`` is ``[batch, horizon, targets, QUANTILES, candidates]``.
+    """
+    chex.assert_shape(candidates, (None, None, None, len(QUANTILES), len(shares)))
+    is_in = jnp.isfinite(candidates).all(axis=(1, 3), keepdims=True)
+    weights = jnp.where(is_in, jnp.broadcast_to(shares, is_in.shape), 0)
+    total = weights.sum(axis=-1, keepdims=True)
+    mean = (jnp.where(is_in, candidates, 0) * weights).sum(axis=-1, keepdims=True)
+    stand_in = jnp.where(total > 0, mean / jnp.where(total > 0, total, 1), candidates[..., :1])
+    return jnp.where(is_in, candidates, stand_in)

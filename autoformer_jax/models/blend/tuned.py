@@ -1,4 +1,4 @@
-"""The pretrained model on a table's own windows, and what it gains when it is fine-tuned there."""
+"""The tuned candidate: the pretrained model, with new weights for what only a table can teach."""
 
 import dataclasses
 
@@ -7,37 +7,34 @@ import jax.numpy as jnp
 from flax import nnx
 
 from autoformer_jax import layers
-from autoformer_jax.batch import Inputs, Marks, Shapes
+from autoformer_jax.batch import Inputs, Needs, Shapes
 from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.layers.initial import dense, filled
 from autoformer_jax.models.zero_shot.model import Pretrained, PretrainedConfig
 from autoformer_jax.ops.limits import limited
 
 # The new weights are multiplied by this, so that they learn faster than the pretrained ones.
-_GAIN = 10.0
+_GAIN, _STATIC_GAIN = 10.0, 3.0
 _WIDTH, _RECENT_ROWS = 64, 6
 
 
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TunedConfig(PretrainedConfig):
-    """The pretrained model for marks of the kind ``blend``.
+    """The pretrained model with an `Adapter`, to fine-tune on one table.
 
     Attributes:
         step: The days from one row to the next, or 0 without dates.
         future: How many of the last marks are future covariates.
-        adapts: Add an `Adapter`, for fine-tuning.
     """
 
     name: str = "tuned"
+    sampled_steps: int | None = 16
     step: float = 0.0
     future: int = 0
-    adapts: bool = True
-
-    @property
-    def marks(self) -> Marks:
-        """The kind of calendar marks that the model takes, for `data.load_dataset`."""
-        return "blend"
+    needs = Needs(least_history=1, scales_itself=True)
+    ignores = ()
+    is_trained = False
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Tuned":
         return Tuned(self, shapes, rngs=rngs)
@@ -76,7 +73,7 @@ class Adapter(nnx.Module):
             parts = [limited(inputs.future_marks), recent[:, -horizon:], latest]
             hidden += _GAIN * self.marks(jnp.concatenate(parts, axis=-1))
         if self.static is not None:
-            hidden += 3 * self.static(inputs)[:, None]
+            hidden += _STATIC_GAIN * self.static(inputs)[:, None]
         targets = jnp.tile(self.targets[...].astype(hidden.dtype), (batch, 1))
         hidden = jnp.take_along_axis(hidden.repeat(len(targets) // batch, 0), steps[..., None], 1)
         return _GAIN * self.out(jax.nn.gelu(hidden + _GAIN * targets[:, None]))
@@ -89,13 +86,11 @@ class Tuned(Pretrained):
 
     def __init__(self, config: TunedConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
         super().__init__(config, shapes, rngs=rngs)
-        self.adapter = Adapter(config, shapes, rngs=rngs) if config.adapts else None
+        self.adapter = Adapter(config, shapes, rngs=rngs)
 
-    def _step_and_covariates(
-        self, marks: jax.Array, observed: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        step = jnp.full(len(marks), self.config.step, marks.dtype)
-        return step, marks[:, self.shapes.marks - self.config.future :]
+    def _step_and_future(self, inputs: Inputs) -> tuple[jax.Array, int]:
+        step = jnp.full(len(inputs.history), self.config.step, inputs.history.dtype)
+        return step, self.config.future
 
-    def _added(self, inputs: Inputs, steps: jax.Array) -> jax.Array | None:
-        return None if self.adapter is None else self.adapter(inputs, steps)
+    def _added(self, inputs: Inputs, steps: jax.Array) -> jax.Array:
+        return self.adapter(inputs, steps)

@@ -5,13 +5,14 @@ import functools
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import lax
 
-from autoformer_jax.batch import Inputs, Marks, Outputs, Shapes
+from autoformer_jax.batch import Inputs, Needs, Outputs, Shapes
 from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.errors import UserError, require_choice, require_integer
 from autoformer_jax.layers import ForwardOptions
@@ -19,7 +20,7 @@ from autoformer_jax.layers.initial import Undrawn
 from autoformer_jax.models.base import Model, ModelConfig
 from autoformer_jax.models.registry import register
 from autoformer_jax.models.zero_shot.evidence import USUAL_ERROR
-from autoformer_jax.models.zero_shot.network import MEDIAN, QUANTILES, Network
+from autoformer_jax.models.zero_shot.network import Network
 from autoformer_jax.models.zero_shot.reading import (
     PERIOD_OF_CANDIDATE,
     Reading,
@@ -28,10 +29,15 @@ from autoformer_jax.models.zero_shot.reading import (
 )
 from autoformer_jax.models.zero_shot.regression import Covariates
 from autoformer_jax.models.zero_shot.scale import Scale
-from autoformer_jax.models.zero_shot.shipped import WIDTH, shipped_network
+from autoformer_jax.models.zero_shot.shipped import CONTEXT, WIDTH, shipped_network
+from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES
 
 # Series are read in groups whose arrays fit a CPU's cache.
-_ROWS_IN_CACHE = 16_384
+_ROWS_IN_CACHE, _LARGEST_GROUP = 16_384, 64
+# Up to so many series are forecast one by one, and more in batches of the second number.
+_FEW_SERIES, _BATCH = 32, 16
+# The least context, horizon and marks that a few series are padded to, and that many are.
+_PADDED_FEW, _PADDED_MANY = (CONTEXT, 192, 5), (256, 24, 1)
 
 
 @register
@@ -72,42 +78,67 @@ class PretrainedConfig(ModelConfig):
             require_integer("model.sampled_steps", self.sampled_steps, 1)
 
     @property
-    def marks(self) -> Marks:
-        """It takes the length of a step in place of the calendar."""
-        return "step"
+    def needs(self) -> Needs:
+        return Needs(marks="step", least_history=1, scales_itself=True, any_size=True)
+
+    @property
+    def ignores(self) -> tuple[str, ...]:
+        return ("static",)
+
+    @property
+    def usual_training(self) -> dict[str, Any]:
+        """A few small steps, which fine-tune it."""
+        steps = {"learning_rate": 2e-4, "epochs": 4, "steps_per_epoch": 100}
+        return {"loss": "pinball", "select_by": "pinball", **steps}
+
+    @property
+    def is_trained(self) -> bool:
+        return self.weights == "shipped"
 
     @property
     def quantiles(self) -> tuple[float, ...]:
         """The levels of the quantiles that it gives."""
         return QUANTILES
 
+    def for_tables(self) -> "PretrainedConfig":
+        return dataclasses.replace(self, dated=True, sampled_steps=None)
+
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Pretrained":
         """Returns the model. Random weights are drawn from ``rngs``."""
         return Pretrained(self, shapes, rngs=rngs)
 
-    def for_other_contexts(self, shapes: Shapes) -> "PretrainedConfig":
-        """Returns itself, since no weight depends on the context."""
-        return self
 
-
-class Prepared(NamedTuple):
-    """All that the model makes of a batch without its weights, for each target of each window.
+class BySeries(NamedTuple):
+    """A batch as one series for each target of each window.
 
     Attributes:
         values: ``[series, context]``.
-        observed: Marks those that count.
-        covariates: The covariates.
-        steps: ``[series, steps]`` to forecast.
-        is_sampled: Whether the outputs are for the loss at those steps alone.
-        reading: What the network takes.
+        observed: ``[series, context]``, true for the values that count.
+        covariates: Those of each series, along a first axis.
     """
 
     values: jax.Array
     observed: jax.Array
     covariates: Covariates
-    steps: jax.Array
-    is_sampled: bool
-    reading: Reading
+
+    @classmethod
+    def of(cls, inputs: Inputs, shapes: Shapes, future: int) -> "BySeries":
+        """Takes a batch whose last so many marks are ``future`` covariates."""
+        history, observed = inputs.history.swapaxes(1, 2), known_values(inputs).swapaxes(1, 2)
+        marks = jnp.concatenate([inputs.history_marks, inputs.future_marks], axis=1).swapaxes(1, 2)
+        targets = np.array(shapes.targets)
+        others = np.setdiff1d(np.arange(shapes.channels), targets)
+        shared = Covariates(
+            history[:, others], observed[:, others], marks[:, shapes.marks - future :]
+        )
+        values, observed = (lax.collapse(x[:, targets], 0, 2) for x in (history, observed))
+        return cls(values, observed, jax.tree.map(lambda x: x.repeat(len(targets), axis=0), shared))
+
+
+def known_values(inputs: Inputs) -> jax.Array:
+    """Returns ``[batch, context, channels]``, true where the history is observed and not NaN."""
+    is_finite = jnp.isfinite(inputs.history)
+    return is_finite if inputs.observed is None else is_finite & inputs.observed
 
 
 class Pretrained(Model):
@@ -134,31 +165,33 @@ class Pretrained(Model):
         shapes = dataclasses.replace(
             own, context=context, horizon=horizon, channels=channels, marks=marks, targets=targets
         )
-        return Model.__call__(self if shapes == own else self.for_shapes(shapes), inputs, **options)
+        model = self
+        if shapes != own:
+            model = nnx.clone(self)
+            model.shapes = shapes
+        return Model.__call__(model, inputs, **options)
 
-    def for_shapes(self, shapes: Shapes, *, dated: bool | None = None) -> "Pretrained":
-        """Returns a model with the same weights, for these shapes and, if given, for ``dated``."""
-        other = nnx.clone(self)
-        other.shapes = shapes
-        if dated is not None:
-            other.config = dataclasses.replace(self.config, dated=dated, sampled_steps=None)
-        return other
+    def standard_sizes(self, shapes: Shapes, series: int) -> tuple[int, Shapes]:
+        """Sizes are doubled from a least one, which is larger if the series are few."""
+        is_few = series <= _FEW_SERIES
+        context, horizon, marks = _PADDED_FEW if is_few else _PADDED_MANY
+        return 1 if is_few else _BATCH, Shapes(
+            context=_doubled(context, shapes.context),
+            horizon=_doubled(horizon, shapes.horizon),
+            channels=1 + shapes.channels - len(shapes.targets),
+            marks=max(shapes.marks, marks) if shapes.marks > 1 else shapes.marks,
+            targets=(0,),
+        )
 
     def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
-        return self.answer(inputs, self.prepare(inputs, options))
-
-    def prepare(self, inputs: Inputs, options: ForwardOptions) -> Prepared:
-        """Takes the first part of `forward`, which models with other weights can share."""
-        x, observed, step, covariates = self._by_series(inputs)
-        steps = self._steps(observed, options)
-        reading = self._read(x, observed, step, steps, covariates)
-        is_sampled = bool(options.training and self.config.sampled_steps)
-        return Prepared(x, observed, covariates, steps, is_sampled, reading)
-
-    def answer(self, inputs: Inputs, prepared: Prepared) -> Outputs:
-        """Takes the second part."""
         batch, targets = len(inputs.history), len(self.shapes.targets)
-        x, _, _, steps, is_sampled, reading = prepared
+        step, future = self._step_and_future(inputs)
+        series = BySeries.of(inputs, self.shapes, future)
+        steps, dtype = self._steps(series.observed, options), series.values.dtype
+        # Reading takes most of the time and no weights, so the models of a blend share it.
+        if (key := (Reading, self.config.fixed_lags, future)) not in options.shared:
+            options.shared[key] = self._read(series, step.repeat(targets), steps)
+        reading: Reading = options.shared[key]
         mixture = jax.vmap(self.network)(reading, self._added(inputs, steps))
         scale = reading.series.scale
         quantiles = jax.vmap(Scale.undo)(scale, mixture.quantiles)
@@ -171,13 +204,13 @@ class Pretrained(Model):
         def by_step(x: jax.Array) -> jax.Array:
             return by_window(x).swapaxes(1, 2)
 
-        if is_sampled:
+        if options.training and self.config.sampled_steps:
             unit = _expected_error(reading, quantiles)
             sampled = {"sampled_steps": steps, "sampled_quantiles": quantiles, "sampled_unit": unit}
-            nothing = jnp.zeros((batch, self.shapes.horizon, targets), x.dtype)
+            nothing = jnp.zeros((batch, self.shapes.horizon, targets), dtype)
             return Outputs(forecast=nothing, extras=jax.tree.map(by_step, sampled))
         periods, shares = reading.periods, mixture.shares.mean(axis=1)
-        uses = PERIOD_OF_CANDIDATE[: shares.shape[1]].astype(x.dtype)
+        uses = PERIOD_OF_CANDIDATE[: shares.shape[1]].astype(dtype)
         forecast = by_step(quantiles[..., MEDIAN])
         return Outputs(
             forecast=forecast,
@@ -192,30 +225,17 @@ class Pretrained(Model):
             weights=(by_window(shares @ uses),),
         )
 
-    def _by_series(self, inputs: Inputs) -> tuple[jax.Array, jax.Array, jax.Array, Covariates]:
-        """Returns each target of each window, with its mask, its step and its covariates."""
-        shapes, history = self.shapes, inputs.history.swapaxes(1, 2)
-        observed = jnp.isfinite(history)
-        if inputs.observed is not None:
-            observed &= inputs.observed.swapaxes(1, 2)
-        marks = jnp.concatenate([inputs.history_marks, inputs.future_marks], axis=1).swapaxes(1, 2)
-        step, marks = self._step_and_covariates(marks, observed)
-        targets = np.array(shapes.targets)
-        others = np.setdiff1d(np.arange(shapes.channels), targets)
-        shared = step, Covariates(history[:, others], observed[:, others], marks)
-        step, covariates = jax.tree.map(lambda x: x.repeat(len(targets), axis=0), shared)
-        x, observed = (lax.collapse(y[:, targets], 0, 2) for y in (history, observed))
-        return x, observed, step, covariates
-
-    def _step_and_covariates(
-        self, marks: jax.Array, observed: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """Returns each window's step in days, and those of ``[batch, marks, time]`` that remain."""
+    def _step_and_future(self, inputs: Inputs) -> tuple[jax.Array, int]:
+        """Returns the ``[batch]`` days in a step, and how many marks are future covariates."""
+        marks = inputs.history_marks
         if not self.config.dated:
-            return jnp.zeros(len(marks), marks.dtype), marks
+            return jnp.zeros(len(marks), marks.dtype), self.shapes.marks
         if not self.shapes.marks:
             raise UserError("The model is dated, and needs the length of a step as a mark.")
-        return _mean_step(marks[:, 0, : self.shapes.context], observed), marks[:, 1:]
+        # Months differ in length, so it is the mean from the first observed row on.
+        first = known_values(inputs).any(axis=2).argmax(axis=1)
+        has_begun = np.arange(self.shapes.context)[None] >= first[:, None]
+        return lax.stop_gradient(marks[..., 0].mean(axis=1, where=has_begun)), self.shapes.marks - 1
 
     def _added(self, inputs: Inputs, steps: jax.Array) -> jax.Array | None:
         """Returns what to add to the network's state at each step. A subclass has something."""
@@ -234,14 +254,10 @@ class Pretrained(Model):
         steps = 4 * (reach / 4 + 1) ** shares[None] - 4
         return jnp.clip(steps.astype(jnp.int32), 0, horizon - 1)
 
-    def _read(
-        self,
-        x: jax.Array,
-        observed: jax.Array,
-        step: jax.Array,
-        steps: jax.Array,
-        given: Covariates,
-    ) -> Reading:
+    def _read(self, series: BySeries, step: jax.Array, steps: jax.Array) -> Reading:
+        """Takes ``[series]`` days in a step, and the ``[series, steps]`` to forecast."""
+        x, observed, given = series
+        chex.assert_equal_shape_prefix([x, observed, step, steps, *given], 1)
         has_covariates = given.past.shape[1] + given.future.shape[1] > 0
         vary = jax.vmap(Covariates.vary)(given, observed)
 
@@ -250,7 +266,7 @@ class Pretrained(Model):
             reading = jax.vmap(of_one)(x, observed, step, steps)
             return with_covariates(reading, given, vary) if has_covariates else reading
 
-        size = int(np.clip(_ROWS_IN_CACHE // x.shape[1], 1, 64))
+        size = int(np.clip(_ROWS_IN_CACHE // x.shape[1], 1, _LARGEST_GROUP))
         # Series whose covariates say nothing come together, so that their groups skip that work.
         arguments = x, observed, step, steps, given, vary
         reading: Reading = _in_groups(of_group, arguments, size, jnp.argsort(vary))
@@ -269,10 +285,9 @@ def _expected_error(reading: Reading, quantiles: jax.Array) -> jax.Array:
     return (half_width + usual / 2) ** (2 / 3) * usual ** (1 / 3)
 
 
-def _mean_step(steps: jax.Array, observed: jax.Array) -> jax.Array:
-    """Returns the mean of ``[batch, context]`` steps, from the first observed row on."""
-    begun = np.arange(steps.shape[1])[None] >= observed.any(axis=1).argmax(axis=1)[:, None]
-    return lax.stop_gradient(steps.mean(axis=1, where=begun))
+def _doubled(least: int, size: int) -> int:
+    """Returns the first of ``least``, twice that, four times and so on that holds ``size``."""
+    return least << ((size - 1) // least).bit_length()
 
 
 def _in_groups(function: Callable[..., Any], arguments: Any, size: int, order: jax.Array) -> Any:

@@ -1,7 +1,6 @@
 """The weights: they judge the candidates by their evidence, mix them, and give quantiles."""
 
 import functools
-from statistics import NormalDist
 from typing import NamedTuple
 
 import chex
@@ -15,10 +14,9 @@ from autoformer_jax.models.zero_shot import evidence
 from autoformer_jax.models.zero_shot.features import SERIES_FEATURES, STEP_FEATURES
 from autoformer_jax.models.zero_shot.reading import CANDIDATES, Reading
 from autoformer_jax.models.zero_shot.regression import FIT_FEATURES
+from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES, normal_scores
 
-QUANTILES = (0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975, 0.99)
-MEDIAN = QUANTILES.index(0.5)
-_NORMAL_GAPS = np.diff([NormalDist().inv_cdf(level) for level in QUANTILES])
+_NORMAL_GAPS = np.diff(normal_scores(QUANTILES))
 _HEADS, _KEY, _LOCAL_FEATURES = 2, 32, 12
 # The logit of a candidate that is not usable, which a softmax turns into 0.
 _MASKED = -1e9

@@ -1,36 +1,32 @@
 """The mean of several models' forecasts, as one model."""
 
 import dataclasses
-import json
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 from flax import nnx
 
-from autoformer_jax.batch import Inputs, Marks, Outputs, Shapes
+from autoformer_jax.batch import Inputs, Needs, Outputs, Shapes
+from autoformer_jax.config_fields import models
 from autoformer_jax.errors import UserError
 from autoformer_jax.layers import ForwardOptions
-from autoformer_jax.models import Model, ModelConfig
-from autoformer_jax.runs.config import Config
-from autoformer_jax.runs.stored_config import model_from_json, to_json
+from autoformer_jax.models.base import Model, ModelConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AverageConfig(ModelConfig):
-    """``members`` holds the settings of each model, as JSON."""
+    """``members`` has the config of each model."""
 
     name: str = "average"
-    members: tuple[str, ...] = ()
+    members: tuple[ModelConfig, ...] = models()
 
     @property
-    def marks(self) -> Marks:
-        """The kind of calendar marks that all of them take."""
-        return model_from_json(json.loads(self.members[0]), None).marks
+    def needs(self) -> Needs:
+        return self.members[0].needs
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Average":
-        configs = (model_from_json(json.loads(text), None) for text in self.members)
-        return Average(self, [config.build(shapes, rngs=nnx.Rngs(0)) for config in configs])
+        return Average(self, [config.build(shapes, rngs=rngs) for config in self.members])
 
 
 class Average(Model):
@@ -48,13 +44,11 @@ class Average(Model):
         return Outputs(forecast=forecast, trend=trend, quantiles=quantiles)
 
 
-def average_of(models: Sequence[Model]) -> Model:
+def average_of(members: Sequence[Model]) -> Model:
     """Returns the average of models that take the same windows. That of one is itself."""
-    if any(
-        (x.shapes, x.config.marks) != (models[0].shapes, models[0].config.marks) for x in models
-    ):
+    if len({(member.shapes, member.config.needs) for member in members}) > 1:
         raise UserError(
             "These members differ in their context or their calendar marks, and cannot be averaged."
         )
-    texts = tuple(json.dumps(to_json(Config(model=model.config))["model"]) for model in models)
-    return Average(AverageConfig(members=texts), models) if models[1:] else models[0]
+    config = AverageConfig(members=tuple(member.config for member in members))
+    return Average(config, members) if members[1:] else members[0]

@@ -4,16 +4,29 @@ The first learns what the future covariates do. For the second, the history is c
 that end at the origin, and each row is regressed on what was known when its own horizon began.
 """
 
+import dataclasses
+import functools
+
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jax import lax
 
-from autoformer_jax.models.zero_shot.network import QUANTILES
+from autoformer_jax.batch import Inputs, Needs, Outputs, Shapes
+from autoformer_jax.config_fields import document_inherited_fields
+from autoformer_jax.layers import ForwardOptions
+from autoformer_jax.models.base import Model, ModelConfig
+from autoformer_jax.models.zero_shot.model import BySeries
 from autoformer_jax.models.zero_shot.regression import Covariates, most_useful, standardized
 from autoformer_jax.models.zero_shot.scale import Scale
+from autoformer_jax.ops.observed import is_nearly_whole
+from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES
 from autoformer_jax.ops.ridge import ridge
 
+# It needs so many seasons of history, so many horizons, and so many rows.
+_LEAST_SEASONS, _LEAST_HORIZONS, _LEAST_ROWS = 8, 3, 200
 # A row's weight falls by e over so many rows.
 _SPAN = 2500
 _KNEES, _KNOTS = (-1.2, -0.4, 0.4, 1.2), (96, 320, 1024, 2048)
@@ -22,6 +35,58 @@ _RANDOM_FEATURES = 32
 _SOFTNESS = 3.0
 # A logistic distribution's quantiles, in units of the mean error of a fit to the same rows.
 _OFFSETS = np.log(np.divide(QUANTILES, np.subtract(1, QUANTILES)))
+
+
+@document_inherited_fields
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LinearConfig(ModelConfig):
+    """The regressions, for a table with this season and step.
+
+    Attributes:
+        season: The steps in its main period, such as a day.
+        step: The days from one row to the next, or 0 without dates.
+    """
+
+    name: str = "linear"
+    season: int = 1
+    step: float = 0.0
+    needs = Needs(marks="step", least_history=1, scales_itself=True)
+    takes_steps = False
+
+    def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Linear":
+        return Linear(self, shapes)
+
+    def rows_for(self, horizon: int) -> int:
+        """Returns the rows of history that it needs to be nearly whole."""
+        return max(_LEAST_SEASONS * self.season, _LEAST_HORIZONS * horizon, _LEAST_ROWS)
+
+    @property
+    def cycles(self) -> int:
+        """The seasons in a longer cycle: a week's open days if steps are shorter, and else 3."""
+        if not 0 < self.step < 1:
+            return 3
+        days = 7 / (self.step * self.season)
+        return round(days) if 4 <= round(days) <= 6 and abs(days - round(days)) < 0.2 else 7
+
+
+class Linear(Model):
+    """Forecasts each target by `linear_quantiles`, or as NaN if its history has too many gaps."""
+
+    config: LinearConfig
+
+    def __init__(self, config: LinearConfig, shapes: Shapes) -> None:
+        self.config, self.shapes = config, shapes
+
+    def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
+        config, shapes = self.config, self.shapes
+        series = BySeries.of(inputs, shapes, future=shapes.marks - 1)
+        of_one = functools.partial(linear_quantiles, season=config.season, cycles=config.cycles)
+        quantiles = lax.map(lambda own: of_one(*own), series)
+        is_read = is_nearly_whole(series.observed[..., None], config.rows_for(shapes.horizon))
+        quantiles = jnp.where(is_read[..., None], quantiles, jnp.nan)
+        quantiles = quantiles.reshape(-1, len(shapes.targets), *quantiles.shape[1:]).swapaxes(1, 2)
+        by_level = {level: quantiles[..., i] for i, level in enumerate(QUANTILES)}
+        return Outputs(forecast=quantiles[..., MEDIAN], quantiles=by_level)
 
 
 def linear_quantiles(
@@ -36,6 +101,7 @@ def linear_quantiles(
         season: The steps in its main period, such as a day.
         cycles: How many of those make a longer one, such as a week.
     """
+    chex.assert_shape([x, observed], (len(x),))
     history, rows = len(x), covariates.future.shape[1]
     scale, ahead = Scale.of(x, observed), (0, rows - history)
     spreads = scale.in_spreads(x)

@@ -1,0 +1,317 @@
+"""The one calibrator, through which every model's bands pass.
+
+A model's forecast is read as a `Spread`: by its own quantiles, or else as normal with a deviation
+that follows its context. From the median outwards, the stretch between two bands is then scaled
+until the outer one holds its share of the held-out errors. For a model with no quantiles, that is
+split conformal prediction.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from autoformer_jax.batch import Outputs
+from autoformer_jax.data.marks import clock_of
+from autoformer_jax.data.scaled_panel import ScaledPanel
+from autoformer_jax.data.transforms import Values
+from autoformer_jax.evaluation.metrics import (
+    PRIOR_WINDOWS,
+    SETTLED_WINDOWS,
+    independent_windows,
+    summed_changes,
+)
+from autoformer_jax.ops.quantiles import bracket, normal_scores, spans_median
+from autoformer_jax.tables.frequency import DAY
+from autoformer_jax.tables.panel import Indices
+
+# Some windows' origins, and a model's scaled forecasts from them.
+Part = tuple[Indices, Outputs]
+
+# The percentages of the bands that are calibrated. The last stands for all but one in a thousand.
+BANDS = np.array([0, 20, 40, 50, 60, 70, 80, 85, 90, 95, 98, 99, 100.0])
+_HELD = BANDS.clip(max=99.9) / 100
+# The normal score at the upper end of each, which is where an uncalibrated band ends.
+OWN_SCORES = normal_scores(0.5 + _HELD / 2)
+# The position of the band that sets the factor of each hour of the day.
+MAIN_BAND = BANDS.tolist().index(80)
+# An hour's factor draws on the hours around it, with weights of this deviation.
+_NEARBY_HOURS = 1.25
+# In an update, the earlier errors keep at least this share of their weight.
+_LEAST_KEPT = 1 / 8
+# Earlier errors are represented at every half percent, unless a forecast has over so many values.
+_MOST_VALUES = 5000
+
+
+class Spread(NamedTuple):
+    """Distributions around forecasts. Between two knots, and beyond the outermost, each is normal.
+
+    Attributes:
+        knots: ``[knots]`` normal scores, rising, of which one is 0.
+        offsets: ``[knots, windows, horizon, targets]``, the quantiles there less the forecast.
+    """
+
+    knots: Values
+    offsets: Values
+
+    def at(self, score: float) -> Values:
+        """Returns the offsets at a normal score."""
+        below, share = bracket(self.knots, score)
+        return np.asarray((1 - share) * self.offsets[below] + share * self.offsets[below + 1])
+
+    def slope(self, side: int, band: int) -> Values:
+        """Returns the deviation from one of `BANDS` to the next, below (-1) or above (1)."""
+        inner, outer = OWN_SCORES[band : band + 2]
+        return np.asarray(abs(self.at(side * outer) - self.at(side * inner)) / (outer - inner))
+
+
+class _HeldOut(NamedTuple):
+    """Forecasts whose outcome is known, after any logarithm.
+
+    Attributes:
+        origins: ``[windows]``.
+        errors: ``[windows, horizon, targets]``, NaN where none counts.
+        spread: The model's.
+        unit: ``[windows, 1, targets]``, the size of a usual error.
+    """
+
+    origins: Indices
+    errors: Values
+    spread: Spread
+    unit: Values
+
+    def weighed(self, lower: Values, upper: Values) -> tuple[Values, Values, Values]:
+        """Takes a width on each side. Returns that on each error's side, and two weights.
+
+        An error weighs as much as the width that a factor would scale, up to 1 for a usual one, so
+        that the factor minimises the pinball loss. Below a median of no sales it weighs nothing.
+        Errors count as symmetric, so the second weight is the mean over both sides.
+        """
+        counts, is_above = ~np.isnan(self.errors), self.errors > 0
+        below, above = (np.where(counts, (x / self.unit).clip(max=1), 0) for x in (lower, upper))
+        widths = np.where(is_above, upper, lower)
+        return widths, np.where(is_above, above, below), (below + above) / 2
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Calibration:
+    """How far a model's bands must reach. The default leaves the model's own as they are.
+
+    Attributes:
+        scores: ``[bands, horizon, targets]``, what takes the place of `OWN_SCORES`. A stored one
+            may have a band at every half percent.
+        hourly: ``[24]``, a factor on all bands at each hour of the day, if steps are shorter.
+        usual_volatility: ``[targets]``, for a model that gives no band. Its deviation then grows
+            with its context's volatility, as against this.
+        windows: The count of held-out windows behind it.
+    """
+
+    scores: Values | None = None
+    hourly: Values | None = None
+    usual_volatility: Values | None = None
+    windows: int = 0
+
+    @classmethod
+    def fit(cls, data: ScaledPanel, parts: Iterable[Part]) -> "Calibration":
+        """Returns the calibration by a model's forecasts of held-out windows, in their order."""
+        held_out, usual = _measured(data, parts, None)
+        independent = independent_windows(data.panel, held_out.origins, data.shapes.horizon)
+        # With few windows, a model's own bands stay near what they are.
+        own = cls(scores=OWN_SCORES[:, None, None]) if usual is None else None
+        scores, main = _scores_for(held_out, own, PRIOR_WINDOWS / independent)
+        hourly = None
+        if "day" in (data.config.calendar or ()) and not data.config.corpus:
+            hourly = _hourly(held_out, main, _hours(data, held_out.origins))
+            hourly **= independent / (independent + PRIOR_WINDOWS)
+            errors = held_out.errors / _at_hours(hourly, data, held_out.origins)
+            scores, _ = _scores_for(
+                held_out._replace(errors=errors), own, PRIOR_WINDOWS / independent
+            )
+        windows = len(held_out.origins)
+        return cls(scores=scores, hourly=hourly, usual_volatility=usual, windows=windows)
+
+    def updated(
+        self, data: ScaledPanel, parts: Iterable[Part], unseen: np.ndarray
+    ) -> "Calibration":
+        """Pools the errors on the ``unseen`` rows with its own, which make room for them."""
+        (held_out, _), horizon = _measured(data, parts, self), data.shapes.horizon
+        is_new = unseen[held_out.origins[:, None] + np.arange(horizon)][..., None]
+        errors = held_out.errors / _at_hours(self.hourly, data, held_out.origins)
+        held_out = held_out._replace(errors=np.where(is_new, errors, np.nan))
+        new = independent_windows(data.panel, held_out.origins, horizon, unseen)
+        settled = float(np.clip(self.windows / horizon, 1, SETTLED_WINDOWS))
+        scores, _ = _scores_for(held_out, self, max(settled - new, _LEAST_KEPT * settled) / new)
+        windows = max(self.windows, int(is_new.sum(axis=0).max()))
+        return dataclasses.replace(self, scores=scores, windows=windows)
+
+    def quantiles_of(self, data: ScaledPanel, part: Part) -> Callable[[float], Values]:
+        """Returns the quantile function of some forecasts, in original units.
+
+        It gives NaN for a model that has neither a band nor held-out errors.
+        """
+        (origins, outputs), usual = part, self.usual_volatility
+        centre = data.transform.compress(data.unscale(outputs.forecast, origins))
+        factors = _at_hours(self.hourly, data, origins)
+        if usual is None:
+            spread = _own_spread(data, part)
+        else:
+            spread = _normal(_unit(data, origins, _volatility(data, origins), usual))
+
+        def reach(side: int, percent: float) -> Values:
+            band = int(bracket(BANDS, percent)[0])
+            beyond = self.score_at(percent) - self.score_at(BANDS[band])
+            return (inner(side, BANDS[band]) if band else 0) + spread.slope(side, band) * beyond
+
+        def quantile(level: float) -> Values:
+            side, percent = 1 if level > 0.5 else -1, abs(200 * level - 100)
+            return data.transform.expand(centre + side * factors * reach(side, round(percent, 9)))
+
+        inner = functools.cache(reach)
+        return quantile
+
+    def score_at(self, percent: float | Values) -> Values:
+        """Returns the score at the end of a band, or of the next at a whole half percent."""
+        if self.scores is None:
+            return normal_scores(0.5 + percent / 200)
+        bands = BANDS if len(self.scores) == len(BANDS) else np.linspace(0, 100, len(self.scores))
+        below, share = bracket(bands, np.ceil(2 * percent) / 2)
+        share = np.expand_dims(share, (-2, -1))
+        score = (1 - share) * self.scores[below] + share * self.scores[below + 1]
+        return np.asarray(score * np.expand_dims(percent > 0, (-2, -1)))
+
+    def is_thin(self, percent: float) -> bool:
+        """Says whether a band rests on too few windows, with no band of the model's to lean on."""
+        if self.scores is None or self.usual_volatility is None:
+            return False
+        return bool(self.windows < max(2 * self.scores.shape[1], 400 / (100 - percent)))
+
+
+def _own_spread(data: ScaledPanel, part: Part) -> Spread:
+    """Returns the spread of a model's quantiles. One that crosses an inner one is moved to it."""
+    origins, outputs = part
+    if not spans_median(list(outputs.quantiles)):
+        return _normal(np.full((1, 1, 1), np.nan))
+    known = outputs.quantiles | {0.5: outputs.forecast}
+    levels, quantiles = zip(*sorted(known.items()), strict=True)
+    values = data.transform.compress(data.unscale(np.stack(quantiles), origins))
+    offsets, middle = values - values[levels.index(0.5)], levels.index(0.5)
+    offsets[middle:] = np.maximum.accumulate(offsets[middle:])
+    offsets[middle::-1] = np.minimum.accumulate(offsets[middle::-1])
+    return Spread(normal_scores(levels), offsets)
+
+
+def _normal(deviation: Values) -> Spread:
+    return Spread(np.array([0.0, 1]), np.stack([0 * deviation, deviation]))
+
+
+def _measured(
+    data: ScaledPanel, parts: Iterable[Part], earlier: Calibration | None
+) -> tuple[_HeldOut, Values | None]:
+    """Returns the forecasts' errors, and the ``usual_volatility`` if the model gives no band."""
+    found, spreads, compress = [], [], data.transform.compress
+    for origins, outputs in parts:
+        errors = compress(data.truth(origins)) - compress(data.unscale(outputs.forecast, origins))
+        found.append((origins, errors, _volatility(data, origins)))
+        if earlier.usual_volatility is None if earlier else spans_median(list(outputs.quantiles)):
+            spreads.append(_own_spread(data, (origins, outputs)))
+    origins, errors, volatility = map(np.concatenate, zip(*found, strict=True))
+    usual = earlier.usual_volatility if earlier else None
+    usual = np.maximum(volatility.mean(axis=(0, 1)), 1e-6) if usual is None else usual
+    unit = _unit(data, origins, volatility, usual)
+    if not spreads:
+        return _HeldOut(origins, errors, _normal(unit), unit), usual
+    spread = Spread(spreads[0].knots, np.concatenate([x.offsets for x in spreads], axis=1))
+    return _HeldOut(origins, errors, spread, unit), None
+
+
+def _scores_for(
+    held_out: _HeldOut, earlier: Calibration | None, weight: float
+) -> tuple[Values, list[Values]]:
+    """Fits one band after the other, from the median outwards.
+
+    Args:
+        held_out: The errors.
+        earlier: Its scores count as further errors. None: one more error may be the largest yet.
+        weight: That of all those, as a multiple of the errors'.
+
+    Returns:
+        `Calibration.scores`, and how far the main band then reaches below and above each forecast.
+    """
+    errors, shape = np.nan_to_num(abs(held_out.errors)), held_out.errors.shape[1:]
+    scores, reach = [np.zeros(shape)], [np.zeros(()), np.zeros(())]
+    percentages = np.linspace(0, 100, 201) if errors[0].size <= _MOST_VALUES else BANDS
+    # Each earlier score stands for the errors that are nearest to it.
+    shares = np.diff([0, *(percentages[1:] + percentages[:-1]) / 2, 100])[:, None, None] / 100
+    for band, held in enumerate(_HELD[1:]):
+        slopes = [held_out.spread.slope(side, band) for side in (-1, 1)]
+        slope, weights, chances = held_out.weighed(*slopes)
+        beyond = errors - np.where(held_out.errors > 0, reach[1], reach[0])
+        needed, total = scores[-1] + beyond / np.where(weights > 0, slope, np.inf), chances.sum(0)
+        if earlier is None:
+            others, other_weights = needed.max(axis=0)[None], np.ones((1, *shape))
+        else:
+            others = np.broadcast_to(earlier.score_at(percentages), (len(shares), *shape))
+            other_weights = shares * np.where(total > 0, weight * total, 1)
+        allowed = (1 - held) * (total + other_weights.sum(axis=0))
+        pooled = np.concatenate([needed, others]), np.concatenate([weights, other_weights])
+        scores.append(np.maximum(_exceeded_by(allowed, *pooled), scores[-1]))
+        gap = scores[-1] - scores[-2]
+        reach = [x + own * gap for x, own in zip(reach, slopes, strict=True)]
+        if band < MAIN_BAND:
+            main = reach
+    return np.stack(scores), main
+
+
+def _exceeded_by(allowed: Values, sizes: Values, weights: Values) -> Values:
+    """Returns the least of ``[count, ...]`` sizes that at most the ``allowed`` weight exceeds."""
+    order = np.argsort(-sizes, axis=0)
+    above = np.take_along_axis(weights, order, axis=0).cumsum(axis=0)
+    position = (above <= allowed + 1e-9).sum(axis=0, keepdims=True).clip(max=len(sizes) - 1)
+    return np.asarray(np.take_along_axis(sizes, np.take_along_axis(order, position, 0), 0)[0])
+
+
+def _hourly(held_out: _HeldOut, main: list[Values], hours: Values) -> Values:
+    """Returns the factor that the ``main`` band needs at each hour of the day."""
+    reach, weights, chances = held_out.weighed(*main)
+    ratios = np.nan_to_num(abs(held_out.errors)) / np.where(weights > 0, reach, np.inf)
+    hours, factors = np.broadcast_to(hours, ratios.shape), np.ones(24)
+    for hour in range(24):
+        distances = abs((hours - hour + 12) % 24 - 12) / _NEARBY_HOURS
+        if (is_near := distances < 3).any():
+            nearness = np.exp(-(distances[is_near] ** 2) / 2)
+            allowed = (1 - _HELD[MAIN_BAND]) * nearness @ chances[is_near]
+            factors[hour] = _exceeded_by(allowed, ratios[is_near], nearness * weights[is_near]) or 1
+    return factors
+
+
+def _hours(data: ScaledPanel, origins: Indices) -> Values:
+    """Returns the time of day of each step, as ``[windows, horizon, 1]``."""
+    rows = origins[:, None, None] + np.arange(data.shapes.horizon)[:, None]
+    clock = clock_of(data.panel.frame.index[rows.ravel()])
+    return np.asarray(clock % DAY * (24 / DAY), float).reshape(rows.shape)
+
+
+def _at_hours(hourly: Values | None, data: ScaledPanel, origins: Indices) -> Values | float:
+    if hourly is None:
+        return 1.0
+    return np.asarray(np.interp(_hours(data, origins), np.arange(24), hourly, period=24))
+
+
+def _volatility(data: ScaledPanel, origins: Indices) -> Values:
+    """Returns a context's mean change over a season, in deviations: ``[windows, 1, targets]``."""
+    context, seasons = data.shapes.context, data.seasons(origins)
+    lengths = np.minimum(origins - data.panel.starts[data.panel.series_of(origins)], context)
+    lags, ages = np.where(2 * seasons <= lengths, seasons, 1), np.arange(context, 0, -1)
+    past = data.transform.compress(data.filled_targets[(origins[:, None] - ages).clip(0)])
+    past[ages > lengths[:, None]] = np.nan
+    totals = np.empty((len(past), 1, past.shape[2]))
+    for lag in np.unique(lags):
+        totals[lags == lag] = summed_changes(past[lags == lag], lag)[0]
+    return np.asarray(totals / (lengths - lags).clip(1)[:, None, None] / data.scales(origins)[1])
+
+
+def _unit(data: ScaledPanel, origins: Indices, volatility: Values, usual: Values) -> Values:
+    """Returns the size of a usual error. Half is fixed, so that a calm context leaves a band."""
+    return data.scales(origins)[1] * (volatility + usual) / 2
