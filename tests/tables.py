@@ -76,16 +76,16 @@ def trained(table, *, preset="paper", fit=None, train=None, **settings):
 
 
 def read(table, **settings):
-    """Returns the config that reading finds, and the grid."""
+    """Returns the config that reading finds, and the panel."""
     return read_series(table, af.DataConfig(path=IN_MEMORY, horizon=1, **settings))
 
 
 def next_times(table, count, **settings):
     """The times that a forecast of the last series would have, by the frequency as it is stored."""
-    config, grid = read(table, **settings)
-    _, again = read(table, **settings | {"time": config.time, "frequency": str(grid.frequency)})
-    assert again.panel.frame.index.equals(grid.panel.frame.index)
-    first, rows = grid.panel.frame.index[grid.panel.starts[-1:]], np.diff(grid.panel.borders)[-1]
+    config, panel = read(table, **settings)
+    _, again = read(table, **settings | {"time": config.time, "frequency": str(panel.frequency)})
+    assert again.frame.index.equals(panel.frame.index)
+    first, rows = panel.frame.index[panel.starts[-1:]], np.diff(panel.borders)[-1]
     return again.frequency.shifted(first.repeat(count), rows + np.arange(count)).tolist()
 
 

@@ -13,7 +13,7 @@ from autoformer_jax.tables.panel import Indices
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Block:
+class BlockLags:
     """The lags that one auto-correlation block selected on a set of windows.
 
     The arrays are ``[windows, targets, groups, ...]``. The targets or groups axis has size 1 where
@@ -73,7 +73,7 @@ class Block:
         return np.asarray((near & (cycles > 0)).any(axis=(0, 2)))
 
 
-def blocks_of(model: Model, outputs: Outputs) -> list[Block]:
+def blocks_of(model: Model, outputs: Outputs) -> list[BlockLags]:
     """Returns the model's auto-correlation blocks in the order that they run.
 
     The list is empty unless the model is an Autoformer whose network is enabled.
@@ -93,7 +93,7 @@ def blocks_of(model: Model, outputs: Outputs) -> list[Block]:
         return array.reshape(len(array), tokens.sequences, -1, array.shape[-1])
 
     return [
-        Block(
+        BlockLags(
             name=name,
             lags=by_target(outputs.lags[i]),
             weights=by_target(outputs.weights[i]),
@@ -105,7 +105,7 @@ def blocks_of(model: Model, outputs: Outputs) -> list[Block]:
     ]
 
 
-def lag_table(blocks: Sequence[Block], dataset: Dataset, origins: Indices) -> pd.DataFrame:
+def lag_table(blocks: Sequence[BlockLags], dataset: Dataset, origins: Indices) -> pd.DataFrame:
     """Returns a table with a row for each block, window and selected lag.
 
     The ``series``, ``target`` and ``group`` columns are left out where they would not vary.

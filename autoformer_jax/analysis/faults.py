@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autoformer_jax.analysis.blocks import Block
+from autoformer_jax.analysis.blocks import BlockLags
 from autoformer_jax.data.transforms import Values
 
 # A forecast is flat if it varies by less than this share of the truth's variation.
@@ -50,7 +50,7 @@ def forecast_faults(forecast: Values, truth: Values, periods: Sequence[float]) -
     return {}
 
 
-def lag_faults(runs: Sequence[Sequence[Block]], periods: Sequence[float]) -> dict[str, str]:
+def lag_faults(runs: Sequence[Sequence[BlockLags]], periods: Sequence[float]) -> dict[str, str]:
     """Returns warnings, by their keys, if the lags are stuck near 0 or change with the seed.
 
     ``runs[0]`` holds the blocks of the inspected run. The others hold those of other seeds on the
@@ -73,14 +73,14 @@ def lag_faults(runs: Sequence[Sequence[Block]], periods: Sequence[float]) -> dic
     return faults
 
 
-def agreement(runs: Sequence[Sequence[Block]], periods: Sequence[float]) -> float | None:
+def agreement(runs: Sequence[Sequence[BlockLags]], periods: Sequence[float]) -> float | None:
     """Returns the mean share of weight that two seeds put on the same lags of a block and window.
 
     Lag 0 and all lags that span whole periods count as one lag, because they select the same phase.
     The result is None if there is only one run, or no block.
     """
 
-    def pooled(block: Block) -> Values:
+    def pooled(block: BlockLags) -> Values:
         taps, in_phase = block.taps, block.on_periods(periods)
         in_phase[0] |= block.lead is None
         merged = taps[..., in_phase].sum(-1, keepdims=True)
@@ -94,6 +94,6 @@ def agreement(runs: Sequence[Sequence[Block]], periods: Sequence[float]) -> floa
     return float(np.mean(common)) if common else None
 
 
-def _share_near_zero(block: Block) -> float:
+def _share_near_zero(block: BlockLags) -> float:
     lags = block.every_lag
     return float(block.shares[np.minimum(lags, block.length - lags) <= _NEAR_ZERO].sum())

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from etils import epath
 
-from autoformer_jax.analysis.blocks import Block, blocks_of, lag_table
+from autoformer_jax.analysis.blocks import BlockLags, blocks_of, lag_table
 from autoformer_jax.analysis.faults import agreement, forecast_faults, lag_faults
 from autoformer_jax.analysis.lag_plots import plot_lags
 from autoformer_jax.data.dataset import Dataset
@@ -44,7 +44,7 @@ class Inspection:
     blocks: pd.DataFrame
     periods: pd.DataFrame
     warnings: dict[str, str]
-    _runs: list[list[Block]] = dataclasses.field(repr=False)
+    _runs: list[list[BlockLags]] = dataclasses.field(repr=False)
 
     def __str__(self) -> str:
         parts = [describe_periods(self.periods)]
@@ -120,7 +120,7 @@ def _outputs(model: Model, dataset: Dataset, origins: Indices) -> Outputs:
     return joined
 
 
-def _summary(block: Block, periods: list[float]) -> dict[str, object]:
+def _summary(block: BlockLags, periods: list[float]) -> dict[str, object]:
     """Returns the block's row of `Inspection.blocks`."""
     shares, on_periods = block.shares, block.on_periods(periods)
     top = [i for i in np.argsort(-shares, kind="stable")[:4] if shares[i] >= 0.005]

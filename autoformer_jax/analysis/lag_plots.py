@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from autoformer_jax.analysis.blocks import Block
+from autoformer_jax.analysis.blocks import BlockLags
 from autoformer_jax.analysis.figures import new_figure, save_figure
 
 _MOST_BLOCKS = 12
 
 
 def plot_lags(
-    runs: Sequence[Sequence[Block]], periods: Sequence[float], path: epath.PathLike | None
+    runs: Sequence[Sequence[BlockLags]], periods: Sequence[float], path: epath.PathLike | None
 ) -> Any:
     """Draws a heatmap of scores and a histogram of lags for each block of the first run.
 
@@ -36,7 +36,7 @@ def plot_lags(
     return save_figure(figure, path, f"Lags on validation windows. The data's periods: {listed}")
 
 
-def _plot_scores(axes: Any, block: Block) -> None:
+def _plot_scores(axes: Any, block: BlockLags) -> None:
     scores = block.scores.mean(axis=(1, 2))
     scores -= scores.min(axis=1, keepdims=True)
     scores /= scores.max(axis=1, keepdims=True) + 1e-30
@@ -45,7 +45,7 @@ def _plot_scores(axes: Any, block: Block) -> None:
     axes.set_ylabel(f"{block.name}\nwindow")
 
 
-def _plot_shares(axes: Any, seeds: Sequence[Block], periods: Sequence[float]) -> None:
+def _plot_shares(axes: Any, seeds: Sequence[BlockLags], periods: Sequence[float]) -> None:
     block, others = seeds[0], seeds[1:]
     lags, on, width = block.every_lag, block.on_periods(periods), 0.8 * block.patch
     for chosen, color, label in ((on, "C1", "spans whole periods"), (~on, "0.55", "other lags")):

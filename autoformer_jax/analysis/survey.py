@@ -112,8 +112,8 @@ class Survey:
 
 def survey(table: TableLike, config: DataConfig) -> Survey:
     """Looks at up to 16 targets of the table's series: for periods, in their training rows."""
-    config, grid = read_series(table, config)
-    panel, frequency = screened(grid.panel, config), grid.frequency
+    config, panel = read_series(table, config)
+    panel, frequency = screened(panel, config), panel.frequency
     targets = tuple(range(len(config.targets)))
     columns, periods = sampled_columns(panel, targets, panel.ends), training_periods(panel, config)
     changes = {name: change_of(series) for name, series in columns.items()}
@@ -122,7 +122,7 @@ def survey(table: TableLike, config: DataConfig) -> Survey:
         total=len(panel.starts) * len(targets),
         periods=with_durations(periods, frequency.length),
         changes={name: change for name, change in changes.items() if change},
-        context=with_choices(config, panel, frequency, Needs()).sizes.context,
+        context=with_choices(config, panel, Needs()).sizes.context,
     )
 
 

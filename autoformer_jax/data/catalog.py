@@ -13,7 +13,7 @@ _LIBRARY = "https://huggingface.co/datasets/thuml/Time-Series-Library/resolve/ma
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Source:
+class NamedData:
     """The default settings of a named data set, which a config may override.
 
     Attributes:
@@ -38,14 +38,14 @@ class Source:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Synthetic(Source):
+class GeneratedData(NamedData):
     """A data set that ``generate(rows, seed)`` computes."""
 
     generate: Callable[[int, int], pd.DataFrame]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Benchmark(Source):
+class Benchmark(NamedData):
     """A published file at the URL ``site/path``, with its checksum and its number of channels."""
 
     path: str
@@ -68,9 +68,9 @@ def _ett(name: str, rows_per_hour: int, sha256: str) -> Benchmark:
     )
 
 
-SOURCES: dict[str, Synthetic | Benchmark] = {
+SOURCES: dict[str, GeneratedData | Benchmark] = {
     **{
-        series.__name__: Synthetic(generate=series, rows=6000, context=192, horizon=48)
+        series.__name__: GeneratedData(generate=series, rows=6000, context=192, horizon=48)
         for series in (
             synthetic.sines,
             synthetic.jump,

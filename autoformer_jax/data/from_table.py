@@ -23,7 +23,6 @@ from autoformer_jax.data.splits import (
 )
 from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.tables.files import TableLike
-from autoformer_jax.tables.frequency import Frequency
 from autoformer_jax.tables.panel import Indices, Panel
 from autoformer_jax.tables.reader import read_series
 
@@ -45,13 +44,11 @@ def table_dataset(
 
     ``static`` is the encoding that a model's starting weights were trained with.
     """
-    config, grid = read_series(table, config)
-    frequency = grid.frequency
-    config = with_found_dating(config, grid)
-    given = with_holidays(grid.panel, config, frequency)
-    del grid
+    config, given = read_series(table, config)
+    config = with_found_dating(config, given)
+    given = with_holidays(given, config)
     panel, counts = screened(given, config), _counts(given, config)
-    config = with_choices(config, panel, frequency, needs)
+    config = with_choices(config, panel, needs)
     splits = split(given, config, counts, least_scored(needs))
     most = [most_scored(config, needs, x) for x in (MOST_VALIDATION_WINDOWS, MOST_TEST_WINDOWS)]
     splits = dataclasses.replace(
@@ -64,11 +61,9 @@ def table_dataset(
     return dataset if panel is given else dataclasses.replace(dataset, given=given)
 
 
-def with_choices(
-    config: DataConfig, panel: Panel, frequency: Frequency, needs: Needs
-) -> DataConfig:
+def with_choices(config: DataConfig, panel: Panel, needs: Needs) -> DataConfig:
     """Returns the config with the season, the context and the calendar that its rows suggest."""
-    typical = int(np.median(_counts(panel, config)[:, 0]))
+    typical, frequency = int(np.median(_counts(panel, config)[:, 0])), panel.frequency
     longest = np.diff(panel.borders).max()
     context = config.context or (long_context_for(longest) if needs.least_history else 0)
     is_known = config.season and context

@@ -15,7 +15,6 @@ from autoformer_jax.data.public_holidays import (
 )
 from autoformer_jax.errors import UserError
 from autoformer_jax.tables.frequency import DAY, Frequency
-from autoformer_jax.tables.grid import Grid
 from autoformer_jax.tables.opening_hours import WEEKDAYS
 from autoformer_jax.tables.panel import Panel
 
@@ -35,29 +34,29 @@ def check_calendar(config: DataConfig, panel: Panel) -> None:
     warn_of_missing_holidays(config.holidays, times.min().year, times.max().year)
 
 
-def with_found_dating(config: DataConfig, grid: Grid) -> DataConfig:
+def with_found_dating(config: DataConfig, panel: Panel) -> DataConfig:
     """Returns the config with what a table's rows show of how holidays apply to them."""
-    check_calendar(config, grid.panel)
+    check_calendar(config, panel)
     if config.holidays is None:
         return config
-    config = dataclasses.replace(config, closed_on_holidays=bool(grid.frequency.closed))
-    if config.dated_by or _days_in_a_step(grid.frequency) == 1:
+    config = dataclasses.replace(config, closed_on_holidays=bool(panel.frequency.closed))
+    if config.dated_by or _days_in_a_step(panel.frequency) == 1:
         return config
-    is_last = _are_dated_by_last_day(grid.panel, config, grid.frequency, together=True)[0]
+    is_last = _are_dated_by_last_day(panel, config, together=True)[0]
     config = dataclasses.replace(config, dated_by="last" if is_last else "first")
     _log.info(f"Each date is taken for the {config.dated_by} day of its step (data.dated_by).")
     return config
 
 
-def with_holidays(panel: Panel, config: DataConfig, frequency: Frequency) -> Panel:
+def with_holidays(panel: Panel, config: DataConfig) -> Panel:
     """Sets or adds `COLUMNS`. Without ``dated_by``, each series is judged by its own values."""
     if config.holidays is None:
         return panel
     is_last = np.full(len(panel.starts), config.dated_by == "last")
-    if config.dated_by is None and _days_in_a_step(frequency) > 1:
-        is_last = _are_dated_by_last_day(panel, config, frequency, together=False)
+    if config.dated_by is None and _days_in_a_step(panel.frequency) > 1:
+        is_last = _are_dated_by_last_day(panel, config, together=False)
     own = panel.frame.drop(columns=list(COLUMNS), errors="ignore")
-    values = np.column_stack([own.to_numpy(), _counts(panel, config, frequency, is_last)])
+    values = np.column_stack([own.to_numpy(), _counts(panel, config, is_last)])
     frame = pd.DataFrame(values, own.index, [*own.columns, *COLUMNS], copy=False)
     return dataclasses.replace(panel, frame=frame)
 
@@ -68,11 +67,10 @@ def _days_in_a_step(frequency: Frequency) -> int:
     return 1 if is_monthly else max(int((frequency.resolution or 0) // DAY), 1)
 
 
-def _counts(
-    panel: Panel, config: DataConfig, frequency: Frequency, is_last: np.ndarray
-) -> np.ndarray:
+def _counts(panel: Panel, config: DataConfig, is_last: np.ndarray) -> np.ndarray:
     """Returns the ``[rows, COLUMNS]``, given which series are dated by their steps' last days."""
     assert config.holidays
+    frequency = panel.frequency
     dates = pd.DatetimeIndex(panel.frame.index).tz_localize(None).to_numpy("M8[D]").view(np.int64)
     length = _days_in_a_step(frequency)
     codes, distinct = pd.factorize(dates - (length - 1) * panel.by_row(is_last))
@@ -98,9 +96,7 @@ def _counts(
     return np.asarray(np.transpose(counts)[codes])
 
 
-def _are_dated_by_last_day(
-    panel: Panel, config: DataConfig, frequency: Frequency, *, together: bool
-) -> np.ndarray:
+def _are_dated_by_last_day(panel: Panel, config: DataConfig, *, together: bool) -> np.ndarray:
     """Tells for each series, or for all ``together``, which end of a week its date is.
 
     By custom a Monday begins a week, and other days end one. But a Sunday does either, so the
@@ -112,7 +108,7 @@ def _are_dated_by_last_day(
 
     def misfit(is_last: bool) -> np.ndarray:
         """Returns each series' negative log-likelihood, under a regression on the holidays."""
-        counts = _counts(panel, config, frequency, np.full(len(panel.starts), is_last))
+        counts = _counts(panel, config, np.full(len(panel.starts), is_last))
         x = np.diff(counts[:, 1:], axis=0, prepend=0) * counted
         xy, xx, yy = (np.add.reduceat(z, panel.starts) for z in (x * changes, x**2, changes**2))
         unexplained = 1 - xy**2 / np.where(xx * yy > 0, xx * yy, np.inf)

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from autoformer_jax.batch import Marks
 from autoformer_jax.errors import require_choice
-from autoformer_jax.tables.frequency import DAY, YEAR
+from autoformer_jax.ops.cycles import CYCLES_IN_DAYS
+from autoformer_jax.tables.frequency import DAY
 from autoformer_jax.tables.panel import Indices, instants_of
 
 Resolution = Literal["second", "minute", "hour", "day", "week", "month"]
@@ -39,7 +40,7 @@ _CHOSEN = {
 }
 
 # The length of each cycle that a table's marks can show.
-CYCLES = {"hour": DAY / 24, "day": DAY, "week": 7 * DAY, "year": YEAR}
+CYCLES = {name: round(days * DAY) for name, days in CYCLES_IN_DAYS.items()}
 # The clock of a row that has no date.
 UNDATED = np.iinfo(np.int64).min
 # Cycles are counted from a Monday that is 1 January.

@@ -70,8 +70,8 @@ def regular(values: ArrayLike) -> tuple[pd.Series, float | None]:
     index = values.index if isinstance(values, pd.Series) else None
     if not isinstance(index, pd.DatetimeIndex) or len(index) < 2:
         return pd.Series(numbers.ravel(), index), None
-    _, grid = read_series(pd.DataFrame({"time": index, "value": numbers}), TableConfig())
-    return grid.panel.frame.iloc[:, 0], grid.frequency.length
+    _, panel = read_series(pd.DataFrame({"time": index, "value": numbers}), TableConfig())
+    return panel.frame.iloc[:, 0], panel.frequency.length
 
 
 def with_durations(periods: pd.DataFrame, step: float | None) -> pd.DataFrame:

@@ -24,7 +24,7 @@ _SCORES = np.linspace(-3, 3, 31)
 
 
 @dataclasses.dataclass(frozen=True)
-class Wanted:
+class RequestedColumns:
     """The columns that a forecast is asked to have, as `Forecaster.predict` describes them."""
 
     levels: list[float]
@@ -33,7 +33,9 @@ class Wanted:
     parts: bool = False
 
     @classmethod
-    def of(cls, levels: Numbers, quantiles: Numbers, mean: bool, parts: bool = False) -> "Wanted":
+    def of(
+        cls, levels: Numbers, quantiles: Numbers, mean: bool, parts: bool = False
+    ) -> "RequestedColumns":
         """Sorts the levels, and refuses any that is out of its range."""
         if (percentages := _sorted_within(levels, 1, 100)) is None:
             raise UserError(
@@ -67,15 +69,15 @@ class Distribution:
     calibration: Calibration
     floors: Values
 
-    def columns(self, wanted: Wanted) -> dict[str, Values]:
+    def columns(self, requested: RequestedColumns) -> dict[str, Values]:
         """Returns the values of each column of a forecast."""
         columns = {"forecast": (forecast := self.quantile(0.5))}
-        if wanted.mean:
+        if requested.mean:
             columns["mean"] = self.mean()
-        for level in wanted.levels:
+        for level in requested.levels:
             columns[f"lo_{level:g}"], columns[f"hi_{level:g}"] = self.band(level)
-        columns |= {f"q_{level:g}": self.quantile(level) for level in wanted.quantiles}
-        if wanted.parts:
+        columns |= {f"q_{level:g}": self.quantile(level) for level in requested.quantiles}
+        if requested.parts:
             trend = self.data.unscale(self.part.outputs.trend, self.part.origins)
             columns |= {"trend": trend, "seasonal": forecast - trend}
         return columns

@@ -20,7 +20,7 @@ from autoformer_jax.runs.config import Config
 from autoformer_jax.tables.config import IN_MEMORY, LAYOUT
 from autoformer_jax.tables.files import TableLike, read_cells
 from autoformer_jax.tables.frequency import MILLION, Frequency
-from autoformer_jax.tables.grid import Grid, to_grid
+from autoformer_jax.tables.grid import to_grid
 from autoformer_jax.tables.panel import Indices, Panel
 from autoformer_jax.tables.parsing import ParsedTable, discover_rows, read_rows
 
@@ -76,19 +76,19 @@ class Fitted:
         whole = config.sizes.history if self.knows_series else 1
         return self.preprocessor.needs.least_history or whole
 
-    def open(self, table: TableLike, options: Mapping[str, Any]) -> tuple["Fitted", Grid]:
+    def open(self, table: TableLike, options: Mapping[str, Any]) -> tuple["Fitted", Panel]:
         """Returns itself as it applies to a table, and that table's regular series."""
         if not self.knows_series:
-            fitted, grid = self._open_any(table, options)
+            fitted, panel = self._open_any(table, options)
         elif named := [name for name in LAYOUT if name in options]:
             raise UserError(
                 f"data.{named[0]} is for a forecaster that was trained on a corpus. This one finds"
                 " its training table's columns by their names."
             )
         else:
-            fitted, grid = self, self._grid(self.read(table, options))
-        check_calendar(fitted.config.data, grid.panel)
-        return fitted, grid
+            fitted, panel = self, self._panel(self.read(table, options))
+        check_calendar(fitted.config.data, panel)
+        return fitted, panel
 
     def read(
         self, table: TableLike, reading: Mapping[str, Any], *, name: str = "The table", **roles: Any
@@ -117,20 +117,20 @@ class Fitted:
             )
         return rows
 
-    def _grid(self, rows: ParsedTable) -> Grid:
+    def _panel(self, rows: ParsedTable) -> Panel:
         """Returns the rows as regular series, and refuses another frequency than its own."""
         if rows.ids is not None:  # Forecasts spell the id columns as the training table did.
             rows = dataclasses.replace(rows, ids=rows.ids.set_names(self.config.data.id_columns))
-        grid = to_grid(rows)
-        if grid.least_gap > 1:
+        panel = to_grid(rows)
+        if panel.least_gap > 1:
             raise UserError(
-                f"The rows of {rows.cells.source} are {grid.least_gap} steps of {grid.frequency}"
-                f" apart. The forecaster needs one every {grid.frequency}: give such rows, or fit"
+                f"The rows of {rows.cells.source} are {panel.least_gap} steps of {panel.frequency}"
+                f" apart. The forecaster needs one every {panel.frequency}: give such rows, or fit"
                 " another forecaster to these."
             )
-        return grid
+        return panel
 
-    def _open_any(self, table: TableLike, options: Mapping[str, Any]) -> tuple["Fitted", Grid]:
+    def _open_any(self, table: TableLike, options: Mapping[str, Any]) -> tuple["Fitted", Panel]:
         """Finds the table's columns and frequency. A model of one target forecasts each alone."""
         stored = self.config.data
         data = dataclasses.replace(stored, path=IN_MEMORY, corpus=(), corpus_weights=())
@@ -141,15 +141,15 @@ class Fitted:
         if not data.targets and (together or all(map(cells.has, stored.targets))):
             data = dataclasses.replace(data, targets=stored.targets)
         rows = discover_rows(cells, data)
-        data, grid = cast(DataConfig, rows.config), to_grid(rows)
+        data, panel = cast(DataConfig, rows.config), to_grid(rows)
         if together and len(data.targets) != (count := len(self.model.shapes.targets)):
             raise UserError(
                 f"The forecaster takes {count} targets, in place of {stored.targets}. Give as many."
             )
         if not (self.model.shapes.static or self.model.shapes.categories):
-            grid = dataclasses.replace(grid, panel=dataclasses.replace(grid.panel, static=None))
-        season = stored.season or grid.frequency.season
-        data = dataclasses.replace(data, frequency=str(grid.frequency), season=season)
+            panel = dataclasses.replace(panel, static=None)
+        season = stored.season or panel.frequency.season
+        data = dataclasses.replace(data, frequency=str(panel.frequency), season=season)
         _log.info(f"Targets: {', '.join(data.targets)[:300]}. Step: {data.frequency}.")
         fitted = dataclasses.replace(
             self,
@@ -157,7 +157,7 @@ class Fitted:
             preprocessor=dataclasses.replace(self.preprocessor, config=data),
             zoned=is_zoned(rows.times),
         )
-        return fitted, grid
+        return fitted, panel
 
     def seen_until(self, panel: Panel) -> Indices:
         """Returns `trained_until` for these series. For a new one it is before any time."""

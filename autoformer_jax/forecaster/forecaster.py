@@ -21,7 +21,7 @@ from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster import prediction, store
 from autoformer_jax.forecaster.backtest import Backtest
 from autoformer_jax.forecaster.description import describe
-from autoformer_jax.forecaster.distribution import Numbers, Wanted
+from autoformer_jax.forecaster.distribution import Numbers, RequestedColumns
 from autoformer_jax.forecaster.fitted import Fitted, averaged
 from autoformer_jax.forecaster.fitting import fit_forecaster, inheriting, require_same_model
 from autoformer_jax.forecaster.history import read_request
@@ -30,7 +30,7 @@ from autoformer_jax.forecaster.pretrained import (
     in_place_of_a_fit,
     pretrained_forecaster,
 )
-from autoformer_jax.forecaster.rolling import Plan, backtest
+from autoformer_jax.forecaster.rolling import BacktestTimes, backtest
 from autoformer_jax.forecaster.updating import require_updatable, updated
 from autoformer_jax.messages import messages_to_stderr
 from autoformer_jax.models import (
@@ -249,8 +249,8 @@ class Forecaster:
         """
         require_updatable(self._trained)
         with messages_to_stderr(shown=self.verbose):
-            _, grid = self._trained.open(table, _checked(reading, self.update))
-            self._fitted = updated(self._trained, grid, since=since)
+            _, panel = self._trained.open(table, _checked(reading, self.update))
+            self._fitted = updated(self._trained, panel, since=since)
         return self
 
     def predict(
@@ -293,7 +293,10 @@ class Forecaster:
             A row for each series, target and time: the table's id and time columns, ``target`` and
             ``forecast``, the median.
         """
-        wanted, options = Wanted.of(levels, quantiles, mean, parts), _checked(reading, self.predict)
+        requested, options = (
+            RequestedColumns.of(levels, quantiles, mean, parts),
+            _checked(reading, self.predict),
+        )
         if plot is not None:
             require_picture(plot)
         with messages_to_stderr(shown=self.verbose):
@@ -306,7 +309,7 @@ class Forecaster:
                 since=since,
                 context=context,
             )
-            forecast = prediction.predict(request, wanted)
+            forecast = prediction.predict(request, requested)
             if plot is not None:
                 prediction.plot(request, forecast, plot, len(request.series))
         return forecast
@@ -328,7 +331,10 @@ class Forecaster:
 
         With a ``path``, it is also written there. The other arguments are as in `predict`.
         """
-        wanted, options = Wanted.of(levels, None, False, parts), _checked(reading, self.plot)
+        requested, options = (
+            RequestedColumns.of(levels, None, False, parts),
+            _checked(reading, self.plot),
+        )
         with messages_to_stderr(shown=self.verbose):
             request = read_request(
                 self._trained,
@@ -341,7 +347,7 @@ class Forecaster:
             )
             shown = request.of_windows(slice(MOST_PANELS))
             return prediction.plot(
-                shown, prediction.predict(shown, wanted), path, len(request.series)
+                shown, prediction.predict(shown, requested), path, len(request.series)
             )
 
     def backtest(
@@ -376,12 +382,12 @@ class Forecaster:
         Returns:
             Its forecasts, and its errors beside those of the naive forecasts.
         """
-        wanted = Wanted.of(levels, quantiles, mean)
-        plan = Plan(stride=stride, at=at, start=start, update_every=update_every)
+        requested = RequestedColumns.of(levels, quantiles, mean)
+        when = BacktestTimes(stride=stride, at=at, start=start, update_every=update_every)
         with messages_to_stderr(shown=self.verbose):
-            prediction.warn_of_thin_calibration(self._trained, wanted)
+            prediction.warn_of_thin_calibration(self._trained, requested)
             return backtest(
-                *self._trained.open(table, _checked(reading, self.backtest)), wanted, plan
+                *self._trained.open(table, _checked(reading, self.backtest)), requested, when
             )
 
     def lags(

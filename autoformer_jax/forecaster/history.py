@@ -1,6 +1,5 @@
 """Finds where each series' forecast starts, and says what its history lacks."""
 
-import dataclasses
 import logging
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,7 +16,7 @@ from autoformer_jax.forecaster.outputs import key_columns, times_after
 from autoformer_jax.forecaster.request import Request
 from autoformer_jax.tables.config import READING
 from autoformer_jax.tables.files import TableLike
-from autoformer_jax.tables.grid import Grid, with_zeros_at
+from autoformer_jax.tables.grid import with_zeros_at
 from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of, time_at
 
 _log = logging.getLogger(__name__)
@@ -46,27 +45,26 @@ def read_request(
             "future was given, and the forecaster has no future covariates. Make one with"
             " data.future, which names their columns, or leave it out."
         )
-    fitted, grid = fitted.open(table, reading)
+    fitted, panel = fitted.open(table, reading)
     config, given = fitted.config.data, None
     key_columns(config)
     if origin is not None:
-        grid, lengths = _up_to(grid, config, origin, context or config.sizes.context)
+        panel, lengths = _up_to(panel, config, origin, context or config.sizes.context)
     elif config.future and future is None:  # Rows at the end with no target hold the covariates.
-        panel = grid.panel
         counted = (np.arange(len(panel.frame)) + 1) * observed_rows(panel, config)
         lengths = (np.maximum.reduceat(counted, panel.starts) - panel.starts).clip(0)
     else:
-        lengths = np.diff(grid.panel.borders)
+        lengths = np.diff(panel.borders)
     if future is not None:
         spelling = {name: value for name, value in reading.items() if name in READING}
         others = dict.fromkeys(("targets", "past", "static", "categorical"), ())
         given = FutureTable.of(
             fitted.read(future, spelling, name="The future table", **others), config
         )
-        given.warn_of_other_series(grid.panel)
+        given.warn_of_other_series(panel)
     request = Request(
         fitted=fitted,
-        grid=grid,
+        panel=panel,
         series=np.arange(len(lengths)),
         lengths=lengths,
         context=context or fitted.context_for(lengths),
@@ -84,18 +82,18 @@ def read_request(
     request = _with_covariates(_with_history(request))
     if origin is None and config.time:
         _warn_of_early_ends(request)
-    warn_of_faults(grid.panel, request.faults)
+    warn_of_faults(panel, request.faults)
     (_check_targets if fitted.reads_gaps else _warn_of_thin_history)(request)
     return request
 
 
-def _up_to(grid: Grid, config: DataConfig, origin: Any, context: int) -> tuple[Grid, Indices]:
+def _up_to(panel: Panel, config: DataConfig, origin: Any, context: int) -> tuple[Panel, Indices]:
     """Gives each series the steps that it lacks before a time, and counts its steps before that.
 
     They are gaps. With ``absent="zero"`` they are zeros, unless the table sells so often that its
     rows must be late. A series that ended too early gets a count of 0.
     """
-    panel, times, frequency = grid.panel, grid.panel.frame.index, grid.frequency
+    times, frequency = panel.frame.index, panel.frequency
     instant, starts = instant_of("origin", origin, times), times[panel.starts]
     ticks = frequency.ticks(time_at(instant, times)) - frequency.ticks(starts)
     lengths = ticks // frequency.count
@@ -112,12 +110,12 @@ def _up_to(grid: Grid, config: DataConfig, origin: Any, context: int) -> tuple[G
         )
     lengths[has_ended] = 0
     if (lengths <= sizes).all():
-        return grid, lengths
-    panel = grid.stretches(np.arange(len(sizes)), 0 * sizes, np.maximum(sizes, lengths))
+        return panel, lengths
+    panel = panel.stretches(np.arange(len(sizes)), 0 * sizes, np.maximum(sizes, lengths))
     if is_zero:
         is_added = np.arange(len(panel.frame)) >= panel.by_row(panel.starts + sizes)
         panel = with_zeros_at(panel, is_added, len(config.targets))
-    return dataclasses.replace(grid, panel=panel), lengths
+    return panel, lengths
 
 
 def _may_pause(panel: Panel, config: DataConfig, steps: int) -> bool:
@@ -135,7 +133,7 @@ def _without(request: Request, marked: np.ndarray, cause: Callable[[int, str], s
     if not marked.any():
         return request
     first = int(marked.argmax())
-    problem = cause(first, request.grid.panel.describe(request.series[first]))
+    problem = cause(first, request.panel.describe(request.series[first]))
     if marked.all():
         raise UserError(problem)
     more = f" ({marked.sum():,} series in all)" if marked.sum() > 1 else ""
@@ -148,7 +146,7 @@ def _with_covariates(request: Request) -> Request:
     config, steps = request.config, request.config.reach
     if not config.future:
         return request
-    panel = request.grid.stretches(request.series, request.lengths, 0 * request.series + steps)
+    panel = request.panel.stretches(request.series, request.lengths, 0 * request.series + steps)
     lacks = np.isnan(values_ahead(panel, config, panel.starts, request.future))[:, config.lead :]
 
     def cause(window: int, name: str) -> str:
@@ -179,7 +177,7 @@ def _with_history(request: Request) -> Request:
     )
     if request.fitted.reads_gaps:
         return request
-    is_empty, columns = _ages(request) == 0, request.grid.panel.frame.columns
+    is_empty, columns = _ages(request) == 0, request.panel.frame.columns
     return _without(
         request,
         is_empty.any(axis=1),
@@ -192,13 +190,13 @@ def _with_history(request: Request) -> Request:
 
 def _warn_of_early_ends(request: Request) -> None:
     """Names a series whose forecast is for times that another series has rows of."""
-    grid, series = request.grid, request.series
-    lasts, firsts = (times_after(grid, series, request.lengths + step) for step in (-1, 0))
+    panel, series = request.panel, request.series
+    lasts, firsts = (times_after(panel, series, request.lengths + step) for step in (-1, 0))
     if len(early := np.flatnonzero(firsts <= lasts.max())):
         first = early[firsts[early].argmin()]
         more = f" In all, {len(early):,} series end early." if len(early) > 1 else ""
         _log.warning(
-            f"The table ends at {lasts.max()}, but {grid.panel.describe(series[first])} ends at"
+            f"The table ends at {lasts.max()}, but {panel.describe(series[first])} ends at"
             f" {lasts[first]}, and is forecast from there.{more} To forecast all from one time,"
             " give origin."
         )
@@ -206,7 +204,7 @@ def _warn_of_early_ends(request: Request) -> None:
 
 def _ages(request: Request) -> Indices:
     """Returns how long before the origin each column's last value lies, or 0 if there is none."""
-    panel, before = request.grid.panel, request.origins - 1
+    panel, before = request.panel, request.origins - 1
     if not np.isnan(values := panel.frame.to_numpy()[before]).any():
         return np.ones(values.shape, np.int64)
     last = panel.last_known[before]
@@ -215,7 +213,7 @@ def _ages(request: Request) -> Indices:
 
 def _check_targets(request: Request) -> None:
     """Names a target with no value, or none lately, for a model that takes gaps as they are."""
-    config, panel = request.config, request.grid.panel
+    config, panel = request.config, request.panel
     ages = _ages(request)[:, : len(config.targets)]
     seen = (ages > 0) & (ages <= request.context)
     if request.since is not None:
@@ -243,7 +241,7 @@ def _check_targets(request: Request) -> None:
 
 def _warn_of_thin_history(request: Request) -> None:
     """Names a history that has many gaps, or ends in some."""
-    config, panel, context = request.config, request.grid.panel, request.context
+    config, panel, context = request.config, request.panel, request.context
     ages = _ages(request)
 
     def first(marked: np.ndarray) -> tuple[int, str]:

@@ -10,9 +10,8 @@ from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
 from autoformer_jax.tables.cells import UNNAMED
-from autoformer_jax.tables.grid import Grid
 from autoformer_jax.tables.numeric_times import parts_of
-from autoformer_jax.tables.panel import Indices, instants_of
+from autoformer_jax.tables.panel import Indices, Panel, instants_of
 
 
 def key_columns(config: DataConfig) -> list[str]:
@@ -31,19 +30,23 @@ def key_columns(config: DataConfig) -> list[str]:
     return times
 
 
-def times_after(grid: Grid, series: Indices, steps: Indices) -> pd.Index:
+def times_after(panel: Panel, series: Indices, steps: Indices) -> pd.Index:
     """Returns the times so many steps after the starts of these series, in the table's zone."""
-    starts = grid.panel.frame.index[grid.panel.starts[series]]
-    return grid.in_table_zone(grid.frequency.shifted(starts, steps))
+    starts = panel.frame.index[panel.starts[series]]
+    return panel.in_table_zone(panel.frequency.shifted(starts, steps))
 
 
 def forecast_frame(
-    grid: Grid, config: DataConfig, series: Indices, lengths: Indices, values: Mapping[str, Values]
+    panel: Panel,
+    config: DataConfig,
+    series: Indices,
+    lengths: Indices,
+    values: Mapping[str, Values],
 ) -> pd.DataFrame:
     """Returns a row for each window, target and time, in that order.
 
     Args:
-        grid: The table.
+        panel: The table.
         config: The forecaster's settings.
         series: That of each window.
         lengths: The rows of that series which come before the window's origin.
@@ -55,20 +58,20 @@ def forecast_frame(
             f"This forecast has a column {min(taken)!r} of its own. Rename the table's."
         )
     # Most windows of a panel share their times, which are then made only once.
-    starts = times_after(grid, series, lengths)
-    anchors = grid.panel.frame.index[grid.panel.starts[series]]
+    starts = times_after(panel, series, lengths)
+    anchors = panel.frame.index[panel.starts[series]]
     days = (
         anchors.day
-        if isinstance(anchors, pd.DatetimeIndex) and "M" in grid.frequency.unit
+        if isinstance(anchors, pd.DatetimeIndex) and "M" in panel.frequency.unit
         else 0 * series
     )
     kinds = 32 * pd.factorize(instants_of(starts))[0] + np.asarray(days)
     _, own, codes = np.unique(kinds, return_index=True, return_inverse=True)
     steps = (lengths[own, None] + config.lead + np.arange(horizon)).ravel()
-    distinct = times_after(grid, series[own].repeat(horizon), steps)
+    distinct = times_after(panel, series[own].repeat(horizon), steps)
     times = distinct[((codes * horizon).repeat(targets)[:, None] + np.arange(horizon)).ravel()]
     columns: dict[str, Any] = {
-        name: ids.repeat(targets * horizon) for name, ids in grid.panel.id_columns(series).items()
+        name: ids.repeat(targets * horizon) for name, ids in panel.id_columns(series).items()
     }
     columns |= dict.fromkeys(key_columns(config), times)
     columns["target"] = pd.Index(config.targets)[np.tile(np.arange(targets), count)].repeat(horizon)

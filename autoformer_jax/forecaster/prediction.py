@@ -19,7 +19,7 @@ from autoformer_jax.data.screening import (
 from autoformer_jax.data.splits import observed_rows
 from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
-from autoformer_jax.forecaster.distribution import Distribution, Wanted
+from autoformer_jax.forecaster.distribution import Distribution, RequestedColumns
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.outputs import forecast_frame, key_columns
 from autoformer_jax.forecaster.programs import scaled_forecasts
@@ -57,44 +57,44 @@ def distributions(request: Request) -> Iterator[tuple[slice, Distribution]]:
             yield own, Distribution(data, forecasts, fitted.calibration, request.floors[own])
 
 
-def predict(request: Request, wanted: Wanted) -> pd.DataFrame:
+def predict(request: Request, requested: RequestedColumns) -> pd.DataFrame:
     """Returns a row for each series, target and time, in that order."""
     fitted, config, count = request.fitted, request.config, len(request.series)
-    warn_of_thin_calibration(fitted, wanted)
+    warn_of_thin_calibration(fitted, requested)
     shape = count, len(config.targets), config.reach - config.lead
-    needed = 12 * np.prod(shape, dtype=float) * (wanted.count + 3 + 2 * len(config.id_columns))
+    needed = 12 * np.prod(shape, dtype=float) * (requested.count + 3 + 2 * len(config.id_columns))
     remedy = "Forecast some of the series at a time, or fewer steps or quantiles."
     require_memory(f"A forecast of {np.prod(shape):,} rows", needed, remedy)
     values = dict[str, Values]()
     for part, ahead in distributions(request):
-        for name, column in ahead.columns(wanted).items():
+        for name, column in ahead.columns(requested).items():
             values.setdefault(name, np.empty(shape))[part] = column[:, config.lead :].swapaxes(1, 2)
     has_bands = fitted.calibration.windows or spans_median(list(ahead.part.outputs.quantiles))
-    if (wanted.levels or wanted.quantiles or wanted.mean) and not has_bands:
+    if (requested.levels or requested.quantiles or requested.mean) and not has_bands:
         _log.warning("The model gives no quantiles, so its bands are empty until it is fitted.")
     if (is_closed := _on_closed_days(request)) is not None:
         values = {name: np.where(is_closed[:, None], np.nan, x) for name, x in values.items()}
-    return forecast_frame(request.grid, config, request.series, request.lengths, values)
+    return forecast_frame(request.panel, config, request.series, request.lengths, values)
 
 
 def _on_closed_days(request: Request) -> np.ndarray | None:
     """Marks the ``[windows, steps]`` on a day of the week on which their series has no values."""
-    grid, config, series = request.grid, request.config, request.series
-    observed, lengths = observed_rows(grid.panel, config) > 0, 0 * grid.panel.starts
-    if observed.all() or (grid.frequency.resolution or np.inf) > DAY:
+    panel, config, series = request.panel, request.config, request.series
+    observed, lengths = observed_rows(panel, config) > 0, 0 * panel.starts
+    if observed.all() or (panel.frequency.resolution or np.inf) > DAY:
         return None
     lengths[series] = request.lengths
-    if not (closed := closed_weekdays(grid.panel, observed, lengths)).any():
+    if not (closed := closed_weekdays(panel, observed, lengths)).any():
         return None
     first, day = np.argwhere(closed)[0]
     others = closed.any(axis=1).sum() - 1
     more = f" So are those of {others:,} more." if others else ""
     _log.warning(
-        f"On {WEEKDAYS[day]}, {grid.panel.describe(first)} has hardly any values, so its forecasts"
+        f"On {WEEKDAYS[day]}, {panel.describe(first)} has hardly any values, so its forecasts"
         f" for that day are empty.{more} {ABSENT_ZERO}"
     )
     steps = config.reach - config.lead
-    ahead = grid.stretches(series, request.lengths + config.lead, 0 * series + steps).frame.index
+    ahead = panel.stretches(series, request.lengths + config.lead, 0 * series + steps).frame.index
     days = pd.DatetimeIndex(ahead).day_of_week.to_numpy().reshape(-1, steps)
     return np.asarray(closed[series[:, None], days])
 
@@ -110,7 +110,7 @@ def lags(request: Request) -> pd.DataFrame:
     names = "periods", "scores", "shares"
     periods, scores, shares = (np.concatenate([x[name] for x in extras]) for name in names)
     window, target, _ = found = np.nonzero(~np.isnan(periods))
-    ids = request.grid.panel.id_columns(request.series[window])
+    ids = request.panel.id_columns(request.series[window])
     columns = {"lag": periods, "score": scores.clip(0), "weight": shares}
     columns = {name: values[found].round(2) for name, values in columns.items()}
     return pd.DataFrame({**ids, "target": pd.Index(request.config.targets)[target], **columns})
@@ -136,7 +136,7 @@ def inputs(request: Request) -> Inputs:
 def plot(request: Request, forecast: pd.DataFrame, path: PathLike | None, series: int) -> Any:
     """Draws the first of the forecasts that `predict` gave, of a table of so many series."""
     config, outlooks, names = request.config, [], request.config.targets
-    horizon, grid, total = config.reach - config.lead, request.grid, series * len(names)
+    horizon, total = config.reach - config.lead, series * len(names)
     panel, origins = request.cut(slice(0, min(len(request.series), MOST_PANELS)))
     for i in range(min(total, MOST_PANELS)):
         window, target = divmod(i, len(names))
@@ -147,18 +147,18 @@ def plot(request: Request, forecast: pd.DataFrame, path: PathLike | None, series
         outlooks.append(
             Outlook(
                 label=f"{panel.keys[window]}\n{names[target]}".strip(),
-                history=past.set_axis(grid.in_table_zone(past.index)),
+                history=past.set_axis(panel.in_table_zone(past.index)),
                 forecast=own.set_index(key_columns(config)[0]),
             )
         )
     shown = f": the first {MOST_PANELS} of {total:,}" if total > MOST_PANELS else ""
-    zone = f" ({grid.zone})" if grid.zone else ""
+    zone = f" ({panel.zone})" if panel.zone else ""
     return plot_outlooks(outlooks, path, title=f"Forecast of {horizon:,} steps{zone}{shown}")
 
 
-def warn_of_thin_calibration(fitted: Fitted, wanted: Wanted) -> None:
+def warn_of_thin_calibration(fitted: Fitted, requested: RequestedColumns) -> None:
     """Warns if too few held-out windows stand behind the widest interval."""
-    levels = [*wanted.levels, *(abs(200 * level - 100) for level in wanted.quantiles)]
+    levels = [*requested.levels, *(abs(200 * level - 100) for level in requested.quantiles)]
     windows = fitted.calibration.windows
     if levels and fitted.calibration.is_thin(max(levels)):
         _log.warning(

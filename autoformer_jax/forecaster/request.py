@@ -15,7 +15,6 @@ from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.covariates import FutureTable, with_future
 from autoformer_jax.forecaster.fitted import Fitted
-from autoformer_jax.tables.grid import Grid
 from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of
 
 # Windows are cut in chunks of about so many values, since their marks take much memory.
@@ -28,7 +27,7 @@ class Request:
 
     Attributes:
         fitted: The forecaster, as it applies to this table.
-        grid: The table.
+        panel: The table.
         series: The series of each window.
         lengths: The rows of that series which come before its forecast.
         context: The steps of those that the model sees.
@@ -38,7 +37,7 @@ class Request:
     """
 
     fitted: Fitted
-    grid: Grid
+    panel: Panel
     series: Indices
     lengths: Indices
     context: int
@@ -55,17 +54,17 @@ class Request:
     def preprocessor(self) -> Preprocessor:
         """The forecaster's, for this table's series and this context."""
         own = dataclasses.replace(self.fitted.preprocessor, config=self.config)
-        return own.for_series(self.grid.panel)
+        return own.for_series(self.panel)
 
     @functools.cached_property
     def origins(self) -> Indices:
         """The row of the table at which each forecast starts, which may be past its series' end."""
-        return self.grid.panel.starts[self.series] + self.lengths
+        return self.panel.starts[self.series] + self.lengths
 
     @functools.cached_property
     def faults(self) -> Indices:
         """The cells that count as gaps, as `screening.faults` gives them."""
-        return faults(self.grid.panel, self.config, self.series, self.origins)
+        return faults(self.panel, self.config, self.series, self.origins)
 
     @functools.cached_property
     def floors(self) -> Values:
@@ -73,7 +72,7 @@ class Request:
 
         It is the lower bound. With none, it is 0 for a target that has not been negative before.
         """
-        panel, config, low = self.grid.panel, self.config, self.config.limits[0]
+        panel, config, low = self.panel, self.config, self.config.limits[0]
         floors = np.full((len(self.series), len(config.targets)), low)
         if config.bounds[0] is not None or not config.robust:
             return floors
@@ -93,7 +92,7 @@ class Request:
     def chunks(self) -> Iterator[tuple[slice, Panel, Indices]]:
         """Yields the positions of some windows, and what `cut` returns for them."""
         rows = (self.lengths - self._skipped + self.config.sizes.horizon).cumsum()
-        most = min(_ROWS_AT_ONCE, _VALUES_AT_ONCE // self.grid.panel.frame.shape[1] + 1)
+        most = min(_ROWS_AT_ONCE, _VALUES_AT_ONCE // self.panel.frame.shape[1] + 1)
         # Even chunks, since a small last one would be compiled for anew.
         shares = np.linspace(0, rows[-1], -(-rows[-1] // most) + 1)[1:]
         stops = np.unique(np.searchsorted(rows, shares - 0.5)) + 1
@@ -107,7 +106,7 @@ class Request:
         """
         config, horizon, series = self.config, self.config.sizes.horizon, self.series[part]
         skipped = self._skipped[part]
-        panel = self.grid.stretches(series, skipped, self.lengths[part] - skipped + horizon)
+        panel = self.panel.stretches(series, skipped, self.lengths[part] - skipped + horizon)
         origins, values = panel.ends - horizon, panel.frame.to_numpy(copy=True)
         values[origins[:, None] + np.arange(horizon), : len(config.targets + config.past)] = np.nan
         windows, rows, columns = self.faults.T
@@ -123,12 +122,12 @@ class Request:
             panel = replace(panel, config, origins, self.since)
         if config.future:
             panel = with_future(panel, config, origins, self.future)
-        return with_holidays(panel, config, self.grid.frequency), origins
+        return with_holidays(panel, config), origins
 
     @functools.cached_property
     def _skipped(self) -> Indices:
         """The first rows of its series that each window can do without. Below 0: gaps to add."""
-        fitted, panel = self.fitted, self.grid.panel
+        fitted, panel = self.fitted, self.panel
         starts, spare = panel.starts[self.series], self.lengths - self.config.sizes.history
         firsts = starts + spare.clip(0)
         if len(gaps := np.flatnonzero(np.isnan(panel.frame.to_numpy()[firsts]).any(axis=1))):

@@ -20,7 +20,7 @@ from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.evaluation.metrics import MODEL, Tally, naive_mae
 from autoformer_jax.forecaster import backtest as results
 from autoformer_jax.forecaster.backtest import Backtest
-from autoformer_jax.forecaster.distribution import Wanted
+from autoformer_jax.forecaster.distribution import RequestedColumns
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.outputs import forecast_frame, key_columns, times_after
 from autoformer_jax.forecaster.prediction import distributions
@@ -28,7 +28,6 @@ from autoformer_jax.forecaster.request import Request
 from autoformer_jax.forecaster.updating import require_updatable, updated
 from autoformer_jax.messages import hushed
 from autoformer_jax.tables.frequency import DAY
-from autoformer_jax.tables.grid import Grid
 from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of
 
 _log = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ _PLOTTED, _PLOTTED_FORECASTS = 3, 14
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
+class BacktestTimes:
     """When a backtest forecasts and updates. `Forecaster.backtest` describes the fields."""
 
     stride: int = 1
@@ -56,25 +55,27 @@ class Plan:
             raise UserError(f"at is {self.at!r}. Give a time of day, such as 10:00.")
 
 
-def backtest(fitted: Fitted, grid: Grid, wanted: Wanted, plan: Plan) -> Backtest:
+def backtest(
+    fitted: Fitted, given: Panel, requested: RequestedColumns, when: BacktestTimes
+) -> Backtest:
     """Forecasts as `predict` would have at each origin, and scores what then happened."""
-    if plan.update_every:
+    if when.update_every:
         require_updatable(fitted)
     # The naive forecasts are spared the faults, as the model is. The actual values keep them.
-    config, panel = fitted.config.data, screened(grid.panel, fitted.config.data)
+    config, panel = fitted.config.data, screened(given, fitted.config.data)
     key_columns(config)
-    origins, updates = _origins(fitted.held_out or fitted, grid, plan)
-    series, times = panel.series_of(origins), grid.in_table_zone(panel.frame.index[origins])
+    origins, updates = _origins(fitted.held_out or fitted, given, when)
+    series, times = panel.series_of(origins), panel.in_table_zone(panel.frame.index[origins])
     _log.info(f"Scoring {len(origins):,} forecasts that start from {times.min()} to {times.max()}.")
     lengths, steps = origins - panel.starts[series], np.arange(config.lead, config.reach)
     shape = len(origins), len(config.targets), len(steps)
     is_kept, kept = np.prod(shape) <= results.MOST_FORECASTS, dict[str, Values]()
     tally = Tally(len(panel.starts), len(steps), config.targets)
     units = naive_mae(panel, len(config.targets), config.sizes.season, origins)
-    seasons = _naive_seasons(grid, config)
+    seasons = _naive_seasons(panel, config)
     request = Request(
         fitted=fitted,
-        grid=grid,
+        panel=given,
         series=series,
         lengths=lengths,
         context=fitted.context_for(lengths),
@@ -82,9 +83,9 @@ def backtest(fitted: Fitted, grid: Grid, wanted: Wanted, plan: Plan) -> Backtest
     )
     for positions, block in _with_updates(request, updates):
         for part, ahead in distributions(block):
-            own, columns = positions[part], ahead.columns(wanted)
+            own, columns = positions[part], ahead.columns(requested)
             columns = {name: x[:, config.lead :] for name, x in columns.items()}
-            columns["actual"] = grid.panel.frame.to_numpy()[origins[own, None] + steps, : shape[1]]
+            columns["actual"] = given.frame.to_numpy()[origins[own, None] + steps, : shape[1]]
             forecasts = {MODEL: columns["forecast"]}
             for method, season in seasons.items():
                 forecasts[method] = panel.repeated(origins[own], steps, season, np.arange(shape[1]))
@@ -92,32 +93,32 @@ def backtest(fitted: Fitted, grid: Grid, wanted: Wanted, plan: Plan) -> Backtest
             truth = np.where(np.isnan(sum(forecasts.values())), np.nan, columns["actual"])
             for method, forecast in forecasts.items():
                 tally.add(method, series[own], forecast, truth, units[series[own]])
-            tally.add_quantiles(series[own], ahead.after_lead, truth, wanted.levels)
+            tally.add_quantiles(series[own], ahead.after_lead, truth, requested.levels)
             for name, column in columns.items() if is_kept else ():
                 kept.setdefault(name, np.empty(shape))[own] = column.swapaxes(1, 2)
 
     by_series = tally.by_series(series)
     ids = pd.DataFrame(panel.id_columns(by_series.pop("position").to_numpy()))
-    frame = functools.partial(_frame, grid, config, series, lengths, kept)
+    frame = functools.partial(_frame, panel, config, series, lengths, kept)
     return Backtest(
         scores=tally.overall(),
         by_step=tally.by_step(),
         by_series=pd.concat([ids, by_series.rename(columns=lambda x: _free(x, config))], axis=1),
         windows=len(origins),
         _frame=frame if is_kept else None,
-        _outlooks=tuple(_outlooks(grid, config, series, lengths, kept)) if is_kept else (),
+        _outlooks=tuple(_outlooks(panel, config, series, lengths, kept)) if is_kept else (),
         _wins=tally.wins(),
     )
 
 
-def _origins(fitted: Fitted, grid: Grid, plan: Plan) -> tuple[Indices, Indices]:
+def _origins(fitted: Fitted, panel: Panel, when: BacktestTimes) -> tuple[Indices, Indices]:
     """Returns the rows at which forecasts start, and how many updates come before each."""
-    config, panel, times = fitted.config.data, grid.panel, grid.panel.frame.index
+    config, times = fitted.config.data, panel.frame.index
     if not (fitted.knows_series or fitted.is_pretrained):
         _log.info("Each series counts as new. If the corpus had its last rows, scores may flatter.")
     least = fitted.least_history(config)
     firsts = np.minimum(
-        panel.starts + _rows_before(fitted, panel, plan.start).clip(least), panel.ends
+        panel.starts + _rows_before(fitted, panel, when.start).clip(least), panel.ends
     )
     origins = origins_between(panel, config, firsts, panel.ends, least)
     if not len(origins):
@@ -130,15 +131,15 @@ def _origins(fitted: Fitted, grid: Grid, plan: Plan) -> tuple[Indices, Indices]:
             " no series has them with values. Shorten the horizon, or give a table that goes on"
             " further or an earlier start."
         )
-    if plan.at is not None:
-        hour, minute, second = map(int, f"{plan.at}:0".split(":")[:3])
+    if when.at is not None:
+        hour, minute, second = map(int, f"{when.at}:0".split(":")[:3])
         clock = clock_of(times[origins])
         is_at = (clock % DAY == (3600 * hour + 60 * minute + second) * 10**6) & isinstance(
             times, pd.DatetimeIndex
         )
         if not is_at.any():
             raise UserError(
-                f"at is {plan.at}, and no forecast could start at that time of day. The first could"
+                f"at is {when.at}, and no forecast could start at that time of day. The first could"
                 f" start at {times[origins[0]]}, and the step is {config.frequency}."
             )
         # An hour that a clock change repeats is taken once.
@@ -149,11 +150,11 @@ def _origins(fitted: Fitted, grid: Grid, plan: Plan) -> tuple[Indices, Indices]:
     ranks = np.unique(instants_of(times[origins]), return_inverse=True)[1]
     steps = (
         ranks
-        if plan.at is not None
-        else grid.frequency.ticks(times[origins]) // grid.frequency.count
+        if when.at is not None
+        else panel.frequency.ticks(times[origins]) // panel.frequency.count
     )
-    is_taken = _at_stride(panel, origins, steps, plan.stride)
-    return origins[is_taken], ranks[is_taken] // (plan.stride * (plan.update_every or len(times)))
+    is_taken = _at_stride(panel, origins, steps, when.stride)
+    return origins[is_taken], ranks[is_taken] // (when.stride * (when.update_every or len(times)))
 
 
 def _at_stride(panel: Panel, origins: Indices, steps: Indices, stride: int) -> np.ndarray:
@@ -186,7 +187,7 @@ def _with_updates(request: Request, updates: Indices) -> Iterator[tuple[Indices,
 
     Where it was refitted on rows of a window's times, that is the forecaster from before the refit.
     """
-    fitted, panel, numbers = request.fitted, request.grid.panel, np.unique(updates)
+    fitted, panel, numbers = request.fitted, request.panel, np.unique(updates)
     instants = instants_of(panel.frame.index[request.origins])
     # Of any series, since one that is new may be a known one under another id.
     is_seen = instants <= fitted.trained_until.max(initial=np.iinfo(np.int64).min)
@@ -207,14 +208,14 @@ def _with_updates(request: Request, updates: Indices) -> Iterator[tuple[Indices,
     for number in numbers:
         with hushed(number > 0):
             if number:
-                fitted = updated(fitted, request.grid, instants[updates == number].min())
+                fitted = updated(fitted, request.panel, instants[updates == number].min())
             yield block(updates == number, fitted)
 
 
-def _naive_seasons(grid: Grid, config: DataConfig) -> dict[str, int]:
+def _naive_seasons(panel: Panel, config: DataConfig) -> dict[str, int]:
     seasons = {"repeat_last": 1, "seasonal_naive": config.sizes.season}
-    week = 7 * DAY / (grid.frequency.length or DAY)
-    if (grid.frequency.resolution or DAY) < DAY and abs(week - round(week)) < 1e-6:
+    week = 7 * DAY / (panel.frequency.length or DAY)
+    if (panel.frequency.resolution or DAY) < DAY and abs(week - round(week)) < 1e-6:
         seasons["weekly_naive"] = round(week)
     return seasons
 
@@ -225,20 +226,20 @@ def _free(name: str, config: DataConfig) -> str:
 
 
 def _frame(
-    grid: Grid, config: DataConfig, series: Indices, lengths: Indices, values: dict[str, Values]
+    panel: Panel, config: DataConfig, series: Indices, lengths: Indices, values: dict[str, Values]
 ) -> pd.DataFrame:
     count, targets, horizon = values["forecast"].shape
     values = {_free(name, config) if name == "actual" else name: x for name, x in values.items()}
-    frame, keys = forecast_frame(grid, config, series, lengths, values), len(config.id_columns)
+    frame, keys = forecast_frame(panel, config, series, lengths, values), len(config.id_columns)
     frame.insert(
-        keys, _free("origin", config), times_after(grid, series, lengths).repeat(targets * horizon)
+        keys, _free("origin", config), times_after(panel, series, lengths).repeat(targets * horizon)
     )
     frame.insert(keys + 1, _free("step", config), np.tile(np.arange(horizon) + 1, count * targets))
     return frame
 
 
 def _outlooks(
-    grid: Grid, config: DataConfig, series: Indices, lengths: Indices, values: dict[str, Values]
+    panel: Panel, config: DataConfig, series: Indices, lengths: Indices, values: dict[str, Values]
 ) -> Iterator[Outlook]:
     """Yields the last forecasts that do not overlap, for the first series and targets."""
     pairs = ((one, i) for one in np.unique(series) for i in range(len(config.targets)))
@@ -251,10 +252,10 @@ def _outlooks(
         )
         columns = {name: x[own, target, None] for name, x in values.items()}
         actual = columns.pop("actual").ravel()
-        frame = forecast_frame(grid, only, series[own], lengths[own], columns)
+        frame = forecast_frame(panel, only, series[own], lengths[own], columns)
         frame = frame.set_index(key_columns(config)[0])
         is_first = ~frame.index.duplicated()
-        label = f"{grid.panel.keys[one]}\n{config.targets[target]}".strip()
+        label = f"{panel.keys[one]}\n{config.targets[target]}".strip()
         yield Outlook(
             label=label, history=pd.Series(actual, frame.index)[is_first], forecast=frame[is_first]
         )

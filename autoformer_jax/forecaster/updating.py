@@ -18,8 +18,7 @@ from autoformer_jax.models import Model
 from autoformer_jax.runs.preparation import Run
 from autoformer_jax.runs.run import procedure_for
 from autoformer_jax.runs.stepping import trained_further
-from autoformer_jax.tables.grid import Grid
-from autoformer_jax.tables.panel import Indices, instant_of, instants_of
+from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of
 from autoformer_jax.training.sharding import DeviceMesh
 
 _log = logging.getLogger(__name__)
@@ -41,19 +40,19 @@ def require_updatable(fitted: Fitted) -> None:
         )
 
 
-def updated(fitted: Fitted, grid: Grid, before: int | None = None, since: Any = None) -> Fitted:
+def updated(fitted: Fitted, panel: Panel, before: int | None = None, since: Any = None) -> Fitted:
     """Returns the forecaster after it has been calibrated on a table's new rows, and then trained.
 
     Args:
         fitted: It is left as it is.
-        grid: The table.
+        panel: The table.
         before: Only the rows before this instant count. None: all do.
         since: As in `Forecaster.update`.
     """
     if fitted.is_pretrained:
         _log.info("The pretrained model learns nothing from a table, and reads each one anew.")
         return fitted
-    given, config, panel = fitted, fitted.config.data, grid.panel
+    given, config = fitted, fitted.config.data
     rows = (np.arange(len(panel.frame)) + 1) * observed_rows(panel, config)
     if before is not None:
         rows *= instants_of(panel.frame.index) < before
@@ -62,13 +61,13 @@ def updated(fitted: Fitted, grid: Grid, before: int | None = None, since: Any = 
         until, own = fitted.trained_until.copy(), fitted.preprocessor.positions(panel.keys)
         np.minimum.at(until, own[own >= 0], instant_of("since", since, panel.frame.index) - 1)
         fitted = dataclasses.replace(fitted, trained_until=until)
-    _warn_of_later_rows(fitted, grid, fitted.seen_until(panel))
+    _warn_of_later_rows(fitted, panel, fitted.seen_until(panel))
     is_new = instants_of(panel.frame.index) > panel.by_row(fitted.seen_until(panel))
     if not (kept & is_new).any():
         _log.info("The table has no rows that are new to the forecaster, which stays as it is.")
         return given
     panel, unseen = panel if kept.all() else panel.where(kept), is_new[kept]
-    panel = with_holidays(screened(panel, config), config, grid.frequency)
+    panel = with_holidays(screened(panel, config), config)
 
     model, calibration = fitted.model, fitted.calibration
     least = least_scored(fitted.preprocessor.needs)
@@ -132,10 +131,10 @@ def _trained_on(run: Run, model: Model, fresh: Indices, results: dict[str, Any])
     return procedure_for(model.config).trained_further(run, model, results, further)
 
 
-def _stepped(run: Run, wanted: float) -> Model:
+def _stepped(run: Run, requested: float) -> Model:
     """Takes about so many steps at a lower rate, but no more than two passes over the windows."""
     train, windows = run.config.train, run.dataset.training_windows
-    steps = max(min(round(wanted), 2 * windows // train.batch_size), 1)
+    steps = max(min(round(requested), 2 * windows // train.batch_size), 1)
     _log.info(f"Training {run.config.model.name} for {steps:,} more steps.")
     train = dataclasses.replace(
         train,
@@ -148,9 +147,9 @@ def _stepped(run: Run, wanted: float) -> Model:
     return trained_further(dataclasses.replace(run, config=config, dataset=dataset), steps)
 
 
-def _warn_of_later_rows(fitted: Fitted, grid: Grid, seen: Indices) -> None:
+def _warn_of_later_rows(fitted: Fitted, panel: Panel, seen: Indices) -> None:
     """Names a series of which the forecaster has seen a later row than the table's last."""
-    panel, lasts = grid.panel, grid.panel.frame.index[grid.panel.ends - 1]
+    lasts = panel.frame.index[panel.ends - 1]
     for series in np.flatnonzero(seen > instants_of(lasts))[:1]:
         _log.warning(
             f"The forecaster has seen {panel.describe(series)} up to"

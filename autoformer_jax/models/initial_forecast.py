@@ -11,7 +11,7 @@ from autoformer_jax.batch import Inputs, Shapes
 from autoformer_jax.layers.basic import Linear, TimeMap, zeroed
 from autoformer_jax.models.recipe_config import RecipeConfig
 from autoformer_jax.ops.layout import channels_first
-from autoformer_jax.ops.precision import at_least_float32
+from autoformer_jax.ops.normalization import centre_and_spread
 
 # Added to a window's variance, in units of the series'. A calm window is then not blown up, and
 # what follows it may still move.
@@ -64,9 +64,8 @@ class InitialForecast(nnx.Module):
         if self.effects is not None:
             own -= self.effects(channels_first(inputs.history_marks))
             undo["effects"] = self.effects(channels_first(inputs.future_marks))
-        mean = own.mean(axis=-1, keepdims=True)
+        mean, variance = centre_and_spread(own)
         if self.normalize:
-            variance = jnp.square(at_least_float32(own - mean)).mean(axis=-1, keepdims=True)
             scale = jnp.sqrt(variance + _VARIANCE_FLOOR).astype(own.dtype)
             undo |= {"level": mean, "scale": scale}
             own, mean = (own - mean) / scale, jnp.zeros_like(mean)

@@ -11,6 +11,9 @@ from jax import lax
 
 from autoformer_jax.ops.autocorrelation import correlate
 
+# The calendar's cycles. The marks show them, and the pretrained model favours their periods.
+CYCLES_IN_DAYS = {"hour": 1 / 24, "day": 1, "week": 7, "year": 365.25}
+
 
 def delay(x: jax.Array, lag: jax.Array | int) -> jax.Array:
     """Returns ``x[..., t - lag]`` at each ``t``, and zeros before the start. ``lag`` is rounded."""

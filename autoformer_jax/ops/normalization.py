@@ -1,12 +1,33 @@
-"""The normalisations at the end of an encoder or a decoder."""
+"""The scaling of a window by its own values, and the norms that end an encoder or a decoder."""
 
 import chex
 import jax
+import jax.numpy as jnp
 
 from autoformer_jax.ops.layout import per_channel
 from autoformer_jax.ops.precision import at_least_float32
 
 _EPSILON = 1e-5  # This is PyTorch's default. Flax's is 1e-6.
+
+
+def centre_and_spread(
+    x: jax.Array, observed: jax.Array | None = None, *, power: int = 2
+) -> tuple[jax.Array, jax.Array]:
+    """Returns the mean over the last axis, and the mean of the distances from it to a ``power``.
+
+    Every model that scales a window calls this. The power 2 gives the variance, and 1 a spread in
+    which a spike counts for less. Both keep that axis, and are 0 if nothing was ``observed``.
+    """
+
+    def mean(values: jax.Array) -> jax.Array:
+        if observed is None:
+            return values.mean(axis=-1, keepdims=True)
+        counts = observed.sum(axis=-1, keepdims=True).clip(1).astype(values.dtype)
+        return (observed.astype(values.dtype) / counts * values).sum(axis=-1, keepdims=True)
+
+    centre = mean(x)
+    distances = at_least_float32(x - centre)
+    return centre, mean(jnp.square(distances) if power == 2 else abs(distances) ** power)
 
 
 def layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array) -> jax.Array:

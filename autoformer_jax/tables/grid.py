@@ -22,40 +22,7 @@ _MOST_STEPS_PER_ROW = 100
 _SMALL_GRID = 1_000_000
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Grid:
-    """Evenly spaced series, with their frequency.
-
-    Attributes:
-        panel: The series. Their times are in the time zone that the calendar features use.
-        frequency: The step between rows.
-        least_gap: The smallest number of steps between two rows of a series in the original table.
-        zone: The time zone of the original table, if it had one.
-    """
-
-    panel: Panel
-    frequency: Frequency
-    least_gap: int
-    zone: object = None
-
-    def stretches(self, series: Indices, firsts: Indices, counts: Indices) -> Panel:
-        """Returns so many steps of these series from these on. Those beyond an end are gaps."""
-        panel = self.panel
-        borders, owners = np.append(0, counts.cumsum()), np.repeat(series, counts)
-        steps = np.arange(borders[-1]) + np.repeat(firsts - borders[:-1], counts)
-        sources = panel.starts[owners] + steps
-        values = panel.frame.to_numpy()[sources.clip(0, len(panel.frame) - 1)]
-        values[(steps < 0) | (sources >= panel.ends[owners])] = np.nan
-        times = self.frequency.shifted(panel.frame.index[panel.starts[owners]], steps)
-        frame = pd.DataFrame(values, times, panel.frame.columns, copy=False)
-        return panel.of_series(series, frame, borders)
-
-    def in_table_zone(self, times: pd.Index) -> pd.Index:
-        """Returns some of its times in the zone that the table's were in."""
-        return pd.DatetimeIndex(times).tz_convert(self.zone) if self.zone else times  # type: ignore[arg-type]
-
-
-def to_grid(rows: ParsedTable) -> Grid:
+def to_grid(rows: ParsedTable) -> Panel:
     """Sorts the rows, combines those that share a time, and adds a row for each absent step.
 
     With ``absent="zero"``, each series goes on to the last time that has any target's value.
@@ -85,12 +52,19 @@ def to_grid(rows: ParsedTable) -> Grid:
     frame = pd.DataFrame(
         values, rows.times if is_as_given else _times(found, borders), names, copy=False
     )
-    panel = Panel(frame=frame, borders=borders, ids=rows.ids, static=rows.static)
+    panel = Panel(
+        frame=frame,
+        borders=borders,
+        ids=rows.ids,
+        static=rows.static,
+        frequency=found.frequency,
+        zone=zone,
+    )
     if absent and config.absent == "zero":
         panel, absent = _with_zeros(panel, positions, zeroed, len(config.targets)), 0
     report_gaps(panel, config, found.frequency, absent, int(np.isnan(rows.values).sum()))
     least_gap = 1 if config.absent == "zero" else max(least_gap, 1)
-    return Grid(panel=panel, frequency=found.frequency, least_gap=least_gap, zone=zone)
+    return dataclasses.replace(panel, least_gap=least_gap)
 
 
 def in_order(rows: ParsedTable) -> ParsedTable:

@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from autoformer_jax.errors import UserError
 from autoformer_jax.ops.observed import last_observed
-from autoformer_jax.tables.frequency import MILLION
+from autoformer_jax.tables.frequency import MILLION, Frequency
 
 Indices = NDArray[np.int64]
+
+_COUNTED = Frequency(1, "")
 
 
 def instants_of(times: pd.Index) -> Indices:
@@ -87,6 +89,9 @@ class Panel:
         ids: The id of each series, with a level for each of its columns. None: there is a single
             unnamed series.
         static: A row for each series, or None if there are no static columns.
+        frequency: The step between the rows of a table.
+        zone: The time zone that the table's times had, if any. Its own are in the calendar's.
+        least_gap: The fewest steps between two rows of a series in the table.
 
     Example:
         >>> import numpy as np
@@ -104,6 +109,9 @@ class Panel:
     borders: Indices
     ids: pd.Index | None = None
     static: pd.DataFrame | None = None
+    frequency: Frequency = _COUNTED
+    zone: object = None
+    least_gap: int = 1
 
     @property
     def starts(self) -> Indices:
@@ -177,7 +185,22 @@ class Panel:
         """Returns a panel of other rows, with the ids and static columns of these series."""
         ids = None if self.ids is None else self.ids[series]
         static = None if self.static is None else self.static.iloc[series]
-        return Panel(frame=frame, borders=borders, ids=ids, static=static)
+        return dataclasses.replace(self, frame=frame, borders=borders, ids=ids, static=static)
+
+    def stretches(self, series: Indices, firsts: Indices, counts: Indices) -> "Panel":
+        """Returns so many steps of these series from these on. Those beyond an end are gaps."""
+        borders, owners = np.append(0, counts.cumsum()), np.repeat(series, counts)
+        steps = np.arange(borders[-1]) + np.repeat(firsts - borders[:-1], counts)
+        sources = self.starts[owners] + steps
+        values = self.frame.to_numpy()[sources.clip(0, len(self.frame) - 1)]
+        values[(steps < 0) | (sources >= self.ends[owners])] = np.nan
+        times = self.frequency.shifted(self.frame.index[self.starts[owners]], steps)
+        frame = pd.DataFrame(values, times, self.frame.columns, copy=False)
+        return self.of_series(series, frame, borders)
+
+    def in_table_zone(self, times: pd.Index) -> pd.Index:
+        """Returns some of its times in the zone that the table's were in."""
+        return pd.DatetimeIndex(times).tz_convert(self.zone) if self.zone else times  # type: ignore[arg-type]
 
     def describe(self, series: int) -> str:
         """Returns the name that messages use for the series at this position."""

@@ -22,7 +22,7 @@ from autoformer_jax.training.sharding import DeviceMesh, stacked
 from autoformer_jax.training.step import PADDING
 
 
-class Plan(NamedTuple):
+class NextSteps(NamedTuple):
     """A run's next dispatch: so many steps from this one on."""
 
     schedule: StepSchedule
@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     steps: int
 
     @classmethod
-    def at(cls, schedule: StepSchedule, step: int) -> "Plan":
+    def at(cls, schedule: StepSchedule, step: int) -> "NextSteps":
         """Returns the dispatch that a run takes from this step."""
         return cls(schedule, step, schedule.steps_from(step))
 
@@ -43,14 +43,14 @@ class ResidentFeed:
         self._mesh, self._width = mesh, width
         self._orders = weakref.WeakKeyDictionary[StepSchedule, Any]()
 
-    def windows(self, plans: Sequence[Plan]) -> Any:
+    def windows(self, plans: Sequence[NextSteps]) -> Any:
         """Returns the windows of one run, or of the members, on the devices."""
         origins = [self._next_origins(*plan) for plan in plans]
         if self._width:
             return self._mesh.split(stacked(origins, self._width))
         return self._mesh.join(self._mesh.own_rows(origins[0], fill=PADDING))
 
-    def prepare_after(self, plans: Sequence[Plan]) -> None:
+    def prepare_after(self, plans: Sequence[NextSteps]) -> None:
         """Does nothing, since origins cost little."""
 
     def close(self) -> None:
@@ -83,17 +83,17 @@ class StreamFeed:
         self._positions = every if width else mesh.own_rows(every, fill=-1)
         # By seed and block: the block, and the iterator that gives those after it.
         self._open: dict[tuple[int, int], tuple[Batch, Any]] = {}
-        self._prepared: tuple[list[Plan], Any] = [], None
+        self._prepared: tuple[list[NextSteps], Any] = [], None
 
-    def windows(self, plans: Sequence[Plan]) -> Any:
+    def windows(self, plans: Sequence[NextSteps]) -> Any:
         """Returns the windows of one run, or of the members, on the devices."""
         expected, ready = self._prepared
         self._prepared = [], None
         return self._hosts.each(lambda: ready if expected == plans else self._placed(plans))
 
-    def prepare_after(self, plans: Sequence[Plan]) -> None:
+    def prepare_after(self, plans: Sequence[NextSteps]) -> None:
         """Places the windows that follow these, while the devices are busy."""
-        following = [Plan.at(plan.schedule, plan.step + plan.steps) for plan in plans]
+        following = [NextSteps.at(plan.schedule, plan.step + plan.steps) for plan in plans]
         if all(plan.steps for plan in following):
             with contextlib.suppress(UserError):  # `windows` meets it again, and tells all hosts.
                 self._prepared = following, self._placed(following)
@@ -103,14 +103,14 @@ class StreamFeed:
         while self._open:
             self._open.popitem()[1][1].close()
 
-    def _placed(self, plans: Sequence[Plan]) -> Any:
+    def _placed(self, plans: Sequence[NextSteps]) -> Any:
         if not self._width:
             return jax.tree.map(self._mesh.join, self._blocks(plans)[0])
         members = self._mesh.own_rows(np.arange(self._width))
         blocks = self._blocks([plans[i] if i < len(plans) else plans[0] for i in members])
         return jax.tree.map(self._mesh.join, stacked(blocks, len(blocks)))
 
-    def _blocks(self, plans: Sequence[Plan]) -> list[Batch]:
+    def _blocks(self, plans: Sequence[NextSteps]) -> list[Batch]:
         size = self._config.steps_per_dispatch
         keys = [(plan.schedule.config.seed, plan.step // size) for plan in plans]
         for (seed, block), plan in zip(keys, plans, strict=True):
@@ -130,7 +130,7 @@ class StreamFeed:
             _from_step(block, plan.step % size) for block, plan in zip(blocks, plans, strict=True)
         ]
 
-    def _start(self, plan: Plan) -> Any:
+    def _start(self, plan: NextSteps) -> Any:
         config, size = plan.schedule.config, self._config.steps_per_dispatch
         # A position that is only padding repeats another, since a loss may need observed values.
         positions = np.where(self._positions < 0, self._positions.max(initial=0), self._positions)

@@ -21,7 +21,7 @@ from autoformer_jax.models.weights import with_params
 from autoformer_jax.training.callbacks import Callbacks, Report
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.evaluation import Validation, validate
-from autoformer_jax.training.feeds import Plan, feed_for
+from autoformer_jax.training.feeds import NextSteps, feed_for
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.memory import require_room_for_step
 from autoformer_jax.training.prediction import Members
@@ -129,7 +129,7 @@ class Trainer:
         self._feed = feed_for(data, self._config, self._mesh, width)
         step = jitted_dispatch(model, self._config, self._mesh, has_members=bool(width))
         state, traced = self._place_slots([example])
-        inputs = self._inputs([Plan(example.schedule, example.snapshot.progress.step, 1)])
+        inputs = self._inputs([NextSteps(example.schedule, example.snapshot.progress.step, 1)])
         self.compiled = step.lower(state, *inputs, traced).compile()
         if not width:  # A sweep narrows itself.
             require_room_for_step(self.compiled, self._mesh)
@@ -166,7 +166,7 @@ class Trainer:
                 slot.progress = slot.snapshot.progress
             (state, traced), due = self._place_slots(active), False
             while not due:
-                plans = [Plan.at(slot.schedule, slot.progress.step) for slot in active]
+                plans = [NextSteps.at(slot.schedule, slot.progress.step) for slot in active]
                 state, *outcome = self.dispatch(state, *self._inputs(plans), traced)
                 self._feed.prepare_after(plans)
                 states = functools.cache(functools.partial(self._fetch, state, active))
@@ -227,7 +227,7 @@ class Trainer:
     def _place_slots(self, slots: Sequence[Slot]) -> Any:
         return self._place([(s.snapshot.state, (s.hyperparams, s.schedule.period)) for s in slots])
 
-    def _inputs(self, plans: Sequence[Plan]) -> tuple[Any, Any, Any]:
+    def _inputs(self, plans: Sequence[NextSteps]) -> tuple[Any, Any, Any]:
         """Returns a dispatch's rows, windows and counts of steps, on the devices."""
         counts = self._place([plan.steps for plan in plans])
         return self._feed.rows, self._feed.windows(plans), counts

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.analysis.blocks import Block
+from autoformer_jax.analysis.blocks import BlockLags
 from autoformer_jax.analysis.faults import agreement
 from autoformer_jax.cli.main import main
 from tests.samples import TINY_RUN, changed, forward
@@ -41,7 +41,7 @@ def test_the_command_saves_the_lags_that_the_model_gives(tmp_path, capsys):
 )
 def test_a_lag_spans_whole_periods_in_either_direction(patch, lead, expected):
     scores = np.zeros(35 if patch == 1 else 4)
-    block = Block(name="", lags=None, weights=None, scores=scores, patch=patch, lead=lead)
+    block = BlockLags(name="", lags=None, weights=None, scores=scores, patch=patch, lead=lead)
     periods = [10] if patch == 1 else [5]
     assert block.every_lag[block.on_periods(periods)].tolist() == sorted(expected)
 

@@ -38,8 +38,8 @@ def test_a_single_second_receipt_is_not_averaged():
 
 def test_two_exports_that_overlap_count_each_row_once(caplog):
     table = pd.DataFrame({"day": DAYS, "units": np.arange(120.0)})
-    _, grid = read(pd.concat([table[:70], table[60:]]))
-    assert grid.panel.frame["units"].tolist() == table["units"].tolist()
+    _, panel = read(pd.concat([table[:70], table[60:]]))
+    assert panel.frame["units"].tolist() == table["units"].tolist()
     assert "counts once" in caplog.text
 
 
@@ -54,7 +54,7 @@ def test_a_sum_warns_of_exports_that_overlap_and_not_of_equal_receipts(caplog):
 def test_a_tills_log_gives_what_pandas_gives(seed, aggregate):
     table = receipts(seed).drop_duplicates("time")
     settings = {"frequency": "D", "aggregate": aggregate, "future": "price"}
-    frame = read(table, **settings)[1].panel.frame.dropna()
+    frame = read(table, **settings)[1].frame.dropna()
     how = {"units": aggregate, "price": "last" if aggregate == "last" else "mean"}
     expected = table.set_index("time").sort_index().resample("D").agg(how)
     assert len(frame) >= len(DAYS) - 2
@@ -64,7 +64,7 @@ def test_a_tills_log_gives_what_pandas_gives(seed, aggregate):
 def test_the_sum_of_an_unfinished_day_is_left_out(caplog):
     table = receipts()
     table = table[table["time"] < DAYS[-1] + pd.Timedelta(hours=12)]
-    frame = read(table, frequency="D", aggregate="sum")[1].panel.frame
+    frame = read(table, frequency="D", aggregate="sum")[1].frame
     assert frame["units"].dropna().index[-1] == DAYS[-2]
     assert f"only a part of the step from {DAYS[-1]}" in caplog.text
 

@@ -43,7 +43,7 @@ def test_text_keys_are_found_and_number_keys_are_asked_for():
 def test_keys_whose_parts_join_alike_stay_apart():
     table = stores().replace({"store": {"north": "a|b", "south": "a"}})
     table["item"] = table["item"].map({7: "c", 12: "b|c"})
-    assert len(set(read(table, series_id="store,item")[1].panel.keys)) == 4
+    assert len(set(read(table, series_id="store,item")[1].keys)) == 4
 
 
 def test_a_future_table_may_have_only_some_of_the_keys():
@@ -75,10 +75,10 @@ def test_a_column_for_each_month_is_read_along_the_months(form, tmp_path):
     table.to_excel(tmp_path / "a.xlsx", index=False)
     path = saved(table.to_csv(index=False), tmp_path)
     for each in (table, table.set_index("product"), path, tmp_path / "a.xlsx"):
-        config, grid = read(each)
-        assert (config.series_id, grid.panel.keys) == ("product", ["x", "y", "z"])
-        assert grid.panel.frame.index.tolist() == 3 * MONTHS.tolist()
-        np.testing.assert_array_equal(grid.panel.frame, values.reshape(-1, 1))
+        config, panel = read(each)
+        assert (config.series_id, panel.keys) == ("product", ["x", "y", "z"])
+        assert panel.frame.index.tolist() == 3 * MONTHS.tolist()
+        np.testing.assert_array_equal(panel.frame, values.reshape(-1, 1))
 
 
 def test_a_wide_table_is_fitted_and_forecast_with_a_product_that_began_late():
@@ -96,19 +96,19 @@ def test_a_wide_table_is_fitted_and_forecast_with_a_product_that_began_late():
 )
 def test_periods_with_no_date_are_counted(labels):
     table, values = wide(labels)
-    np.testing.assert_array_equal(read(table)[1].panel.frame, values.reshape(-1, 1))
+    np.testing.assert_array_equal(read(table)[1].frame, values.reshape(-1, 1))
 
 
 def test_a_row_for_each_year_or_day_is_one_series(caplog):
     years = pd.DataFrame(np.arange(60.0).reshape(5, 12), columns=MONTHS[:12].strftime("%b"))
-    frame = read(years.assign(Year=range(2019, 2024)))[1].panel.frame
+    frame = read(years.assign(Year=range(2019, 2024)))[1].frame
     assert (frame.index.tolist(), frame["value"].tolist()) == (MONTHS.tolist(), list(range(60)))
 
     hours = pd.DataFrame(np.arange(240.0).reshape(10, 24), columns=[f"h{i}" for i in range(24)])
     hours["date"] = pd.date_range("2024-01-01", periods=10)
     assert len(read(hours)[0].targets) == 24
     assert "set data.wide" in caplog.text
-    frame = read(hours, wide=True)[1].panel.frame
+    frame = read(hours, wide=True)[1].frame
     assert frame.index.equals(pd.date_range("2024-01-01", periods=240, freq="h"))
     assert frame["value"].tolist() == list(range(240))
 
@@ -176,7 +176,7 @@ def test_a_unit_in_every_cell_is_dropped(form):
 
 def test_an_accountants_negative_numbers_are_read():
     table = pd.DataFrame({"y": ["$1,200.50", "($3.00)", "-$4.00", "$-5.00", "$(6.00)", "0"]})
-    assert read(table)[1].panel.frame["y"].tolist() == [1200.5, -3, -4, -5, -6, 0]
+    assert read(table)[1].frame["y"].tolist() == [1200.5, -3, -4, -5, -6, 0]
 
 
 def test_more_columns_beside_y_stay_targets_with_a_notice(caplog):
@@ -187,9 +187,9 @@ def test_more_columns_beside_y_stay_targets_with_a_notice(caplog):
 
 def test_a_text_covariate_becomes_one_for_each_category(caplog):
     table = CLEAN.assign(sky=np.resize(["Sun", "rain", "sun", None], 400), code=np.arange(400) % 2)
-    config, grid = read(table, past="sky", future="code", categorical="code")
+    config, panel = read(table, past="sky", future="code", categorical="code")
     assert (config.past, config.future) == (("sky=rain", "sky=sun"), ("code=0", "code=1"))
-    assert grid.panel.frame["sky=sun"].tolist()[:4] == [1, 0, 1, 0]
+    assert panel.frame["sky=sun"].tolist()[:4] == [1, 0, 1, 0]
     forecaster = line(2, past="sky", targets="load").fit(table)
     assert len(forecaster.predict(table.replace("rain", "snow"))) == 2
     assert "'sky' has 'snow', which the model does not know" in caplog.text
@@ -206,7 +206,7 @@ def test_a_frames_row_is_called_by_its_label():
 
 def test_full_width_digits_are_read_and_other_scripts_are_named():
     table = pd.DataFrame({"y": ["\uff18\uff12\uff16", "7", "9.5"]})
-    assert read_series(table, TableConfig())[1].panel.frame["y"].tolist() == [826, 7, 9.5]
+    assert read_series(table, TableConfig())[1].frame["y"].tolist() == [826, 7, 9.5]
     for cell in ("\u0663", "5\u00b2"):
         with pytest.raises(af.UserError, match="where a number"):
             read_series(table.assign(y=["1", "2", cell]), TableConfig())
@@ -217,7 +217,7 @@ def test_at_a_daily_step_readings_at_any_time_of_day_keep_their_dates(hours):
     days = pd.date_range("2024-03-01", periods=60)
     times = days + pd.to_timedelta(np.random.default_rng(0).uniform(*hours, 60), "h").round("min")
     table = pd.DataFrame({"time": times.tz_localize("Europe/Paris"), "y": days.day})
-    frame = read_series(table, TableConfig(frequency="D"))[1].panel.frame
+    frame = read_series(table, TableConfig(frequency="D"))[1].frame
     assert (frame.index.day.tolist(), len(frame)) == (frame["y"].tolist(), 60)
 
 

@@ -20,7 +20,7 @@ def table_at(times, name="time"):
 
 
 def times_of(table, **settings):
-    return read(table, **settings)[1].panel.frame.index.tolist()
+    return read(table, **settings)[1].frame.index.tolist()
 
 
 def office(weeks, **options):
@@ -128,7 +128,7 @@ SPELT = {
 def test_a_period_is_dated_by_its_first_day_in_any_order(name, tmp_path):
     times, spell = SPELT[name]
     table = table_at([spell(t) for t in times], "Date" if name[-1] in "#ms" else "Period")
-    panel = read(saved(table[::-1].to_csv(index=False), tmp_path))[1].panel
+    panel = read(saved(table[::-1].to_csv(index=False), tmp_path))[1]
     assert panel.frame.index.tolist() == times.tolist()
     assert panel.frame["y"].tolist() == table["y"].tolist()
 
@@ -180,7 +180,7 @@ def test_numbered_half_hours_are_exact_in_their_zone_and_near_without():
     times, table = settlement("2023-03-13", "2023-11-14")
     assert set(table.groupby("Settlement Date").size()) == {46, 48, 50}
     assert times_of(table, timezone="Europe/London") == times.tolist()
-    frame = read(table)[1].panel.frame
+    frame = read(table)[1].frame
     assert (frame.index[0], frame.index[-1]) == (T("2023-03-13"), T("2023-11-13 23:30"))
     daytime = frame[frame.index.hour > 2]
     assert (daytime["y"] == daytime.index.hour + 1).all()
@@ -208,7 +208,7 @@ def test_the_advice_for_4_4_5_periods_works():
         read(table)
     forecast = line(3, time="time", frequency=1, season=12).fit(table).predict(table)
     assert forecast["time"].tolist() == [85, 86, 87]
-    assert read(table, time="time", frequency=1)[1].panel.frame["y"].tolist()[:2] == [10, 11]
+    assert read(table, time="time", frequency=1)[1].frame["y"].tolist()[:2] == [10, 11]
 
 
 @pytest.mark.parametrize("name", ["time", "seconds", "t"])
@@ -244,7 +244,7 @@ def test_hourly_and_daily_series_in_one_table_are_refused_by_name():
 def test_a_product_that_sold_in_four_weeks_is_kept():
     weeks = pd.date_range("2022-01-03", periods=80, freq="7D")
     parts = {"usual": table_at(weeks), "rare": table_at(weeks[[0, 1, 2, 77]])}
-    assert read(pd.concat(parts))[1].panel.keys == ["rare", "usual"]
+    assert read(pd.concat(parts))[1].keys == ["rare", "usual"]
 
 
 def test_a_day_with_no_row_is_pointed_out_and_then_counts_as_zero(caplog):
@@ -260,6 +260,6 @@ def test_a_day_with_no_row_is_pointed_out_and_then_counts_as_zero(caplog):
 def test_with_zeros_each_series_goes_on_to_the_tables_end_and_a_blank_stays_a_gap():
     days = [datetime.date(2024, 1, day) for day in (1, 2, 5, 2, 3)]
     table = pd.DataFrame({"item_id": list("aaabb"), "day": days, "y": [1, np.nan, 3, 4, 5]})
-    panel = read(table.assign(price=[7, 8, 9, 1, 2]), absent="zero", future="price")[1].panel
+    panel = read(table.assign(price=[7, 8, 9, 1, 2]), absent="zero", future="price")[1]
     np.testing.assert_array_equal(panel.frame["y"], [1, np.nan, 0, 0, 3, 4, 5, 0, 0])
     np.testing.assert_array_equal(panel.frame["price"], [7, 8, 8, 8, 9, 1, 2, 2, 2])

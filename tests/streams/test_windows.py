@@ -200,9 +200,9 @@ def test_lanes_cover_the_windows_and_none_is_under_half_its_share(lengths, count
     sizes = {"counts": np.ones(len(lengths), int), "lengths": np.array(lengths)}
     source = types.SimpleNamespace(contents=types.SimpleNamespace(**sizes))
     sampler = Sampler(source, "train", data_of("any"))
-    lanes = sampler.lanes(count)
-    assert (lanes[0], lanes[-1]) == (0, sampler.size)
-    assert np.diff(lanes).min() >= 0.4999 * sampler.size / count
+    partitions = sampler.partitions(count)
+    assert (partitions[0], partitions[-1]) == (0, sampler.size)
+    assert np.diff(partitions).min() >= 0.4999 * sampler.size / count
 
 
 def test_a_window_in_a_long_gap_is_drawn_again():

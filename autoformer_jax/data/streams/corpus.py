@@ -13,7 +13,7 @@ from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.data.streams import records
 from autoformer_jax.data.streams.manifest import MANIFEST, Manifest
 from autoformer_jax.data.streams.shards import REBUILD, ShardReader
-from autoformer_jax.data.streams.source import Contents, Excerpt, row_dtype
+from autoformer_jax.data.streams.source import Chunk, Contents, row_dtype
 from autoformer_jax.errors import UserError
 from autoformer_jax.storage.files import as_path, entries, is_remote, reading
 from autoformer_jax.tables.frequency import Frequency
@@ -109,7 +109,7 @@ class _StoredSeries(NamedTuple):
     def frequency(self) -> Frequency:
         return self.table.frequency
 
-    def excerpt(self, first: int, stop: int, training_rows: int) -> Excerpt:
+    def chunk(self, first: int, stop: int, training_rows: int) -> Chunk:
         corpus, size = self.corpus, self.corpus.record_rows
         skipped, start = divmod(first, size)
         numbers = range(self.first_record + skipped, self.first_record + -(-stop // size))
@@ -118,4 +118,4 @@ class _StoredSeries(NamedTuple):
         parts = min(((training_rows + 1) * records.PARTS - 1) // self.length, records.PARTS)
         found = corpus.reader.read(*self.table.shard, numbers)
         content, scale, name, static = records.decode(found, corpus.columns, rows, parts - 1)
-        return Excerpt(content, scale, f"{self.table.name} {name}", static)
+        return Chunk(content, scale, f"{self.table.name} {name}", static)

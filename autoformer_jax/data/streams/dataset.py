@@ -109,9 +109,9 @@ class StreamedDataset(Dataset):
         moments = np.zeros((seen, seen + horizon))
         for first in range(_LINE_PARTS):
             part = slice(first, None, _LINE_PARTS)
-            excerpts = self.stream.sample("train", _LINE_WINDOWS, self.shapes.context, part)
-            if len(excerpts.rows):
-                _, rows, origins = self.stream.scaled(excerpts)
+            chunks = self.stream.sample("train", _LINE_WINDOWS, self.shapes.context, part)
+            if len(chunks.rows):
+                _, rows, origins = self.stream.scaled(chunks)
                 targets = np.asarray(self.shapes.select_targets(rows.values))
                 moments += line_moments(targets, np.asarray(rows.observed), origins, seen, horizon)
         return line_of(moments)

@@ -14,7 +14,7 @@ from autoformer_jax.data.marks import UNDATED, clock_of
 from autoformer_jax.data.scaling import mean_and_deviation
 from autoformer_jax.data.sources import ENDLESS, SeriesSource
 from autoformer_jax.data.static import StaticEncoding
-from autoformer_jax.data.streams.source import Contents, Excerpt, row_dtype, value_columns
+from autoformer_jax.data.streams.source import Chunk, Contents, row_dtype, value_columns
 from autoformer_jax.errors import UserError
 from autoformer_jax.tables.categories import category_of
 from autoformer_jax.tables.frequency import Frequency, likely_frequencies
@@ -40,11 +40,11 @@ class OwnSeries:
         for position in np.unique(np.linspace(0, count - 1, MOST_SURVEYED).astype(int)).tolist():
             series = self.series(0, position)
             lengths[series.frequency].append(series.length)
-            excerpt = series.excerpt(0, series.length, series.length)
-            static.append(excerpt.static)
-            digest.update(excerpt.rows + repr(excerpt.static).encode())
+            chunk = series.chunk(0, series.length, series.length)
+            static.append(chunk.static)
+            digest.update(chunk.rows + repr(chunk.static).encode())
         again = _Item(source[position], position, config, {})
-        if again.length != series.length or again.excerpt(0, again.length, 1).rows != excerpt.rows:
+        if again.length != series.length or again.chunk(0, again.length, 1).rows != chunk.rows:
             raise UserError(
                 "Your source gave two different series for one position, so no run on it could be"
                 " repeated or resumed. Draw only from the generator that the function is given."
@@ -92,7 +92,7 @@ class _Item:
             ) from error
         self.frequency: Frequency = remembered["frequency"]
 
-    def excerpt(self, first: int, stop: int, training_rows: int) -> Excerpt:
+    def chunk(self, first: int, stop: int, training_rows: int) -> Chunk:
         rows = np.empty(stop - first, row_dtype(len(self._columns)))
         dated = self.frequency.unit
         rows["clock"] = clock_of(self._index(slice(first, stop))) if dated else UNDATED
@@ -107,7 +107,7 @@ class _Item:
         if training_rows not in self._remembered:
             scales = [mean_and_deviation(column[:training_rows]) for column in self._columns]
             self._remembered[training_rows] = np.array(scales, "<f8").T.tobytes()
-        return Excerpt(
+        return Chunk(
             rows.tobytes(), self._remembered[training_rows], self._name, self._remembered["static"]
         )
 

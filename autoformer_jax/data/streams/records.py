@@ -8,7 +8,7 @@ import numpy as np
 
 from autoformer_jax.data.marks import clock_of
 from autoformer_jax.data.scaling import from_sums
-from autoformer_jax.data.streams.source import Excerpt, row_dtype
+from autoformer_jax.data.streams.source import Chunk, row_dtype
 from autoformer_jax.tables.panel import Indices, Panel
 
 # The split is chosen in training, so a series keeps its scale up to each of so many equal parts.
@@ -82,14 +82,14 @@ class Encoder:
         return scales
 
 
-def decode(records: Sequence[bytes], columns: int, rows: slice, part: int) -> Excerpt:
+def decode(records: Sequence[bytes], columns: int, rows: slice, part: int) -> Chunk:
     """Returns some bytes of the rows in consecutive records, and the scale up to a part's end."""
     head, size = records[0], 16 * columns
     name = PARTS * size + _LENGTHS.size
     name_bytes, static_bytes = _LENGTHS.unpack_from(head, PARTS * size)
     static, body = name + name_bytes, name + name_bytes + static_bytes
     whole = b"".join([head, *(record[body:] for record in records[1:])]) if records[1:] else head
-    return Excerpt(
+    return Chunk(
         whole[body + rows.start : body + rows.stop],
         head[part * size : (part + 1) * size],
         head[name:static].decode(),

@@ -10,7 +10,7 @@ import numpy as np
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.splits import table_counts
-from autoformer_jax.data.streams.excerpts import Excerpts
+from autoformer_jax.data.streams.chunks import Chunks
 from autoformer_jax.data.streams.source import Source
 from autoformer_jax.tables.panel import Indices
 
@@ -62,7 +62,7 @@ class Sampler:
         self._borders = np.append(0, (self._each * counts).cumsum())
         self.size = int(self._borders[-1])
 
-    def lanes(self, count: int) -> np.ndarray:
+    def partitions(self, count: int) -> np.ndarray:
         """Returns the borders of so many near-equal stretches. Few series or none cross one."""
         even = np.linspace(0, self.size, count + 1)
         groups, series = self._locate(even[:-1])
@@ -74,8 +74,8 @@ class Sampler:
         narrow = np.diff(moved) < width / 2  # Its windows would be drawn over twice too often.
         return np.where(np.append(narrow, False) | np.append(False, narrow), even, moved)
 
-    def read(self, points: np.ndarray, out: Excerpts, numbers: Indices) -> None:
-        """Fills the excerpts of these ``numbers`` with the windows at and around these points.
+    def read(self, points: np.ndarray, out: Chunks, numbers: Indices) -> None:
+        """Fills the chunks of these ``numbers`` with the windows at and around these points.
 
         A series' windows are cut into runs of ``out.spread``, and a point stands for its run. For a
         spread of 1, a window that an earlier point gave is not read again.

@@ -31,7 +31,7 @@ def row_dtype(columns: int) -> np.dtype[Any]:
     )
 
 
-class Excerpt(NamedTuple):
+class Chunk(NamedTuple):
     """Some consecutive rows of one series.
 
     Attributes:
@@ -56,7 +56,7 @@ class OneSeries(Protocol):
     @property
     def frequency(self) -> Frequency: ...
 
-    def excerpt(self, first: int, stop: int, training_rows: int) -> Excerpt:
+    def chunk(self, first: int, stop: int, training_rows: int) -> Chunk:
         """Returns the rows from ``first`` to before ``stop``. No later row shapes the scale."""
 
 

@@ -11,13 +11,13 @@ import pandas as pd
 from autoformer_jax.batch import Batch
 from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaling import beyond_precision
-from autoformer_jax.data.streams.excerpts import Excerpts
+from autoformer_jax.data.streams.chunks import Chunks
 from autoformer_jax.data.streams.sampling import Sampler, Split
 from autoformer_jax.data.streams.source import Source, value_columns
 from autoformer_jax.data.windows import ScaledRows, cut_windows
 from autoformer_jax.tables.panel import Indices, Panel
 
-# Reading costs more than cutting, so an excerpt gives its position's windows for so many steps.
+# Reading costs more than cutting, so a chunk gives its position's windows for so many steps.
 STEPS_PER_READ = 4
 # One that falls in a gap is drawn so many times in all, before it is left to add no loss.
 _TRIES = 4
@@ -25,13 +25,13 @@ _MOST_STEPS = 2**31
 
 
 class _Draws(NamedTuple):
-    """What chance decides of a block, for each excerpt. A position's excerpts stand together.
+    """What chance decides of a block, for each chunk. A position's chunks stand together.
 
     Attributes:
         sources: Its source.
-        points: ``[excerpts, tries]`` on that source's line.
-        shares: ``[excerpts, STEPS_PER_READ]``, how far through its windows each step's one is.
-        steps: The block's steps among those that a position's excerpts give.
+        points: ``[chunks, tries]`` on that source's line.
+        shares: ``[chunks, STEPS_PER_READ]``, how far through its windows each step's one is.
+        steps: The block's steps among those that a position's chunks give.
     """
 
     sources: Indices
@@ -43,7 +43,7 @@ class _Draws(NamedTuple):
 class Stream:
     """The windows of several sources, as a function of the seed and the step alone.
 
-    Each source's training windows are divided into a lane for each position in the batch. So a
+    Each source's training windows are divided into a partition for each position in the batch. So a
     batch draws from all over a source, and a host, which makes only its own positions, reads only
     its own part. No number of hosts changes a batch.
 
@@ -72,15 +72,15 @@ class Stream:
         """
         import grain  # It is imported here because the import adds a handler to the root logger.
 
-        lanes = np.array([sampler.lanes(batch_size) for sampler in self._training])
+        partitions = np.array([sampler.partitions(batch_size) for sampler in self._training])
         return (
             grain.MapDataset.range(_MOST_STEPS // steps)
-            .map(functools.partial(self._mix, seed, lanes, positions, steps))
+            .map(functools.partial(self._mix, seed, partitions, positions, steps))
             .map(self._read)
             .map(functools.partial(self._cut, len(positions)))
         )
 
-    def sample(self, split: Split, count: int, history: int, part: slice = slice(None)) -> Excerpts:
+    def sample(self, split: Split, count: int, history: int, part: slice = slice(None)) -> Chunks:
         """Returns up to ``count`` distinct windows, always the same, or a ``part`` of them."""
         config, random = self.preprocessor.config, np.random.RandomState(0)
         samplers = [Sampler(source, split, config) for source in self.sources]
@@ -93,21 +93,21 @@ class Stream:
             offsets = 0.5 if own >= sampler.size else random.uniform(size=own)
             points.append((np.arange(own) + offsets) * sampler.size / max(own, 1))
         which = np.repeat(np.arange(len(points)), [len(own) for own in points])[part]
-        out = Excerpts.empty(len(which), config, history=history, spread=1)
+        out = Chunks.empty(len(which), config, history=history, spread=1)
         _read_each(samplers, which, np.concatenate(points)[part], out, np.arange(len(which)))
         return out.take(np.flatnonzero(out.usable()))
 
-    def scales_of(self, excerpts: Excerpts) -> np.ndarray:
-        """Returns ``[excerpts, 2, columns]``: what to subtract from each, and to divide it by."""
-        mean, deviation = excerpts.scales.swapaxes(0, 1)
+    def scales_of(self, chunks: Chunks) -> np.ndarray:
+        """Returns ``[chunks, 2, columns]``: what to subtract from each, and to divide it by."""
+        mean, deviation = chunks.scales.swapaxes(0, 1)
         centre = (
             beyond_precision(mean, deviation) if self.preprocessor.needs.scales_itself else mean
         )
         return np.stack([centre, deviation], axis=1)
 
-    def scaled(self, excerpts: Excerpts) -> tuple[Panel, ScaledRows, Indices]:
-        """Lays excerpts end to end. Returns their panel, scaled rows and first origins."""
-        config, rows, scales = self.preprocessor.config, excerpts.rows, self.scales_of(excerpts)
+    def scaled(self, chunks: Chunks) -> tuple[Panel, ScaledRows, Indices]:
+        """Lays chunks end to end. Returns their panel, scaled rows and first origins."""
+        config, rows, scales = self.preprocessor.config, chunks.rows, self.scales_of(chunks)
         scaled = ((rows["values"] - scales[:, :1]) / scales[:, 1:]).reshape(rows.size, -1)
         rows, borders = rows.ravel(), np.arange(len(scales) + 1) * len(rows[0])
         observed = rows["observed"] & ~np.isnan(scaled)
@@ -117,16 +117,16 @@ class Stream:
         panel = Panel(
             frame=pd.DataFrame(values, times, value_columns(config), copy=False),
             borders=borders,
-            ids=pd.Index(excerpts.names, dtype=object),
-            static=pd.DataFrame(excerpts.static, columns=names, dtype=object) if names else None,
+            ids=pd.Index(chunks.names, dtype=object),
+            static=pd.DataFrame(chunks.static, columns=names, dtype=object) if names else None,
         )
         series = self.preprocessor.scaled_rows(panel, scaled, observed, self.targets)
-        return panel, series, panel.starts + excerpts.history
+        return panel, series, panel.starts + chunks.history
 
     def _mix(
-        self, seed: int, lanes: np.ndarray, positions: Indices, steps: int, block: int
+        self, seed: int, partitions: np.ndarray, positions: Indices, steps: int, block: int
     ) -> _Draws:
-        size, (first, skipped) = lanes.shape[1] - 1, divmod(block * steps, STEPS_PER_READ)
+        size, (first, skipped) = partitions.shape[1] - 1, divmod(block * steps, STEPS_PER_READ)
         reads = range(first, first + -(-(skipped + steps) // STEPS_PER_READ))
         # NumPy keeps the raw bits of a generator the same in every version.
         shape = size, 2 + _TRIES + STEPS_PER_READ
@@ -135,7 +135,7 @@ class Stream:
         # The sources divide each batch by their weights, to within a window, in a random order.
         ranks = (order.argsort(axis=0) + offsets[:1])[positions, :, 0] / size
         sources = np.searchsorted(self._shares.cumsum()[:-1], ranks, side="right")
-        low, high = (lanes[sources, positions[:, None] + end, None] for end in (0, 1))
+        low, high = (partitions[sources, positions[:, None] + end, None] for end in (0, 1))
         points = np.minimum(low + tries[positions] * (high - low), np.nextafter(high, 0))
         return _Draws(
             sources=sources.ravel(),
@@ -144,10 +144,10 @@ class Stream:
             steps=slice(skipped, skipped + steps),
         )
 
-    def _read(self, draws: _Draws) -> tuple[_Draws, Excerpts, np.ndarray]:
+    def _read(self, draws: _Draws) -> tuple[_Draws, Chunks, np.ndarray]:
         config, wanted = self.preprocessor.config, np.arange(len(draws.sources))
         context, horizon = config.sizes.context, config.sizes.horizon
-        out = Excerpts.empty(len(wanted), config, history=context, spread=context + horizon)
+        out = Chunks.empty(len(wanted), config, history=context, spread=context + horizon)
         for points in draws.points.T:
             _read_each(self._training, draws.sources[wanted], points[wanted], out, wanted)
             usable = out.usable()
@@ -155,9 +155,9 @@ class Stream:
                 break
         return draws, out, usable
 
-    def _cut(self, positions: int, read: tuple[_Draws, Excerpts, np.ndarray]) -> Batch:
-        draws, excerpts, usable = read
-        _, rows, firsts = self.scaled(excerpts)
+    def _cut(self, positions: int, read: tuple[_Draws, Chunks, np.ndarray]) -> Batch:
+        draws, chunks, usable = read
+        _, rows, firsts = self.scaled(chunks)
         counts = usable.cumsum(axis=1, dtype=np.int32)[:, None]
         chosen = (counts > (draws.shares * counts[..., -1]).astype(np.int32)[..., None]).argmax(2)
         origins: Any = (firsts[:, None] + chosen).reshape(positions, -1)[:, draws.steps]
@@ -167,7 +167,7 @@ class Stream:
 
 
 def _read_each(
-    samplers: Sequence[Sampler], which: Indices, points: np.ndarray, out: Excerpts, numbers: Indices
+    samplers: Sequence[Sampler], which: Indices, points: np.ndarray, out: Chunks, numbers: Indices
 ) -> None:
     for source in np.unique(which):
         samplers[source].read(points[which == source], out, numbers[which == source])

@@ -12,8 +12,8 @@ from autoformer_jax.data.scaling import mean_and_deviation
 from autoformer_jax.data.sources import ENDLESS
 from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.data.streams.source import (
+    Chunk,
     Contents,
-    Excerpt,
     OneSeries,
     Source,
     row_dtype,
@@ -69,7 +69,7 @@ class _Drawn(NamedTuple):
     def length(self) -> int:
         return len(self.values)
 
-    def excerpt(self, first: int, stop: int, training_rows: int) -> Excerpt:
+    def chunk(self, first: int, stop: int, training_rows: int) -> Chunk:
         steps, columns = np.arange(stop), self.values.T
         rows, scale = np.empty(stop - first, row_dtype(len(columns))), np.ones((2, len(columns)))
         rows["clock"] = steps[first:] * self.frequency.count if self.frequency.unit else UNDATED
@@ -78,7 +78,7 @@ class _Drawn(NamedTuple):
             held = column[last_observed(observed[:stop], axis=0).clip(0)]
             rows["values"][:, i], rows["observed"][:, i] = held[first:], observed[first:stop]
             scale[:, i] = mean_and_deviation(column[:training_rows])
-        return Excerpt(rows.tobytes(), scale.tobytes(), self.name, [])
+        return Chunk(rows.tobytes(), scale.tobytes(), self.name, [])
 
 
 class WithEmptyCovariates:
@@ -104,13 +104,13 @@ class _Widened:
     frequency: Frequency
     config: DataConfig
 
-    def excerpt(self, first: int, stop: int, training_rows: int) -> Excerpt:
-        excerpt = self.series.excerpt(first, stop, training_rows)
+    def chunk(self, first: int, stop: int, training_rows: int) -> Chunk:
+        chunk = self.series.chunk(first, stop, training_rows)
         targets, columns = len(self.config.targets) or 1, len(value_columns(self.config))
-        own = np.frombuffer(excerpt.rows, row_dtype(targets))
+        own = np.frombuffer(chunk.rows, row_dtype(targets))
         rows, scale = np.zeros(len(own), row_dtype(columns)), np.ones((2, columns))
         rows["clock"], rows["values"], scale[0] = own["clock"], np.nan, np.nan
         for field in ("values", "observed"):
             rows[field][:, :targets] = own[field]
-        scale[:, :targets] = np.frombuffer(excerpt.scale).reshape(2, targets)
-        return excerpt._replace(rows=rows.tobytes(), scale=scale.tobytes())
+        scale[:, :targets] = np.frombuffer(chunk.scale).reshape(2, targets)
+        return chunk._replace(rows=rows.tobytes(), scale=scale.tobytes())

@@ -77,13 +77,13 @@ def read_table(
     file: Path, digest: str, roles: dict[str, Any], options: dict[str, Any]
 ) -> ReadTable:
     """Reads a file with this hash, under these roles and these other ``options``."""
-    found, grid = read_series(file, TableConfig(**roles | options))
-    series = f"{len(grid.panel.starts):,}, by {found.series_id!r}" if found.series_id else 1
+    found, panel = read_series(file, TableConfig(**roles | options))
+    series = f"{len(panel.starts):,}, by {found.series_id!r}" if found.series_id else 1
     _log.info(
-        f"Time: {', '.join(found.time) or 'none'}, at a step of {grid.frequency}. Series:"
+        f"Time: {', '.join(found.time) or 'none'}, at a step of {panel.frequency}. Series:"
         f" {series}. Targets: {', '.join(found.targets)[:300]}."
     )
-    panel, count = grid.panel, len(found.targets)
+    count = len(found.targets)
     covariates = list(range(count, panel.frame.shape[1]))
     if roles["targets"]:
         encoders = [Encoder(panel, [*range(count), *covariates], count, "")]
@@ -98,7 +98,7 @@ def read_table(
         path=str(file),
         sha256=digest,
         options=options,
-        frequency=str(grid.frequency),
+        frequency=str(panel.frequency),
         lengths=distinct.tolist(),
         counts=counts.tolist(),
         gaps=int(panel.frame.isna().to_numpy().sum()),

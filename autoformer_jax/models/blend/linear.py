@@ -19,8 +19,15 @@ from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.models.base import Model, ModelConfig
 from autoformer_jax.models.zero_shot.model import BySeries
-from autoformer_jax.models.zero_shot.regression import Covariates, most_useful, standardized
+from autoformer_jax.models.zero_shot.regression import (
+    USUAL_SIZE,
+    Covariates,
+    knees,
+    most_useful,
+    standardized,
+)
 from autoformer_jax.models.zero_shot.scale import Scale
+from autoformer_jax.ops.cycles import CYCLES_IN_DAYS
 from autoformer_jax.ops.observed import is_nearly_whole
 from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES
 from autoformer_jax.ops.ridge import ridge
@@ -29,8 +36,22 @@ from autoformer_jax.ops.ridge import ridge
 _LEAST_SEASONS, _LEAST_HORIZONS, _LEAST_ROWS = 8, 3, 200
 # A row's weight falls by e over so many rows.
 _SPAN = 2500
-_KNEES, _KNOTS = (-1.2, -0.4, 0.4, 1.2), (96, 320, 1024, 2048)
-_RANDOM_FEATURES = 32
+# The level may change its slope at these ages, so that its drift is not put down to a covariate.
+_KNOTS = (96, 320, 1024, 2048)
+# The season's harmonics, and the steps over which what was known at an origin fades by e.
+_HARMONICS, _FADING = 4, (2, 10, np.inf)
+# The rows in the means that stand for the level at an origin, beside that of two seasons.
+_RECENT = (1, 6)
+# The count of random features of the covariates, their frequencies' deviation, and the rows on
+# each side over which their inputs are smoothed.
+_RANDOM_FEATURES, _FREQUENCY, _NEAR = 32, 0.7, 2
+# One penalty serves a whole regression, so columns that should count for less are scaled down.
+_KNEE_SIZE, _CYCLIC_SIZE = 0.6, 0.2
+_PENALTIES = {"effect": 2.0, "median": 10.0, "spread": 3.0}
+# A step's spread is at least this share of the usual error.
+_LEAST_SPREAD = 0.3
+# The days that a week of opening hours may have, and the seasons in a cycle that is no week.
+_OPEN_DAYS, _OTHER_CYCLE = (4, 5, 6), 3
 # Values are compressed from about so many spreads on, so that spikes count for less.
 _SOFTNESS = 3.0
 # A logistic distribution's quantiles, in units of the mean error of a fit to the same rows.
@@ -53,8 +74,8 @@ class LinearConfig(ModelConfig):
     needs = Needs(marks="step", least_history=1, scales_itself=True)
     takes_steps = False
 
-    def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Linear":
-        return Linear(self, shapes)
+    def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "RecentRegression":
+        return RecentRegression(self, shapes)
 
     def rows_for(self, horizon: int) -> int:
         """Returns the rows of history that it needs to be nearly whole."""
@@ -62,14 +83,15 @@ class LinearConfig(ModelConfig):
 
     @property
     def cycles(self) -> int:
-        """The seasons in a longer cycle: a week's open days if steps are shorter, and else 3."""
+        """The seasons in a longer cycle: a week's open days, if steps are shorter than a day."""
         if not 0 < self.step < 1:
-            return 3
-        days = 7 / (self.step * self.season)
-        return round(days) if 4 <= round(days) <= 6 and abs(days - round(days)) < 0.2 else 7
+            return _OTHER_CYCLE
+        week = round(CYCLES_IN_DAYS["week"])
+        days = week / (self.step * self.season)
+        return next((count for count in _OPEN_DAYS if abs(days - count) < 0.2), week)
 
 
-class Linear(Model):
+class RecentRegression(Model):
     """Forecasts each target by `linear_quantiles`, or as NaN if its history has too many gaps."""
 
     config: LinearConfig
@@ -111,11 +133,11 @@ def linear_quantiles(
     time = np.arange(-history, rows - history)
     lead = time % (rows - history)
     fading = np.exp(time / _SPAN).astype(x.dtype) * known
-    angles = 2 * np.pi * np.arange(1, 5)[:, None] * time / season
-    waves = np.stack([np.sin(angles), np.cos(angles)], axis=1).reshape(8, rows).astype(x.dtype)
+    angles = 2 * np.pi * np.arange(1, _HARMONICS + 1)[:, None] * time / season
+    waves = np.stack([np.sin(angles), np.cos(angles)], axis=1).reshape(-1, rows).astype(x.dtype)
     days = np.eye(cycles, dtype=x.dtype)[:, time // season % cycles]
     calendar = np.concatenate([waves, days, np.ones((1, rows), x.dtype)])
-    decays = np.stack([np.exp(-lead / span) for span in (2, 10, np.inf)]).astype(x.dtype)
+    decays = np.stack([np.exp(-lead / span) for span in _FADING]).astype(x.dtype)
     day, week = ((lead // steps + 1) * steps for steps in (season, season * cycles))
 
     def earlier(y: jax.Array, lags: np.ndarray) -> jax.Array:
@@ -127,7 +149,7 @@ def linear_quantiles(
         return jnp.stack([*(earlier(y, each) for each in lags), usual])
 
     def at_origin(y: jax.Array, lags: tuple[int, ...]) -> jax.Array:
-        means = [_trailing(y, known, count) for count in (1, 6, 2 * season)]
+        means = [_trailing(y, known, count) for count in (*_RECENT, 2 * season)]
         state = [earlier(each, lead + 1) for each in means]
         state += [earlier(y, lead + 1 + lag) for lag in lags]
         return _products(jnp.stack(state), decays)
@@ -150,17 +172,21 @@ def linear_quantiles(
 
     # A row counts if the row that it is mostly forecast from is there.
     weights = fading * earlier(known, day) * (np.arange(rows) >= week).astype(x.dtype)
-    median = _coefficients(design, y, weights, 10.0) @ design
+    median = _coefficients(design, y, weights, _PENALTIES["median"]) @ design
     usual = abs(y - median) @ weights / weights.sum().clip(1)
     # The second fit counts each error by its size, not by its square.
     median = (
-        _coefficients(design, y, weights * usual / abs(y - median).clip(usual + 1e-6), 10.0)
+        _coefficients(
+            design, y, weights * usual / abs(y - median).clip(usual + 1e-6), _PENALTIES["median"]
+        )
         @ design
     )
     errors = abs(y - median) * known
     latest = earlier(_trailing(errors, known, 4 * season), lead + 1)
     design = jnp.concatenate([decays, waves[:4], jnp.stack([median, median**2 / 3, 3 * latest])])
-    size = (_coefficients(design, errors, weights, 3.0) @ design).clip(0.3 * usual)
+    size = (_coefficients(design, errors, weights, _PENALTIES["spread"]) @ design).clip(
+        _LEAST_SPREAD * usual
+    )
     quantiles = median[history:, None] + size[history:, None] * _OFFSETS[None].astype(x.dtype)
     # Beyond the history's range it goes on in a straight line.
     within = quantiles.clip(y.min(), y.max())
@@ -179,21 +205,26 @@ def _effect(
     """Returns what the future covariates add to each row, beside the calendar and a level."""
     rows, waves = len(y), calendar[:4]
     useful = future[most_useful(y[:history], (weights[:history] > 0).astype(y.dtype), future)]
-    padded = jnp.pad(useful, [(0, 0), (2, 2)], mode="edge")
-    near = jnp.stack([padded[:, shift : shift + rows] for shift in range(5)]).mean(axis=0)
+    padded = jnp.pad(useful, [(0, 0), (_NEAR, _NEAR)], mode="edge")
+    near = jnp.stack([padded[:, shift : shift + rows] for shift in range(2 * _NEAR + 1)]).mean(
+        axis=0
+    )
     slow = jax.vmap(lambda x: _trailing(x, jnp.ones_like(x), max(season, 4)))(useful)
     # Cosines of random mixtures can fit any smooth function (Rahimi and Recht, 2007).
-    inputs, random = jnp.concatenate([near, slow / 2, 0.7 * waves[:2]]), np.random.RandomState(0)
-    mixtures = 0.7 * random.normal(size=(_RANDOM_FEATURES, len(inputs))).astype(y.dtype)
+    inputs, random = (
+        jnp.concatenate([near, slow / 2, _FREQUENCY * waves[:2]]),
+        np.random.RandomState(0),
+    )
+    mixtures = _FREQUENCY * random.normal(size=(_RANDOM_FEATURES, len(inputs))).astype(y.dtype)
     phases = random.uniform(0, 2 * np.pi, (_RANDOM_FEATURES, 1)).astype(y.dtype)
     own = [future, abs(useful), near, slow]
     own += [jnp.cos(mixtures @ inputs + phases) * 2 / _RANDOM_FEATURES**0.5]
-    own += [0.6 * jax.nn.relu(x - k if k > 0 else k - x) for x in (near, slow) for k in _KNEES]
-    own += [0.2 * _products(jnp.concatenate([useful, abs(useful) - 0.8]), waves)]
+    own += [_KNEE_SIZE * knees(x) for x in (near, slow)]
+    own += [_CYCLIC_SIZE * _products(jnp.concatenate([useful, abs(useful) - USUAL_SIZE]), waves)]
     design = jnp.concatenate(own)
     level = (1 + np.arange(-history, rows - history) / np.array(_KNOTS)[:, None]).clip(0, 1)
     solution = _coefficients(
-        jnp.concatenate([design, calendar, level.astype(y.dtype)]), y, weights, 2.0
+        jnp.concatenate([design, calendar, level.astype(y.dtype)]), y, weights, _PENALTIES["effect"]
     )
     effect = solution[: len(design)] @ design
     return effect - effect @ weights / weights.sum().clip(1e-6)

@@ -244,7 +244,7 @@ class Blend(Model):
         has_rows = observed.sum(axis=1) >= least if least else is_nearly_whole(observed, context)
         deviation = history[:, -context:].std(axis=1)
         low, high = self.deviations[...].astype(deviation.dtype)[number]
-        return has_rows & (low <= deviation) & (deviation <= high)
+        return jnp.logical_and(has_rows, (low <= deviation) & (deviation <= high))
 
 
 def _at_our_levels(outputs: Outputs, borrowed: jax.Array | None = None) -> jax.Array:

@@ -16,6 +16,12 @@ _ERROR_SPANS = (6, 40, 400)
 # Errors are those of carrying the level over these gaps, and over one and three periods.
 _GAPS = (1, 2, 5, 17, 61)
 _SCORED_ROWS = 512
+# The network is shown so many of the last changes.
+_LAST_CHANGES = 4
+# In the error over a gap, that over the gap before has this weight. And the least error.
+_EARLIER_GAP, _LEAST_ERROR = 0.02, 1e-4
+# A weight that has fallen by e so many times is 0.
+_FADED = 30
 
 LEVELS, SLOPES = len(_LEVEL_SPANS), len(_LEVEL_SPANS) - 1  # The last value alone has no slope.
 ERRORS = (len(_GAPS) + 2) * len(_ERROR_SPANS)
@@ -32,9 +38,9 @@ USUAL_ERROR, LASTING_ERROR, SEASONAL_ERROR = (
     _error_at(1, 2),
     _error_at(len(_GAPS), 2),
 )
-# The level that follows the last two rows or so.
-RECENT_LEVEL = _LEVEL_SPANS.index(2)
-FEATURES = LEVELS + SLOPES + 4 + 2 * len(_ERROR_SPANS) + 2 + len(_GAPS) + 2
+# The level that follows the last two rows or so, and that from which the others are measured.
+RECENT_LEVEL, _SHORT_LEVEL = _LEVEL_SPANS.index(2), _LEVEL_SPANS.index(4)
+FEATURES = LEVELS + SLOPES + _LAST_CHANGES + 2 * len(_ERROR_SPANS) + 2 + len(_GAPS) + 2
 
 
 class Evidence(NamedTuple):
@@ -60,7 +66,7 @@ class Evidence(NamedTuple):
 def fading(length: int, spans: tuple[float, ...], dtype: jnp.dtype) -> jax.Array:
     """Returns ``[length, spans]`` weights that are 1 at the last row, and fall before it."""
     decay = np.arange(length)[::-1, None] / np.array(spans)
-    return jnp.asarray(np.where(decay < 30, np.exp(-decay), 0), dtype)
+    return jnp.asarray(np.where(decay < _FADED, np.exp(-decay), 0), dtype)
 
 
 @jax.jit
@@ -85,14 +91,15 @@ def evidence_of(x: jax.Array, weights: jax.Array, curves: Curves, period: jax.Ar
     pairs = valid * delay(valid, 1)
     change = rest - delay(rest, 1)
     swing, count = (past - delay(past, 1)) * pairs, (pairs @ kernel).clip(0.1)
+    # The geometric mean of the errors over one row and over two, at the middle span.
     unit = jnp.exp(errors[:, 0, 1:2] + errors[:, 1, 1:2]) ** 0.5
     in_units = change * pairs / unit
     height, size = past / (1 + abs(past)), abs(in_units) @ kernel[:, 2:] + 1e-3
     spans = np.sqrt(_LEVEL_SPANS[1:])[None].astype(x.dtype)
-    features = [
-        jnp.arcsinh((levels - levels[:, 3:4]) / unit),
+    features = [  # Their factors only bring them near 1.
+        jnp.arcsinh((levels - levels[:, _SHORT_LEVEL, None]) / unit),
         jnp.arcsinh(2 * slopes * spans / unit),
-        jnp.arcsinh(_last(in_units, 4)),
+        jnp.arcsinh(_last(in_units, _LAST_CHANGES)),
         jnp.log1p(in_units**2 @ kernel / count) - 1,  # How heavy the errors' tails are.
         jnp.arcsinh(2 * (swing * change) @ kernel / (swing**2 @ kernel + count * unit**2)),
         # Whether the errors are larger where the curve is high, and where it is far from 0.
@@ -125,8 +132,10 @@ def _errors(
         pairs = valid * was_valid
         count = pairs @ kernel
         # A gap that the history is too short for gets the error of the one before it.
-        error = ((abs(rest - before) * pairs) @ kernel + 0.02 * last) / (count + 0.02)
-        return error, (jnp.log(error + 1e-4), count[:, -1])
+        error = ((abs(rest - before) * pairs) @ kernel + _EARLIER_GAP * last) / (
+            count + _EARLIER_GAP
+        )
+        return error, (jnp.log(error + _LEAST_ERROR), count[:, -1])
 
     gaps = jnp.concatenate([jnp.array(_GAPS, rest.dtype), jnp.stack([period, 3 * period])])
     first = jnp.ones_like(rest, shape=(len(rest), len(_ERROR_SPANS)))

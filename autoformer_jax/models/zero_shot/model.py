@@ -23,8 +23,8 @@ from autoformer_jax.models.zero_shot.evidence import USUAL_ERROR
 from autoformer_jax.models.zero_shot.network import Network
 from autoformer_jax.models.zero_shot.reading import (
     PERIOD_OF_CANDIDATE,
-    Reading,
-    read,
+    SeriesSummary,
+    summarise,
     with_covariates,
 )
 from autoformer_jax.models.zero_shot.regression import Covariates
@@ -34,6 +34,11 @@ from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES
 
 # Series are read in groups whose arrays fit a CPU's cache.
 _ROWS_IN_CACHE, _LARGEST_GROUP = 16_384, 64
+# Sampled steps reach so many times as far as the history, and so many steps more. They thin out
+# beyond the last number.
+_SAMPLED_HISTORIES, _SAMPLED_BEYOND, _SAMPLED_EVENLY = 2, 8, 4
+# The least error to expect, in spreads, and the power of the band's width in the loss's unit.
+_LEAST_ERROR, _WIDTH_POWER = 2e-3, 2 / 3
 # Up to so many series are forecast one by one, and more in batches of the second number.
 _FEW_SERIES, _BATCH = 32, 16
 # The least context, horizon and marks that a few series are padded to, and that many are.
@@ -188,12 +193,12 @@ class Pretrained(Model):
         step, future = self._step_and_future(inputs)
         series = BySeries.of(inputs, self.shapes, future)
         steps, dtype = self._steps(series.observed, options), series.values.dtype
-        # Reading takes most of the time and no weights, so the models of a blend share it.
-        if (key := (Reading, self.config.fixed_lags, future)) not in options.shared:
-            options.shared[key] = self._read(series, step.repeat(targets), steps)
-        reading: Reading = options.shared[key]
-        mixture = jax.vmap(self.network)(reading, self._added(inputs, steps))
-        scale = reading.series.scale
+        # Summarising takes most of the time and no weights, so the models of a blend share it.
+        if (key := (SeriesSummary, self.config.fixed_lags, future)) not in options.shared:
+            options.shared[key] = self._summarise(series, step.repeat(targets), steps)
+        summary: SeriesSummary = options.shared[key]
+        mixture = jax.vmap(self.network)(summary, self._added(inputs, steps))
+        scale = summary.series.scale
         quantiles = jax.vmap(Scale.undo)(scale, mixture.quantiles)
         # A history that was never negative stays so.
         quantiles = jnp.where(scale.low[:, None, None] >= 0, quantiles.clip(0), quantiles)
@@ -205,11 +210,11 @@ class Pretrained(Model):
             return by_window(x).swapaxes(1, 2)
 
         if options.training and self.config.sampled_steps:
-            unit = _expected_error(reading, quantiles)
+            unit = _expected_error(summary, quantiles)
             sampled = {"sampled_steps": steps, "sampled_quantiles": quantiles, "sampled_unit": unit}
             nothing = jnp.zeros((batch, self.shapes.horizon, targets), dtype)
             return Outputs(forecast=nothing, extras=jax.tree.map(by_step, sampled))
-        periods, shares = reading.periods, mixture.shares.mean(axis=1)
+        periods, shares = summary.periods, mixture.shares.mean(axis=1)
         uses = PERIOD_OF_CANDIDATE[: shares.shape[1]].astype(dtype)
         forecast = by_step(quantiles[..., MEDIAN])
         return Outputs(
@@ -248,13 +253,13 @@ class Pretrained(Model):
             return jnp.arange(horizon, dtype=jnp.int32)[None].repeat(len(observed), axis=0)
         if options.key is None:
             raise UserError("Training with sampled_steps needs a key: pass key=jax.random.key(0).")
-        # They thin out with distance, and reach twice as far ahead as the history reaches back.
-        reach = jnp.minimum(observed.sum(axis=1, keepdims=True) * 2 + 8, horizon).astype(float)
+        reach = observed.sum(axis=1, keepdims=True) * _SAMPLED_HISTORIES + _SAMPLED_BEYOND
+        reach = jnp.minimum(reach, horizon).astype(float)
         shares = (np.arange(float(count)) + jax.random.uniform(options.key, (count,))) / count
-        steps = 4 * (reach / 4 + 1) ** shares[None] - 4
+        steps = _SAMPLED_EVENLY * ((reach / _SAMPLED_EVENLY + 1) ** shares[None] - 1)
         return jnp.clip(steps.astype(jnp.int32), 0, horizon - 1)
 
-    def _read(self, series: BySeries, step: jax.Array, steps: jax.Array) -> Reading:
+    def _summarise(self, series: BySeries, step: jax.Array, steps: jax.Array) -> SeriesSummary:
         """Takes ``[series]`` days in a step, and the ``[series, steps]`` to forecast."""
         x, observed, given = series
         chex.assert_equal_shape_prefix([x, observed, step, steps, *given], 1)
@@ -262,27 +267,27 @@ class Pretrained(Model):
         vary = jax.vmap(Covariates.vary)(given, observed)
 
         def of_group(x: Any, observed: Any, step: Any, steps: Any, given: Any, vary: Any) -> Any:
-            of_one = functools.partial(read, lags=self.config.fixed_lags)
-            reading = jax.vmap(of_one)(x, observed, step, steps)
-            return with_covariates(reading, given, vary) if has_covariates else reading
+            of_one = functools.partial(summarise, lags=self.config.fixed_lags)
+            summary = jax.vmap(of_one)(x, observed, step, steps)
+            return with_covariates(summary, given, vary) if has_covariates else summary
 
         size = int(np.clip(_ROWS_IN_CACHE // x.shape[1], 1, _LARGEST_GROUP))
         # Series whose covariates say nothing come together, so that their groups skip that work.
         arguments = x, observed, step, steps, given, vary
-        reading: Reading = _in_groups(of_group, arguments, size, jnp.argsort(vary))
-        return reading
+        summary: SeriesSummary = _in_groups(of_group, arguments, size, jnp.argsort(vary))
+        return summary
 
 
-def _expected_error(reading: Reading, quantiles: jax.Array) -> jax.Array:
+def _expected_error(summary: SeriesSummary, quantiles: jax.Array) -> jax.Array:
     """Returns a ``[series, steps]`` unit for the loss, mostly from the width of the 80% band.
 
     The rest is the best candidate's error, so that a band cannot shed its weight by widening.
     """
     half_width = (quantiles[..., QUANTILES.index(0.9)] - quantiles[..., QUANTILES.index(0.1)]) / 2
-    candidates = reading.candidates
+    candidates = summary.candidates
     errors = jnp.where(candidates.is_usable, candidates.evidence.errors[..., USUAL_ERROR], jnp.inf)
-    usual = ((jnp.exp(errors.min(axis=1)) + 2e-3) * reading.series.scale.spread)[:, None]
-    return (half_width + usual / 2) ** (2 / 3) * usual ** (1 / 3)
+    usual = ((jnp.exp(errors.min(axis=1)) + _LEAST_ERROR) * summary.series.scale.spread)[:, None]
+    return (half_width + usual / 2) ** _WIDTH_POWER * usual ** (1 - _WIDTH_POWER)
 
 
 def _doubled(least: int, size: int) -> int:

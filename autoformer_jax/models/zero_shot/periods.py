@@ -1,4 +1,8 @@
-"""Finds a series' period by auto-correlation, with the calendar's periods as a hint."""
+"""Finds a series' period by auto-correlation, with the calendar's periods as a hint.
+
+It must give an answer for every window, under ``vmap``, from as few as one and a half cycles.
+`data.periods` has the other job: it tests a whole series' spectrum, and may find no period at all.
+"""
 
 from typing import NamedTuple
 
@@ -8,11 +12,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autoformer_jax.ops.cycles import variogram
+from autoformer_jax.ops.cycles import CYCLES_IN_DAYS, variogram
 
-_CYCLES_IN_DAYS = np.array([1 / 24, 1, 7, 365.25], np.float32)
+_CYCLES_IN_DAYS = np.array(list(CYCLES_IN_DAYS.values()), np.float32)
+# An hour of up to so many steps is seldom a period. A year of more than so many keeps its fraction.
+_SHORT_HOUR, _LONG_YEAR = 6, 40
 # What a lag's score gains if the calendar has it, and loses if the history holds few cycles.
 _CALENDAR_BONUS, _CHANCE = 0.35, 0.6
+# A lag that the calendar lacks must have passed so many times.
+_LEAST_CYCLES = 1.5
+# A lag within this share of the period that was found first is the same period.
+_SAME_PERIOD = 0.05
+# A divisor of the best lag comes first if it has this share of its score: the first number if the
+# history holds under so many cycles of that lag, and else the second. So has a score of the last.
+_DIVISOR_SHARES, _FEW_CYCLES, _WEAK_SCORE = (0.3, 0.5), 8, 0.3
+# Added to each squared difference, so that a constant has no contrast. And the least contrast.
+_NOISE, _LEAST_CONTRAST = 1e-4, -0.5
+# A period with a fraction must fit better by the first share, and by the second for each step.
+_FRACTION_COST, _DISTANCE_COST = 0.04, 0.01
 # A period is refined by these fractions of a step, as seen over so many cycles.
 _FRACTIONS, _CYCLES = np.linspace(-1, 1, 65, dtype=np.float32), np.arange(1, 17, dtype=np.float32)
 
@@ -37,9 +54,13 @@ def calendar_periods(step: jax.Array) -> jax.Array:
     """Returns the steps in an hour, a day, a week and a year, for a step of so many days, or 0."""
     periods = jnp.where(step > 0, _CYCLES_IN_DAYS.astype(step.dtype) / step.clip(1e-9), 0)
     hour, day, week, year = periods.round()
-    # An hour of a few steps is seldom a period. A year of days or weeks keeps its fraction.
     return jnp.stack(
-        [jnp.where(hour > 6, hour, 0), day, week, jnp.where(year > 40, periods[3], year)]
+        [
+            jnp.where(hour > _SHORT_HOUR, hour, 0),
+            day,
+            week,
+            jnp.where(year > _LONG_YEAR, periods[3], year),
+        ]
     )
 
 
@@ -64,14 +85,14 @@ def find_period(
     low, high = whole // 2, np.minimum(whole // 2 + whole, len(x) - 1)
     running = jnp.cumsum(jnp.stack([sums, pairs]), axis=1)
     around, around_pairs = running[:, high] - running[:, low]
-    expected = (around / around_pairs.clip(1) + 1e-4) * pairs
-    contrast = (1 - (sums + 1e-4 * pairs) / expected.clip(1e-12)).clip(-0.5) * pairs
+    expected = (around / around_pairs.clip(1) + _NOISE) * pairs
+    contrast = (1 - (sums + _NOISE * pairs) / expected.clip(1e-12)).clip(_LEAST_CONTRAST) * pairs
     scores = _with_multiples(contrast) / (_with_multiples(pairs) + 2)
 
     hinted = (calendar.round()[:, None] == lags[None]).any(axis=0)
     span = len(x) - weights.argmax().astype(x.dtype)
-    usable = allowed & (lags >= 2) & (pairs > 0) & (abs(lags - other) > 0.5 + 0.05 * other)
-    usable &= hinted | (1.5 * lags <= span)
+    usable = allowed & (lags >= 2) & (pairs > 0) & (abs(lags - other) > 0.5 + _SAME_PERIOD * other)
+    usable &= hinted | (_LEAST_CYCLES * lags <= span)
     chance = _CHANCE * jnp.sqrt(lags / count.clip(1))
     ranks = jnp.where(hinted, scores.clip(0) + _CALENDAR_BONUS - chance / 3, scores - chance)
     best = jnp.where(usable, ranks, -jnp.inf).argmax()
@@ -79,9 +100,8 @@ def find_period(
     # then found in what it leaves.
     lag = best.astype(x.dtype)
     is_part = usable & (lag % lags.clip(1) == 0) & (lags < lag) & (other == 0)
-    is_part &= (scores > jnp.where(8 * lag > count, 0.3, 0.5) * scores[best].clip(0.3)) & (
-        hinted | ~hinted[best]
-    )
+    share = jnp.where(_FEW_CYCLES * lag > count, *_DIVISOR_SHARES)
+    is_part &= (scores > share * scores[best].clip(_WEAK_SCORE)) & (hinted | ~hinted[best])
     best = jnp.where(is_part.any(), jnp.where(is_part, ranks, -jnp.inf).argmax(), best)
     lag = best.astype(x.dtype)
     nearest = calendar[abs(calendar - lag).argmin()]
@@ -119,5 +139,5 @@ def _refined(lag: jax.Array, sums: jax.Array, pairs: jax.Array) -> jax.Array:
     weights *= (weights > pairs[0] / 4).astype(weights.dtype)
     at = multiples.clip(max=len(sums) - 1)
     misfit = ((sums / pairs.clip(1))[at] * weights[None]).sum(axis=1) + 1e-6
-    penalty = 1 + 0.04 * (_FRACTIONS != 0) + 0.01 * abs(_FRACTIONS)
+    penalty = 1 + _FRACTION_COST * (_FRACTIONS != 0) + _DISTANCE_COST * abs(_FRACTIONS)
     return candidates[(misfit * penalty.astype(lag.dtype)).argmin()].clip(2)

@@ -7,11 +7,20 @@ import jax
 import jax.numpy as jnp
 
 from autoformer_jax.models.zero_shot.periods import Period
+from autoformer_jax.models.zero_shot.scale import growth
 from autoformer_jax.ops.cycles import aggregate_cycles, decompose_by_period, delay
 
 # The profiles of one period. A number is the count of cycles in the mean.
 PROFILES = ("1", "2", "4", "32", "smoothed", "proportional", "drifting")
 _DOUBLINGS = 5
+# A row at an end, whose trend had only part of its window, is trusted by that part to this power.
+_COVERAGE_POWER = 4
+# In a mean of few cycles, that of all has this weight. And a weight that stands for no rows.
+_LONGEST_WEIGHT, _NO_ROWS = 0.01, 1e-4
+# A proportional profile is scaled by at most this factor, and a drifting one for so many cycles.
+_MOST_GROWTH, _MOST_DRIFT = 10, 4
+# The smoothed profile is a mean over one part in so many of the period, on each side.
+_SMOOTHED_PARTS = 24
 
 
 class Curves(NamedTuple):
@@ -73,16 +82,18 @@ def profiles(
     chex.assert_rank([period.steps, steps], [0, 1])
     x, length = x * weights, period.steps
     trend, covered, trailing = decompose_by_period(x, weights, length)
-    seasonal, trust = (x - trend) * weights, weights * covered**4
+    seasonal, trust = (x - trend) * weights, weights * covered**_COVERAGE_POWER
     rows = jnp.stack([seasonal * trust, trust, trend * trust])
     sums = aggregate_cycles(rows, length, _DOUBLINGS)
     total, count, _ = sums[-1]
-    longest = total / (count + 1e-4)
+    longest = total / (count + _NO_ROWS)
     # A phase that the last few cycles lack is taken from all of them.
     one, two, four, eight = (
-        (own[0] + 0.01 * longest) / (own[1] + 0.01) for own in (rows, *sums[:3])
+        (own[0] + _LONGEST_WEIGHT * longest) / (own[1] + _LONGEST_WEIGHT)
+        for own in (rows, *sums[:3])
     )
-    level = (sums[2, 2] + 0.01 * trend) / (sums[2, 1] + 0.01)
+    _, eight_count, eight_trend = sums[2]
+    level = (eight_trend + _LONGEST_WEIGHT * trend) / (eight_count + _LONGEST_WEIGHT)
 
     ahead = jnp.ceil((steps.astype(x.dtype) + 0.51) / length)
     sources = len(x) + steps - jnp.round(ahead * length).astype(steps.dtype)
@@ -93,11 +104,12 @@ def profiles(
 
     def candidates(means: jax.Array, now: jax.Array, ahead: jax.Array | float) -> jax.Array:
         _, two, *_, eight, level, _ = means
-        growth = ((abs(now - zero) + 0.1) / (abs(level - zero) + 0.1)).clip(0.1, 10)
-        drifting = two + (two - eight) * (jnp.minimum(ahead, 4) + 0.5) / 3
-        return jnp.concatenate([means[:5], jnp.stack([eight * growth, drifting])])
+        ratio = growth(now, level, zero).clip(1 / _MOST_GROWTH, _MOST_GROWTH)
+        # The means of two cycles and of eight are three cycles apart in age.
+        drifting = two + (two - eight) * (jnp.minimum(ahead, _MOST_DRIFT) + 0.5) / 3
+        return jnp.concatenate([means[:5], jnp.stack([eight * ratio, drifting])])
 
-    tested = (past[-1] > 1e-3)[None].repeat(len(PROFILES), axis=0)
+    tested = (past[-1] > 10 * _NO_ROWS)[None].repeat(len(PROFILES), axis=0)
     before = jnp.concatenate([trailing[:1], trailing[:-1]])
     return Curves(
         past=jnp.where(tested, candidates(past, before, 1.0), seasonal[None]),
@@ -109,11 +121,11 @@ def profiles(
 
 def _smoothed(total: jax.Array, count: jax.Array, period: jax.Array) -> jax.Array:
     """Returns a profile's mean over the nearby phases, which is steadier if cycles are few."""
-    both, reach = jnp.stack([total, count]), jnp.ceil(period / 24).astype(jnp.int32)
+    both, reach = jnp.stack([total, count]), jnp.ceil(period / _SMOOTHED_PARTS).astype(jnp.int32)
     # The profile goes on past its end as it did one period earlier.
     length, whole = len(total), jnp.round(period).astype(jnp.int32)
     after = delay(jnp.concatenate([both, jnp.zeros_like(both)], axis=1), whole)[:, length:]
     running = jnp.cumsum(jnp.concatenate([both, after[:, : length // 16 + 2]], axis=1), axis=1)
     windows = running - delay(running, 2 * reach + 1)
     sums, counts = jax.lax.dynamic_slice_in_dim(windows, reach, length, axis=1) + both
-    return jnp.asarray(sums / (counts.clip(0) + 1e-2))
+    return jnp.asarray(sums / (counts.clip(0) + _LONGEST_WEIGHT))

@@ -1,4 +1,4 @@
-"""Reads one series into all that the network weighs. Nothing here has weights."""
+"""Sums one series up in all that the network weighs. Nothing here has weights."""
 
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ class Candidates(NamedTuple):
         return cls(curves.future, curves.is_usable, evidence, no_fit)
 
 
-class Reading(NamedTuple):
+class SeriesSummary(NamedTuple):
     """What the network gets of one series.
 
     Attributes:
@@ -78,9 +78,9 @@ class Reading(NamedTuple):
     step_features: jax.Array
 
 
-def read(
+def summarise(
     x: jax.Array, observed: jax.Array, step: jax.Array, steps: jax.Array, lags: tuple[int, ...]
-) -> Reading:
+) -> SeriesSummary:
     """Finds a series' periods one after the other, and makes and measures its candidates.
 
     Args:
@@ -108,7 +108,7 @@ def read(
     layered = _layered(x, weights, own, periods, steps, _ON_PROFILE)
     flat = Curves.known(jnp.zeros_like(x), jnp.zeros_like(x, shape=steps.shape))
     curves = Curves.joined(flat, _flattened(own), layered)
-    return Reading(
+    return SeriesSummary(
         series=series,
         periods=periods,
         candidates=Candidates.of(curves, series, periods.steps[0]),
@@ -136,41 +136,43 @@ def _layered(
     return _flattened(jax.vmap(on_top)(own, jax.tree.map(lambda x: x[::-1], periods)))
 
 
-def with_covariates(readings: Reading, covariates: Covariates, vary: jax.Array) -> Reading:
+def with_covariates(
+    summaries: SeriesSummary, covariates: Covariates, vary: jax.Array
+) -> SeriesSummary:
     """Adds the candidates that rest on covariates to a batch. They count where those ``vary``."""
 
     def regress() -> Any:
-        return jax.vmap(_regressed)(readings, covariates)
+        return jax.vmap(_regressed)(summaries, covariates)
 
     def skip() -> Any:
-        like = readings.features
+        like = summaries.features
         return jax.tree.map(
             lambda x: jnp.zeros_like(like, x.dtype, x.shape), jax.eval_shape(regress)
         )
 
     added, leads = jax.lax.cond(vary.any(), regress, skip)
     added = added._replace(is_usable=added.is_usable & vary[:, None])
-    own = readings.candidates
-    return readings._replace(
+    own = summaries.candidates
+    return summaries._replace(
         candidates=jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), own, added),
-        step_features=readings.step_features.at[..., -2:].set(leads),
+        step_features=summaries.step_features.at[..., -2:].set(leads),
     )
 
 
 @jax.jit
-def _regressed(reading: Reading, covariates: Covariates) -> tuple[Candidates, jax.Array]:
+def _regressed(summary: SeriesSummary, covariates: Covariates) -> tuple[Candidates, jax.Array]:
     """Returns those candidates of one series, and for each step how far past covariates reach."""
-    series, steps = reading.series, reading.steps
+    series, steps = summary.series, summary.steps
     x, weights, length = series.values, series.weights, len(series.values)
     # The regression needs the rows where they stood, beside their covariates.
     unmoved = delay(jnp.stack([x, weights])[:, ::-1], series.stale)[:, ::-1]
-    effects = effects_of(unmoved[0], unmoved[1], covariates, reading.periods.steps)
+    effects = effects_of(unmoved[0], unmoved[1], covariates, summary.periods.steps)
 
     def candidates(effect: jax.Array) -> Curves:
         base = Curves.known(
             delay(effect[:length], series.stale), effect[length + steps - series.stale]
         )
-        rest, periods = x - base.past[0], reading.periods
+        rest, periods = x - base.past[0], summary.periods
         own = jax.vmap(lambda period: profiles(rest, weights, period, steps, _NO_ZERO))(periods)
         single = _flattened(jax.vmap(lambda curves: curves.take(*_ON_EFFECT))(own))
         layered = _layered(rest, weights, own, periods, steps, _ON_BOTH)
@@ -182,7 +184,7 @@ def _regressed(reading: Reading, covariates: Covariates) -> tuple[Candidates, ja
     leads = jnp.stack(
         [(ahead <= effects.lead).astype(x.dtype), (effects.lead / ahead).clip(0, 2)], axis=1
     )
-    return Candidates.of(curves, series, reading.periods.steps[0])._replace(fit=fit), leads
+    return Candidates.of(curves, series, summary.periods.steps[0])._replace(fit=fit), leads
 
 
 def _flattened(curves: Curves) -> Curves:

@@ -9,14 +9,43 @@ import numpy as np
 from jax import lax
 
 from autoformer_jax.models.zero_shot.evidence import fading
+from autoformer_jax.models.zero_shot.scale import ROUNDING
 from autoformer_jax.ops.autocorrelation import correlate
 from autoformer_jax.ops.cycles import delay
 from autoformer_jax.ops.decomposition import decompose
+from autoformer_jax.ops.limits import LIMIT
+from autoformer_jax.ops.normalization import centre_and_spread
 from autoformer_jax.ops.ridge import ridge
 
 # So many future covariates, those that look the most useful, may act in a nonlinear way.
 _MOST_NONLINEAR = 4
+# Their effects may change slope at these deviations from their means.
 _KNEES = (-1.2, -0.4, 0.4, 1.2)
+# The mean size of a standardized covariate, which is taken from its size to centre that.
+USUAL_SIZE = 0.8
+# A covariate may leave the range of its history by this share of it.
+_BEYOND_RANGE = 0.25
+# The windows of the moving averages of each future covariate. The second is nonlinear too.
+_SMOOTHING = (4, 12, 48)
+# The harmonics of the first period that an effect may vary with, and those of the two seasons.
+_EFFECT_HARMONICS, _SEASON_HARMONICS = 2, (4, 5)
+# The prior variance of each kind of coefficient, in each of the two regressions.
+_PRIORS = {
+    "linear": (0.3, 0.2),
+    "smoothed": (0.018, 0.01),
+    "knees": (0.07, 0.04),
+    "cyclic": (0.008, 0.005),
+    "products": (0.005, 0.0),
+    "leading": (0.0, 0.2),
+    "level": (10.0, 10.0),
+    "knots": (0.1, 0.1),
+    "first season": (0.2, 0.2),
+    "second season": (0.1, 0.1),
+}
+# The noise's variance before it has been measured, and the least that it is taken to be.
+_FIRST_NOISE, _LEAST_NOISE = 0.1, 1e-4
+# A past covariate's lead is found on changes, which subtract this share of the row before.
+_DIFFERENCING = 0.9
 # The level may change its slope at these ages, so that its drift is not put down to a covariate.
 _KNOTS = (24, 96, 320, 1024)
 # Each regression subtracts this share of the row before, and the root of a row's weight fades over
@@ -28,8 +57,8 @@ REGRESSIONS, FIT_FEATURES = len(_CARRIED), 4
 # take them for pure repeats. Their correlation is held below 1, where the redundancy is infinite.
 _REDUNDANCY_POWER, _MOST_CORRELATION = 0.6, 0.97
 
-# Columns ``[count, history + horizon]``, and their coefficients' prior variance in each regression.
-_Group = tuple[jax.Array, tuple[float, float]]
+# Columns ``[count, history + horizon]``, and their kind among the `_PRIORS`.
+_Group = tuple[jax.Array, str]
 
 
 class Covariates(NamedTuple):
@@ -86,16 +115,19 @@ def effects_of(
     future = standardized(covariates.future, observed)
     past = standardized(covariates.past, covariates.past_observed & observed)
     leading, lead = _leading(x, weights, past, covariates.past_observed, rows)
-    smooth = [_smoothed(future, window) for window in (4, 12, 48)]
-    own: list[_Group] = [(future, (0.3, 0.2)), (jnp.concatenate(smooth), (0.018, 0.01))]
-    own += _nonlinear_terms(x, weights, future, smooth[1], _waves(time, periods[0], 2))
-    own += [(leading, (0.0, 0.2))]
+    smooth = [_smoothed(future, window) for window in _SMOOTHING]
+    own: list[_Group] = [(future, "linear"), (jnp.concatenate(smooth), "smoothed")]
+    own += _nonlinear_terms(
+        x, weights, future, smooth[1], _waves(time, periods[0], _EFFECT_HARMONICS)
+    )
+    own += [(leading, "leading")]
     knots = jnp.clip(1 + time[None] / np.array(_KNOTS, x.dtype)[:, None], 0, 1)
-    others: list[_Group] = [(jnp.ones((1, rows), x.dtype), (10, 10)), (knots, (0.1, 0.1))]
-    others += [(_waves(time, periods[0], 4), (0.2, 0.2)), (_waves(time, periods[1], 5), (0.1, 0.1))]
+    others: list[_Group] = [(jnp.ones((1, rows), x.dtype), "level"), (knots, "knots")]
+    others += [(_waves(time, periods[0], _SEASON_HARMONICS[0]), "first season")]
+    others += [(_waves(time, periods[1], _SEASON_HARMONICS[1]), "second season")]
 
     columns = jnp.concatenate([group for group, _ in own + others])
-    priors = [prior for group, prior in own + others for _ in range(len(group))]
+    priors = [_PRIORS[kind] for group, kind in own + others for _ in range(len(group))]
     sizes = np.sqrt(priors).T.astype(x.dtype)
     count = sum(len(group) for group, _ in own)
     fading_weights = weights[None] * fading(len(x), _SPANS, x.dtype).T
@@ -106,7 +138,7 @@ def effects_of(
         row_weights *= jnp.where(carried > 0, delay(weights, 1), 1)
         rows = (rows - carried * delay(rows, 1)) * row_weights[None]
         solution, features = _regression(
-            rows, row_weights @ row_weights, 0.1 * (1 - carried), count
+            rows, row_weights @ row_weights, _FIRST_NOISE * (1 - carried), count
         )
         return (solution * size)[:count] @ columns[:count], features
 
@@ -133,13 +165,13 @@ def _regression(
         variance = errors @ errors / (total - freedom.sum()).clip(1)
         # So many errors that resemble their neighbours hold the information of one.
         redundancy = (1 + correlation) / (1 - correlation)
-        penalty = variance * redundancy**_REDUNDANCY_POWER + 1e-4
+        penalty = variance * redundancy**_REDUNDANCY_POWER + _LEAST_NOISE
         return penalty, (solution, freedom[:count].sum(), variance, redundancy)
 
     _, passes = lax.scan(solve, jnp.zeros_like(total) + guess, length=2)
     solution, freedom, variance, redundancy = (each[-1] for each in passes)
     explained = solution[:count] @ products[:count, :count] @ solution[:count]
-    features = [
+    features = [  # Its size, its errors' redundancy, and what it explains: in all, and by weight.
         jnp.log(freedom.clip(0) / total.clip(1) + 1e-3) / 2 + 2,
         jnp.log(redundancy) / 2,
         jnp.log1p(explained.clip(0) / (total * variance + 1e-6)),
@@ -159,19 +191,19 @@ def standardized(x: jax.Array, observed: jax.Array) -> jax.Array:
     """Scales rows by their observed history, and keeps them near its range. Constants are 0."""
     history = observed.shape[1]
     low, high = _range(x[:, :history], observed)
-    varies = high - low > 1e-6 * abs(high)
+    varies = high - low > ROUNDING * abs(high)
     low, size = jnp.where(varies, low, 0), jnp.where(varies, high - low, 1)
     counted = jnp.pad(observed, [(0, 0), (0, x.shape[1] - history)], constant_values=True)
-    x = ((jnp.where(counted & jnp.isfinite(x), x, low) - low) / size).clip(-0.25, 1.25)
-    share = observed.astype(x.dtype) / observed.sum(axis=1, keepdims=True).clip(1).astype(x.dtype)
-    x -= (share * x[:, :history]).sum(axis=1, keepdims=True)
-    deviation = jnp.sqrt((share * x[:, :history] ** 2).sum(axis=1, keepdims=True) + 1e-12)
-    return jnp.where(counted & varies, (x / deviation).clip(-6, 6), 0)
+    x = (jnp.where(counted & jnp.isfinite(x), x, low) - low) / size
+    x = x.clip(-_BEYOND_RANGE, 1 + _BEYOND_RANGE)
+    centre, variance = centre_and_spread(x[:, :history], observed)
+    x = (x - centre) / jnp.sqrt(variance + ROUNDING**2)
+    return jnp.where(counted & varies, x.clip(-LIMIT, LIMIT), 0)
 
 
 def _smoothed(x: jax.Array, window: int) -> jax.Array:
     """Returns each row's trend. A long window ends at its step, since effects follow causes."""
-    late = (window - 1) // 2 if window > 4 else 0
+    late = (window - 1) // 2 if window > _SMOOTHING[0] else 0
     padded = jnp.pad(x, [(0, 0), (late, 0)])
     return decompose(padded, window=window, axis=-1)[1][:, : x.shape[1]] if len(x) else x
 
@@ -194,6 +226,12 @@ def most_useful(x: jax.Array, weights: jax.Array, future: jax.Array) -> jax.Arra
     return lax.top_k(use, _MOST_NONLINEAR)[1]
 
 
+def knees(covariates: jax.Array) -> jax.Array:
+    """Returns how far standardized ``[count, rows]`` covariates lie beyond each of `_KNEES`."""
+    beyond = [covariates - knee if knee > 0 else knee - covariates for knee in _KNEES]
+    return jnp.concatenate([jax.nn.relu(x) for x in beyond])
+
+
 def _nonlinear_terms(
     x: jax.Array, weights: jax.Array, future: jax.Array, smooth: jax.Array, waves: jax.Array
 ) -> list[_Group]:
@@ -201,17 +239,14 @@ def _nonlinear_terms(
     chosen = most_useful(x, weights, future)
     future, smooth = future[chosen], smooth[chosen]
 
-    def knees(y: jax.Array) -> jax.Array:
-        return jnp.concatenate([jax.nn.relu(y - k if k > 0 else k - y) for k in _KNEES])
-
-    size = abs(future) - 0.8 * (future != 0).any(axis=1, keepdims=True).astype(x.dtype)
+    size = abs(future) - USUAL_SIZE * (future != 0).any(axis=1, keepdims=True).astype(x.dtype)
     cyclic = lax.collapse(jnp.concatenate([future, size])[:, None] * waves[None], 0, 2)
     first, second = np.triu_indices(len(future), 1)
     return [
-        (knees(future), (0.07, 0.04)),
-        (knees(smooth), (0.018, 0.01)),
-        (cyclic, (0.008, 0.005)),
-        (future[first] * future[second], (0.005, 0.0)),
+        (knees(future), "knees"),
+        (knees(smooth), "smoothed"),
+        (cyclic, "cyclic"),
+        (future[first] * future[second], "products"),
     ]
 
 
@@ -227,7 +262,7 @@ def _leading(
 
     def changes(y: jax.Array, known: jax.Array) -> jax.Array:
         pairs = known * delay(known, 1)
-        y = (y - 0.9 * delay(y, 1)) * pairs
+        y = (y - _DIFFERENCING * delay(y, 1)) * pairs
         return jnp.pad(y - pairs * y.sum() / pairs.sum().clip(1), (0, len(y)))[None]
 
     def one(y: jax.Array, known: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:

@@ -7,11 +7,18 @@ import jax
 import jax.numpy as jnp
 
 from autoformer_jax.ops.cycles import delay
+from autoformer_jax.ops.normalization import centre_and_spread
 
 # Values are left as they are within so many spreads of the centre, and compressed beyond.
 _LINEAR, _SOFTNESS = 5.0, 3.0
 # An outlier lies so many spreads from the centre, in a short series and in a long one.
 _OUTLIER, _ROUNDS = (3.5, 10.0), 3
+# Values that differ by less than this share of their size differ by float32's rounding alone.
+ROUNDING = 1e-6
+# The spread of a constant, as a share of its size.
+_CONSTANT_SPREAD = 0.1
+# Added to a level's distance from 0, in spreads, so that ratios of levels near 0 stay finite.
+_NEAR_ZERO = 0.1
 
 
 class Scale(NamedTuple):
@@ -40,18 +47,19 @@ class Scale(NamedTuple):
         far = (observed.sum().astype(x.dtype) / 3).clip(*_OUTLIER)
 
         def measured(kept: jax.Array) -> jax.Array:
-            share = kept.astype(x.dtype) / kept.sum().clip(1).astype(x.dtype)
-            centre = (share * x).sum().clip(low, high)
-            return jnp.stack([centre, (share * abs(x - centre)).sum()])
+            centre, spread = centre_and_spread(x, kept, power=1)
+            return jnp.concatenate([centre.clip(low, high), spread])
 
         def trimmed(_: int, last: jax.Array) -> jax.Array:
             new = measured(observed & (abs(x - last[0]) <= far * last[1]))
             # If the rest is constant, as between rare sales, the outliers are all that there is.
-            return jnp.where(new[1] > 1e-5 * abs(new[0]), new, last)
+            return jnp.where(new[1] > 10 * ROUNDING * abs(new[0]), new, last)
 
         centre, spread = jax.lax.fori_loop(0, _ROUNDS, trimmed, measured(observed))
-        is_constant = high - low <= 1e-6 * abs(centre)
-        return cls(centre, jnp.where(is_constant, abs(centre) / 10, spread), low, high)
+        is_constant = high - low <= ROUNDING * abs(centre)
+        return cls(
+            centre, jnp.where(is_constant, _CONSTANT_SPREAD * abs(centre), spread), low, high
+        )
 
     @property
     def zero(self) -> jax.Array:
@@ -98,3 +106,8 @@ class Series(NamedTuple):
         scale, weights = Scale.of(x, observed), observed.astype(x.dtype)
         values, weights = delay(jnp.stack([scale.apply(x) * weights, weights]), stale)
         return cls(values, weights, stale, scale)
+
+
+def growth(level: jax.Array, earlier: jax.Array, zero: jax.Array | float) -> jax.Array:
+    """Returns the ratio of two levels on the standard scale, on which 0 lies at ``zero``."""
+    return (abs(level - zero) + _NEAR_ZERO) / (abs(earlier - zero) + _NEAR_ZERO)

@@ -14,19 +14,19 @@ _ARRAYS = ("rows", "scales", "origins", "seasons", "names", "static")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Excerpts:
+class Chunks:
     """Each holds the windows at up to ``spread`` consecutive origins. Rows that it lacks are NaN.
 
     Attributes:
         config: The settings.
         history: The rows before the first origin.
         spread: The most origins that one has.
-        rows: ``[excerpts, history + spread - 1 + horizon]``, in the layout of `row_dtype`.
-        scales: ``[excerpts, 2, columns]``, the mean and the deviation of each one's series.
+        rows: ``[chunks, history + spread - 1 + horizon]``, in the layout of `row_dtype`.
+        scales: ``[chunks, 2, columns]``, the mean and the deviation of each one's series.
         origins: The count of each one's origins.
         seasons: The seasonal period of each one's series.
         names: Those series' names.
-        static: ``[excerpts, static columns]``.
+        static: ``[chunks, static columns]``.
     """
 
     config: DataConfig
@@ -40,7 +40,7 @@ class Excerpts:
     static: np.ndarray
 
     @classmethod
-    def empty(cls, count: int, config: DataConfig, *, history: int, spread: int) -> "Excerpts":
+    def empty(cls, count: int, config: DataConfig, *, history: int, spread: int) -> "Chunks":
         """Returns room for so many, with no windows in them."""
         columns = len(value_columns(config))
         return cls(
@@ -58,10 +58,10 @@ class Excerpts:
     def fill(
         self, number: int, series: OneSeries, origin: int, end: int, training_rows: int
     ) -> None:
-        """Reads one excerpt from its first origin on. No row from ``end`` on is read."""
+        """Reads one chunk from its first origin on. No row from ``end`` on is read."""
         length, start = self.rows.shape[1], origin - self.history
         first, stop = max(start, 0), min(start + length, end)
-        rows, scale, self.names[number], static = series.excerpt(first, stop, training_rows)
+        rows, scale, self.names[number], static = series.chunk(first, stop, training_rows)
         at = (number * length + first - start) * self.rows.itemsize
         self._row_bytes[at : at + len(rows)] = rows
         self._scale_bytes[number * len(scale) : (number + 1) * len(scale)] = scale
@@ -74,7 +74,7 @@ class Excerpts:
             _pad(self.rows[number, stop - start - 1 :], series.frequency.length or 0)
 
     def usable(self) -> np.ndarray:
-        """Marks ``[excerpts, spread]`` windows with an observed target in context and horizon."""
+        """Marks ``[chunks, spread]`` windows with an observed target in context and horizon."""
         sizes, targets = self.config.sizes, slice(len(self.config.targets) or 1)
         seen = self.rows["observed"][..., targets] & ~np.isnan(self.scales[:, :1, targets])
         before = np.pad(seen.any(axis=2).cumsum(axis=1, dtype=np.int32), [(0, 0), (1, 0)])
@@ -85,11 +85,11 @@ class Excerpts:
         exists = np.arange(self.spread) < self.origins[:, None]
         return np.asarray(exists & (first < origin) & (origin < last))
 
-    def take(self, numbers: Indices) -> "Excerpts":
+    def take(self, numbers: Indices) -> "Chunks":
         """Returns those at these positions."""
         return dataclasses.replace(self, **{x: getattr(self, x)[numbers] for x in _ARRAYS})
 
-    def followed_by(self, other: "Excerpts") -> "Excerpts":
+    def followed_by(self, other: "Chunks") -> "Chunks":
         """Returns these and some more."""
         arrays = {x: np.concatenate([getattr(self, x), getattr(other, x)]) for x in _ARRAYS}
         return dataclasses.replace(self, **arrays)  # type: ignore[arg-type]
