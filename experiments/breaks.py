@@ -54,10 +54,10 @@ def forecast_errors(table: pd.DataFrame, since: Any, seed: int) -> list[float]:
 
 def command(argv: Sequence[str], prog: str) -> None:
     import autoformer_jax as af
-    from autoformer_jax.data import synthetic
+    from autoformer_jax.data import benchmarks
 
     logging.getLogger("autoformer_jax").setLevel(logging.ERROR)
-    for generate in (synthetic.jump, synthetic.slope_change):
+    for generate in (benchmarks.jump, benchmarks.slope_change):
         table = generate(ROWS, 0)
         change = af.find_change(table[:-HELD_OUT])
         assert change

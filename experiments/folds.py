@@ -44,9 +44,9 @@ def fold_errors(config: "Config", back: int) -> list[float]:
     from autoformer_jax.data import load_dataset
     from autoformer_jax.data.dataset import make_dataset
     from autoformer_jax.data.splits import split
-    from autoformer_jax.ops.line import line_forecast
+    from autoformer_jax.ops.ridge import line_forecast
+    from autoformer_jax.runs.procedure import steps_in_memory
     from autoformer_jax.runs.run import set_up
-    from autoformer_jax.runs.stepping import steps_in_memory
     from autoformer_jax.training.prediction import all_forecasts
     from autoformer_jax.training.sharding import DeviceMesh
 
@@ -65,8 +65,7 @@ def fold_errors(config: "Config", back: int) -> list[float]:
 
 def command(argv: Sequence[str], prog: str) -> None:
     from autoformer_jax.cli.flags import parse_flags
-    from autoformer_jax.runs.config import with_settings
-    from autoformer_jax.runs.config_file import load_config
+    from autoformer_jax.runs.config import load_config, with_settings
     from autoformer_jax.storage.files import as_path, write_json
 
     arguments = parse_flags(Arguments, argv, prog)

@@ -17,7 +17,7 @@ import pandas as pd
 from flax import nnx
 
 import autoformer_jax as af
-from autoformer_jax.analysis.figures import new_figure, save_figure
+from autoformer_jax.analysis.plots import new_figure, save_figure
 from autoformer_jax.ops.attention import attention
 from autoformer_jax.ops.folded import Projections, folded_auto_correlation
 from autoformer_jax.ops.lags import Selection

@@ -9,7 +9,7 @@ import time
 import numpy as np
 
 import autoformer_jax as af
-from autoformer_jax.data.transforms import Values
+from autoformer_jax.data.scaling import Values
 
 SERIES = 200
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import autoformer_jax as af
-from autoformer_jax.models.zero_shot.shipped import WEIGHTS
+from autoformer_jax.models.zero_shot.network import WEIGHTS
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.training.snapshot import by_name
 

@@ -38,8 +38,7 @@ def study(name: str, model: str) -> "Config":
     """The recipe, for that series and that model."""
     from autoformer_jax.errors import require_choice
     from autoformer_jax.models.registry import as_model
-    from autoformer_jax.runs.config import with_settings
-    from autoformer_jax.runs.config_file import load_config
+    from autoformer_jax.runs.config import load_config, with_settings
 
     require_choice("--data", name, CONTEXTS)
     recipe = load_config(_RECIPE)
@@ -54,7 +53,7 @@ def probe(config: "Config", workdir: Path) -> dict[str, Any]:
     import jax
 
     import autoformer_jax as af
-    from autoformer_jax.data import synthetic
+    from autoformer_jax.data import benchmarks
 
     if config.data.name not in ("jump", "slope_change"):
         return {}
@@ -65,7 +64,7 @@ def probe(config: "Config", workdir: Path) -> dict[str, Any]:
 
     def errors(steps_since_jump: int) -> np.ndarray:
         """Of each window, had the level jumped so many steps before its origin."""
-        jump = synthetic.JUMP * (steps_since_jump > 0)
+        jump = benchmarks.JUMP * (steps_since_jump > 0)
         raised = jump * (np.arange(context) >= context - steps_since_jump)[:, None]
         history = inputs.history + np.float32(raised / dataset.scales(origins)[1])
         found = dataset.unscale(forecast(dataclasses.replace(inputs, history=history)), origins)
@@ -75,7 +74,7 @@ def probe(config: "Config", workdir: Path) -> dict[str, Any]:
     if config.data.name == "jump":
         parts = {"No jump": plain} | {f"{n} steps after": errors(n) for n in _STEPS_SINCE_JUMP}
     else:
-        change = synthetic.slope_doubles_at(len(dataset.table))
+        change = benchmarks.slope_doubles_at(len(dataset.table))
         before = origins + dataset.shapes.horizon <= change
         parts = {"Before it": plain[before], "After it": plain[origins >= change]}
     return {"probe": {name: float(part.mean()) for name, part in parts.items()}}

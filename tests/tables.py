@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import autoformer_jax as af
-from autoformer_jax.data.from_table import table_dataset
+from autoformer_jax.data.loading import table_dataset
 from autoformer_jax.forecaster.fitting import calibrated
 from autoformer_jax.runs.preparation import prepare
 from autoformer_jax.runs.results import Trained

@@ -8,7 +8,7 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
-from autoformer_jax.runs.config_file import load_config
+from autoformer_jax.runs.config import load_config
 from tests import oracle
 from tests.samples import ROOT, noise
 

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from autoformer_jax.data.periods import detrended, periods_of, regular
-from autoformer_jax.data.transforms import Values
+from autoformer_jax.data.scaling import Values
 
 _MOST_ROWS, _MOST_BLOCKS, _MOST_BREAKS = 100_000, 200, 4
 _MIN_SEGMENT = 4  # The unit is blocks.

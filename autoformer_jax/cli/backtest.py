@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from autoformer_jax.analysis.figures import require_picture
+from autoformer_jax.analysis.plots import require_picture
 from autoformer_jax.cli.flags import parse_flags
 from autoformer_jax.cli.tables import OnTable
 from autoformer_jax.errors import UserError

@@ -13,7 +13,7 @@ from autoformer_jax.cli.flags import parse_flags
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster import store
 from autoformer_jax.interop.exporting import input_names
-from autoformer_jax.runs.config_file import as_config
+from autoformer_jax.runs.config import as_config
 from autoformer_jax.storage.files import as_path, reaching, write_bytes
 
 _log = logging.getLogger(__name__)

@@ -1,5 +1,6 @@
 """Parses flags into a dataclass, through tyro."""
 
+import ast
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, get_args, get_origin
@@ -7,12 +8,43 @@ from typing import Any, TypeVar, get_args, get_origin
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
-from autoformer_jax.cli.axes import parse_axes
 from autoformer_jax.data.sources import SeriesSource
+from autoformer_jax.errors import UserError
 from autoformer_jax.models import ModelConfig
 from autoformer_jax.runs.stored_values import stored_value
-from autoformer_jax.runs.sweep_config import Points, SweepConfig
+from autoformer_jax.runs.sweep_config import Points, Range, SweepConfig
 from autoformer_jax.training.config import Function
+
+
+def parse_axes(words: Sequence[str]) -> dict[str, tuple[Any, ...] | Range]:
+    """Returns the values or the range to sweep for each setting, by the setting's name.
+
+    Each word is ``NAME=A,B,C``, ``NAME=LOW..HIGH`` or ``NAME=log:LOW..HIGH``.
+    """
+    axes: dict[str, tuple[Any, ...] | Range] = {}
+    for word in words:
+        name, _, text = word.partition("=")
+        if not (name and all(text.split(","))):
+            raise UserError(f"Write {word!r} as NAME=A,B,C with no spaces, or as NAME=LOW..HIGH.")
+        if name in axes:
+            raise UserError(f"{name} is given twice. Give all its values in one list.")
+        low, dots, high = text.removeprefix("log:").partition("..")
+        if name == "data.path":
+            axes[name] = tuple(text.split(","))
+        elif dots:
+            axes[name] = Range(_value(low), _value(high), log=text.startswith("log:"))
+        else:
+            axes[name] = tuple(_value(part) for part in text.split(","))
+    return axes
+
+
+def _value(text: str) -> Any:
+    """Parses a Python literal such as a number or None. Other text, such as ``gelu``, is kept."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import tyro
 
 from autoformer_jax import runs
-from autoformer_jax.analysis.figures import require_picture
+from autoformer_jax.analysis.plots import require_picture
 from autoformer_jax.cli.flags import parse_flags
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.storage.files import as_path

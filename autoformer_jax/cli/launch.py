@@ -14,10 +14,9 @@ from autoformer_jax.cli.flags import flag_names, parse_flags
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.errors import UserError, require_choice
-from autoformer_jax.forecaster.outputs import key_columns
+from autoformer_jax.forecaster.prediction import key_columns
 from autoformer_jax.models.registry import as_model
-from autoformer_jax.runs.config import UNNAMED, Config
-from autoformer_jax.runs.config_file import load_config
+from autoformer_jax.runs.config import UNNAMED, Config, load_config
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.hosts import Hosts, connect
 from autoformer_jax.training.sharding import DeviceMesh

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import tyro
 
-from autoformer_jax.analysis.figures import require_picture
+from autoformer_jax.analysis.plots import require_picture
 from autoformer_jax.analysis.survey import survey
 from autoformer_jax.cli.flags import parse_flags
 from autoformer_jax.data.config import DataConfig

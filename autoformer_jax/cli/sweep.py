@@ -14,9 +14,9 @@ from autoformer_jax.cli.report import print_ranking, print_results
 from autoformer_jax.cli.terminal import progress_bar
 from autoformer_jax.errors import UserError
 from autoformer_jax.runs.stored_config import folder_name
-from autoformer_jax.sweeps.cells import cells_of
 from autoformer_jax.sweeps.folder import SweepFolder, sweep_identity, sweep_to_json
 from autoformer_jax.sweeps.members import check_names
+from autoformer_jax.sweeps.plan import cells_of
 
 _log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.data.marks import time_features, time_indices
-from autoformer_jax.data.shuffling import shuffled_origins
 from autoformer_jax.data.sources import GeneratedSource, SeriesSource
+from autoformer_jax.data.splits import shuffled_origins
 from autoformer_jax.data.streams.building import build_corpus
 from autoformer_jax.data.windows import cut_windows
 

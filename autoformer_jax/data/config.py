@@ -10,10 +10,10 @@ import numpy as np
 
 from autoformer_jax.config_fields import document_inherited_fields, plain_value
 from autoformer_jax.data import public_holidays
-from autoformer_jax.data.catalog import SOURCES, Benchmark
+from autoformer_jax.data.benchmarks import SOURCES, Benchmark
 from autoformer_jax.data.marks import CYCLES
+from autoformer_jax.data.scaling import Transform
 from autoformer_jax.data.sources import SeriesSource
-from autoformer_jax.data.transforms import Transform
 from autoformer_jax.errors import (
     UserError,
     require_boolean,
@@ -22,8 +22,7 @@ from autoformer_jax.errors import (
     require_number,
 )
 from autoformer_jax.tables.config import READING, TableConfig
-from autoformer_jax.tables.frequency import Frequency
-from autoformer_jax.tables.opening_hours import WEEKDAYS
+from autoformer_jax.tables.frequency import WEEKDAYS, Frequency
 
 # The entry of ``corpus`` that stands for the generator of synthetic series.
 SYNTHETIC = "synthetic"

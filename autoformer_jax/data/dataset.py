@@ -13,12 +13,10 @@ from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.defaults import context_for
 from autoformer_jax.data.preprocessor import Preprocessor
-from autoformer_jax.data.scaled_panel import ScaledPanel
-from autoformer_jax.data.shuffling import shuffled_origins
-from autoformer_jax.data.splits import Origins, Splits, at_most
-from autoformer_jax.data.static import StaticEncoding
-from autoformer_jax.data.transforms import Values
-from autoformer_jax.ops.line import line_moments, line_of, steps_seen
+from autoformer_jax.data.scaling import StaticEncoding, Values
+from autoformer_jax.data.splits import Origins, Splits, at_most, shuffled_origins
+from autoformer_jax.data.windows import ScaledPanel
+from autoformer_jax.ops.ridge import line_moments, line_of, steps_seen
 from autoformer_jax.tables.frequency import Frequency
 from autoformer_jax.tables.panel import Indices, Panel
 

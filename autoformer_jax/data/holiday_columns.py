@@ -14,8 +14,7 @@ from autoformer_jax.data.public_holidays import (
     warn_of_missing_holidays,
 )
 from autoformer_jax.errors import UserError
-from autoformer_jax.tables.frequency import DAY, Frequency
-from autoformer_jax.tables.opening_hours import WEEKDAYS
+from autoformer_jax.tables.frequency import DAY, WEEKDAYS, Frequency
 from autoformer_jax.tables.panel import Panel
 
 _log = logging.getLogger(__name__)

@@ -1,23 +1,150 @@
-"""From a config to its data set."""
+"""From a config to its data set. For a table, it chooses what the config leaves open."""
 
 import dataclasses
+import logging
 
 import numpy as np
+import pandas as pd
 
 from autoformer_jax.batch import Marks, Needs
-from autoformer_jax.data.benchmark_file import read_benchmark
-from autoformer_jax.data.catalog import SOURCES, Benchmark
+from autoformer_jax.data.benchmarks import SOURCES, Benchmark, locate, read_benchmark
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset, make_dataset
-from autoformer_jax.data.download import locate
-from autoformer_jax.data.from_table import table_dataset
-from autoformer_jax.data.splits import benchmark_counts, split
-from autoformer_jax.data.static import StaticEncoding
-from autoformer_jax.data.streams.opening import streamed_dataset
+from autoformer_jax.data.defaults import context_for, cycles_for, long_context_for, season_for
+from autoformer_jax.data.holiday_columns import with_found_dating, with_holidays
+from autoformer_jax.data.periods import sampled_columns, shared_periods
+from autoformer_jax.data.scaling import StaticEncoding
+from autoformer_jax.data.screening import screened
+from autoformer_jax.data.splits import (
+    at_most,
+    benchmark_counts,
+    least_scored,
+    observed_rows,
+    split,
+    split_ends,
+    table_counts,
+)
+from autoformer_jax.data.streams.dataset import streamed_dataset
 from autoformer_jax.errors import UserError
 from autoformer_jax.tables.config import IN_MEMORY
 from autoformer_jax.tables.files import TableLike
-from autoformer_jax.tables.panel import Panel
+from autoformer_jax.tables.panel import Indices, Panel
+from autoformer_jax.tables.reader import read_series
+
+_log = logging.getLogger(__name__)
+
+# Beyond these, a seeded sample of the windows stands for all.
+MOST_VALIDATION_WINDOWS = 4096
+MOST_TEST_WINDOWS = 100_000
+# Long windows are scored until they have about so many rows in all.
+_MOST_SCORED_ROWS = 2_000_000
+# Enough for any period that a context can hold.
+_ROWS_FOR_PERIODS = 50_000
+
+
+def table_dataset(
+    table: TableLike, config: DataConfig, needs: Needs, static: StaticEncoding | None = None
+) -> Dataset:
+    """Reads ``table``, chooses what ``config`` leaves open, and says what it chose.
+
+    ``static`` is the encoding that a model's starting weights were trained with.
+    """
+    config, given = read_series(table, config)
+    config = with_found_dating(config, given)
+    given = with_holidays(given, config)
+    panel, counts = screened(given, config), _counts(given, config)
+    config = with_choices(config, panel, needs)
+    splits = split(given, config, counts, least_scored(needs))
+    most = [most_scored(config, needs, x) for x in (MOST_VALIDATION_WINDOWS, MOST_TEST_WINDOWS)]
+    splits = dataclasses.replace(
+        splits,
+        validation=at_most(np.asarray(splits.validation), most[0]),
+        test=at_most(np.asarray(splits.test), most[1]),
+    )
+    dataset = make_dataset(panel, config, needs, splits, static)
+    _say_choices(dataset)
+    return dataset if panel is given else dataclasses.replace(dataset, given=given)
+
+
+def with_choices(config: DataConfig, panel: Panel, needs: Needs) -> DataConfig:
+    """Returns the config with the season, the context and the calendar that its rows suggest."""
+    typical, frequency = int(np.median(_counts(panel, config)[:, 0])), panel.frequency
+    longest = np.diff(panel.borders).max()
+    context = config.context or (long_context_for(longest) if needs.least_history else 0)
+    is_known = config.season and context
+    periods = [] if is_known else list(training_periods(panel, config)["period"])
+    season = config.season or season_for(frequency, periods, typical)
+    return dataclasses.replace(
+        config,
+        frequency=str(frequency),
+        season=season,
+        context=int(context) or context_for(frequency, periods, season, config.reach, typical),
+        calendar=cycles_for(frequency, typical) if config.calendar is None else config.calendar,
+    )
+
+
+def _counts(panel: Panel, config: DataConfig) -> Indices:
+    return table_counts(panel.count_by_series(observed_rows(panel, config)), config)
+
+
+def most_scored(config: DataConfig, needs: Needs, most: int) -> int:
+    """Returns how many windows to score, up to ``most``: fewer if they are long, and so slow."""
+    if not needs.least_history:
+        return most
+    covariates = 2 if config.past or config.known_ahead else 1
+    rows = (config.sizes.context + config.sizes.horizon) * len(config.targets) * covariates
+    return min(int(np.clip(_MOST_SCORED_ROWS // rows, 4, MOST_VALIDATION_WINDOWS)), most)
+
+
+def training_periods(panel: Panel, config: DataConfig) -> pd.DataFrame:
+    """Returns the periods of the training rows, strongest first."""
+    targets, counts = tuple(range(len(config.targets))), _counts(panel, config)
+    columns = sampled_columns(panel, targets, split_ends(panel, config, counts)[:, 0])
+    recent = {name: series.iloc[-_ROWS_FOR_PERIODS:] for name, series in columns.items()}
+    return shared_periods(recent)
+
+
+def _say_choices(dataset: Dataset) -> None:
+    config, panel, ends = dataset.config, dataset.panel, dataset.splits.ends
+
+    def listed(names: tuple[str, ...]) -> str:
+        more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
+        return (", ".join(map(repr, names[:20])) + more) or "none"
+
+    time = f"Time: {listed(config.time)}" if config.time else "No time column: rows are counted"
+    clock = f", on the clock of {config.timezone}" if config.timezone else ""
+    series = f" Series: {len(ends):,}, by {listed(config.id_columns)}." if config.series_id else ""
+    _log.info(f"{time}, at a step of {config.frequency}{clock}.{series}")
+    _log.info(
+        f"Targets: {listed(config.targets)}. Past covariates: {listed(config.past)}. Future"
+        f" covariates: {listed(config.known_ahead)}."
+    )
+    if config.holidays and config.timezone == "UTC":
+        _log.warning("Holidays begin at midnight in UTC. data.timezone gives them the local clock.")
+    if config.static:
+        _log.info(f"Static: {listed(config.static)}. Categorical: {listed(config.categorical)}.")
+    _log.info(
+        f"Context: {config.context:,} steps. Season: {config.season:,}. Calendar marks:"
+        f" {', '.join(config.calendar or ['none'])}."
+    )
+    targets = panel.frame[list(config.targets)]
+    for name in targets.columns[targets.min() == targets.max()]:
+        _log.warning(f"{name!r} is constant, so there is nothing to learn of it.")
+    if config.series_id and (covariates := [*config.past, *config.future]):
+        values = panel.frame[covariates].to_numpy()
+        low, high = (extreme.reduceat(values, panel.starts) for extreme in (np.fmin, np.fmax))
+        for name in np.array(covariates)[~(low < high).any(axis=0)].tolist():
+            _log.warning(f"{name!r} never changes within a series. Name it in data.static instead.")
+    least, most = config.limits
+    for name in targets.columns[(targets.min() < least) | (targets.max() > most)]:
+        _log.warning(f"{name!r} has values outside data.bounds, where no forecast will be.")
+    sizes = np.diff(ends, prepend=panel.starts[:, None]).sum(axis=0)
+    until = [f" (to {time})" if len(ends) == 1 else "" for time in panel.frame.index[ends[0] - 1]]
+    names = ("training", "validation", "the test")
+    parts = [
+        f"{size:,} for {name}{end}" for size, name, end in zip(sizes, names, until, strict=True)
+    ]
+    _log.info(f"Rows{' of all series' if len(ends) > 1 else ''}: {', '.join(parts)}.")
 
 
 def load_dataset(config: DataConfig, *, marks: Marks | Needs = "cycles") -> Dataset:

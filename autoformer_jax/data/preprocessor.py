@@ -11,16 +11,13 @@ import numpy as np
 import pandas as pd
 
 from autoformer_jax.batch import Needs, Shapes
-from autoformer_jax.data.catalog import SOURCES
+from autoformer_jax.data.benchmarks import SOURCES
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.marks import Calendar, clock_of, resolution_of, step_marks
-from autoformer_jax.data.scaled_panel import ScaledPanel
-from autoformer_jax.data.scaling import Scaler
-from autoformer_jax.data.static import StaticEncoding
-from autoformer_jax.data.transforms import Transform, Values
-from autoformer_jax.data.windows import ScaledRows
+from autoformer_jax.data.scaling import Scaler, StaticEncoding, Transform, Values
+from autoformer_jax.data.windows import ScaledPanel, ScaledRows
 from autoformer_jax.errors import UserError
-from autoformer_jax.ops.limits import familiar
+from autoformer_jax.ops.normalization import familiar
 from autoformer_jax.tables.cells import find_columns
 from autoformer_jax.tables.frequency import DAY, Frequency
 from autoformer_jax.tables.panel import Indices, Panel, folded, instants_of

@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.scaled_panel import ScaledPanel
-from autoformer_jax.data.scaling import Scaler
-from autoformer_jax.data.transforms import Values
+from autoformer_jax.data.scaling import Scaler, Values
+from autoformer_jax.data.windows import ScaledPanel
 from autoformer_jax.errors import UserError
-from autoformer_jax.ops.limits import UNFAMILIAR
+from autoformer_jax.ops.normalization import UNFAMILIAR
 from autoformer_jax.tables.panel import Indices, Panel
 
 _log = logging.getLogger(__name__)

@@ -15,8 +15,8 @@ import numpy as np
 
 from autoformer_jax.batch import Outputs
 from autoformer_jax.data.marks import clock_of
-from autoformer_jax.data.scaled_panel import ScaledPanel
-from autoformer_jax.data.transforms import Values
+from autoformer_jax.data.scaling import Values
+from autoformer_jax.data.windows import ScaledPanel
 from autoformer_jax.evaluation.metrics import (
     PRIOR_WINDOWS,
     SETTLED_WINDOWS,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from autoformer_jax.data.transforms import Values
+from autoformer_jax.data.scaling import Values
 from autoformer_jax.ops.quantiles import DECILES, pinball
 from autoformer_jax.tables.panel import Indices, Panel, instants_of
 

@@ -10,8 +10,7 @@ from typing import Any, cast
 
 import pandas as pd
 
-from autoformer_jax.analysis.figures import require_picture
-from autoformer_jax.analysis.forecast_plots import MOST_PANELS
+from autoformer_jax.analysis.plots import MOST_PANELS, require_picture
 from autoformer_jax.batch import Inputs
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.loading import load_encoded
@@ -19,18 +18,18 @@ from autoformer_jax.data.sources import SeriesSource
 from autoformer_jax.data.splits import TooShortError
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster import prediction, store
-from autoformer_jax.forecaster.backtest import Backtest
-from autoformer_jax.forecaster.description import describe
+from autoformer_jax.forecaster.backtest import Backtest, BacktestTimes, backtest
 from autoformer_jax.forecaster.distribution import Numbers, RequestedColumns
-from autoformer_jax.forecaster.fitted import Fitted, averaged
-from autoformer_jax.forecaster.fitting import fit_forecaster, inheriting, require_same_model
-from autoformer_jax.forecaster.history import read_request
-from autoformer_jax.forecaster.outputs import key_columns
-from autoformer_jax.forecaster.pretrained import (
+from autoformer_jax.forecaster.fitted import Fitted, averaged, describe
+from autoformer_jax.forecaster.fitting import (
+    fit_forecaster,
     in_place_of_a_fit,
+    inheriting,
     pretrained_forecaster,
+    require_same_model,
 )
-from autoformer_jax.forecaster.rolling import BacktestTimes, backtest
+from autoformer_jax.forecaster.history import read_request
+from autoformer_jax.forecaster.prediction import key_columns
 from autoformer_jax.forecaster.updating import require_updatable, updated
 from autoformer_jax.messages import messages_to_stderr
 from autoformer_jax.models import (
@@ -38,18 +37,16 @@ from autoformer_jax.models import (
     Model,
     ModelConfig,
 )
-from autoformer_jax.runs.config import Config, default_model
-from autoformer_jax.runs.config_file import ConfigLike, as_config
+from autoformer_jax.runs.config import Config, ConfigLike, as_config, default_model
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.stored_runs import Members, member_folders
 from autoformer_jax.storage.files import PathLike, as_path, is_remote
 from autoformer_jax.tables.config import IN_MEMORY, LAYOUT, READING
-from autoformer_jax.tables.files import TableLike
-from autoformer_jax.tables.frames import is_list_of_numbers
-from autoformer_jax.training.callbacks import Callback, checked_callbacks
+from autoformer_jax.tables.files import TableLike, is_list_of_numbers
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.sharding import DeviceMesh
+from autoformer_jax.training.trainer import Callback, checked_callbacks
 
 Names = str | Iterable[str] | None
 

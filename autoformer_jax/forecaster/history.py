@@ -10,14 +10,13 @@ from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.screening import warn_of_faults
 from autoformer_jax.data.splits import observed_rows
 from autoformer_jax.errors import UserError, require_integer
-from autoformer_jax.forecaster.covariates import FutureTable, values_ahead
 from autoformer_jax.forecaster.fitted import Fitted
-from autoformer_jax.forecaster.outputs import key_columns, times_after
-from autoformer_jax.forecaster.request import Request
+from autoformer_jax.forecaster.prediction import key_columns, times_after
+from autoformer_jax.forecaster.request import FutureTable, Request, values_ahead
 from autoformer_jax.tables.config import READING
 from autoformer_jax.tables.files import TableLike
-from autoformer_jax.tables.grid import with_zeros_at
 from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of, time_at
+from autoformer_jax.tables.reader import with_zeros_at
 
 _log = logging.getLogger(__name__)
 

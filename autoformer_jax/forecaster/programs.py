@@ -16,9 +16,9 @@ import numpy as np
 from flax import nnx
 
 from autoformer_jax.batch import Inputs, Outputs, Shapes
-from autoformer_jax.data.scaled_panel import ScaledPanel
+from autoformer_jax.data.windows import ScaledPanel
 from autoformer_jax.models import Model
-from autoformer_jax.models.each_target import EachTarget, one_target_each
+from autoformer_jax.models.wrappers import EachTarget, one_target_each
 from autoformer_jax.runs.preparation import resized
 from autoformer_jax.storage.compiled import keeping_programs
 from autoformer_jax.tables.panel import Indices

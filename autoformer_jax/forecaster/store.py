@@ -12,8 +12,7 @@ from etils import epath
 
 from autoformer_jax.data import public_holidays
 from autoformer_jax.data.preprocessor import Preprocessor
-from autoformer_jax.data.scaling import Scaler
-from autoformer_jax.data.static import StaticEncoding
+from autoformer_jax.data.scaling import Scaler, StaticEncoding
 from autoformer_jax.errors import UserError
 from autoformer_jax.evaluation.calibration import Calibration
 from autoformer_jax.forecaster.fitted import Fitted
@@ -60,7 +59,8 @@ def save(fitted: Fitted, path: PathLike, *, overwrite: bool) -> Fitted:
     """Writes a forecaster so that a kill or a full disk leaves the old one or the new.
 
     The arrays get a file of their own, which is read back. Then one rename replaces the record
-    that names it.
+    that names it. A single file, as safetensors has, would spare this. But the record could not
+    then be read as text, and damage to the arrays would pass unnoticed.
 
     Returns:
         The forecaster, which remembers this copy. It will not overwrite another's change to that.
@@ -202,7 +202,7 @@ def load(path: PathLike, given: Config | None = None) -> Fitted:
         except UserError:  # Another process may have replaced it meanwhile.
             if _stamp(_read_record(folder)) == _stamp(record):
                 raise
-    public_holidays.warn_of_changes(fitted.config.data.holidays, record.get("holidays", {}))
+    public_holidays.warn_of_changes(fitted.config.data.holidays, record["holidays"])
     return dataclasses.replace(fitted, copies={_place(located): _stamp(record)})
 
 
@@ -227,8 +227,7 @@ def _restored(record: dict[str, Any], folder: epath.Path, given: Config | None) 
     before = {
         name.removeprefix(_HELD_OUT): x for name, x in arrays.items() if name.startswith(_HELD_OUT)
     }
-    windows = record["calibration_windows"]
-    earlier = record | {"calibration_windows": record.get("held_out_windows", windows)}
+    earlier = record | {"calibration_windows": record["held_out_windows"]}
     held_out = _from_arrays(earlier, folder, *built, arrays | before) if before else None
     return dataclasses.replace(_from_arrays(record, folder, *built, arrays), held_out=held_out)
 
@@ -257,7 +256,7 @@ def _from_arrays(
                 needs=config.model.needs,
                 keys=record["series"],
                 scaler=scaler,
-                static=StaticEncoding(record.get("static", [])),
+                static=StaticEncoding(record["static"]),
             ),
             trained_until=trained_until,
             zoned=record["zoned"],

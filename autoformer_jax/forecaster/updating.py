@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.from_table import most_scored
 from autoformer_jax.data.holiday_columns import with_holidays
+from autoformer_jax.data.loading import most_scored
 from autoformer_jax.data.screening import screened
 from autoformer_jax.data.splits import Splits, at_most, least_scored, observed_rows, origins_between
 from autoformer_jax.errors import UserError
@@ -16,8 +16,8 @@ from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.fitting import held_out_forecasts
 from autoformer_jax.models import Model
 from autoformer_jax.runs.preparation import Run
+from autoformer_jax.runs.procedure import trained_further
 from autoformer_jax.runs.run import procedure_for
-from autoformer_jax.runs.stepping import trained_further
 from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of
 from autoformer_jax.training.sharding import DeviceMesh
 

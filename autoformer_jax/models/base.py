@@ -194,7 +194,7 @@ class Model(nnx.Module):
         return None
 
     def solved(self, line: Callable[[], np.ndarray], share: float = 1.0) -> "Model":
-        """Returns the model with any least-squares line of its moved towards ``line()``."""
+        """Returns the model with its least-squares line, if any, moved towards ``line()``."""
         return self
 
     def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:

@@ -1,4 +1,4 @@
-"""Our recipe, which wraps the paper's Autoformer and fills its slots."""
+"""Our recipe: a linear forecast, which the paper's Autoformer corrects on tokens."""
 
 import dataclasses
 from collections.abc import Callable
@@ -18,11 +18,82 @@ from autoformer_jax.layers.encoder_decoder import Correlations, decoder_start
 from autoformer_jax.layers.initial import filled
 from autoformer_jax.models.autoformer import ArrayMap, PaperAutoformer, outputs_with_lags
 from autoformer_jax.models.baselines.linear import line_outputs, move_towards
-from autoformer_jax.models.initial_forecast import InitialForecast, ScaledWindow, with_channels
 from autoformer_jax.models.recipe_config import NO_ADDITIONS, RecipeConfig
 from autoformer_jax.models.registry import register
 from autoformer_jax.ops.layout import channels_first, channels_last
-from autoformer_jax.ops.line import steps_seen
+from autoformer_jax.ops.normalization import centre_and_spread
+from autoformer_jax.ops.ridge import steps_seen
+
+# Added to a window's variance, in units of the series'. A calm window is then not blown up, and
+# what follows it may still move.
+_VARIANCE_FLOOR = 0.3
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScaledWindow:
+    """A window in the network's units, with what it takes to undo them.
+
+    Attributes:
+        history: Every channel. Only the targets are changed, so a covariate keeps its level.
+        forecast: The targets over the horizon.
+        scale: The deviation that the targets were divided by.
+        level: The mean that was taken from them.
+        effects: The marks' effects over the horizon.
+    """
+
+    history: jax.Array
+    forecast: jax.Array
+    scale: jax.Array | float = 1.0
+    level: jax.Array | float = 0.0
+    effects: jax.Array | float = 0.0
+
+    def restored(self, x: jax.Array) -> jax.Array:
+        """Returns ``x`` in the units of the inputs, without the marks' effects."""
+        return x * self.scale + self.level
+
+
+class InitialForecast(nnx.Module):
+    """Takes out the marks' effects, normalises, and maps the history to the horizon.
+
+    With none of the three turned on, the forecast is the history's mean.
+    """
+
+    def __init__(self, config: RecipeConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
+        self.shapes, self.normalize = shapes, config.normalize
+        # An effect that is linear in a table's row number would mean nothing.
+        self.effects = (
+            zeroed(Linear(shapes.marks, len(shapes.targets), bias=False, rngs=rngs))
+            if config.mark_effects and shapes.marks and config.needs.marks != "indices"
+            else None
+        )
+        sizes = shapes.context, shapes.horizon
+        self.line = zeroed(TimeMap(*sizes, rngs=rngs)) if config.linear_start else None
+
+    def __call__(self, inputs: Inputs) -> ScaledWindow:
+        history, targets = channels_first(inputs.history), self.shapes.targets
+        own, undo = history[np.array(targets)], {}
+        if self.effects is not None:
+            own -= self.effects(channels_first(inputs.history_marks))
+            undo["effects"] = self.effects(channels_first(inputs.future_marks))
+        mean, variance = centre_and_spread(own)
+        if self.normalize:
+            scale = jnp.sqrt(variance + _VARIANCE_FLOOR).astype(own.dtype)
+            undo |= {"level": mean, "scale": scale}
+            own, mean = (own - mean) / scale, jnp.zeros_like(mean)
+        forecast = jnp.repeat(mean, self.shapes.horizon, axis=-1)
+        return ScaledWindow(
+            history=with_channels(history, targets, own) if undo else history,
+            forecast=forecast if self.line is None else forecast + self.line(own - mean),
+            **undo,
+        )
+
+
+def with_channels(x: jax.Array, positions: tuple[int, ...], channels: jax.Array) -> jax.Array:
+    """Returns ``x`` with ``channels`` at those positions of its first axis."""
+    if positions == tuple(range(len(x))):
+        return channels
+    return x.at[np.array(positions)].set(channels)
+
 
 _PAPER: dict[str, Any] = NO_ADDITIONS | {
     **{"d_model": 512, "d_ff": 2048, "encoder_layers": 2, "decoder_layers": 1, "window": 25},
@@ -84,6 +155,7 @@ class Autoformer(PaperAutoformer):
         )
 
     def solved(self, line: Callable[[], np.ndarray], share: float = 1.0) -> "Autoformer":
+        """Returns the model with the line of its ``line_share`` moved towards ``line()``."""
         if self.line is None:
             return self
         copy = nnx.clone(self)

@@ -1,4 +1,4 @@
-"""Inside a layer, arrays are ``[channels, batch, time]``.
+"""Inside a layer, arrays are ``[channels, batch, time]``, and a token may be a patch of steps.
 
 A map over channels is then one matrix product, as are both of its gradients, and FFTs and moving
 averages run along the last axis. With channels last, a CPU spends a third of a training step on
@@ -34,3 +34,23 @@ def map_channels(kernel: jax.Array, x: jax.Array, *, bfloat16: bool = False) -> 
     matrix, flat = kernel.astype(x.dtype).T, lax.collapse(x, 1)
     mapped = rounded_product(matrix, flat) if bfloat16 else matrix @ flat
     return mapped.reshape(len(matrix), *x.shape[1:])
+
+
+def to_patches(x: jax.Array, patch: int, *, before: int = 0) -> jax.Array:
+    """Turns ``[channels, batch, time]`` into ``[channels * patch, batch, tokens]``.
+
+    The first value is repeated ``before`` times, and the last until the last token is whole.
+    """
+    after = -(before + x.shape[-1]) % patch
+    if before or after:
+        x = jnp.pad(x, [(0, 0), (0, 0), (before, after)], mode="edge")
+    channels, batch, length = x.shape
+    tokens = x.reshape(channels, batch, length // patch, patch)
+    return jnp.moveaxis(tokens, -1, 1).reshape(channels * patch, batch, length // patch)
+
+
+def from_patches(x: jax.Array, patch: int) -> jax.Array:
+    """Undoes `to_patches`, but keeps the padding that it added."""
+    width, batch, tokens = x.shape
+    steps = jnp.moveaxis(x.reshape(width // patch, patch, batch, tokens), 1, -1)
+    return steps.reshape(width // patch, batch, tokens * patch)

@@ -1,4 +1,6 @@
-"""The scaling of a window by its own values, and the norms that end an encoder or a decoder."""
+"""Scales a window by its own values, limits covariates, and norms an encoder or a decoder."""
+
+from typing import Any
 
 import chex
 import jax
@@ -50,3 +52,17 @@ def seasonal_norm(x: jax.Array, scale: jax.Array, bias: jax.Array) -> jax.Array:
     """
     normed = layer_norm(at_least_float32(x), scale, bias)
     return (normed - normed.mean(axis=-1, keepdims=True)).astype(x.dtype)
+
+
+# In deviations of the training rows.
+LIMIT, UNFAMILIAR = 6.0, 100.0
+
+
+def familiar(x: Any) -> Any:
+    """Replaces a value of a NumPy or JAX array that is beyond `UNFAMILIAR` by the mean, 0."""
+    return x.clip(-UNFAMILIAR, UNFAMILIAR) * (abs(x) <= UNFAMILIAR).astype(x.dtype)
+
+
+def limited(x: Any) -> Any:
+    """Does the same, and clips the other values at `LIMIT`."""
+    return familiar(x).clip(-LIMIT, LIMIT)

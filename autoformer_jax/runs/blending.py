@@ -13,29 +13,34 @@ from flax import nnx
 
 from autoformer_jax.batch import Batch, Outputs
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.from_table import MOST_VALIDATION_WINDOWS, most_scored
+from autoformer_jax.data.loading import MOST_VALIDATION_WINDOWS, most_scored
 from autoformer_jax.data.marks import Lookup, clock_of
 from autoformer_jax.data.splits import at_most
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import BlendConfig, Model
 from autoformer_jax.models.blend.linear import LinearConfig
 from autoformer_jax.models.blend.model import Blend
-from autoformer_jax.ops.limits import limited
-from autoformer_jax.runs import stepping
+from autoformer_jax.ops.normalization import limited
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.preparation import Run
-from autoformer_jax.runs.procedure import Further, Procedure
+from autoformer_jax.runs.procedure import (
+    Further,
+    Procedure,
+    say_finished,
+    steps_in_folder,
+    steps_in_memory,
+)
 from autoformer_jax.runs.results import Trained, conclude
 from autoformer_jax.runs.stacking import HeldOut, best_shares, with_buffers
 from autoformer_jax.runs.writer import Writer
 from autoformer_jax.tables.frequency import DAY
 from autoformer_jax.tables.panel import Indices
-from autoformer_jax.training.callbacks import Callbacks
 from autoformer_jax.training.config import Function, TrainConfig
 from autoformer_jax.training.objective import observed_mean, pinball_loss
 from autoformer_jax.training.progress import Progress
 from autoformer_jax.training.snapshot import Snapshot, with_chosen_weights
+from autoformer_jax.training.trainer import Callbacks
 
 _log = logging.getLogger(__name__)
 
@@ -83,9 +88,7 @@ class Blending(Procedure):
         self, run: Run, callbacks: Callbacks, writer: Writer | None = None, *, quiet: bool = False
     ) -> Trained:
         if writer is None:
-            last, details = self._stacked(
-                run, lambda _, own: (stepping.steps_in_memory(own, callbacks), 0)
-            )
+            last, details = self._stacked(run, lambda _, own: (steps_in_memory(own, callbacks), 0))
             return conclude(run, last, **details)
         folder = cast(WorkFolder, writer.folder)
         checkpoint = writer.claim(functools.partial(folder.check_fit_for, run))
@@ -94,14 +97,14 @@ class Blending(Procedure):
             has_room = (run.config.train.max_steps or math.inf) > checkpoint.number
             if not (results["stopped_by"] == "max_steps" and has_room):
                 if not quiet:
-                    stepping.say_finished(folder, checkpoint.number)
+                    say_finished(folder, checkpoint.number)
                 return Trained(with_chosen_weights(run.model, checkpoint), results)
         writer.write(folder.write_record, run)
         writer.write(folder.drop_results)
 
         def steps(name: str, own: Run) -> tuple[Snapshot, int]:
             with writer.beside(folder.candidate(name)) as beside:
-                return stepping.steps_in_folder(own, folder.candidate(name), beside, callbacks)
+                return steps_in_folder(own, folder.candidate(name), beside, callbacks)
 
         last, details = self._stacked(run, steps)
         writer.write(folder.gather_metrics, run.model.parts)

@@ -16,7 +16,7 @@ from etils import epath
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.errors import UserError
-from autoformer_jax.interop.parity import Parity
+from autoformer_jax.interop.pytorch import Parity
 from autoformer_jax.models import AutoformerConfig
 from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.storage.files import absolute, entries, exists, is_remote, reaching

@@ -15,8 +15,7 @@ from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.runs.folder import FORMAT_VERSION, WorkFolder
 from autoformer_jax.runs.stored_config import identity, read_record
 from autoformer_jax.storage.files import PathLike, as_path, entries, exists, reading, write_output
-from autoformer_jax.tables.markup import Grid, latex, markdown
-from autoformer_jax.tables.writing import write_table
+from autoformer_jax.tables.writing import Grid, latex, markdown, write_table
 
 METRICS = ("mse", "mae", "pinball")
 _FORMS = {".md": markdown, ".tex": latex}

@@ -11,7 +11,7 @@ from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import UserError, name_differences
 from autoformer_jax.runs.config import Config
-from autoformer_jax.runs.migrations import migrated_checkpoint
+from autoformer_jax.runs.migrations import comparable, is_same_data, migrated_checkpoint
 from autoformer_jax.runs.preparation import Run
 from autoformer_jax.runs.probes import require_unchanged
 from autoformer_jax.runs.stored_config import (
@@ -90,7 +90,7 @@ class Folder:
                 f"{self.path} has results but no checkpoints. Restore them, or give another"
                 " --workdir."
             )
-        return checkpoint
+        return checkpoint and migrated_checkpoint(checkpoint, self.read_record())
 
     def drop_results(self) -> None:
         """Deletes the results and their plot, which training is about to outdate."""
@@ -118,9 +118,9 @@ class Folder:
         return exists(self.results) or bool(self.checkpoints.numbers())
 
     def _check_settings(self, record: Stored, there: Stored, here: Stored) -> None:
-        if record["format_version"] == 1:  # It does not say which class its model had.
-            here = {name: value for name, value in here.items() if name != "model.class"}
-        if changes := name_differences(there, here, "there", "here"):
+        if changes := name_differences(
+            there, comparable(dict(here), dict(record)), "there", "here"
+        ):
             raise UserError(
                 f"{self.path} was started with other settings: {changes}. Give the same settings"
                 " to resume it, or another --workdir."
@@ -128,9 +128,7 @@ class Folder:
 
     def check_data(self, record: Stored, dataset: Dataset) -> None:
         """Refuses data other than that which the folder was started on."""
-        # Before format version 3, the hash was of the rows without their faults.
-        forms = (dataset, dataclasses.replace(dataset, given=None)) if dataset.given else (dataset,)
-        if all(record["data_fingerprint"] != each.fingerprint() for each in forms):
+        if not is_same_data(dataset, dict(record)):
             remedy = (
                 "Give that table" if dataset.config.path else "Point AUTOFORMER_DATA to that file"
             )
@@ -163,10 +161,6 @@ class WorkFolder(Folder):
         """Returns the folder in which a blend trains its candidate of that name."""
         return WorkFolder(self.path / "candidates" / name)
 
-    def newest_checkpoint(self) -> Checkpoint | None:
-        checkpoint = super().newest_checkpoint()
-        return checkpoint and migrated_checkpoint(checkpoint, self.read_record())
-
     def gather_metrics(self, names: Iterable[str]) -> None:
         """Writes the lines of every candidate into metrics.jsonl, each with its name."""
         lines = [
@@ -194,7 +188,7 @@ class WorkFolder(Folder):
                 f"{self.path} was started from other weights. Give the same start_from or weights"
                 " to resume it, or another work folder."
             )
-        require_unchanged(record.get("probes", {}), run.probes, self.path)
+        require_unchanged(record["probes"], run.probes, self.path)
 
     def write_record(self, run: Run) -> None:
         """Writes config.json."""

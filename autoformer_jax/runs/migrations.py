@@ -1,4 +1,4 @@
-"""Brings what an earlier format version stored to today's form. Nothing else knows of old forms.
+"""Brings what an earlier format version stored to today's form. Every reader passes through here.
 
 docs/formats.md lists the changes. A record tells its age by what it has and lacks, and a setting
 that it lacks had its default, unless a function here says otherwise.
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import MissingCodeError
 from autoformer_jax.evaluation.calibration import MAIN_BAND, OWN_SCORES
 from autoformer_jax.models import PretrainedConfig
@@ -40,12 +41,14 @@ def migrated_record(record: Record, *, is_candidate: bool = False) -> Record:
     usual |= {"sweep": stored_defaults(SweepConfig)} if "sweep" in record else {}
     filled = {section: usual[section] | record[section] for section in usual}
     filled["model"] = _defaults_of(record["model"]) | record["model"]
-    now = record | filled | {"data": filled["data"] | _earlier_data(record, is_candidate)}
+    absent: Record = {"static": [], "probes": [] if "sweep" in record else {}, "holidays": {}}
+    now = absent | record | filled | {"data": filled["data"] | _earlier_data(record, is_candidate)}
     now["model"] = _model(record["model"], record, is_candidate)
     if record["model"].get("class") == "ShippedConfig":
         now["probes"] = {}
     if record.get("calibration_windows", 0) is None:  # It was pretrained, or a blend.
         now["calibration_windows"] = record["results"].get("validation", {}).get("windows", 0)
+    now.setdefault("held_out_windows", now.get("calibration_windows"))
     inherited = {
         f"{section}.{name}": filled[section].get(name)
         for section in ("data", "model")
@@ -161,5 +164,31 @@ def migrated_arrays(arrays: Arrays, record: Record) -> Arrays:
 
 
 def migrated_checkpoint(checkpoint: Checkpoint, record: Record) -> Checkpoint:
-    """Does the same for a run's checkpoint."""
-    return dataclasses.replace(checkpoint, arrays=migrated_arrays(checkpoint.arrays, record))
+    """Does the same for the checkpoint of a run or a sweep."""
+
+    def scored(progress: Record) -> Record:
+        """In format version 1 the score was always the MSE."""
+        scores = {
+            "validation_score": progress["validation_mse"],
+            "best_score": progress["best_mse"],
+        }
+        return scores | progress
+
+    facts = checkpoint.metadata
+    if "members" in facts:
+        members = [x | {"progress": scored(x["progress"])} for x in facts["members"]]
+    facts = facts | {"members": members} if "members" in facts else scored(facts)
+    arrays = migrated_arrays(checkpoint.arrays, record)
+    return dataclasses.replace(checkpoint, arrays=arrays, metadata=facts)
+
+
+def comparable(settings: Record, record: Record) -> Record:
+    """Returns a run's settings without the model's class, if the record is too old to name it."""
+    is_named = record["format_version"] > 1
+    return {name: x for name, x in settings.items() if is_named or name != "model.class"}
+
+
+def is_same_data(dataset: Dataset, record: Record) -> bool:
+    """Compares the fingerprints. Before format version 3, it was of the rows without faults."""
+    forms = (dataset, dataclasses.replace(dataset, given=None)) if dataset.given else (dataset,)
+    return any(each.fingerprint() == record["data_fingerprint"] for each in forms)

@@ -23,7 +23,7 @@ from autoformer_jax.models.weights import params_of, with_params
 from autoformer_jax.runs.stored_values import stored_value
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.objective import observed_mean, window_losses
-from autoformer_jax.training.optimizer import make_optimizer
+from autoformer_jax.training.state import make_optimizer
 
 _log = logging.getLogger(__name__)
 

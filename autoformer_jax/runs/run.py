@@ -18,9 +18,9 @@ from autoformer_jax.runs.stored_config import ANY_PLACE, settings
 from autoformer_jax.runs.writer import Writer
 from autoformer_jax.storage.files import PathLike
 from autoformer_jax.tables.config import IN_MEMORY
-from autoformer_jax.training.callbacks import Callback, checked_callbacks
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.sharding import Device, DeviceMesh
+from autoformer_jax.training.trainer import Callback, checked_callbacks
 
 OnMetrics = Callable[[Metrics], None]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.transforms import Values
+from autoformer_jax.data.scaling import Values
 from autoformer_jax.evaluation.metrics import (
     PRIOR_WINDOWS,
     SETTLED_WINDOWS,

@@ -11,13 +11,12 @@ from autoformer_jax.analysis.inspection import Inspection, inspect_models
 from autoformer_jax.batch import Shapes
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.loading import load_encoded
+from autoformer_jax.data.scaling import StaticEncoding
 from autoformer_jax.data.sources import SeriesSource
-from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.errors import UserError, name_differences, require_integer
 from autoformer_jax.models import Model
-from autoformer_jax.models.average import average_of
-from autoformer_jax.runs.config import Config
-from autoformer_jax.runs.config_file import ConfigLike, as_config
+from autoformer_jax.models.wrappers import average_of
+from autoformer_jax.runs.config import Config, ConfigLike, as_config
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.migrations import migrated_checkpoint
 from autoformer_jax.runs.preparation import build_model
@@ -142,7 +141,7 @@ def stored_model(record: Stored, path: epath.Path, given: Config | None) -> tupl
         config, shapes = from_json(record, given), Shapes(**record["shapes"])
     seed = None if config.model.is_built_in else config.train.seed
     model = build_model(config.model, shapes, seed)
-    require_unchanged(record.get("probes", {}), probe(model), path.parent)
+    require_unchanged(record["probes"], probe(model), path.parent)
     return config, model
 
 
@@ -159,7 +158,7 @@ def _on_corpus(data: DataConfig, corpus: Any) -> DataConfig:
 
 
 def _static_of(record: Stored) -> StaticEncoding:
-    return StaticEncoding(record.get("static", []))
+    return StaticEncoding(record["static"])
 
 
 def _load(folder: WorkFolder, given: Config | None) -> tuple[Config, Model, Progress]:
@@ -168,4 +167,4 @@ def _load(folder: WorkFolder, given: Config | None) -> tuple[Config, Model, Prog
     if (checkpoint := folder.checkpoints.newest()) is None:
         raise UserError(f"{folder.path} has no checkpoint yet. Run its training command again.")
     model = with_chosen_weights(model, migrated_checkpoint(checkpoint, record))
-    return config, model, Progress.from_stored(checkpoint.metadata)
+    return config, model, Progress(**checkpoint.metadata)

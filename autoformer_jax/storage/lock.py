@@ -63,7 +63,9 @@ def _in_use(folder: epath.Path) -> UserError:
 class _Lease:
     """A lock file that its owner keeps rewriting.
 
-    Other processes watch it for changes, so their clocks need not agree with the owner's.
+    Other processes watch it for changes, so their clocks need not agree with the owner's. A
+    conditional create would be shorter, but its file would outlive a preempted pod, and the same
+    command could then not resume.
     """
 
     def __init__(self, path: epath.Path) -> None:

@@ -83,7 +83,7 @@ class SweepFolder(Folder):
             there = sweep_identity(record)
         self._check_settings(record, there, sweep_identity(sweep_to_json(config)))
         self.check_data(record, dataset)
-        for then, now in zip(record.get("probes", []), probes, strict=False):
+        for then, now in zip(record["probes"], probes, strict=False):
             require_unchanged(then, now, self.path)
 
     def write_record(

@@ -1,4 +1,4 @@
-"""Trains the members that share a compiled step, as many at once as fit."""
+"""Trains the members that share a compiled step, as many at once as fit, rung by rung."""
 
 import contextlib
 import dataclasses
@@ -15,18 +15,49 @@ from autoformer_jax.errors import UserError
 from autoformer_jax.models import Model
 from autoformer_jax.models.weights import Params, params_of, with_params
 from autoformer_jax.runs.preparation import build_model
-from autoformer_jax.runs.signals import StopRequests
+from autoformer_jax.runs.procedure import StopRequests
 from autoformer_jax.runs.sweep_config import SweepConfig
 from autoformer_jax.runs.writer import Writer
-from autoformer_jax.sweeps.halving import Rung
 from autoformer_jax.sweeps.leaderboard import Leaderboard
 from autoformer_jax.sweeps.members import Member
-from autoformer_jax.training.callbacks import Callbacks
-from autoformer_jax.training.schedule import StepSchedule
+from autoformer_jax.training.progress import StepSchedule
 from autoformer_jax.training.sharding import DeviceMesh
-from autoformer_jax.training.trainer import Slot, Trainer
+from autoformer_jax.training.trainer import Callbacks, Slot, Trainer
 
 _log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Rung:
+    """Each member trains for ``share`` of its epochs, and then the best ``kept`` settings go on."""
+
+    share: float
+    kept: int
+
+    def step(self, schedule: StepSchedule) -> int:
+        """Returns the end of the epoch at which a run pauses."""
+        return max(int(self.share * _epochs(schedule) + 0.5), 1) * schedule.per_epoch
+
+
+def rungs(prune: int | None, settings: int, schedules: Sequence[StepSchedule]) -> list[Rung]:
+    """Returns as many rungs as the settings and the epochs allow, and a last for the whole run."""
+    count, epochs = 0, min(map(_epochs, schedules))
+    while prune and epochs > 1 and prune ** (count + 1) <= min(settings, epochs + 1):
+        count += 1
+    if prune and not count:
+        raise UserError(
+            f"sweep.prune is {prune}, which needs {prune} settings and {max(prune - 1, 2)} epochs."
+            f" There are {settings} and {epochs}, counting those within train.max_steps."
+            " Lower it, or give more and shorter epochs."
+        )
+    factor = prune or 1
+    early = [Rung(factor ** (i - count), -(-settings // factor ** (i + 1))) for i in range(count)]
+    return [*early, Rung(1, settings)]
+
+
+def _epochs(schedule: StepSchedule) -> int:
+    return -(-schedule.last_step // schedule.per_epoch)
+
 
 # A CPU gains nothing from a wider chunk, and its memory is not the sweep's alone.
 _CPU_BYTES = 2**29

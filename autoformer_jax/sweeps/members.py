@@ -9,10 +9,16 @@ import random
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
+import numpy as np
+
 from autoformer_jax.batch import Shapes
 from autoformer_jax.errors import UserError, require_choice
-from autoformer_jax.models import AutoformerConfig, LineConfig
+from autoformer_jax.models import AutoformerConfig, ModelConfig
+from autoformer_jax.models.weights import buffers_of, params_of, with_params
 from autoformer_jax.runs.config import Config, with_settings
+from autoformer_jax.runs.preparation import build_model
+from autoformer_jax.runs.probes import random_inputs
 from autoformer_jax.runs.stored_config import FREE_TO_CHANGE
 from autoformer_jax.runs.stored_config import settings as all_settings
 from autoformer_jax.runs.sweep_config import CELL_AXES, MOST_MEMBERS, Range
@@ -136,9 +142,10 @@ def check_names(config: Config) -> None:
             "There is nothing to sweep. Give a config with a sweep, or flags such as"
             " --sweep.over model.window=13,25,49 train.learning_rate=0.001,0.003."
         )
-    if type(config.model) is LineConfig:
+    if not config.model.takes_steps:
         raise UserError(
-            "The line is solved, and cannot be swept. Use train, and then `autoformer table`."
+            f"The {config.model.name} is solved, and cannot be swept. Use train, and then"
+            " `autoformer table`."
         )
     if axes := [name for name in CELL_AXES if name in names]:
         raise UserError(f"sweep.points has {axes[0]}. Give its values in sweep.over.")
@@ -204,3 +211,49 @@ def _pick(config: Config, name: str, axis: Iterable[Any] | Range, share: float) 
     value = low * (high / low) ** share if axis.log else low + (high - low) * share
     # Four figures, so that a row of the table can be typed as flags.
     return math.floor(value) if whole else min(max(float(f"{value:.4g}"), low), high)
+
+
+_MOST_VALUES = 6
+
+
+def untraceable_settings(group: Sequence[Member], shapes: Shapes) -> set[str]:
+    """Returns the swept settings whose values give the group's model different programs.
+
+    A model that reads one from its config, or makes a shape of it, would otherwise silently give
+    every member the first member's value.
+    """
+    first, found = group[0].config.model, set()
+    for name in () if first.is_built_in else first.traced_settings():
+        values = list(dict.fromkeys(getattr(member.config.model, name) for member in group))
+        if len(values) > 1 and not _is_traceable(first, name, values, shapes):
+            found.add(f"model.{name}")
+            _log.info(
+                f"Each value of model.{name} gets a step of its own, since the model does not use"
+                f" it only as a traced number from options.settings[{name!r}]."
+            )
+    return found
+
+
+def _is_traceable(config: ModelConfig, name: str, values: list[Any], shapes: Shapes) -> bool:
+    if not all(isinstance(value, int | float) for value in values):
+        return False
+    configs = [dataclasses.replace(config, **{name: value}) for value in sorted(values)]
+    settings = config._shared_by(configs, shapes)[1][0]
+    spread = np.unique(np.linspace(0, len(configs) - 1, _MOST_VALUES).astype(int))
+    try:
+        return len({_program(configs[i], shapes, settings) for i in spread}) == 1
+    except (TypeError, ValueError, IndexError):  # JAX's errors for a tracer where a number belongs.
+        return False
+
+
+def _program(config: ModelConfig, shapes: Shapes, settings: dict[str, Any]) -> str:
+    """Returns the text of the model's programs for training and for evaluation."""
+    model = build_model(config, shapes)
+
+    def both(weights: Any, inputs: Any, settings: dict[str, Any]) -> Any:
+        own, key = with_params(model, *weights), jax.random.key(0)
+        trained = own(inputs, training=True, key=key, settings=settings)
+        return trained, own(inputs, settings=settings), buffers_of(own)
+
+    arguments = (params_of(model), buffers_of(model)), random_inputs(shapes), settings
+    return jax.jit(both, keep_unused=True).lower(*arguments).as_text()

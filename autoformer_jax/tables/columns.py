@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 
 from autoformer_jax.errors import UserError
-from autoformer_jax.tables.categories import (
-    categorical_columns,
-    indicated_columns,
-    with_indicator_names,
-    with_indicators,
-)
 from autoformer_jax.tables.cells import UNNAMED, Cells, matches, mostly
 from autoformer_jax.tables.clocks import CLOCK, HOUR_NAME
 from autoformer_jax.tables.config import TableConfig
 from autoformer_jax.tables.dates import DATE
-from autoformer_jax.tables.numbers import kind_of
 from autoformer_jax.tables.numeric_times import COMPACT, parts_of
+from autoformer_jax.tables.values import (
+    categorical_columns,
+    indicated_columns,
+    kind_of,
+    with_indicator_names,
+    with_indicators,
+)
 
 _log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from autoformer_jax.tables import clocks, numeric_times, periods
+from autoformer_jax.tables import clocks, numeric_times
 from autoformer_jax.tables.cells import TEXT, Cells, matches, mostly
 from autoformer_jax.tables.clocks import REMEDY
 from autoformer_jax.tables.config import TableConfig
@@ -22,7 +22,7 @@ _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+"
 # Matches text that looks like a date, even if it cannot be parsed.
 DATE = (
     rf"(\d{{1,4}}([-/]\d\d?[-/]|\. ?\d\d?\. ?)\d{{1,4}}|\d{{8}}t\d+)([\st_,/].*)?"
-    rf"|\d{{4}}([-/]\d\d?|\W*{MONTH})|\d\d?[-/]\d{{4}}|{periods.PERIOD}"
+    rf"|\d{{4}}([-/]\d\d?|\W*{MONTH})|\d\d?[-/]\d{{4}}|{clocks.PERIOD}"
     rf"|([a-z]+,? )?(\d+\W*)?{MONTH}\W*\d{{1,4}}(\W.*)?"
 )
 # These are tried after every separator between day, month and year is replaced by a hyphen.
@@ -76,7 +76,7 @@ def _parsed(cells: Cells, config: TableConfig) -> pd.Index:
         if "%z" not in date_format.lower():
             times = _to_days(text, date_format)
             return pd.DatetimeIndex(
-                periods.in_their_century(times) if "%y" in date_format else times
+                clocks.in_their_century(times) if "%y" in date_format else times
             )
         return pd.DatetimeIndex(pd.to_datetime(text, format=date_format, errors="coerce", utc=True))
     if len(columns) == 1 and not date_format and mostly(cells.sample(first), r"-?\d*[.,]?\d+"):
@@ -88,9 +88,9 @@ def _from_text(cells: Cells, config: TableConfig) -> pd.DatetimeIndex:
     """Parses dates from text, with the time of day in the same column or in a second one."""
     columns, text = config.time, cells.text(config.time[0])
     cells.refuse(columns[0], text.isna(), _NO_DATE)
-    if not config.date_format and mostly(cells.sample(columns[0]), periods.PERIOD):
+    if not config.date_format and mostly(cells.sample(columns[0]), clocks.PERIOD):
         codes, distinct = text.factorize()
-        return pd.DatetimeIndex(periods.period_starts(pd.Series(distinct, dtype=TEXT))[codes])
+        return pd.DatetimeIndex(clocks.period_starts(pd.Series(distinct, dtype=TEXT))[codes])
     days, of_day = clocks.split_at_clock(text)
     if len(columns) == 1:
         of_day = of_day.str.lstrip(" \tTt_,").replace("", "0")
@@ -160,7 +160,7 @@ def _read_days(
     if best == "%b-%y" and not config.date_format and _run_through_each_month(parsed[best]):
         cells.fail(column, 0, ", which may be a day with no year. Add it, or set data.date_format.")
     if "%y" in best:
-        return pd.DatetimeIndex(periods.in_their_century(parsed[best])[codes] + since_midnight)
+        return pd.DatetimeIndex(clocks.in_their_century(parsed[best])[codes] + since_midnight)
     return pd.DatetimeIndex(valid[best])
 
 
@@ -180,7 +180,7 @@ def _by_format(text: pd.Series, config: TableConfig) -> dict[str, np.ndarray]:
     if matches(text, r"\d{4}-\d\d?").all():
         years, numbers = text.str.split("-", expand=True).to_numpy(float).T
         if numeric_times.are_weeks(numbers, config):
-            return {"%G-%V": periods.week_starts(years, numbers)}
+            return {"%G-%V": clocks.week_starts(years, numbers)}
     likely = [each for each in _DAY_FORMATS if not np.isnat(_to_days(text[:20], each)).all()]
     return {each: _to_days(text, each) for each in likely or _DAY_FORMATS[:1]}
 

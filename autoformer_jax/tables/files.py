@@ -1,4 +1,4 @@
-"""Loads the cells of a CSV file, a Parquet file, a workbook or standard input."""
+"""Loads a table's cells: from CSV, Parquet, a workbook, standard input, a frame or an array."""
 
 import csv
 import dataclasses
@@ -17,16 +17,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pandas.io.common import get_handle
 
 from autoformer_jax.errors import UserError, require_choice
-from autoformer_jax.tables import frames
 from autoformer_jax.tables.cells import TEXT, UNNAMED, Cells, matches
 from autoformer_jax.tables.config import STANDARD_INPUT, Reading
 from autoformer_jax.tables.dates import DATE
-from autoformer_jax.tables.numbers import NUMBER
+from autoformer_jax.tables.values import NUMBER
 from autoformer_jax.tables.wide import dated_names
+
+_log = logging.getLogger(__name__)
 
 # A frame or a series of pandas or polars, an array, or a file's path.
 TableLike = Any
@@ -36,7 +38,6 @@ MOST_COLUMNS = 20_000
 MOST_CELLS = 500_000_000
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
-_log = logging.getLogger(__name__)
 _SEPARATORS = "\t;|,"  # The first wins a tie. The comma is last, as it may be a decimal mark.
 _HEAD_LINES = 100
 _ARCHIVE_ERRORS = zipfile.BadZipFile, lzma.LZMAError, tarfile.TarError, zlib.error
@@ -49,9 +50,9 @@ def read_cells(table: TableLike, reading: Reading, *, name: str = "The table") -
     is guessed. Messages call a table in memory ``name``, and a file by its own name.
     """
     if not isinstance(table, str | os.PathLike):
-        frame = frames.as_frame(table, name)
+        frame = as_frame(table, name)
         _require_size(name, *frame.shape)
-        return frames.cells_of(frame, name)
+        return cells_of(frame, name)
     if os.fspath(table) in STANDARD_INPUT:
         return _from_text("Standard input", lambda: io.BytesIO(_piped(sys.stdin)), reading)
     path = Path(table).expanduser()
@@ -85,7 +86,7 @@ def _from_parquet(path: Path) -> Cells:
         frame = pyarrow.parquet.ParquetFile(path).read().to_pandas(date_as_object=False)
     except pyarrow.ArrowException as error:
         raise UserError(f"{path.name} cannot be read as Parquet ({error}).") from error
-    return frames.cells_of(frame, path.name)
+    return cells_of(frame, path.name)
 
 
 def _from_workbook(path: Path, reading: Reading) -> Cells:
@@ -236,3 +237,56 @@ def _require_at_most(source: str, count: int, limit: int, unit: str) -> None:
             f"{source} has more than {limit:,} {unit}, the limit. Give a part of it, or stream its"
             " parts as a corpus."
         )
+
+
+def cells_of(frame: pd.DataFrame, source: str) -> Cells:
+    """Returns its columns, and the levels of its index that hold times or name series."""
+    index, levels = frame.index, dict[Any, Any]()
+    for number, name in enumerate(index.names):
+        values = index.get_level_values(number)
+        is_dated = isinstance(values, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex)
+        if name is None and not is_dated and number < index.nlevels - 1:  # As from `pd.concat`.
+            name = next(
+                x for x in ("series_id", f"series_id_{number}") if x not in {*frame, *levels}
+            )
+        elif name is None and (is_dated or values.dtype.kind == "O"):
+            name = f"{UNNAMED}index"
+        if name is not None and name not in frame:
+            levels[name] = values
+    frame = frame.reset_index(drop=True)
+    frame = pd.concat([pd.DataFrame(levels), frame], axis=1) if levels else frame
+    names = [_name(name) or f"{UNNAMED}{i}" for i, name in enumerate(frame.columns)]
+    return Cells(frame=frame.set_axis(names, axis="columns"), source=source, labels=index)
+
+
+def as_frame(table: Any, source: str) -> pd.DataFrame:
+    """Returns the table as pandas' own. A series with no name is called ``value``."""
+    if type(table).__name__ == "LazyFrame":
+        table = table.collect()
+    table = table.to_pandas() if hasattr(table, "to_pandas") else table
+    if isinstance(table, pd.Series):
+        return table.to_frame("value" if table.name in (None, "") else table.name)
+    if isinstance(table, pd.DataFrame):
+        return table
+    if not (hasattr(table, "__array__") or is_list_of_numbers(table)) or np.ndim(table) not in (
+        1,
+        2,
+    ):
+        raise UserError(
+            f"{source} has type {type(table).__name__}. Give a frame or a series of pandas or"
+            " polars, an array of [time] or [time, columns], or a file's path."
+        )
+    values = table if isinstance(table, np.ma.MaskedArray) else np.asarray(table)
+    return pd.DataFrame(
+        values, columns=["value"] if values.ndim == 1 and not values.dtype.names else None
+    )
+
+
+def is_list_of_numbers(table: object) -> bool:
+    """Says whether it is a list or a tuple of one or more numbers."""
+    is_list = isinstance(table, list | tuple) and bool(table)
+    return is_list and all(isinstance(x, int | float | np.number) for x in table)  # type: ignore[attr-defined]
+
+
+def _name(label: object) -> str:
+    return str(label.start_time if isinstance(label, pd.Period) else label).strip()

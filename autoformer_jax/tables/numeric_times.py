@@ -9,11 +9,10 @@ import pandas as pd
 
 from autoformer_jax.errors import UserError
 from autoformer_jax.tables.cells import Cells, matches, mostly
-from autoformer_jax.tables.clocks import REMEDY
+from autoformer_jax.tables.clocks import REMEDY, month_starts, week_starts, with_century
 from autoformer_jax.tables.config import TableConfig
 from autoformer_jax.tables.frequency import DAY, Frequency
-from autoformer_jax.tables.numbers import read_numbers
-from autoformer_jax.tables.periods import month_starts, week_starts, with_century
+from autoformer_jax.tables.values import read_numbers
 
 _log = logging.getLogger(__name__)
 

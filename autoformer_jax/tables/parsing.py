@@ -11,13 +11,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from autoformer_jax.errors import UserError
-from autoformer_jax.tables.categories import read_static, with_indicators
 from autoformer_jax.tables.cells import Cells
 from autoformer_jax.tables.columns import series_columns, time_columns, with_value_columns
 from autoformer_jax.tables.config import TableConfig
 from autoformer_jax.tables.dates import read_times
-from autoformer_jax.tables.numbers import read_numbers
 from autoformer_jax.tables.panel import Indices, folded, instants_of, keys_of
+from autoformer_jax.tables.values import read_numbers, read_static, with_indicators
 from autoformer_jax.tables.wide import unpivoted
 
 _log = logging.getLogger(__name__)

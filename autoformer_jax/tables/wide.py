@@ -13,8 +13,8 @@ from autoformer_jax.tables.cells import TEXT, UNNAMED, Cells, matches, mostly
 from autoformer_jax.tables.clocks import CLOCK
 from autoformer_jax.tables.config import TableConfig
 from autoformer_jax.tables.dates import DATE
-from autoformer_jax.tables.numbers import kind_of, read_numbers
 from autoformer_jax.tables.numeric_times import COMPACT, MONTH_NAME, parts_of
+from autoformer_jax.tables.values import kind_of, read_numbers
 
 _log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 import optax
 
 from autoformer_jax.config_fields import use_plain_values
-from autoformer_jax.data.shuffling import batches_per_epoch
+from autoformer_jax.data.splits import batches_per_epoch
 from autoformer_jax.errors import (
     UserError,
     require_boolean,

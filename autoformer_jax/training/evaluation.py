@@ -10,12 +10,12 @@ import jax
 import numpy as np
 
 from autoformer_jax.data.dataset import Dataset
+from autoformer_jax.data.scaling import Values
 from autoformer_jax.data.splits import Origins
-from autoformer_jax.data.transforms import Values
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import Model
-from autoformer_jax.ops.line import line_forecast
 from autoformer_jax.ops.precision import full_precision
+from autoformer_jax.ops.ridge import line_forecast
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.objective import errors_by_value, observed_mean, pinball_loss
 from autoformer_jax.training.prediction import Members, forecasts, forecasts_of_each, joined

@@ -11,13 +11,13 @@ import numpy as np
 
 from autoformer_jax.batch import Batch
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.shuffling import shuffled_origins
+from autoformer_jax.data.splits import shuffled_origins
 from autoformer_jax.data.streams.dataset import StreamedDataset
 from autoformer_jax.data.streams.stream import prefetched
 from autoformer_jax.errors import UserError
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.hosts import Hosts
-from autoformer_jax.training.schedule import StepSchedule
+from autoformer_jax.training.progress import StepSchedule
 from autoformer_jax.training.sharding import DeviceMesh, stacked
 from autoformer_jax.training.step import PADDING
 

@@ -12,17 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from autoformer_jax.batch import Batch, Inputs, Outputs
-from autoformer_jax.data.scaled_panel import ScaledPanel
 from autoformer_jax.data.splits import Origins
-from autoformer_jax.data.windows import aligned
+from autoformer_jax.data.windows import ScaledPanel, aligned
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.models import Model
 from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.config import TrainConfig
-from autoformer_jax.training.programs import has_large_arrays
 from autoformer_jax.training.sharding import DeviceMesh, compiler_options, stacked
 from autoformer_jax.training.state import with_raw_keys
-from autoformer_jax.training.step import PADDING
+from autoformer_jax.training.step import PADDING, has_large_arrays
 
 # The limits of one call to the devices.
 _MOST_VALUES = 3_000_000

@@ -1,11 +1,19 @@
-"""Early stopping: which weights are the best so far, and whether to go on."""
+"""The host's side of a run: how many steps come next, the best weights, and when to stop."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Mapping
-from typing import Any
+import sys
+from collections.abc import Callable
 
+import jax
+import numpy as np
+
+from autoformer_jax.errors import DivergenceError
+from autoformer_jax.messages import Metrics
 from autoformer_jax.training.config import TrainConfig
+from autoformer_jax.training.evaluation import Validation
+from autoformer_jax.training.state import learning_rate_at
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,12 +39,6 @@ class Progress:
     best_mse: float | None = None
     stale_epochs: int = 0
     stop_requested: bool = False
-
-    @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> "Progress":
-        """Undoes `dataclasses.asdict`. In format version 1 the score was always the MSE."""
-        scores = {"validation_score": stored["validation_mse"], "best_score": stored["best_mse"]}
-        return cls(**scores | dict(stored))
 
     def after_epoch(self) -> "Progress":
         """Counts this step's score as that of an epoch's end.
@@ -81,3 +83,76 @@ class Progress:
     def _beats_best(self) -> bool:
         best = math.inf if self.best_score is None else self.best_score
         return self.validation_score is not None and self.validation_score < best
+
+
+_learning_rate_at = jax.jit(learning_rate_at, static_argnums=0)
+
+
+class StepSchedule:
+    """The plan of one run over so many training windows, alone or in a sweep."""
+
+    def __init__(self, config: TrainConfig, windows: int) -> None:
+        self.config, self.per_epoch = config, config.epoch_length(windows)
+        self.last_step = min(config.epochs * self.per_epoch, config.max_steps or sys.maxsize)
+        # The rate's schedule as one of a single epoch of this length, which the step takes traced.
+        self.period = self.per_epoch * (config.epochs if config.schedule == "cosine" else 1)
+        timing = TrainConfig(schedule=config.schedule, epochs=1)
+        self._rate_at = functools.partial(_learning_rate_at, timing, self.period)
+
+    def steps_from(self, step: int) -> int:
+        """Returns how many steps the dispatch from this one takes."""
+        intervals = (self.config.steps_per_dispatch, self.config.checkpoint_every, self.per_epoch)
+        return min(self.last_step, *((step // every + 1) * every for every in intervals)) - step
+
+    def is_checkpoint(self, progress: Progress) -> bool:
+        """Says whether the state at this progress is one to save."""
+        ends = progress.stop_requested or progress.step == self.last_step
+        return (
+            ends
+            or progress.step % self.per_epoch == 0
+            or progress.step % self.config.checkpoint_every == 0
+        )
+
+    def advance(
+        self,
+        before: Progress,
+        losses: np.ndarray,
+        finite: bool,
+        validate: Callable[[], Validation | None],
+    ) -> tuple[Progress, Metrics]:
+        """Returns the progress after steps that had these losses, and its line of metrics.
+
+        Raises:
+            DivergenceError: A loss, a weight or a validation score is not finite.
+        """
+        step = before.step + len(losses)
+        if (bad := np.flatnonzero(~np.isfinite(losses))).size:
+            at = before.step + bad[0] + 1
+            raise DivergenceError(f"The loss turned {losses[bad[0]]} at step {at}.")
+        if not finite:
+            raise DivergenceError(f"The weights are not finite after step {step}.")
+        metrics: Metrics = {
+            "step": step,
+            "last_step": self.last_step,
+            "epoch": before.step // self.per_epoch + 1,
+            "train_loss": float(losses.mean(dtype=np.float64)),
+        }
+        if "schedule" not in self.config.unused_settings():
+            base = 1 if callable(self.config.schedule) else self.config.learning_rate
+            metrics["learning_rate"] = base * float(self._rate_at(step - 1, 1.0))
+        ends_epoch, mse, score = step % self.per_epoch == 0, None, None
+        is_due = ends_epoch or step == self.last_step or before.stop_requested
+        if is_due and (found := validate()):
+            mse, score = found
+            if not math.isfinite(mse):
+                raise DivergenceError(f"The validation MSE is {mse} after step {step}.")
+            if not math.isfinite(score):
+                raise DivergenceError(
+                    f"train.select_by gave {score} after step {step}, though the validation MSE is"
+                    f" {mse:.4g}. Check that function first."
+                )
+            metrics["validation_mse"] = mse
+            if self.config.select_by != "mse":
+                metrics["validation_score"] = score
+        after = dataclasses.replace(before, step=step, validation_mse=mse, validation_score=score)
+        return after.after_epoch() if ends_epoch else after, metrics

@@ -85,13 +85,13 @@ class Snapshot:
         return Snapshot(
             state=from_names(self.state, checkpoint.arrays, ("params", "buffers")),
             best=_weights_under(("best", "best_buffers"), self.best, checkpoint.arrays),
-            progress=Progress.from_stored(checkpoint.metadata),
+            progress=Progress(**checkpoint.metadata),
         )
 
 
 def with_chosen_weights(model: Model, checkpoint: Checkpoint) -> Model:
     """Returns the model with the weights that stand for a stored run. It needs no optimiser."""
-    progress, names = Progress.from_stored(checkpoint.metadata), ("best", "best_buffers")
+    progress, names = Progress(**checkpoint.metadata), ("best", "best_buffers")
     if progress.chosen_step == progress.step:
         averaged = any(name.startswith("average.") for name in checkpoint.arrays)
         names = "average" if averaged else "params", "buffers"

@@ -1,8 +1,9 @@
-"""The one training loop, for a single run and for the members of a sweep. It touches no file."""
+"""The one training loop, for a run and for a sweep, with its callbacks. It touches no file."""
 
 import contextlib
 import dataclasses
 import functools
+import inspect
 import itertools
 import logging
 import math
@@ -18,21 +19,65 @@ from autoformer_jax.errors import DivergenceError, UserError
 from autoformer_jax.messages import Metrics
 from autoformer_jax.models import Model, ModelConfig
 from autoformer_jax.models.weights import with_params
-from autoformer_jax.training.callbacks import Callbacks, Report
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.evaluation import Validation, validate
 from autoformer_jax.training.feeds import NextSteps, feed_for
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.memory import require_room_for_step
 from autoformer_jax.training.prediction import Members
-from autoformer_jax.training.programs import jitted_dispatch
-from autoformer_jax.training.progress import Progress
-from autoformer_jax.training.schedule import StepSchedule
+from autoformer_jax.training.progress import Progress, StepSchedule
 from autoformer_jax.training.sharding import DeviceMesh, stacked
 from autoformer_jax.training.snapshot import Snapshot, weights_to_score
 from autoformer_jax.training.state import Hyperparams, TrainState
+from autoformer_jax.training.step import jitted_dispatch
 
 _log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(kw_only=True, eq=False)
+class Report:
+    """A run after one dispatch of up to ``train.steps_per_dispatch`` steps.
+
+    A callback is a function that takes one. With several processes, each of them calls it.
+
+    Attributes:
+        step: The count of steps taken.
+        metrics: The dispatch's line of metrics.jsonl. In a sweep it names its ``member``.
+        state: The weights, the buffers and the optimiser's state, in NumPy arrays.
+        stop_requested: Whether `stop` has been called.
+    """
+
+    step: int
+    metrics: Metrics
+    state: TrainState = dataclasses.field(repr=False)
+    stop_requested: bool = False
+    _make_model: Callable[[], Model] = dataclasses.field(repr=False)
+
+    @functools.cached_property
+    def model(self) -> Model:
+        """The model at this step, with its averaged weights if it has any."""
+        return self._make_model()
+
+    def stop(self) -> None:
+        """Ends the run, or this member of a sweep, here. It is validated, saved and scored."""
+        self.stop_requested = True
+
+
+Callback = Callable[[Report], object]
+Callbacks = tuple[Callback, ...]
+
+
+def checked_callbacks(callbacks: Iterable[Callback]) -> Callbacks:
+    """Returns the callbacks as a tuple, and refuses anything but functions."""
+    try:
+        for callback in (given := tuple(callbacks)):
+            with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
+                inspect.signature(callback).bind(Report)
+    except TypeError as error:
+        raise UserError(
+            f"callbacks is {callbacks!r}. Give a list of functions that take one Report."
+        ) from error
+    return given
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import autoformer_jax as af
 from autoformer_jax.analysis.changes import _segmentations
-from autoformer_jax.data import synthetic
+from autoformer_jax.data import benchmarks
 from tests.samples import noise
 from tests.tables import hourly, load, meters, untrained
 
@@ -26,14 +26,14 @@ def test_segments_are_split_at_the_largest_jump_first_until_none_has_room():
 
 
 def test_a_jump_is_found_at_its_row():
-    table = synthetic.jump(6000, 1)
+    table = benchmarks.jump(6000, 1)
     change = af.find_change(table["value"])
     assert (change.time, change.rows_after) == (table.index[3000], 3000)
     assert change.jump == pytest.approx(3, abs=0.1)
 
 
 def test_a_doubled_slope_is_found_within_two_days():
-    change = af.find_change(synthetic.slope_change(6000, 1)["value"].to_numpy())
+    change = af.find_change(benchmarks.slope_change(6000, 1)["value"].to_numpy())
     assert abs(change.time - 5400) <= 48
     assert change.slopes == pytest.approx((0.01, 0.02), rel=0.05)
 
@@ -54,11 +54,11 @@ def test_a_gap_is_no_break_and_hides_none():
 
 
 def test_of_two_breaks_the_later_is_given():
-    values = synthetic.jump(6000, 2)["value"].to_numpy() - 2 * (np.arange(6000) >= 5000)
+    values = benchmarks.jump(6000, 2)["value"].to_numpy() - 2 * (np.arange(6000) >= 5000)
     assert af.find_change(values).time == 5000
 
 
-@pytest.mark.parametrize("series", [synthetic.sines, synthetic.random_walk])
+@pytest.mark.parametrize("series", [benchmarks.sines, benchmarks.random_walk])
 def test_waves_and_walks_have_none(series):
     assert [af.find_change(series(3000, seed)) for seed in range(3)] == [None] * 3
 

@@ -6,7 +6,7 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.analysis.blocks import BlockLags
-from autoformer_jax.analysis.faults import agreement
+from autoformer_jax.analysis.inspection import agreement
 from autoformer_jax.cli.main import main
 from tests.samples import TINY_RUN, changed, forward
 from tests.tables import hourly

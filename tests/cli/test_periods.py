@@ -8,7 +8,7 @@ import pytest
 
 from autoformer_jax.cli.launch import Launch, load_for, parse_launch
 from autoformer_jax.cli.main import main
-from autoformer_jax.data import synthetic
+from autoformer_jax.data import benchmarks
 from tests.samples import noise
 from tests.tables import hourly
 
@@ -19,7 +19,7 @@ def _in_a_new_folder(tmp_path, monkeypatch):
 
 
 def test_it_gives_the_periods_a_plot_and_flags_that_train_takes(tmp_path, capsys):
-    table = synthetic.jump(6000, 0)
+    table = benchmarks.jump(6000, 0)
     table.to_csv("a.csv")
     assert main(["periods", "a.csv", "--output=found.csv"]) == 0
     report = capsys.readouterr().out

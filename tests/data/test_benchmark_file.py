@@ -2,8 +2,7 @@ import pandas as pd
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.data.benchmark_file import read_benchmark
-from autoformer_jax.data.catalog import SOURCES
+from autoformer_jax.data.benchmarks import SOURCES, read_benchmark
 
 CLEAN = "date,a,b\n2020-01-01 00:00:00,1.5,2\n2020-01-02 00:00:00,3,-4\n2020-01-03 00:00:00,5,6\n"
 

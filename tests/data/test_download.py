@@ -8,8 +8,7 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
-from autoformer_jax.data.catalog import SOURCES
-from autoformer_jax.data.download import locate
+from autoformer_jax.data.benchmarks import SOURCES, locate
 
 CONTENT = b"date,a\n2020-01-01,1\n"
 BENCHMARK = dataclasses.replace(SOURCES["ETTh1"], sha256=hashlib.sha256(CONTENT).hexdigest())

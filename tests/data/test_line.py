@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.ops.line import line_forecast
+from autoformer_jax.ops.ridge import line_forecast
 from tests.tables import hourly, load
 
 

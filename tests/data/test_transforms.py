@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import autoformer_jax as af
-from autoformer_jax.data.transforms import Transform
+from autoformer_jax.data.scaling import Transform
 from tests.tables import hourly, load
 
 ALL = [("log",), ("log1p",), ("difference",), ("log", "difference"), ("difference", "log1p")]

@@ -7,8 +7,8 @@ import pytest
 from flax import nnx
 
 import autoformer_jax as af
-from autoformer_jax.data.catalog import SOURCES, Benchmark
-from autoformer_jax.runs.config_file import load_config
+from autoformer_jax.data.benchmarks import SOURCES, Benchmark
+from autoformer_jax.runs.config import load_config
 from autoformer_jax.runs.stored_config import to_json
 from autoformer_jax.sweeps.members import members_of
 from tests.samples import ROOT, noise, write_benchmark

@@ -5,7 +5,7 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.cli import main
-from autoformer_jax.runs.config_file import load_config
+from autoformer_jax.runs.config import load_config
 from autoformer_jax.runs.stored_config import identity
 from experiments import studies, tables
 from tests.samples import FIXTURES, ROOT

@@ -14,8 +14,7 @@ import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.models import base
 from autoformer_jax.models.baselines.linear import DLinear
-from autoformer_jax.sweeps.members import members_of
-from autoformer_jax.sweeps.tracing import untraceable_settings
+from autoformer_jax.sweeps.members import members_of, untraceable_settings
 from tests.extending.own import Plain, PlainConfig, config_class, config_for, run_of
 from tests.samples import TINY_RUN, changed, files, newest
 from tests.tables import hourly, load

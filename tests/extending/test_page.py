@@ -59,7 +59,7 @@ def test_the_config_file_trains_is_swept_reopens_and_is_refused_without_it(
 def test_the_mixer_trains_with_the_loss_the_optimiser_and_the_callback(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": __name__}
-    exec("\n".join(blocks("python")), names)
+    exec("\n".join([blocks("python")[0], *blocks("python")[2:]]), names)
     results, lines = names["results"], metrics(tmp_path / "runs" / "time_mixer")
     assert results["stopped_by"] == "callback"
     assert [line["train_loss"] < 0.06 for line in lines] == [False] * (len(lines) - 1) + [True]
@@ -69,3 +69,30 @@ def test_the_mixer_trains_with_the_loss_the_optimiser_and_the_callback(tmp_path,
     mixer = af.training.params_of(model)["decoder"][0]["cross_correlation"]
     assert mixer["map"]["kernel"].shape == (14, 11)  # The encoder's tokens, and the decoder's.
     assert "no auto-correlation" in str(af.runs.inspect("runs/time_mixer"))
+
+
+@pytest.mark.slow
+def test_the_model_joins_the_blend_and_backs_a_pretrained_forecaster(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(blocks("python")[0])
+    exec("\n".join(blocks("python")[:2]), names := {"__name__": __name__})
+    fitted, anywhere, table = names["fitted"], names["anywhere"], names["table"]
+    assert list(fitted.model.chosen) == ["pretrained", "mine"]
+    assert fitted.results["candidates"]["mine"]["steps"] > 0
+    wave = 100 + 10 * np.sin(np.arange(600, 608) * np.pi / 12)
+    for name, forecaster, within in (("blend", fitted, 0.5), ("own", anywhere, 6)):
+        forecast = forecaster.predict(table)
+        assert np.mean(abs(forecast["forecast"] - wave)) < within
+        forecaster.save(name)
+        pd.testing.assert_frame_equal(af.Forecaster.load(name).predict(table), forecast)
+
+    # A new process has never seen the class.
+    table.to_csv("table.csv", index=False)
+    program = (
+        "from autoformer_jax.cli.main import main\n"
+        "print([main(['forecast', folder, 'table.csv', *more])"
+        " for more in ([], ['--config=mine.py']) for folder in ('blend', 'own')])"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout.endswith("[2, 2, 0, 0]\n")
+    assert done.stderr.count("(MineConfig) is not built in") == 2

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import autoformer_jax as af
-from autoformer_jax.forecaster.rare_demand import mean_of_demand
+from autoformer_jax.forecaster.distribution import mean_of_demand
 
 RATES = (0.01, 0.02, 0.05, 0.2)
 

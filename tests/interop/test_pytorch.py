@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.interop.parity import REFERENCE
+from autoformer_jax.interop.pytorch import REFERENCE
 from tests.samples import forward
 
 ARRAYS = dict(np.load(REFERENCE))

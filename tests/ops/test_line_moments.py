@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoformer_jax.ops.line import line_forecast, line_moments
+from autoformer_jax.ops.ridge import line_forecast, line_moments
 
 
 @given(seen=st.integers(1, 40), horizon=st.integers(1, 300), targets=st.sampled_from([1, 9, 30]))

@@ -13,7 +13,7 @@ import pytest
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.layers.initial import Undrawn
-from autoformer_jax.models.zero_shot import shipped
+from autoformer_jax.models.zero_shot import network
 from autoformer_jax.models.zero_shot.network import Network
 from tests.samples import FIXTURES, noise
 from tests.tables import METERS, hourly, meters
@@ -104,8 +104,8 @@ def test_the_command_needs_only_a_table_and_a_horizon_and_can_save(capsys, tmp_p
     np.testing.assert_allclose(pd.read_csv(io.StringIO(printed))["hi_80"], expected["hi_80"])
     assert 24 in pd.read_csv("lags.csv")["lag"].tolist()
     # The saved forecaster has weights of its own.
-    others = Network(shipped.WIDTH, rngs=Undrawn())
-    monkeypatch.setattr(shipped, "_shipped", lambda: others)
+    others = Network(network.WIDTH, rngs=Undrawn())
+    monkeypatch.setattr(network, "_shipped", lambda: others)
     assert main(["forecast", "kept", "load.csv", *flags]) == 0
     assert capsys.readouterr().out == printed
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import autoformer_jax as af
-from autoformer_jax.data.generator.draws import Draws
+from autoformer_jax.data.generator.parts import Draws
 from autoformer_jax.data.generator.series import synthetic_series
 from tests.streams.samples import corpus_of, table
 

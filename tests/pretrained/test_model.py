@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import autoformer_jax as af
-from autoformer_jax.models.zero_shot.shipped import WEIGHTS
+from autoformer_jax.models.zero_shot.network import WEIGHTS
 from tests.samples import noise
 
 BATCH, CONTEXT, HORIZON = 16, 400, 48

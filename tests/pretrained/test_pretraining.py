@@ -9,7 +9,7 @@ from flax import nnx
 import autoformer_jax as af
 from autoformer_jax.cli.launch import Launch, parse_launch
 from autoformer_jax.cli.main import main
-from autoformer_jax.models.zero_shot.shipped import WEIGHTS
+from autoformer_jax.models.zero_shot.network import WEIGHTS
 from autoformer_jax.training.objective import window_losses
 from experiments import ship_weights, suite
 from tests.samples import ROOT, noise

@@ -8,7 +8,7 @@ from etils import epath
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.runs.folder import WorkFolder
-from autoformer_jax.runs.metrics import MetricsLog
+from autoformer_jax.runs.writer import MetricsLog
 from autoformer_jax.storage import lock
 from autoformer_jax.storage.files import as_path, json_objects
 from autoformer_jax.training import checkpoint

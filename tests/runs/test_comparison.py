@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.runs.stored_config import to_json
-from autoformer_jax.tables.markup import latex, markdown
+from autoformer_jax.tables.writing import latex, markdown
 from tests.samples import LINEAR_RUN, changed
 
 

@@ -6,7 +6,7 @@ from etils import epath
 from tensorboardX.proto.event_pb2 import Event
 
 import autoformer_jax as af
-from autoformer_jax.runs.metrics import MetricsLog
+from autoformer_jax.runs.writer import MetricsLog
 from tests.samples import TINY_RUN
 
 

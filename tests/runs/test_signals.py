@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from autoformer_jax.runs.signals import StopRequests
+from autoformer_jax.runs.procedure import StopRequests
 from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.sharding import DeviceMesh
 

@@ -8,7 +8,7 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
-from autoformer_jax.data.streams import building, table_files
+from autoformer_jax.data.streams import building
 from autoformer_jax.data.streams.shards import ShardWriter
 from tests.samples import FIXTURES
 from tests.streams.samples import corpus_of, data_of, table, written
@@ -33,9 +33,9 @@ def whole(tables, tmp_path):
 
 @pytest.fixture
 def reads(monkeypatch):
-    names, read = [], table_files.read_series
+    names, read = [], building.read_series
     monkeypatch.setattr(
-        table_files,
+        building,
         "read_series",
         lambda file, config: names.append(file.stem) or read(file, config),
     )

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import autoformer_jax as af
 from autoformer_jax.data.streams import dataset as streamed
-from autoformer_jax.data.streams import records
+from autoformer_jax.data.streams import shards
 from autoformer_jax.data.streams.sampling import Sampler
 from autoformer_jax.data.streams.shards import ShardReader
 from tests.streams.samples import (
@@ -56,7 +56,7 @@ def matches(found, masks, expected):
 def test_windows_are_rows_of_their_own_split(lengths, context, horizon, gaps, as_arrays):
     frame = table([120, *lengths], gaps=gaps)
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(records, "rows_per_record", lambda columns: 16)
+        patch.setattr(shards, "rows_per_record", lambda columns: 16)
         source = af.data.SeriesSource(series_of(frame))
         source = source if as_arrays else corpus_of(Path(folder), {"t": frame})
         dataset = af.data.load_dataset(data_of(source, context=context, horizon=horizon))

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
-from autoformer_jax.sweeps.halving import rungs
-from autoformer_jax.training.schedule import StepSchedule
+from autoformer_jax.sweeps.group import rungs
+from autoformer_jax.training.progress import StepSchedule
 from tests.samples import DEFAULT_RUN, LINEAR_RUN, changed, metrics
 from tests.tables import hourly
 

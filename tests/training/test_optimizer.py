@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.training.optimizer import learning_rate_at, make_optimizer
+from autoformer_jax.training.state import learning_rate_at, make_optimizer
 
 
 @pytest.mark.parametrize(

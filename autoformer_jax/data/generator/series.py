@@ -5,10 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autoformer_jax.data.generator.draws import Draws, Path, faded
-from autoformer_jax.data.generator.drivers import driver
-from autoformer_jax.data.generator.levels import disturbances, economic_level, physical_level
-from autoformer_jax.data.generator.seasons import repeated, season, shape, working_week
+from autoformer_jax.data.generator.parts import (
+    Draws,
+    Path,
+    disturbances,
+    driver,
+    economic_level,
+    faded,
+    physical_level,
+    repeated,
+    season,
+    shape,
+    working_week,
+)
 
 _YEAR = 365.25
 

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from autoformer_jax.data.static import StaticEncoding
-from autoformer_jax.data.streams import records
-from autoformer_jax.data.streams.manifest import MANIFEST, Manifest
-from autoformer_jax.data.streams.shards import REBUILD, ShardReader
+from autoformer_jax.data.scaling import StaticEncoding
+from autoformer_jax.data.streams import shards
+from autoformer_jax.data.streams.shards import MANIFEST, REBUILD, Manifest, ShardReader
 from autoformer_jax.data.streams.source import Chunk, Contents, row_dtype
 from autoformer_jax.errors import UserError
 from autoformer_jax.storage.files import as_path, entries, is_remote, reading
@@ -45,7 +44,7 @@ class Corpus:
         with reading(folder / MANIFEST):
             self.roles = roles = manifest.roles
             self.columns = max(len(roles["targets"]), 1) + len(roles["past"] + roles["future"])
-            self.record_rows = records.rows_per_record(self.columns)
+            self.record_rows = shards.rows_per_record(self.columns)
             self._index(manifest)
             self.contents = self._contents(manifest, is_remote(folder))
         self.row_bytes, self.reader = row_dtype(self.columns).itemsize, ShardReader()
@@ -115,7 +114,7 @@ class _StoredSeries(NamedTuple):
         numbers = range(self.first_record + skipped, self.first_record + -(-stop // size))
         rows = slice(start * corpus.row_bytes, (start + stop - first) * corpus.row_bytes)
         # The last part that ends within the training rows. Part k ends at length * k // PARTS.
-        parts = min(((training_rows + 1) * records.PARTS - 1) // self.length, records.PARTS)
+        parts = min(((training_rows + 1) * shards.PARTS - 1) // self.length, shards.PARTS)
         found = corpus.reader.read(*self.table.shard, numbers)
-        content, scale, name, static = records.decode(found, corpus.columns, rows, parts - 1)
+        content, scale, name, static = shards.decode(found, corpus.columns, rows, parts - 1)
         return Chunk(content, scale, f"{self.table.name} {name}", static)

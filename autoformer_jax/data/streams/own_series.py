@@ -11,14 +11,13 @@ from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.marks import UNDATED, clock_of
-from autoformer_jax.data.scaling import mean_and_deviation
+from autoformer_jax.data.scaling import StaticEncoding, mean_and_deviation
 from autoformer_jax.data.sources import ENDLESS, SeriesSource
-from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.data.streams.source import Chunk, Contents, row_dtype, value_columns
 from autoformer_jax.errors import UserError
-from autoformer_jax.tables.categories import category_of
 from autoformer_jax.tables.frequency import Frequency, likely_frequencies
 from autoformer_jax.tables.panel import instants_of
+from autoformer_jax.tables.values import category_of
 
 # So many series, evenly spread, stand for a longer source when it is described and hashed.
 MOST_SURVEYED = 2048

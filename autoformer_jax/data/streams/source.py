@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from autoformer_jax.data.static import StaticEncoding
+from autoformer_jax.data.scaling import StaticEncoding
 from autoformer_jax.tables.config import TableConfig
 from autoformer_jax.tables.frequency import Frequency
 from autoformer_jax.tables.panel import Indices

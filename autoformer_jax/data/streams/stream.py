@@ -11,8 +11,7 @@ import pandas as pd
 from autoformer_jax.batch import Batch
 from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaling import beyond_precision
-from autoformer_jax.data.streams.chunks import Chunks
-from autoformer_jax.data.streams.sampling import Sampler, Split
+from autoformer_jax.data.streams.sampling import Chunks, Sampler, Split
 from autoformer_jax.data.streams.source import Source, value_columns
 from autoformer_jax.data.windows import ScaledRows, cut_windows
 from autoformer_jax.tables.panel import Indices, Panel

@@ -8,9 +8,8 @@ import numpy as np
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.marks import UNDATED
-from autoformer_jax.data.scaling import mean_and_deviation
+from autoformer_jax.data.scaling import StaticEncoding, mean_and_deviation
 from autoformer_jax.data.sources import ENDLESS
-from autoformer_jax.data.static import StaticEncoding
 from autoformer_jax.data.streams.source import (
     Chunk,
     Contents,

@@ -18,7 +18,7 @@ from autoformer_jax.layers.initial import filled
 from autoformer_jax.models.base import Model, ModelConfig
 from autoformer_jax.models.registry import register
 from autoformer_jax.ops.layout import channels_first, channels_last
-from autoformer_jax.ops.line import steps_seen
+from autoformer_jax.ops.ridge import steps_seen
 
 
 @register

@@ -34,14 +34,11 @@ class TransformerConfig(NetworkConfig):
 
     name: str = "transformer"
     heads: int = 8
+    ignores = ("static",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_heads(self.heads, self.d_model)
-
-    @property
-    def ignores(self) -> tuple[str, ...]:
-        return ("static",)
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Transformer":
         """Returns the model for windows of these shapes, with weights drawn from ``rngs``."""

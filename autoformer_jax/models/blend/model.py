@@ -24,7 +24,7 @@ from autoformer_jax.models.blend.tuned import TunedConfig
 from autoformer_jax.models.recipe import AutoformerConfig
 from autoformer_jax.models.registry import CONFIGS
 from autoformer_jax.models.zero_shot.model import PretrainedConfig, known_values
-from autoformer_jax.ops.limits import limited
+from autoformer_jax.ops.normalization import limited
 from autoformer_jax.ops.observed import forward_filled, is_nearly_whole
 from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES, interpolation, spans_median
 

@@ -11,7 +11,7 @@ from autoformer_jax.batch import Inputs, Needs, Shapes
 from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.layers.initial import dense, filled
 from autoformer_jax.models.zero_shot.model import Pretrained, PretrainedConfig
-from autoformer_jax.ops.limits import limited
+from autoformer_jax.ops.normalization import limited
 
 # The new weights are multiplied by this, so that they learn faster than the pretrained ones.
 _GAIN, _STATIC_GAIN = 10.0, 3.0

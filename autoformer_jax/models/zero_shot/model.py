@@ -20,16 +20,15 @@ from autoformer_jax.layers.initial import Undrawn
 from autoformer_jax.models.base import Model, ModelConfig
 from autoformer_jax.models.registry import register
 from autoformer_jax.models.zero_shot.evidence import USUAL_ERROR
-from autoformer_jax.models.zero_shot.network import Network
-from autoformer_jax.models.zero_shot.reading import (
+from autoformer_jax.models.zero_shot.network import CONTEXT, WIDTH, Network, shipped_network
+from autoformer_jax.models.zero_shot.regression import Covariates
+from autoformer_jax.models.zero_shot.scale import Scale
+from autoformer_jax.models.zero_shot.summary import (
     PERIOD_OF_CANDIDATE,
     SeriesSummary,
     summarise,
     with_covariates,
 )
-from autoformer_jax.models.zero_shot.regression import Covariates
-from autoformer_jax.models.zero_shot.scale import Scale
-from autoformer_jax.models.zero_shot.shipped import CONTEXT, WIDTH, shipped_network
 from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES
 
 # Series are read in groups whose arrays fit a CPU's cache.
@@ -67,6 +66,8 @@ class PretrainedConfig(ModelConfig):
     fixed_lags: tuple[int, ...] = ()
     dated: bool = True
     sampled_steps: int | None = None
+    needs = Needs(marks="step", least_history=1, scales_itself=True, any_size=True)
+    ignores = ("static",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -83,14 +84,6 @@ class PretrainedConfig(ModelConfig):
             require_integer("model.sampled_steps", self.sampled_steps, 1)
 
     @property
-    def needs(self) -> Needs:
-        return Needs(marks="step", least_history=1, scales_itself=True, any_size=True)
-
-    @property
-    def ignores(self) -> tuple[str, ...]:
-        return ("static",)
-
-    @property
     def usual_training(self) -> dict[str, Any]:
         """A few small steps, which fine-tune it."""
         steps = {"learning_rate": 2e-4, "epochs": 4, "steps_per_epoch": 100}
@@ -98,6 +91,7 @@ class PretrainedConfig(ModelConfig):
 
     @property
     def is_trained(self) -> bool:
+        """Whether it has the shipped weights."""
         return self.weights == "shipped"
 
     @property
@@ -106,6 +100,7 @@ class PretrainedConfig(ModelConfig):
         return QUANTILES
 
     def for_tables(self) -> "PretrainedConfig":
+        """Returns the config that takes the length of a step, and forecasts every step."""
         return dataclasses.replace(self, dated=True, sampled_steps=None)
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Pretrained":

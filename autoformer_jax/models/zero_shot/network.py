@@ -1,6 +1,7 @@
 """The weights: they judge the candidates by their evidence, mix them, and give quantiles."""
 
 import functools
+import importlib.resources
 from typing import NamedTuple
 
 import chex
@@ -9,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from autoformer_jax.layers.initial import dense, normal
+from autoformer_jax.layers.initial import Undrawn, dense, normal
+from autoformer_jax.models.weights import params_of, with_params
 from autoformer_jax.models.zero_shot import evidence
-from autoformer_jax.models.zero_shot.features import FARTHEST_ZERO, SERIES_FEATURES, STEP_FEATURES
-from autoformer_jax.models.zero_shot.reading import CANDIDATES, SeriesSummary
+from autoformer_jax.models.zero_shot.evidence import FARTHEST_ZERO, SERIES_FEATURES, STEP_FEATURES
 from autoformer_jax.models.zero_shot.regression import FIT_FEATURES
 from autoformer_jax.models.zero_shot.scale import growth
+from autoformer_jax.models.zero_shot.summary import CANDIDATES, SeriesSummary
 from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES, normal_scores
 
 _NORMAL_GAPS = np.diff(normal_scores(QUANTILES))
@@ -177,3 +179,26 @@ class Network(nnx.Module):
         gaps *= _NORMAL_GAPS[None].astype(unit.dtype)
         median = trend + seasonal + unit * shift
         return Mixture(median[:, None] + unit[:, None] * offsets_of(gaps), seasonal, shares)
+
+
+# Arrays by their dotted names. weights.json, beside it, says what made them.
+WEIGHTS = importlib.resources.files("autoformer_jax.models.zero_shot") / "weights.npz"
+# The width of their network, and the most rows that it reads by default.
+WIDTH, CONTEXT = 128, 2048
+
+
+def shipped_network() -> Network:
+    """Returns a copy of the network with the shipped weights."""
+    return nnx.clone(_shipped())
+
+
+@functools.cache
+def _shipped() -> Network:
+    with WEIGHTS.open("rb") as file, np.load(file) as arrays, jax.ensure_compile_time_eval():
+        stored = jax.device_put({name.removeprefix("network."): x for name, x in arrays.items()})
+        empty = Network(WIDTH, rngs=Undrawn())
+    params = jax.tree.map_with_path(
+        lambda path, _: stored[jax.tree_util.keystr(path, simple=True, separator=".")],
+        params_of(empty),
+    )
+    return with_params(empty, params)

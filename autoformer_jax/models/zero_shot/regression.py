@@ -13,8 +13,7 @@ from autoformer_jax.models.zero_shot.scale import ROUNDING
 from autoformer_jax.ops.autocorrelation import correlate
 from autoformer_jax.ops.cycles import delay
 from autoformer_jax.ops.decomposition import decompose
-from autoformer_jax.ops.limits import LIMIT
-from autoformer_jax.ops.normalization import centre_and_spread
+from autoformer_jax.ops.normalization import LIMIT, centre_and_spread
 from autoformer_jax.ops.ridge import ridge
 
 # So many future covariates, those that look the most useful, may act in a nonlinear way.

@@ -1,0 +1,139 @@
+"""Any model as a candidate: what it is shown, what it borrows, and when it drops out."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from flax import nnx
+
+import autoformer_jax as af
+from autoformer_jax.models.zero_shot.model import Pretrained
+from autoformer_jax.runs.stored_config import from_json, to_json
+from tests.extending.own import PlainConfig, config_class
+from tests.samples import noise
+from tests.tables import hourly
+
+BlendConfig = af.models.BlendConfig
+SHAPES = af.Shapes(context=32, horizon=2, channels=1, marks=0)
+
+
+@config_class
+class ShiftConfig(af.models.ModelConfig):
+    """Forecasts the last value plus ``shift``."""
+
+    name: str = "shift"
+    shift: float = 0.0
+
+    def build(self, shapes, *, rngs):
+        return Shift(self, shapes)
+
+
+@config_class
+class MaskedConfig(ShiftConfig):
+    name: str = "masked"
+    needs = af.models.Needs(least_history=3)
+
+
+class Shift(af.models.Model):
+    def __init__(self, config, shapes):
+        self.config, self.shapes = config, shapes
+
+    def forward(self, inputs, options):
+        last = inputs.history[:, -1:, :1].repeat(self.shapes.horizon, axis=1)
+        return af.Outputs(forecast=last + self.config.shift)
+
+
+@pytest.fixture
+def mixed(monkeypatch):
+    """Mixes the last value (25%), that plus 4 (25%) and that plus 8 (50%), with a band of 2."""
+
+    def forward(self, inputs, options):
+        last = inputs.history[:, -1:].repeat(2, axis=1)
+        return af.Outputs(forecast=last, quantiles={0.1: last - 1, 0.9: last + 1})
+
+    def mix(history, shift=8.0, deviations=(0, np.inf)):
+        candidates = MaskedConfig(shift=4.0), ShiftConfig(shift=shift)
+        blend = BlendConfig(candidates=candidates, whole_context=8).build(SHAPES, rngs=nnx.Rngs(0))
+        blend.shares[...] = jnp.array([0.25, 0.25, 0.5])
+        blend.deviations[...] = blend.deviations[...].at[2].set(jnp.array(deviations))
+        marks = {"history_marks": np.zeros((32, 0)), "future_marks": np.zeros((2, 0))}
+        outputs = jax.jit(lambda x: blend(af.Inputs(history=x[:, None], **marks)))(history)
+        np.testing.assert_allclose(outputs.quantiles[0.9] - outputs.forecast, 1, atol=1e-4)
+        return outputs.forecast[0, 0] - history[~np.isnan(history)][-1]
+
+    monkeypatch.setattr(Pretrained, "forward", forward)
+    return mix
+
+
+@pytest.mark.parametrize(
+    ("gaps", "added"),
+    [
+        (np.s_[:0], 5),
+        (np.s_[26:30], 5),
+        (np.s_[25:30], 2),  # Over half of the whole context is missing.
+        (np.s_[31:], 2),  # Its last row is.
+        (np.s_[:25], 2),  # The series is shorter than it.
+        (np.s_[:30], 0),  # It is shorter than the other's least history too.
+    ],
+)
+def test_a_candidate_without_its_history_drops_out_and_the_rest_share_its_weight(
+    mixed, gaps, added
+):
+    history = 100 + noise(32)
+    history[gaps] = np.nan
+    assert mixed(history) == pytest.approx(added, abs=1e-3)
+
+
+def test_so_does_one_whose_forecast_is_not_finite_or_whose_training_had_no_such_window(mixed):
+    assert mixed(100 + noise(32), shift=np.inf) == pytest.approx(2, abs=1e-3)
+    for size, added in ((1, 5), (0.01, 2), (100, 2)):
+        history = 1000 + size * noise(32)
+        assert mixed(history, deviations=(0.2, 3)) == pytest.approx(added, abs=1e-3)
+
+
+def test_candidates_are_named_stored_and_restored_as_they_were_given():
+    given = "linear", ShiftConfig(), "dlinear", ShiftConfig(shift=1.0), af.models.PretrainedConfig()
+    config = af.Config(model=BlendConfig(candidates=given))
+    assert list(config.model.members) == ["pretrained", "linear", "shift", "dlinear", "shift_4"]
+    assert from_json(to_json(config)).model == config.model
+    assert not config.model.is_built_in
+    assert BlendConfig(candidates=("recipe", "dlinear")).is_built_in
+
+
+@pytest.mark.parametrize(
+    ("candidate", "message"),
+    [(BlendConfig(), "in its place"), (af.AutoformerConfig.paper(), "cycles"), (3, "config")],
+)
+def test_what_cannot_be_a_candidate_is_refused(candidate, message):
+    with pytest.raises(af.UserError, match=message):
+        BlendConfig(candidates=[candidate])
+
+
+@pytest.mark.slow
+def test_a_candidate_that_knows_better_wins_and_is_refitted_updated_and_resumed(tmp_path):
+    """A tenth-order recursion has no period to find, and a linear map forecasts it exactly."""
+    values = noise(1500).astype(float)
+    for row in range(10, 1500):
+        values[row] = -0.95 * values[row - 10] + 0.3 * values[row]
+    table = hourly(1500).assign(load=500 + values)
+    model = BlendConfig(candidates=(PlainConfig(), "line"), whole_context=12)
+    options = {"context": 64, "model": model, "verbose": False}
+    train = af.TrainConfig(epochs=4, learning_rate=0.02)
+    forecaster = af.Forecaster(4, train=train, **options).fit(table[:1300], workdir=tmp_path)
+    losses = {name: own["loss"] for name, own in forecaster.results["candidates"].items()}
+    assert max(losses["plain"], losses["line"]) < losses["pretrained"]
+    assert forecaster.model.chosen["pretrained"] < 0.4
+    again = af.Forecaster(4, train=train, **options).fit(table[:1300], workdir=tmp_path)
+    pd.testing.assert_frame_equal(again.predict(table), forecaster.predict(table))
+
+    scores = forecaster.update(table[:1400]).backtest(table).scores.iloc[0]
+    assert scores["mae"] < 1.25 * 0.3 * np.sqrt(2 / np.pi)
+    assert 0.7 < scores["coverage_80"] < 0.9
+    changed = dataclasses.replace(model, candidates=(PlainConfig(gain=2.0), "line"))
+    with pytest.raises(af.UserError, match=r"model\.candidates"):
+        af.Forecaster(4, train=train, **options | {"model": changed}).fit(
+            table[:1300], workdir=tmp_path
+        )
