@@ -41,8 +41,6 @@ MAIN_BAND = BANDS.tolist().index(80)
 _NEARBY_HOURS = 1.25
 # In an update, the earlier errors keep at least this share of their weight.
 _LEAST_KEPT = 1 / 8
-# Earlier errors are represented at every half percent, unless a forecast has over so many values.
-_MOST_VALUES = 5000
 
 
 class Spread(NamedTuple):
@@ -171,15 +169,13 @@ class Calibration:
         inner = functools.cache(reach)
         return quantile
 
-    def score_at(self, percent: float | Values) -> Values:
+    def score_at(self, percent: float) -> Values:
         """Returns the score at the end of a band, or of the next at a whole half percent."""
-        if self.scores is None:
+        if self.scores is None or not percent:
             return normal_scores(0.5 + percent / 200)
         bands = BANDS if len(self.scores) == len(BANDS) else np.linspace(0, 100, len(self.scores))
         below, share = bracket(bands, np.ceil(2 * percent) / 2)
-        share = np.expand_dims(share, (-2, -1))
-        score = (1 - share) * self.scores[below] + share * self.scores[below + 1]
-        return np.asarray(score * np.expand_dims(percent > 0, (-2, -1)))
+        return np.asarray((1 - share) * self.scores[below] + share * self.scores[below + 1])
 
     def is_thin(self, percent: float) -> bool:
         """Says whether a band rests on too few windows, with no band of the model's to lean on."""
@@ -233,43 +229,48 @@ def _scores_for(
 
     Args:
         held_out: The errors.
-        earlier: Its scores count as further errors. None: one more error may be the largest yet.
-        weight: That of all those, as a multiple of the errors'.
+        earlier: The errors that it was fitted to count too. None: the next may be the largest yet.
+        weight: That of those, as a multiple of the new errors'.
 
     Returns:
         `Calibration.scores`, and how far the main band then reaches below and above each forecast.
     """
     errors, shape = np.nan_to_num(abs(held_out.errors)), held_out.errors.shape[1:]
     scores, reach = [np.zeros(shape)], [np.zeros(()), np.zeros(())]
-    percentages = np.linspace(0, 100, 201) if errors[0].size <= _MOST_VALUES else BANDS
-    # Each earlier score stands for the errors that are nearest to it.
-    shares = np.diff([0, *(percentages[1:] + percentages[:-1]) / 2, 100])[:, None, None] / 100
     for band, held in enumerate(_HELD[1:]):
         slopes = [held_out.spread.slope(side, band) for side in (-1, 1)]
         slope, weights, chances = held_out.weighed(*slopes)
         beyond = errors - np.where(held_out.errors > 0, reach[1], reach[0])
         needed, total = scores[-1] + beyond / np.where(weights > 0, slope, np.inf), chances.sum(0)
         if earlier is None:
-            others, other_weights = needed.max(axis=0)[None], np.ones((1, *shape))
+            found = _exceeded_by(((1 - held) * (total + 1) - 1).clip(0), needed, weights)
         else:
-            others = np.broadcast_to(earlier.score_at(percentages), (len(shares), *shape))
-            other_weights = shares * np.where(total > 0, weight * total, 1)
-        allowed = (1 - held) * (total + other_weights.sum(axis=0))
-        pooled = np.concatenate([needed, others]), np.concatenate([weights, other_weights])
-        scores.append(np.maximum(_exceeded_by(allowed, *pooled), scores[-1]))
+            old = np.where(total > 0, weight * total, 1)
+            ends, left = _ranked((1 - held) * (total + old), needed, weights)
+            # Near this band, the earlier errors are taken to be logistic. Unlike a sample of them,
+            # that lets one new error move it a little either way.
+            ratios = np.arctanh((1 - left / old).clip(0, 1 - 1e-12)) / np.arctanh(held)
+            ends = np.maximum(ends, earlier.score_at(BANDS[band + 1]) * ratios)
+            found = np.where(left > 0, ends, np.inf).min(axis=0)
+        scores.append(np.maximum(found, scores[-1]))
         gap = scores[-1] - scores[-2]
         reach = [x + own * gap for x, own in zip(reach, slopes, strict=True)]
         if band < MAIN_BAND:
             main = reach
-    return np.stack(scores), main
+    return np.stack(scores).astype(np.float32), main  # A wide table has many to store.
+
+
+def _ranked(allowed: Values, sizes: Values, weights: Values) -> tuple[Values, Values]:
+    """Returns ``[count, ...]`` sizes from the largest to 0, and the allowed weight left at each."""
+    order, zero = np.argsort(-sizes, axis=0), np.zeros((1, *sizes.shape[1:]))
+    above = np.concatenate([zero, np.take_along_axis(weights, order, axis=0).cumsum(axis=0)])
+    return np.concatenate([np.take_along_axis(sizes, order, axis=0), zero]), allowed - above
 
 
 def _exceeded_by(allowed: Values, sizes: Values, weights: Values) -> Values:
     """Returns the least of ``[count, ...]`` sizes that at most the ``allowed`` weight exceeds."""
-    order = np.argsort(-sizes, axis=0)
-    above = np.take_along_axis(weights, order, axis=0).cumsum(axis=0)
-    position = (above <= allowed + 1e-9).sum(axis=0, keepdims=True).clip(max=len(sizes) - 1)
-    return np.asarray(np.take_along_axis(sizes, np.take_along_axis(order, position, 0), 0)[0])
+    ends, left = _ranked(allowed, sizes, weights)
+    return np.asarray(np.where(left > -1e-9, ends, np.inf).min(axis=0))
 
 
 def _hourly(held_out: _HeldOut, main: list[Values], hours: Values) -> Values:

@@ -207,14 +207,18 @@ def averaged(members: Sequence[Fitted]) -> Fitted:
         return first
     if any(not np.array_equal(first.trained_until, member.trained_until) for member in members):
         raise UserError("These members have seen different rows. Average them, and then update.")
-    scores = np.mean([np.asarray(member.calibration.scores) for member in members], axis=0)
+    means: dict[str, Any] = {
+        name: np.mean([getattr(member.calibration, name) for member in members], axis=0)
+        for name in ("scores", "hourly")
+        if getattr(first.calibration, name) is not None
+    }
     held_out = [member.held_out for member in members if member.held_out]
     return dataclasses.replace(
         first,
         held_out=averaged(held_out) if len(held_out) == len(members) else None,
         config=dataclasses.replace(first.config, model=model.config),
         model=model,
-        calibration=dataclasses.replace(first.calibration, scores=scores),
+        calibration=dataclasses.replace(first.calibration, **means),
         results={name: first.results[name] for name in ("steps", "best_step")},
     )
 

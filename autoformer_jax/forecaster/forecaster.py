@@ -444,7 +444,7 @@ class Forecaster:
             path: The folder.
             verbose: As in the constructor.
             config: For a model of your own, as in `runs.load_model`.
-            member: As in `runs.load_model`. An average's bands have its members' mean width.
+            member: As in `runs.load_model`. An average has the mean of its members' calibrations.
         """
         given = as_config(config)
         with messages_to_stderr(shown=verbose):

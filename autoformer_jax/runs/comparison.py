@@ -175,7 +175,7 @@ def read_runs(folder: epath.Path) -> list[ScoredRun]:
         settings = identity(record) | {"data.hash": record.get("data_fingerprint", "")[:8]}
         # A run that was cut short is another model than one that was not.
         settings |= {"train.max_steps": record["train"]["max_steps"]}
-        if results["stopped_by"] == "solved":
+        if results.get("stopped_by") == "solved":
             settings = {k: x for k, x in settings.items() if not k.startswith("train.")}
         settings["data.folder"] = PurePath(record["data"]["path"] or "").parent.name
         with reading(own.results):

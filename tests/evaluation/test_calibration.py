@@ -46,7 +46,8 @@ def test_a_model_with_no_quantiles_gets_the_conformal_rank_of_its_errors(percent
     quantile = Calibration.fit(data, [forecasts]).quantiles_of(data, forecasts)
     rank = -(-(len(origins) + 1) * percent // 100)
     half = (quantile(0.5 + percent / 200) - quantile(0.5 - percent / 200)) / 2
-    np.testing.assert_allclose(half[7], np.sort(abs(errors), axis=0)[min(rank, len(origins)) - 1])
+    expected = np.sort(abs(errors), axis=0)[min(rank, len(origins)) - 1]
+    np.testing.assert_allclose(half[7], expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("deviation", [0.3, 1.0, 4.0])

@@ -23,7 +23,10 @@ def test_the_recipes_results_are_those_of_todays_configs(name):
     config = load_config(ROOT / "experiments" / "configs" / f"{name}.py")
     run = next(run for run in tables.runs_of("recipe") if run.data == config.data.name)
     settings = identity(config) | {"data.horizon": run.settings["data.horizon"]}
-    assert {name: run.settings[name] for name in settings} == settings
+    # A setting that is newer than the study had its default there.
+    assert identity(af.Config()).keys() == settings.keys()
+    then = identity(af.Config()) | run.settings
+    assert {name: then[name] for name in settings} == settings
     assert run.settings.keys() - settings.keys() == {"data.hash", "data.folder", "train.max_steps"}
 
 

@@ -44,7 +44,7 @@ def test_one_that_takes_any_history_gets_gaps_short_series_and_any_horizon(tmp_p
     table = pd.concat(hourly(rows).assign(shop=rows, other=7.0) for rows in (1, 3, 50))
     table.loc[table.index % 7 == 1, "load"] = np.nan
     pretrained(MeanConfig(), 5, series_id="shop").save(tmp_path / "own")
-    forecast = af.Forecaster.load(tmp_path / "own").predict(table, levels=80)
+    forecast = af.Forecaster.load(tmp_path / "own", verbose=False).predict(table, levels=80)
     assert "needs 2 rows of history" in caplog.text
     means = table.groupby("shop")[["load", "other"]].mean().loc[[3, 50]].to_numpy().repeat(5)
     np.testing.assert_allclose(forecast["forecast"], means, rtol=1e-5)

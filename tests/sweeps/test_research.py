@@ -67,7 +67,10 @@ def test_any_member_or_their_average_loads_and_is_saved(repeated, tmp_path):
         af.Forecaster.load(path, member=member).predict(hourly(), levels=80)[["forecast", "hi_80"]]
         for path, member in [(folder, 2), (folder, 3), (tmp_path, None)]
     )
-    np.testing.assert_allclose(both, (first + second) / 2, rtol=1e-5)
+    mean = (first + second) / 2
+    np.testing.assert_allclose(both["forecast"], mean["forecast"], rtol=1e-5)
+    # A width is a product of two factors, which are averaged each by itself.
+    np.testing.assert_allclose(both.diff(axis=1)["hi_80"], mean.diff(axis=1)["hi_80"], rtol=0.01)
     with pytest.raises(af.UserError, match="has not kept a member 6"):
         af.runs.load_model(folder, member=6)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import chex
 import jax
@@ -67,7 +67,7 @@ class PretrainedConfig(ModelConfig):
     dated: bool = True
     sampled_steps: int | None = None
     needs = Needs(marks="step", least_history=1, scales_itself=True, any_size=True)
-    ignores = ("static",)
+    ignores: ClassVar[tuple[str, ...]] = ("static",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
