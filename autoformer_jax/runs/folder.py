@@ -69,7 +69,7 @@ class Folder:
         record, given = hosts.ask_leader(self.begun_record), settings(config)
         if not record or record["model"]["name"] != config.model.name:
             return config
-        inherited = [("model.candidates", []), *record["inherited"].items()]
+        inherited: list[tuple[str, Any]] = [("model.candidates", []), *record["inherited"].items()]
         for name in (x for x, unset in inherited if x in given and given[x] == unset):
             section, field = name.split(".")
             value = getattr(getattr(from_json(record, config), section), field)

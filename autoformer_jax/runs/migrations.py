@@ -49,11 +49,12 @@ def migrated_record(record: Record, *, is_candidate: bool = False) -> Record:
     if record.get("calibration_windows", 0) is None:  # It was pretrained, or a blend.
         now["calibration_windows"] = record["results"].get("validation", {}).get("windows", 0)
     now.setdefault("held_out_windows", now.get("calibration_windows"))
+    unset = {"data": usual["data"], "model": filled["model"]}
     inherited = {
-        f"{section}.{name}": filled[section].get(name)
-        for section in ("data", "model")
+        f"{section}.{name}": unset[section].get(name)
+        for section in unset
         for name, value in now[section].items()
-        if value != filled[section].get(name)
+        if value != filled[section].get(name) and name != "aggregate"  # That must be asked for.
     }
     if now["model"]["name"] == "pretrained" and "harmonics" not in record["data"]:
         inherited["data.context"] = None  # Its default was a named model's.

@@ -1,6 +1,7 @@
 """The default fit: its choice, its folder, and all that a released forecaster could do."""
 
 import copy
+import dataclasses
 import json
 
 import jax
@@ -11,6 +12,7 @@ import pytest
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.data.windows import cut_windows
+from autoformer_jax.evaluation.calibration import Calibration
 from tests.samples import FIXTURES, noise
 from tests.tables import hourly, load
 
@@ -131,6 +133,8 @@ class TestOneFit:
         forecaster, (history, ahead) = fitted[0], cut(shops())
         history = history.assign(load=history["load"].mask(history.index % 400 == 385))
         history = history[(history["shop"] > 0) | (history.index > 350)]
+        forecaster = copy.copy(forecaster)  # An export has the quantiles before calibration.
+        forecaster._fitted = dataclasses.replace(forecaster._fitted, calibration=Calibration())
         forecast = forecaster.predict(history, future=ahead, quantiles=0.9, parts=True)
         inputs = forecaster.inputs(history, future=ahead)
         program = jax.export.deserialize(af.interop.export(forecaster.model).serialize())

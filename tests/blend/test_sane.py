@@ -82,15 +82,19 @@ class TestEveryCandidate:
         moved = ahead(forecaster, stale)["forecast"] - ahead(forecaster, table)["forecast"]
         assert abs(moved).mean() < 0.5
 
-    @pytest.mark.parametrize(
-        "missing", [pytest.param(4, marks=NARROWER), pytest.param(168, marks=NARROWER), 448]
-    )
+    @NARROWER
+    @pytest.mark.parametrize("missing", [4, 168])
     @pytest.mark.parametrize("seed", range(4))
     def test_a_band_is_no_narrower_if_the_last_rows_are_missing(self, forecaster, missing, seed):
         table = priced(seed=seed)
         stale = table.assign(load=table["load"].mask(table.index >= 1700 - missing))
         whole, short = ahead(forecaster, table), ahead(forecaster, stale)
         assert (short["hi_80"] - short["lo_80"]).mean() >= (whole["hi_80"] - whole["lo_80"]).mean()
+
+    def test_a_series_with_no_value_in_the_whole_context_is_refused(self, forecaster):
+        table = priced()
+        with pytest.raises(af.UserError, match="No target has a value in the 448 steps"):
+            ahead(forecaster, table.assign(load=table["load"].mask(table.index >= 1700 - 448)))
 
     def test_a_known_id_may_have_any_size(self, forecaster):
         table = priced()

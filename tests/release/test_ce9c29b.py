@@ -1,5 +1,6 @@
 """What commit ce9c29b stored opens. A named model keeps its numbers, and others score no worse."""
 
+import copy
 import json
 import shutil
 from pathlib import Path
@@ -79,4 +80,8 @@ def test_the_command_that_began_a_folder_ends_it(name):
     assert sorted(Path("runs").iterdir()) == folders
     folder = Path(then["folder"], "best" if name == "sweep" else "")
     now = json.loads((folder / "results.json").read_text())
-    assert_holds(now, then["results"] | {"resumed_from": None if name == "sweep" else 16})
+    expected = copy.deepcopy(then["results"]) | {"resumed_from": None if name == "sweep" else 16}
+    if name == "blend":  # It was scored after calibration, and its linear fit read more windows.
+        assert now["test"]["pinball"] <= expected["test"].pop("pinball")
+        del expected["validation"]["pinball"], expected["candidates"]["linear"]["loss"]
+    assert_holds(now, expected)

@@ -32,7 +32,7 @@ def swept(base=BRIEF, **sweep):
 def repeated(tmp_path_factory):
     folder = tmp_path_factory.mktemp("repeats")
     hourly().to_csv(folder / "load.csv", index=False)
-    data = af.DataConfig(path=folder / "load.csv", context=28, horizon=8)
+    data = af.DataConfig(path=folder / "load.csv", context=28, horizon=8, calendar=())
     config = swept(dataclasses.replace(BRIEF, data=data), over=RATES, repeats=2, keep="all")
     return config, folder / "sweep", af.sweeps.run(config, folder / "sweep")
 
@@ -67,10 +67,7 @@ def test_any_member_or_their_average_loads_and_is_saved(repeated, tmp_path):
         af.Forecaster.load(path, member=member).predict(hourly(), levels=80)[["forecast", "hi_80"]]
         for path, member in [(folder, 2), (folder, 3), (tmp_path, None)]
     )
-    mean = (first + second) / 2
-    np.testing.assert_allclose(both["forecast"], mean["forecast"], rtol=1e-5)
-    # A width is a product of two factors, which are averaged each by itself.
-    np.testing.assert_allclose(both.diff(axis=1)["hi_80"], mean.diff(axis=1)["hi_80"], rtol=0.01)
+    np.testing.assert_allclose(both, (first + second) / 2, rtol=1e-5)
     with pytest.raises(af.UserError, match="has not kept a member 6"):
         af.runs.load_model(folder, member=6)
 
