@@ -166,10 +166,10 @@ def load_dataset(config: DataConfig, *, marks: Marks | Needs = "cycles") -> Data
     """
     if marks == "step":
         raise UserError("For a model that takes steps as marks, give marks=config.model.marks.")
-    return load_encoded(config, marks if isinstance(marks, Needs) else Needs(marks=marks), None)
+    return load_for_model(config, marks if isinstance(marks, Needs) else Needs(marks=marks), None)
 
 
-def load_encoded(
+def load_for_model(
     config: DataConfig, needs: Needs, static: StaticEncoding | None, table: TableLike | None = None
 ) -> Dataset:
     """Does what `load_dataset` does, with a model's encoding of static columns, if given.

@@ -65,7 +65,7 @@ class Spread(NamedTuple):
         return np.asarray(abs(self.at(side * outer) - self.at(side * inner)) / (outer - inner))
 
 
-class _HeldOut(NamedTuple):
+class _Outcomes(NamedTuple):
     """Forecasts whose outcome is known, after any logarithm.
 
     Attributes:
@@ -81,11 +81,15 @@ class _HeldOut(NamedTuple):
     unit: Values
 
     def weighed(self, lower: Values, upper: Values) -> tuple[Values, Values, Values]:
-        """Takes a width on each side. Returns that on each error's side, and two weights.
+        """Weighs the errors for a band with these widths below and above each forecast.
 
-        An error weighs as much as the width that a factor would scale, up to 1 for a usual one, so
-        that the factor minimises the pinball loss. Below a median of no sales it weighs nothing.
-        Errors count as symmetric, so the second weight is the mean over both sides.
+        An error weighs as much as the width on its side, up to 1 for a usual width. A factor on
+        the band then minimises the pinball loss, and a side of no width, as below a median of no
+        sales, has no say.
+
+        Returns:
+            The width on each error's side; the error's weight; and the mean of the weights of both
+            sides, which is what it adds to the total, since errors count as symmetric.
         """
         counts, is_above = ~np.isnan(self.errors), self.errors > 0
         below, above = (np.where(counts, (x / self.unit).clip(max=1), 0) for x in (lower, upper))
@@ -114,33 +118,33 @@ class Calibration:
     @classmethod
     def fit(cls, data: ScaledPanel, parts: Iterable[Part]) -> "Calibration":
         """Returns the calibration by a model's forecasts of held-out windows, in their order."""
-        held_out, usual = _measured(data, parts, None)
-        independent = independent_windows(data.panel, held_out.origins, data.shapes.horizon)
+        outcomes, usual = _measured(data, parts, None)
+        independent = independent_windows(data.panel, outcomes.origins, data.shapes.horizon)
         # With few windows, a model's own bands stay near what they are.
         own = cls(scores=OWN_SCORES[:, None, None]) if usual is None else None
-        scores, main = _scores_for(held_out, own, PRIOR_WINDOWS / independent)
+        scores, main = _scores_for(outcomes, own, PRIOR_WINDOWS / independent)
         hourly = None
         if "day" in (data.config.calendar or ()) and not data.config.corpus:
-            hourly = _hourly(held_out, main, _hours(data, held_out.origins))
+            hourly = _hourly(outcomes, main, _hours(data, outcomes.origins))
             hourly **= independent / (independent + PRIOR_WINDOWS)
-            errors = held_out.errors / _at_hours(hourly, data, held_out.origins)
+            errors = outcomes.errors / _at_hours(hourly, data, outcomes.origins)
             scores, _ = _scores_for(
-                held_out._replace(errors=errors), own, PRIOR_WINDOWS / independent
+                outcomes._replace(errors=errors), own, PRIOR_WINDOWS / independent
             )
-        windows = len(held_out.origins)
+        windows = len(outcomes.origins)
         return cls(scores=scores, hourly=hourly, usual_volatility=usual, windows=windows)
 
     def updated(
         self, data: ScaledPanel, parts: Iterable[Part], unseen: np.ndarray
     ) -> "Calibration":
         """Pools the errors on the ``unseen`` rows with its own, which make room for them."""
-        (held_out, _), horizon = _measured(data, parts, self), data.shapes.horizon
-        is_new = unseen[held_out.origins[:, None] + np.arange(horizon)][..., None]
-        errors = held_out.errors / _at_hours(self.hourly, data, held_out.origins)
-        held_out = held_out._replace(errors=np.where(is_new, errors, np.nan))
-        new = independent_windows(data.panel, held_out.origins, horizon, unseen)
+        (outcomes, _), horizon = _measured(data, parts, self), data.shapes.horizon
+        is_new = unseen[outcomes.origins[:, None] + np.arange(horizon)][..., None]
+        errors = outcomes.errors / _at_hours(self.hourly, data, outcomes.origins)
+        outcomes = outcomes._replace(errors=np.where(is_new, errors, np.nan))
+        new = independent_windows(data.panel, outcomes.origins, horizon, unseen)
         settled = float(np.clip(self.windows / horizon, 1, SETTLED_WINDOWS))
-        scores, _ = _scores_for(held_out, self, max(settled - new, _LEAST_KEPT * settled) / new)
+        scores, _ = _scores_for(outcomes, self, max(settled - new, _LEAST_KEPT * settled) / new)
         windows = max(self.windows, int(is_new.sum(axis=0).max()))
         return dataclasses.replace(self, scores=scores, windows=windows)
 
@@ -170,7 +174,7 @@ class Calibration:
         return quantile
 
     def score_at(self, percent: float) -> Values:
-        """Returns the score at the end of a band, or of the next at a whole half percent."""
+        """Returns the score at the end of a band. If calibrated, it rounds up to a half percent."""
         if self.scores is None or not percent:
             return normal_scores(0.5 + percent / 200)
         bands = BANDS if len(self.scores) == len(BANDS) else np.linspace(0, 100, len(self.scores))
@@ -204,7 +208,7 @@ def _normal(deviation: Values) -> Spread:
 
 def _measured(
     data: ScaledPanel, parts: Iterable[Part], earlier: Calibration | None
-) -> tuple[_HeldOut, Values | None]:
+) -> tuple[_Outcomes, Values | None]:
     """Returns the forecasts' errors, and the ``usual_volatility`` if the model gives no band."""
     found, spreads, compress = [], [], data.transform.compress
     for origins, outputs in parts:
@@ -217,30 +221,31 @@ def _measured(
     usual = np.maximum(volatility.mean(axis=(0, 1)), 1e-6) if usual is None else usual
     unit = _unit(data, origins, volatility, usual)
     if not spreads:
-        return _HeldOut(origins, errors, _normal(unit), unit), usual
+        return _Outcomes(origins, errors, _normal(unit), unit), usual
     spread = Spread(spreads[0].knots, np.concatenate([x.offsets for x in spreads], axis=1))
-    return _HeldOut(origins, errors, spread, unit), None
+    return _Outcomes(origins, errors, spread, unit), None
 
 
 def _scores_for(
-    held_out: _HeldOut, earlier: Calibration | None, weight: float
+    outcomes: _Outcomes, earlier: Calibration | None, weight: float
 ) -> tuple[Values, list[Values]]:
     """Fits one band after the other, from the median outwards.
 
     Args:
-        held_out: The errors.
-        earlier: The errors that it was fitted to count too. None: the next may be the largest yet.
-        weight: That of those, as a multiple of the new errors'.
+        outcomes: The errors.
+        earlier: A calibration to pool them with. None: one error is added that is larger than all,
+            as conformal prediction has it.
+        weight: The earlier calibration's weight, as a multiple of the errors' total.
 
     Returns:
         `Calibration.scores`, and how far the main band then reaches below and above each forecast.
     """
-    errors, shape = np.nan_to_num(abs(held_out.errors)), held_out.errors.shape[1:]
+    errors, shape = np.nan_to_num(abs(outcomes.errors)), outcomes.errors.shape[1:]
     scores, reach = [np.zeros(shape)], [np.zeros(()), np.zeros(())]
     for band, held in enumerate(_HELD[1:]):
-        slopes = [held_out.spread.slope(side, band) for side in (-1, 1)]
-        slope, weights, chances = held_out.weighed(*slopes)
-        beyond = errors - np.where(held_out.errors > 0, reach[1], reach[0])
+        slopes = [outcomes.spread.slope(side, band) for side in (-1, 1)]
+        slope, weights, chances = outcomes.weighed(*slopes)
+        beyond = errors - np.where(outcomes.errors > 0, reach[1], reach[0])
         needed, total = scores[-1] + beyond / np.where(weights > 0, slope, np.inf), chances.sum(0)
         if earlier is None:
             found = _exceeded_by(((1 - held) * (total + 1) - 1).clip(0), needed, weights)
@@ -273,10 +278,10 @@ def _exceeded_by(allowed: Values, sizes: Values, weights: Values) -> Values:
     return np.asarray(np.where(left > -1e-9, ends, np.inf).min(axis=0))
 
 
-def _hourly(held_out: _HeldOut, main: list[Values], hours: Values) -> Values:
+def _hourly(outcomes: _Outcomes, main: list[Values], hours: Values) -> Values:
     """Returns the factor that the ``main`` band needs at each hour of the day."""
-    reach, weights, chances = held_out.weighed(*main)
-    ratios = np.nan_to_num(abs(held_out.errors)) / np.where(weights > 0, reach, np.inf)
+    reach, weights, chances = outcomes.weighed(*main)
+    ratios = np.nan_to_num(abs(outcomes.errors)) / np.where(weights > 0, reach, np.inf)
     hours, factors = np.broadcast_to(hours, ratios.shape), np.ones(24)
     for hour in range(24):
         distances = abs((hours - hour + 12) % 24 - 12) / _NEARBY_HOURS

@@ -82,11 +82,13 @@ class Fitted:
             fitted, panel = self._open_any(table, options)
         elif named := [name for name in LAYOUT if name in options]:
             raise UserError(
-                f"data.{named[0]} is for a forecaster that was trained on a corpus. This one finds"
-                " its training table's columns by their names."
+                f"data.{named[0]} is for a forecaster that is pretrained or from a corpus. This"
+                " one finds its training table's columns by their names."
             )
         else:
             fitted, panel = self, self._panel(self.read(table, options))
+        if (since := fitted.config.data.since) is not None:
+            panel = panel.since("data.since", since)
         check_calendar(fitted.config.data, panel)
         return fitted, panel
 

@@ -195,16 +195,16 @@ def _meaning(data: DataConfig, tables: bool) -> dict[str, Any]:
     return found if tables else found | {"calendar_step": data.calendar_step or data.frequency}
 
 
-def _refitted(run: Run, fitted: Fitted, held_out: Indices) -> Fitted:
-    """Weighs and calibrates on all ``held_out`` windows, and then trains on those of all rows."""
+def _refitted(run: Run, fitted: Fitted, origins: Indices) -> Fitted:
+    """Weighs and calibrates on these held-out windows, and then trains on those of all rows."""
     procedure, dataset, model = procedure_for(run.config.model), run.dataset, fitted.model
-    if len(held_out):
-        model = procedure.reweighed(run, model, held_out)
-        calibration = Calibration.fit(dataset, held_out_forecasts(run, model, held_out))
+    if len(origins):
+        model = procedure.reweighed(run, model, origins)
+        calibration = Calibration.fit(dataset, held_out_forecasts(run, model, origins))
         fitted = dataclasses.replace(fitted, calibration=calibration)
     panel, least = dataset.panel, least_scored(dataset.needs)
-    origins = origins_between(panel, dataset.config, panel.starts, panel.ends, least)
-    splits = dataclasses.replace(dataset.splits, train=origins, validation=())
+    every = origins_between(panel, dataset.config, panel.starts, panel.ends, least)
+    splits = dataclasses.replace(dataset.splits, train=every, validation=())
     run = dataclasses.replace(run, dataset=dataclasses.replace(dataset, splits=splits))
 
     def further(own: Run, best_step: int) -> Model:
@@ -216,7 +216,7 @@ def _refitted(run: Run, fitted: Fitted, held_out: Indices) -> Fitted:
         _log.info(f"Refitting {name} on all rows: {steps:,} more steps over {windows:,} windows.")
         return trained_further(own, steps)
 
-    model = procedure.trained_further(run, model, fitted.results, further)
+    model = procedure.with_each_part(run, model, fitted.results, further)
     return dataclasses.replace(fitted, model=model)
 
 
@@ -236,7 +236,7 @@ def _after(earlier: Fitted, fitted: Fitted, dataset: Dataset) -> Fitted:
     if _has_seen(earlier, dataset, dataset.splits.validation):
         _log.warning(
             "The starting weights have seen rows that this run held out, so its scores may flatter"
-            " it. The intervals stay as they were calibrated, and a backtest skips those rows."
+            " it. The bands are not calibrated on those rows, and a backtest skips them."
         )
         calibration = earlier.calibration
         model = procedure_for(model.config).weighed_like(model, earlier.model)

@@ -13,7 +13,7 @@ import pandas as pd
 from autoformer_jax.analysis.plots import MOST_PANELS, require_picture
 from autoformer_jax.batch import Inputs
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.loading import load_encoded
+from autoformer_jax.data.loading import load_for_model
 from autoformer_jax.data.sources import SeriesSource
 from autoformer_jax.data.splits import TooShortError
 from autoformer_jax.errors import UserError, require_choice
@@ -173,7 +173,8 @@ class Forecaster:
         """Learns from a table.
 
         It trains on the first 70% of the rows, chooses and calibrates on the next 10%, and is
-        scored on the rest. Then it is refitted: it trains a little further on all rows.
+        scored on the rest. Then it is refitted: it chooses and calibrates again with the test rows
+        too, and trains a little further on all rows.
 
         Args:
             table: The rows. Or what ``DataConfig.corpus`` takes, to stream from: a corpus's folder,
@@ -203,7 +204,7 @@ class Forecaster:
             inherits = earlier and alike and not earlier.is_pretrained
             static = earlier.preprocessor.static if earlier and inherits else None
             try:
-                dataset = load_encoded(data, config.model.needs, static, cast(TableLike, table))
+                dataset = load_for_model(data, config.model.needs, static, cast(TableLike, table))
             except TooShortError as error:
                 if self._model or earlier or workdir or data.transforms:
                     raise

@@ -20,7 +20,8 @@ from autoformer_jax.tables.reader import with_zeros_at
 
 _log = logging.getLogger(__name__)
 
-# With absent="zero", so many steps past the table's end may be 0, if their chance is at least this.
+# With absent="zero", the most steps past the table's end that count as 0, and the least chance that
+# such a pause must have in the table's past.
 _MOST_ZEROS, _LEAST_CHANCE = 400, 0.01
 
 

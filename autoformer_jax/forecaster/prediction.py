@@ -42,17 +42,17 @@ def distributions(request: Request) -> Iterator[tuple[slice, Distribution]]:
     """Yields the positions of some windows, in order, and what may follow them."""
     fitted, config = request.fitted, request.config
     model, batch_size = fitted.model, fitted.config.train.batch_size
-    # Each fault is named once, and a backtest names none.
+    # Each kind of warning is given once, and a backtest gives none.
     checks_covariates = config.robust and not request.is_backtest
     checks_level = not (fitted.preprocessor.needs.scales_itself or request.is_backtest)
     checks_ends = not request.is_backtest
     for part, panel, origins in request.chunks():
         data, done = request.preprocessor.transform(panel, origins), part.start
-        checks_covariates &= checks_covariates and not warn_of_unfamiliar_covariates(
+        checks_covariates = checks_covariates and not warn_of_unfamiliar_covariates(
             panel, config, data.scaler
         )
-        checks_level &= checks_level and not warn_of_another_level(data, origins)
-        checks_ends &= checks_ends and not warn_of_unusual_ends(panel, config, origins)
+        checks_level = checks_level and not warn_of_another_level(data, origins)
+        checks_ends = checks_ends and not warn_of_unusual_ends(panel, config, origins)
         for forecasts in scaled_forecasts(model, data, origins, batch_size):
             own = slice(done, done := done + len(forecasts.origins))
             yield own, Distribution(data, forecasts, fitted.calibration, request.floors[own])

@@ -128,7 +128,7 @@ def _trained_on(run: Run, model: Model, fresh: Indices, results: dict[str, Any])
     drawn = np.append(at_most(every, count), random.choice(fresh, count // 2))
     splits = dataclasses.replace(dataset.splits, train=np.sort(drawn))
     run = dataclasses.replace(run, dataset=dataclasses.replace(dataset, splits=splits))
-    return procedure_for(model.config).trained_further(run, model, results, further)
+    return procedure_for(model.config).with_each_part(run, model, results, further)
 
 
 def _stepped(run: Run, requested: float) -> Model:

@@ -38,6 +38,8 @@ class ModelConfig:
 
     # False: it has no weights, or `Model.solved` gives them all.
     takes_steps: ClassVar[bool] = True
+    # True: it starts from trained weights, so a blend gives it only a few small steps.
+    is_fine_tuned: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         DEFINED.insert(0, cls)
@@ -188,8 +190,8 @@ class Model(nnx.Module):
     def standard_sizes(self, shapes: Shapes, series: int) -> tuple[int, Shapes] | None:
         """Returns a batch size and shapes of one target to pad so many series to, or None.
 
-        A model whose forecast padding does not move can so share its compiled programs among
-        tables. It is padded with gaps before the history, later steps, and covariates that are 0.
+        Tables of all sizes then share a few compiled programs. The padding is gaps before the
+        history, later steps, and covariates that are 0, and it must not change the forecast.
         """
         return None
 

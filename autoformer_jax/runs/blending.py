@@ -76,7 +76,7 @@ class Blending(Procedure):
         span = (clock[panel.ends - 1] - clock[panel.starts]).sum(dtype=float)
         blend = dataclasses.replace(
             given,
-            whole_context=given.whole_context or dataset.whole_context,
+            whole_context=min(given.whole_context or dataset.whole_context, dataset.shapes.context),
             step=given.step or float(f"{span / (len(clock) - len(panel.starts)) / DAY:.6g}"),
             season=dataset.season,
             future=len(dataset.config.known_ahead),
@@ -135,7 +135,7 @@ class Blending(Procedure):
     def weighed_like(self, model: Model, other: Model) -> Blend:
         return with_buffers(cast(Blend, model), shares=np.asarray(cast(Blend, other).shares[...]))
 
-    def trained_further(
+    def with_each_part(
         self, run: Run, model: Model, results: dict[str, Any], further: Further
     ) -> Blend:
         """Passes over the candidates that have no share, or that the fit did not train."""
@@ -220,12 +220,12 @@ def _candidate_run(run: Run, blend: Blend, name: str) -> Run | None:
     if not dataset.training_windows:
         _log.warning(f"The table has no window of the history that {name!r} needs to train on.")
         return None
-    if candidate.config.usual_training:  # It is not validated, since the stacking does that.
+    if candidate.config.is_fine_tuned:  # It is not validated, since the stacking does that.
         train = _for_tuning(dataset, train)
         splits = dataclasses.replace(dataset.splits, validation=())
         dataset = dataclasses.replace(dataset, splits=splits)
     else:
-        train = _for_training(dataset, train)
+        train = _for_training(dataset, train, candidate.config.usual_training)
     config = Config(data=dataset.config, model=candidate.config, train=train)
     return Run(config, dataset, candidate, run.mesh, run.starting_weights, probes={})
 
@@ -257,7 +257,7 @@ def _data_for(candidate: Model, blend: Blend, dataset: Dataset) -> Dataset:
 
 
 def _for_tuning(dataset: Dataset, train: TrainConfig) -> TrainConfig:
-    """Returns the settings for a candidate that brings its own, within a budget of rows."""
+    """Returns the settings to fine-tune a candidate, within a budget of rows."""
     shapes, windows, data = dataset.shapes, dataset.training_windows, dataset.config
     series = _TUNING_BATCH if shapes.context > _SHORT_CONTEXT else 2 * _TUNING_BATCH
     batch = max(series // len(shapes.targets), 1)
@@ -280,8 +280,10 @@ def _for_tuning(dataset: Dataset, train: TrainConfig) -> TrainConfig:
     )
 
 
-def _for_training(dataset: Dataset, train: TrainConfig) -> TrainConfig:
-    """Returns the user's settings, made to serve a candidate's quantiles too."""
+def _for_training(dataset: Dataset, train: TrainConfig, usual: dict[str, Any]) -> TrainConfig:
+    """Returns the user's settings over the candidate's ``usual`` ones, made to serve quantiles."""
+    unset = {k: x for k, x in usual.items() if getattr(train, k) == getattr(TrainConfig, k)}
+    train = dataclasses.replace(train, **unset)
     if train.steps_per_epoch == TrainConfig.steps_per_epoch:  # An epoch takes at most two passes.
         passes = 2 * dataset.training_windows // train.batch_size + 1
         train = dataclasses.replace(train, steps_per_epoch=min(train.steps_per_epoch or 1, passes))

@@ -78,7 +78,7 @@ class Folder:
         return config
 
     def write(self, record: dict[str, Any], version: int) -> None:
-        """Writes its record, which keeps what it inherits."""
+        """Writes its record, and carries over the old record's ``inherited``."""
         inherited = self.begun_record().get("inherited", {})
         write_json(self.record, {"format_version": version, **record, "inherited": inherited})
 

@@ -34,8 +34,9 @@ _RECIPE_DEVIATIONS = (0.03, 10.0)
 def migrated_record(record: Record, *, is_candidate: bool = False) -> Record:
     """Returns the record of a work folder, a sweep or a forecaster, as it would be today.
 
-    Its ``inherited`` has each setting that was changed here, with the value that the command which
-    began it stands for today. ``is_candidate`` says that the folder is one of those in a blend's.
+    Its ``inherited`` names each setting that was changed here, beside the value that the setting
+    has in a command which does not ask for the change. `Folder.continued` lets such a command
+    resume. ``is_candidate`` says that the folder is one of those in a blend's.
     """
     usual = {"data": stored_defaults(DataConfig), "train": stored_defaults(TrainConfig)}
     usual |= {"sweep": stored_defaults(SweepConfig)} if "sweep" in record else {}

@@ -73,8 +73,8 @@ def prepare(config: Config, dataset: Dataset, mesh: DeviceMesh, *weights: Any) -
     config = Config(data=dataset.config, model=model_config, train=config.train)
     if getattr(model_config, "quantiles", ()) and config.train.loss in ("mse", "mae"):
         raise UserError(
-            f"The loss {config.train.loss} would leave model.quantiles untrained. Set train.loss to"
-            " pinball."
+            f"The loss {config.train.loss} is for a point forecast, and model.quantiles is set."
+            " Set train.loss to pinball."
         )
     if (config.data.past or config.data.known_ahead) and "covariates" in model_config.ignores:
         _log.warning("The model %r ignores covariates: leave them out.", model_config.name)

@@ -83,7 +83,7 @@ class Procedure:
         """Returns the model with its parts weighed as those of another of its config are."""
         return model
 
-    def trained_further(
+    def with_each_part(
         self, run: Run, model: Model, results: dict[str, Any], further: Further
     ) -> Model:
         """Applies ``further`` to each part, on the run's windows. ``results`` are of its fit."""

@@ -86,5 +86,5 @@ def set_up(
 
 
 def procedure_for(model: ModelConfig) -> Procedure:
-    """Returns how a model is fitted. This is the one place that asks which kind a model is."""
+    """Returns how a model is fitted. Only a blend is fitted otherwise than by one run."""
     return Blending() if isinstance(model, BlendConfig) else Procedure()

@@ -21,7 +21,7 @@ from autoformer_jax.runs.stored_values import (
     stored_defaults,
     stored_fields,
 )
-from autoformer_jax.storage.files import reading, unknown_version
+from autoformer_jax.storage.files import exists, reading, unknown_version
 from autoformer_jax.tables.config import READING
 from autoformer_jax.training.config import TrainConfig
 
@@ -95,7 +95,9 @@ def read_record(path: epath.Path, newest_version: int, *keys: str) -> dict[str, 
         stored = json.loads(path.read_bytes())
         if 1 <= (version := stored["format_version"]) <= newest_version:
             operator.itemgetter(*keys)(stored), settings(stored)
-            return migrated_record(stored, is_candidate=path.parent.parent.name == "candidates")
+            outer = path.parent.parent
+            is_candidate = outer.name == "candidates" and exists(outer.parent / path.name)
+            return migrated_record(stored, is_candidate=is_candidate)
     raise unknown_version(path, version, newest_version)
 
 

@@ -10,7 +10,7 @@ from etils import epath
 from autoformer_jax.analysis.inspection import Inspection, inspect_models
 from autoformer_jax.batch import Shapes
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.loading import load_encoded
+from autoformer_jax.data.loading import load_for_model
 from autoformer_jax.data.scaling import StaticEncoding
 from autoformer_jax.data.sources import SeriesSource
 from autoformer_jax.errors import UserError, name_differences, require_integer
@@ -92,7 +92,7 @@ def evaluate(
     stored, model, progress = _load(folder, as_config(config))
     record, data = folder.read_record(), stored.data
     data = _on_corpus(data, corpus) if corpus else data
-    dataset = load_encoded(data, stored.model.needs, _static_of(record))
+    dataset = load_for_model(data, stored.model.needs, _static_of(record))
     if not corpus:
         folder.check_data(record, dataset)
     elif dataset.fingerprint() != record["data_fingerprint"]:
@@ -129,7 +129,7 @@ def inspect(
         raise UserError(f"A table was given, and the run is on {data.label}. Leave it out.")
     if table is None and data.path == IN_MEMORY:
         raise UserError("The run was trained on a DataFrame. Give it as table= (--table=FILE).")
-    dataset = load_encoded(data, model.needs, _static_of(records[0]), table)
+    dataset = load_for_model(data, model.needs, _static_of(records[0]), table)
     for folder, record in zip(folders, records, strict=True):
         folder.check_data(record, dataset)
     return inspect_models(*procedure_for(model).inspected(models, dataset))

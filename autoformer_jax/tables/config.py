@@ -83,7 +83,7 @@ class Reading:
 
 
 READING = tuple(field.name for field in dataclasses.fields(Reading))
-# What a forecaster that was trained on a corpus finds in each table, unless it is told.
+# What a forecaster that is pretrained or from a corpus finds in each table, unless it is told.
 LAYOUT = ("time", "series_id", "targets", "frequency", "timezone", "absent")
 
 

@@ -35,7 +35,7 @@ class Forecasts:
     Attributes:
         origins: ``[windows]``.
         outputs: The model's, without its lags.
-        batch: What followed, and which of it was observed. It has no inputs.
+        batch: What followed, and which of it was observed.
     """
 
     origins: Indices

@@ -202,10 +202,10 @@ def make_dispatch(update: Update, shapes: Shapes) -> Callable[..., Any]:
     return dispatch
 
 
-# All other settings of training reach the step as traced numbers, or never reach it.
-_COMPILED_IN = (
-    *("schedule", "optimizer", "clip_norm", "loss", "spectrum_weight", "average"),
-    *("sign_flips", "batch_size", "microbatches", "remat"),
+# These settings reach the step as traced numbers, or never reach it. All others are compiled in.
+_NOT_COMPILED = (
+    *("learning_rate", "weight_decay", "select_by", "steps_per_epoch", "patience", "max_steps"),
+    *("seed", "steps_per_dispatch", "checkpoint_every", "reader_processes"),
 )
 
 
@@ -227,7 +227,8 @@ def jitted_dispatch(
 
     Its last argument is the pair of the `Hyperparams` and the `StepSchedule`'s ``period``.
     """
-    step_config = TrainConfig(epochs=1, **{name: getattr(config, name) for name in _COMPILED_IN})
+    defaults = {name: getattr(TrainConfig, name) for name in _NOT_COMPILED}
+    step_config = dataclasses.replace(config, epochs=1, **defaults)
     settings = vars(model.config) | {"dropout": None}
     architecture = type(model), tuple(settings.items()), model.shapes
     program = _Program(model, architecture, step_config, mesh, has_members)

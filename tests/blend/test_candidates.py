@@ -137,3 +137,22 @@ def test_a_candidate_that_knows_better_wins_and_is_refitted_updated_and_resumed(
         af.Forecaster(4, train=train, **options | {"model": changed}).fit(
             table[:1300], workdir=tmp_path
         )
+
+
+def test_a_candidate_is_trained_by_its_own_settings_under_the_users(monkeypatch):
+    @config_class
+    class SlowConfig(PlainConfig):
+        name: str = "slow"
+
+        @property
+        def usual_training(self):
+            return {"learning_rate": 0.02, "epochs": 20}
+
+    def stop(run, _):
+        train = run.config.train
+        raise af.UserError(f"{train.learning_rate} {train.epochs} {run.model.shapes.context}")
+
+    monkeypatch.setattr("autoformer_jax.runs.blending.steps_in_memory", stop)
+    model = BlendConfig(candidates=[SlowConfig()], whole_context=200)
+    with pytest.raises(af.UserError, match=r"^0\.02 3 32$"):
+        af.Forecaster(4, context=32, model=model, train=af.TrainConfig(epochs=3)).fit(hourly())

@@ -309,3 +309,15 @@ def test_after_a_mistyped_later_date_the_cause_is_named_and_since_goes_on(caplog
     assert "has seen the series up to 2024-07-31" in caplog.text
     assert forecaster.update(table, since=table["time"][419]).model is not model
     assert "up to 2024-01-31" in repr(forecaster)
+
+
+def test_the_rows_before_since_reach_no_update_and_no_backtest():
+    table = hourly(600)
+    since, broken = (
+        str(table["time"][200]),
+        table.assign(load=table["load"].mask(table.index < 200, 5)),
+    )
+    first, second = (
+        line(8, context=28, since=since).fit(x[:500]).update(x[:550]) for x in (table, broken)
+    )
+    pd.testing.assert_frame_equal(first.backtest(table).scores, second.backtest(broken).scores)

@@ -15,7 +15,7 @@ from jax import lax
 
 from autoformer_jax.batch import Inputs, Needs, Outputs, Shapes
 from autoformer_jax.config_fields import document_inherited_fields, models
-from autoformer_jax.errors import UserError, require_choice
+from autoformer_jax.errors import UserError, require_choice, require_integer
 from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.layers.initial import filled
 from autoformer_jax.models.base import Model, ModelConfig, built
@@ -50,8 +50,8 @@ class BlendConfig(ModelConfig):
         candidates: Any models' configs or names, such as pretrained, tuned, recipe, linear and
             dlinear. Pretrained is always the first, since it can read every window. Empty: those
             of the first four that the table has the rows for.
-        whole_context: The steps that a candidate sees if it needs its whole context. This and the
-            next three are taken from the table.
+        whole_context: The steps that a candidate sees if it needs its whole context, up to the
+            blend's own. This and the next three are taken from the table.
         step: The days from one row to the next, or 0 without dates.
         season: The steps in the table's main period.
         future: How many of the last marks are future covariates.
@@ -72,6 +72,8 @@ class BlendConfig(ModelConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.whole_context is not None:
+            require_integer("model.whole_context", self.whole_context, 1)
         given = self.candidates if isinstance(self.candidates, tuple) else (self.candidates,)
         others = [x for x in map(_checked, given) if x not in ("pretrained", PretrainedConfig())]
         object.__setattr__(self, "candidates", ("pretrained", *others) if given else ())

@@ -35,6 +35,7 @@ class TunedConfig(PretrainedConfig):
     needs = Needs(least_history=1, scales_itself=True)
     ignores = ()
     is_trained = False
+    is_fine_tuned = True
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Tuned":
         return Tuned(self, shapes, rngs=rngs)
