@@ -41,6 +41,10 @@ class _Layout(Reading):
     """For the pretrained model: covariates that are also known over the horizon."""
     static: tuple[str, ...] = ()
     """For the pretrained model: columns that describe a series, which it passes over."""
+    calendar: tuple[str, ...] | None = None
+    """With --weights: the cycles of the marks that they were trained with, such as day week."""
+    calendar_step: str | None = None
+    """With --weights: the frequency that those marks were made for, such as 1h."""
     bounds: tuple[float | None, float | None] = (None, None)
     """For the pretrained model: the least and the greatest forecast."""
     robust: bool = True
@@ -59,7 +63,7 @@ class OnTable:
     horizon: int | None = None
     """For the pretrained model: the steps to forecast."""
     weights: str | None = None
-    """For the pretrained model: the work folder of your own pretraining. None: the shipped ones."""
+    """In place of the pretrained model: the work folder of any run, whose model to use."""
     output: str | None = None
     """Write the result into this .csv, .parquet or .xlsx file."""
     plot: str | None = None

@@ -61,7 +61,7 @@ class Preprocessor:
         if self.needs.marks == "step":
             return 1
         if self.config.calendar and not (self.config.calendar_step or self.config.frequency):
-            raise UserError("With calendar, give calendar_step: the step that it was trained on.")
+            raise UserError("With calendar, give calendar_step: the step in training, as in 1h.")
         times = pd.DatetimeIndex(["2001-01-01"])
         return sum(part.table.shape[1] for part in self._calendar(times).lookups(clock_of(times)))
 

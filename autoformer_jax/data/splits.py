@@ -57,11 +57,9 @@ def split(panel: Panel, config: DataConfig, counts: Indices, least: int | None =
     Only observed rows count, so that no gap swallows a split. ``least`` is from `least_scored`.
     """
     needed = _needed(config) if least is None else np.append(least, _needed(config)[1:])
-    totals, short, is_late = (
-        counts.sum(axis=1),
-        counts[:, 0] < needed[0],
-        np.zeros(len(counts), bool),
-    )
+    totals = counts.sum(axis=1)
+    short = counts[:, 0] < needed[0]
+    is_late = np.zeros(len(counts), bool)
     if (common := _common_counts(panel, config, needed)) is not None:
         counts, short = common, common[:, 0] < needed[0]
         is_late = short & (counts[:, 0] < totals)

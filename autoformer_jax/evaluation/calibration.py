@@ -96,6 +96,12 @@ class _Outcomes(NamedTuple):
         widths = np.where(is_above, upper, lower)
         return widths, np.where(is_above, above, below), (below + above) / 2
 
+    def in_widths(self, lower: Values, upper: Values) -> tuple[Values, Values, Values]:
+        """Does what `weighed` does, but gives each error as a multiple of its side's width."""
+        widths, weights, chances = self.weighed(lower, upper)
+        ratios = np.nan_to_num(abs(self.errors)) / np.where(weights > 0, widths, np.inf)
+        return ratios, weights, chances
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Calibration:
@@ -120,8 +126,9 @@ class Calibration:
         """Returns the calibration by a model's forecasts of held-out windows, in their order."""
         outcomes, usual = _measured(data, parts, None)
         independent = independent_windows(data.panel, outcomes.origins, data.shapes.horizon)
-        # With few windows, a model's own bands stay near what they are.
-        own = cls(scores=OWN_SCORES[:, None, None]) if usual is None else None
+        own = None
+        if usual is None:  # With few windows, a model's bands keep their own shape.
+            own = cls(scores=OWN_SCORES[:, None, None] * _overall_factor(outcomes, independent))
         scores, main = _scores_for(outcomes, own, PRIOR_WINDOWS / independent)
         hourly = None
         if "day" in (data.config.calendar or ()) and not data.config.corpus:
@@ -189,16 +196,17 @@ class Calibration:
 
 
 def _own_spread(data: ScaledPanel, part: Part) -> Spread:
-    """Returns the spread of a model's quantiles. One that crosses an inner one is moved to it."""
+    """Returns the spread of a model's quantiles. Those that cross are put in order."""
     origins, outputs = part
     if not spans_median(list(outputs.quantiles)):
         return _normal(np.full((1, 1, 1), np.nan))
     known = outputs.quantiles | {0.5: outputs.forecast}
     levels, quantiles = zip(*sorted(known.items()), strict=True)
     values = data.transform.compress(data.unscale(np.stack(quantiles), origins))
-    offsets, middle = values - values[levels.index(0.5)], levels.index(0.5)
-    offsets[middle:] = np.maximum.accumulate(offsets[middle:])
-    offsets[middle::-1] = np.minimum.accumulate(offsets[middle::-1])
+    middle = levels.index(0.5)
+    offsets = np.sort(values, axis=0) - values[middle]
+    offsets[:middle], offsets[middle:] = offsets[:middle].clip(max=0), offsets[middle:].clip(0)
+    offsets[middle] = 0
     return Spread(normal_scores(levels), offsets)
 
 
@@ -220,10 +228,20 @@ def _measured(
     usual = earlier.usual_volatility if earlier else None
     usual = np.maximum(volatility.mean(axis=(0, 1)), 1e-6) if usual is None else usual
     unit = _unit(data, origins, volatility, usual)
-    if not spreads:
+    # A band that never has any width is none.
+    if not (spreads and (earlier or any(spread.offsets.any() for spread in spreads))):
         return _Outcomes(origins, errors, _normal(unit), unit), usual
     spread = Spread(spreads[0].knots, np.concatenate([x.offsets for x in spreads], axis=1))
     return _Outcomes(origins, errors, spread, unit), None
+
+
+def _overall_factor(outcomes: _Outcomes, independent: float) -> Values:
+    """Returns the factor that each target's main band needs over all steps, beyond mere chance."""
+    ends = (abs(outcomes.spread.at(side * OWN_SCORES[MAIN_BAND])) for side in (-1, 1))
+    ratios, weights, chances = (x.reshape(-1, x.shape[2]) for x in outcomes.in_widths(*ends))
+    found = _exceeded_by((1 - _HELD[MAIN_BAND]) * chances.sum(axis=0), ratios, weights)
+    logarithm, standard_error = np.log(np.where(found > 0, found, 1)), independent**-0.5
+    return np.asarray(np.exp(logarithm - logarithm.clip(-standard_error, standard_error)))
 
 
 def _scores_for(
@@ -280,8 +298,7 @@ def _exceeded_by(allowed: Values, sizes: Values, weights: Values) -> Values:
 
 def _hourly(outcomes: _Outcomes, main: list[Values], hours: Values) -> Values:
     """Returns the factor that the ``main`` band needs at each hour of the day."""
-    reach, weights, chances = outcomes.weighed(*main)
-    ratios = np.nan_to_num(abs(outcomes.errors)) / np.where(weights > 0, reach, np.inf)
+    ratios, weights, chances = outcomes.in_widths(*main)
     hours, factors = np.broadcast_to(hours, ratios.shape), np.ones(24)
     for hour in range(24):
         distances = abs((hours - hour + 12) % 24 - 12) / _NEARBY_HOURS

@@ -137,10 +137,8 @@ def calibrated(run: Run, trained: Trained, refit: bool, earlier: Fitted | None =
         fitted = _after(earlier, fitted, dataset)
     if not refit:
         return fitted
-    until, last = (
-        fitted.trained_until.copy(),
-        np.maximum(dataset.splits.ends[:, 2] - 1, panel.starts),
-    )
+    until = fitted.trained_until.copy()
+    last = np.maximum(dataset.splits.ends[:, 2] - 1, panel.starts)
     np.maximum.at(until, fitted.preprocessor.positions(panel.keys), instants[last])
     # The test windows are held out too, unless the starting weights have seen them.
     splits = origins, np.asarray(dataset.splits.test)

@@ -291,22 +291,12 @@ class Forecaster:
             A row for each series, target and time: the table's id and time columns, ``target`` and
             ``forecast``, the median.
         """
-        requested, options = (
-            RequestedColumns.of(levels, quantiles, mean, parts),
-            _checked(reading, self.predict),
-        )
+        requested = RequestedColumns.of(levels, quantiles, mean, parts)
+        options = _checked(reading, self.predict)
         if plot is not None:
             require_picture(plot)
         with messages_to_stderr(shown=self.verbose):
-            request = read_request(
-                self._trained,
-                table,
-                options,
-                future=future,
-                origin=origin,
-                since=since,
-                context=context,
-            )
+            request = read_request(self._trained, table, options, future, origin, since, context)
             forecast = prediction.predict(request, requested)
             if plot is not None:
                 prediction.plot(request, forecast, plot, len(request.series))
@@ -329,20 +319,10 @@ class Forecaster:
 
         With a ``path``, it is also written there. The other arguments are as in `predict`.
         """
-        requested, options = (
-            RequestedColumns.of(levels, None, False, parts),
-            _checked(reading, self.plot),
-        )
+        requested = RequestedColumns.of(levels, None, False, parts)
+        options = _checked(reading, self.plot)
         with messages_to_stderr(shown=self.verbose):
-            request = read_request(
-                self._trained,
-                table,
-                options,
-                future=future,
-                origin=origin,
-                since=since,
-                context=context,
-            )
+            request = read_request(self._trained, table, options, future, origin, since, context)
             shown = request.of_windows(slice(MOST_PANELS))
             return prediction.plot(
                 shown, prediction.predict(shown, requested), path, len(request.series)
@@ -405,10 +385,9 @@ class Forecaster:
             about the share of the variance that repeats; and the ``weight`` that the forecast
             gives it. The second lag is scored on what the first leaves.
         """
-        fitted = self._trained
-        options = {"future": future, "origin": origin, "since": since, "context": context}
+        options = _checked(reading, self.lags)
         with messages_to_stderr(shown=self.verbose):
-            request = read_request(fitted, table, _checked(reading, self.lags), **options)
+            request = read_request(self._trained, table, options, future, origin, since, context)
             return prediction.lags(request)
 
     def inputs(self, table: TableLike, *, future: TableLike | None = None) -> Inputs:
@@ -420,7 +399,7 @@ class Forecaster:
         context = self.model.shapes.context
         with messages_to_stderr(shown=self.verbose):
             return prediction.inputs(
-                read_request(self._trained, table, {}, future=future, context=context)
+                read_request(self._trained, table, {}, future, context=context)
             )
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:

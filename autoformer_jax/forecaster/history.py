@@ -29,7 +29,6 @@ def read_request(
     fitted: Fitted,
     table: TableLike,
     reading: Mapping[str, Any],
-    *,
     future: TableLike | None,
     origin: Any = None,
     since: Any = None,
@@ -83,7 +82,7 @@ def read_request(
     if origin is None and config.time:
         _warn_of_early_ends(request)
     warn_of_faults(panel, request.faults)
-    (_check_targets if fitted.reads_gaps else _warn_of_thin_history)(request)
+    _check_history(request)
     return request
 
 
@@ -211,54 +210,32 @@ def _ages(request: Request) -> Indices:
     return np.where(last < 0, 0, request.origins[:, None] - last)
 
 
-def _check_targets(request: Request) -> None:
-    """Names a target with no value, or none lately, for a model that takes gaps as they are."""
-    config, panel = request.config, request.panel
-    ages = _ages(request)[:, : len(config.targets)]
-    seen = (ages > 0) & (ages <= request.context)
-    if request.since is not None:
-        times, last = panel.frame.index, (request.origins[:, None] - ages.clip(1))
-        seen &= instants_of(times)[last] >= instant_of("since", request.since, times)
-    if not seen.any():
-        raise UserError(
-            f"No target has a value in the {request.context:,} steps before the forecast."
-            " Check data.targets, and any origin, since or context."
-        )
-    for marked, fault in [
-        (~seen, f"no value in the last {request.context:,} steps, and no forecast"),
-        (
-            seen & (ages > 1),
-            "no value in the last {:,} steps before its forecast",
-        ),
-    ]:
-        if marked.any():
-            window, target = np.argwhere(marked)[0]
-            more = f" So do {marked.sum() - 1:,} more." if marked.sum() > 1 else ""
-            name = panel.describe(request.series[window])
-            fault = fault.format(ages[window, target] - 1)
-            _log.warning(f"{config.targets[target]!r} of {name} has {fault}.{more}")
-
-
-def _warn_of_thin_history(request: Request) -> None:
-    """Names a history that has many gaps, or ends in some."""
+def _check_history(request: Request) -> None:
+    """Names a target with no value or none lately, and a history that is mostly filled gaps."""
     config, panel, context = request.config, request.panel, request.context
-    ages = _ages(request)
-
-    def first(marked: np.ndarray) -> tuple[int, str]:
-        return int(marked.argmax()), panel.describe(request.series[marked.argmax()])
-
-    stale = (ages[:, : len(config.targets)].min(axis=1) - 1).clip(max=context)
-    if stale.any():
-        window, name = first(stale > 0)
-        _log.warning(
-            f"The last {stale[window]:,} steps of {name} have no target. Its forecast starts after"
-            " them all the same."
+    ages = _ages(request)[:, : len(config.targets)]
+    is_empty = np.zeros(ages.shape, bool)
+    if request.fitted.reads_gaps:  # Other models get the last value, however old.
+        is_empty = (ages == 0) | (ages > context)
+        if request.since is not None:
+            times, last = panel.frame.index, (request.origins[:, None] - ages.clip(1))
+            is_empty |= instants_of(times)[last] < instant_of("since", request.since, times)
+    if is_empty.all():
+        raise UserError(
+            f"No target has a value in the {context:,} steps before the forecast. Check"
+            " data.targets, and any origin, since or context."
         )
-    before = np.append(0, observed_rows(panel, config).cumsum())
-    seen = before[request.origins] - before[request.origins - request.lengths.clip(max=context)]
-    if (2 * seen < context).any():
-        window, name = first(2 * seen < context)
-        _log.warning(
-            f"Only {seen[window]:,} of the last {context:,} steps of {name} have a value, so its"
-            " forecast has little to go on."
-        )
+
+    def warn(marked: np.ndarray, counts: Any, fault: str) -> None:
+        for window, target in np.argwhere(marked)[:1]:
+            more = f" So do {marked.sum() - 1:,} more." if marked.sum() > 1 else ""
+            name, count = panel.describe(request.series[window]), counts[window, target]
+            _log.warning(f"{config.targets[target]!r} of {name} has {fault.format(count)}.{more}")
+
+    warn(is_empty, 0 * ages + context, "no value in the last {:,} steps, and no forecast")
+    warn(~is_empty & (ages > 1), ages - 1, "no value in the last {:,} steps before its forecast")
+    if not request.fitted.reads_gaps:
+        before = np.append(0, observed_rows(panel, config).cumsum())
+        firsts = request.origins - request.lengths.clip(max=context)
+        seen = (before[request.origins] - before[firsts])[:, None]
+        warn(2 * seen < context, seen, f"only {{:,}} of its last {context:,} values")

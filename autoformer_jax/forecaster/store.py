@@ -191,8 +191,8 @@ def load(path: PathLike, given: Config | None = None) -> Fitted:
     """Opens the forecaster that `locate` finds. A user's own code comes from ``given``."""
     if not ((located := locate(path)) and (folder := _whole(located))):
         raise UserError(
-            f"{path} holds no forecaster. Give the folder of a saved one, or the work folder of a"
-            " finished run on a table or a corpus."
+            f"{path} holds no forecaster. Give the folder of a saved one, or a work folder that"
+            " `autoformer train` or Forecaster.fit has finished on a table or a corpus."
         )
     while True:
         record = _read_record(folder)

@@ -46,6 +46,8 @@ class ModelConfig:
 
     def __post_init__(self) -> None:
         use_plain_values(self)
+        if not isinstance(self.needs, Needs):
+            raise UserError(f"needs is {self.needs!r}. Give af.models.Needs(...).")
         if self.name != type(self).name:
             raise UserError(
                 f"model.name is {self.name!r} in a {type(self).__name__}, whose name is"

@@ -16,7 +16,7 @@ from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.loading import MOST_VALIDATION_WINDOWS, most_scored
 from autoformer_jax.data.marks import Lookup, clock_of
 from autoformer_jax.data.splits import at_most
-from autoformer_jax.errors import UserError
+from autoformer_jax.errors import DivergenceError, UserError
 from autoformer_jax.models import BlendConfig, Model
 from autoformer_jax.models.blend.linear import LinearConfig
 from autoformer_jax.models.blend.model import Blend
@@ -166,7 +166,10 @@ class Blending(Procedure):
             if not (own := _candidate_run(run, blend, name)):
                 continue
             _log.info(f"The {name} candidate:")
-            last, first_step = take_steps(name, own.solved())
+            try:
+                last, first_step = take_steps(name, own.solved())
+            except DivergenceError as error:
+                raise DivergenceError(f"The candidate {name!r} diverged. {error}") from error
             blend = _with_candidate(blend, name, last.chosen_model(own.model), own.dataset)
             found[name] = {"steps": last.progress.step, "best_step": last.progress.chosen_step}
             per_epoch = own.config.train.epoch_length(own.dataset.training_windows)

@@ -41,7 +41,8 @@ class Config:
     def __post_init__(self) -> None:
         if not isinstance(self.model, ModelConfig):
             raise UserError(
-                f"model is {self.model!r}. Give a config, such as af.models.DLinearConfig()."
+                f"model is {self.model!r:.60}. Give a config, such as af.models.DLinearConfig()."
+                " A trained model goes to Forecaster.pretrained(model=...)."
             )
 
     @classmethod

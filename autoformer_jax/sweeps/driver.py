@@ -74,10 +74,8 @@ def _run(
     refit: bool,
 ) -> pd.DataFrame:
     config, members, hosts = plan.config, plan.members, Hosts(mesh)
-    dataset, identity = (
-        plan.data_of(groups_of(members)[-1][0]),
-        sweep_identity(sweep_to_json(config)),
-    )
+    dataset = plan.data_of(groups_of(members)[-1][0])
+    identity = sweep_identity(sweep_to_json(config))
     hosts.require_same(settings(config) | identity | ANY_PLACE, dataset.fingerprint())
     with Writer(folder, hosts, **watching) as writer:
         claim = functools.partial(folder.check_fit_for, config, dataset, plan.probes)

@@ -135,7 +135,7 @@ def plan_of(config: Config, folder: SweepFolder, mesh: DeviceMesh) -> Plan:
         shapes[group[0].group] = dataset.shapes
         schedules.append(StepSchedule(group[0].config.train, dataset.training_windows))
         spans[dataset.shapes.context] = _validation_of(dataset)
-    # A sweep that was begun with equal members keeps them.
+    # A sweep that an earlier version began with equal members keeps them.
     if not config.sweep.points and hosts.ask_leader(folder.begun_members) != len(every):
         settings = [settings[number] for number in distinct(every, shapes)]
     return Plan(

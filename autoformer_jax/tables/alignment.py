@@ -125,10 +125,8 @@ def _candidates(rows: ParsedTable) -> list[Frequency]:
             f"{source} has no series with more than one time, so its step is unknown. Give more"
             " rows, or data.frequency."
         )
-    distinct, usual = (
-        rows.times.unique().sort_values(),
-        int(counts.index[int(counts.argmax())]) if len(counts) else 1,
-    )
+    distinct = rows.times.unique().sort_values()
+    usual = int(counts.index[int(counts.argmax())]) if len(counts) else 1
     if not is_dated:
         return likely_frequencies(distinct, usual)
     if rows.config.absent != "zero":

@@ -105,7 +105,7 @@ def test_candidates_are_named_stored_and_restored_as_they_were_given():
 
 @pytest.mark.parametrize(
     ("candidate", "message"),
-    [(BlendConfig(), "in its place"), (af.AutoformerConfig.paper(), "cycles"), (3, "config")],
+    [(BlendConfig(), "single models"), (af.AutoformerConfig.paper(), "cycles"), (3, "config")],
 )
 def test_what_cannot_be_a_candidate_is_refused(candidate, message):
     with pytest.raises(af.UserError, match=message):

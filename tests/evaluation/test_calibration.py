@@ -59,11 +59,20 @@ def test_a_models_own_band_is_brought_to_the_errors_at_each_step(deviation):
         np.testing.assert_allclose(quantile(level), score(level), rtol=0.07)
 
 
-def test_on_two_windows_a_models_own_band_stays_near_what_it_is():
-    data = data_of(normal(100))
-    forecasts = part(data, np.array([10, 20]), lambda level: 5 * score(level))
+def test_on_few_windows_a_band_that_may_be_right_stays_near_what_it_is():
+    data = data_of(np.resize([1.2, -0.3, 0.6, -1.5, 0.1], 100))
+    forecasts = part(data, np.array([10, 21]), lambda level: 1.5 * score(level))
     quantile = Calibration.fit(data, [forecasts]).quantiles_of(data, forecasts)
-    np.testing.assert_allclose(quantile(0.9), 5 * score(0.9), rtol=0.15)
+    np.testing.assert_allclose(quantile(0.9), 1.5 * score(0.9), rtol=0.15)
+
+
+@pytest.mark.parametrize("deviation", [0, 0.01, 30, -1], ids=["none", "narrow", "wide", "crossed"])
+def test_one_that_cannot_be_right_is_mended_on_a_short_table(deviation):
+    data = data_of(normal(3000))
+    forecasts = part(data, every(data), lambda level: deviation * score(level))
+    held_out = part(data, every(data)[:90], lambda level: deviation * score(level))
+    quantile = Calibration.fit(data, [held_out]).quantiles_of(data, forecasts)
+    assert 0.72 < np.mean(abs(data.truth(every(data))) <= quantile(0.9)) < 0.88
 
 
 def test_with_no_errors_its_own_quantiles_are_given_and_a_model_with_none_has_no_band():

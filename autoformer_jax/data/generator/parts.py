@@ -251,10 +251,8 @@ def driver(draws: Draws, cycle: float, time: Path) -> tuple[Path, Path]:
 def _response(draws: Draws, x: Path, cycle: float, time: Path) -> Path:
     if draws.chance(0.35):
         x = standardized(x + draws.size(0.3, 3) * standardized(faded(x, draws.size(1, cycle + 1))))
-    kind, knee = (
-        draws.one_of(("line", "valley", "step", "curve"), (4, 3, 2, 1)),
-        draws.between(-1, 1),
-    )
+    kind = draws.one_of(("line", "valley", "step", "curve"), (4, 3, 2, 1))
+    knee = draws.between(-1, 1)
     if kind == "valley":
         x = np.logaddexp(0, 3 * (x - knee)) + draws.between(-0.3, 1) * np.logaddexp(
             0, 3 * (knee - x)

@@ -109,10 +109,8 @@ def synthetic_series(random: np.random.Generator, *, past: int = 0, future: int 
 
 def _over_years(draws: Draws, step: float, time: Path) -> tuple[Path, float, float]:
     """Returns the logarithm of a daily to yearly series, its cycle, and its unforeseen size."""
-    year, noise = (
-        _YEAR / step,
-        draws.size(0.003, 0.3) if draws.chance(0.5) else draws.size(0.03, 0.3),
-    )
+    year = _YEAR / step
+    noise = draws.size(0.003, 0.3) if draws.chance(0.5) else draws.size(0.03, 0.3)
     year = round(year) if step > 7 else year
     logs = economic_level(draws, year * (draws.size(0.15, 1) if step <= 7 else 1))
     logs += disturbances(draws, noise)
@@ -138,10 +136,8 @@ def _over_years(draws: Draws, step: float, time: Path) -> tuple[Path, float, flo
 
 def _within_days(draws: Draws, day: int, time: Path) -> tuple[Path, float, float]:
     """Does the same for a series with so many rows in a day."""
-    size, unrest = (
-        draws.size(0.05, 0.8),
-        draws.size(0.01, 2) if draws.chance(0.5) else draws.size(0.1, 1),
-    )
+    size = draws.size(0.05, 0.8)
+    unrest = draws.size(0.01, 2) if draws.chance(0.5) else draws.size(0.1, 1)
     daily = season(draws, day, time, min(unrest * draws.size(0.1, 0.8), 0.3))
     if draws.chance(0.55):
         daily = working_week(draws, day, time, daily)

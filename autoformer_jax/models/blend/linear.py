@@ -211,10 +211,8 @@ def _effect(
     )
     slow = jax.vmap(lambda x: _trailing(x, jnp.ones_like(x), max(season, 4)))(useful)
     # Cosines of random mixtures can fit any smooth function (Rahimi and Recht, 2007).
-    inputs, random = (
-        jnp.concatenate([near, slow / 2, _FREQUENCY * waves[:2]]),
-        np.random.RandomState(0),
-    )
+    inputs = jnp.concatenate([near, slow / 2, _FREQUENCY * waves[:2]])
+    random = np.random.RandomState(0)
     mixtures = _FREQUENCY * random.normal(size=(_RANDOM_FEATURES, len(inputs))).astype(y.dtype)
     phases = random.uniform(0, 2 * np.pi, (_RANDOM_FEATURES, 1)).astype(y.dtype)
     own = [future, abs(useful), near, slow]

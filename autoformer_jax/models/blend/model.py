@@ -114,16 +114,19 @@ class BlendConfig(ModelConfig):
 
 def _checked(candidate: object) -> str | ModelConfig:
     """Returns one of `BUILT_IN` or a config, and refuses what cannot be a candidate."""
-    if not isinstance(candidate, ModelConfig):
+    if isinstance(candidate, str):
         names, remedy = dict.fromkeys([*BUILT_IN, *CONFIGS]), "Or give a model's config."
         require_choice("A name in model.candidates", candidate, names, remedy)
-        return str(candidate) if candidate in BUILT_IN else _checked(CONFIGS[str(candidate)]())
-    if isinstance(candidate, BlendConfig):
-        raise UserError("model.candidates has a blend. Give its candidates in its place.")
+        return candidate if candidate in BUILT_IN else _checked(CONFIGS[candidate]())
+    if not isinstance(candidate, ModelConfig) or isinstance(candidate, BlendConfig):
+        raise UserError(
+            f"model.candidates has a {type(candidate).__name__}. In its place, give names or the"
+            " configs of single models, such as af.models.DLinearConfig()."
+        )
     if candidate.needs.marks not in ("cycles", "step"):
         raise UserError(
             f"The candidate {candidate.name!r} takes marks of the kind {candidate.needs.marks!r},"
-            " and a blend has the calendar's cycles. Give it embedding='cycles'."
+            " and a blend has the calendar's cycles. Set its embedding or marks to cycles."
         )
     return candidate
 

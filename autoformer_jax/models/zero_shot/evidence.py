@@ -38,11 +38,9 @@ def _error_at(gap: int, span: int) -> int:
 
 
 # The errors over two rows, at the middle and at the longest span, and that over one period.
-USUAL_ERROR, LASTING_ERROR, SEASONAL_ERROR = (
-    _error_at(1, 1),
-    _error_at(1, 2),
-    _error_at(len(_GAPS), 2),
-)
+USUAL_ERROR = _error_at(1, 1)
+LASTING_ERROR = _error_at(1, 2)
+SEASONAL_ERROR = _error_at(len(_GAPS), 2)
 # The level that follows the last two rows or so, and that from which the others are measured.
 RECENT_LEVEL, _SHORT_LEVEL = _LEVEL_SPANS.index(2), _LEVEL_SPANS.index(4)
 FEATURES = LEVELS + SLOPES + _LAST_CHANGES + 2 * len(_ERROR_SPANS) + 2 + len(_GAPS) + 2

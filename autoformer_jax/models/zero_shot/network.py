@@ -81,10 +81,8 @@ class Network(nnx.Module):
         self.step_in, self.chosen_in = linear(STEP_FEATURES, width), linear(half, width)
         self.step_block = ResidualBlock(width, rngs=rngs)
         self.filters = linear(width, evidence.LEVELS + evidence.SLOPES + 1 + evidence.ERRORS, 0.1)
-        self.local_in, self.local_block = (
-            linear(_LOCAL_FEATURES, width),
-            ResidualBlock(width, rngs=rngs),
-        )
+        self.local_in = linear(_LOCAL_FEATURES, width)
+        self.local_block = ResidualBlock(width, rngs=rngs)
         self.head = linear(width, _CORRECTIONS + len(_NORMAL_GAPS), 0.05)
 
     def __call__(self, summary: SeriesSummary, added: jax.Array | None = None) -> Mixture:
