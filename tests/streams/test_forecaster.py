@@ -60,7 +60,7 @@ def test_training_on_a_table_starts_from_it(forecaster):
     assert tuned.model.shapes == forecaster.model.shapes
     kernels = [af.training.params_of(x.model)["trend"]["kernel"] for x in (tuned, forecaster)]
     np.testing.assert_allclose(*kernels, atol=1e-9)
-    with pytest.raises(af.UserError, match="for a forecaster that was trained on a corpus"):
+    with pytest.raises(af.UserError, match="for a forecaster that is pretrained or from a corpus"):
         tuned.predict(table([300], "D"), targets="load")
     with pytest.raises(af.UserError, match="the count of targets is 1 there and 2 here"):
         forecaster_of().fit(table([300], "D").assign(flow=1), start_from=forecaster)
