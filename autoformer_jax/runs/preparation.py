@@ -121,6 +121,9 @@ def resized(model: Model, shapes: Shapes, config: ModelConfig | None = None) -> 
     if (shapes, config) == (model.shapes, model.config):
         return model
     other = build_model(config, shapes, None)
+    if type(other) is not type(model):  # It is a subclass, which its config does not build.
+        other = nnx.clone(model)
+        other.config, other.shapes = config, shapes
     _require_fit(params_of(model), other, f" for {model.shapes}")
     return with_params(other, params_of(model), buffers_of(model))
 
