@@ -10,6 +10,7 @@ from autoformer_jax.config_fields import use_plain_values
 from autoformer_jax.errors import UserError, require_choice, require_integer
 
 Marks = Literal["cycles", "features", "indices", "step"]
+HOLIDAY_NAMES = 48
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,6 +26,8 @@ class Needs:
         scales_itself: Whether it takes targets of any size and level. They are then not centred, so
             that it sees where 0 lies, and its covariates are not limited.
         any_size: Whether its weights suit any context and any horizon.
+        calendar: Whether it takes `Inputs.calendar`.
+        peers: Whether it takes `Inputs.peers` and `Inputs.peer_slopes`.
 
     Example:
         >>> import dataclasses
@@ -41,6 +44,8 @@ class Needs:
     least_history: int | None = None
     scales_itself: bool = False
     any_size: bool = False
+    calendar: bool = False
+    peers: bool = False
 
     def __post_init__(self) -> None:
         require_choice("marks", self.marks, get_args(Marks))
@@ -116,6 +121,16 @@ class Shapes:
             forms["categories"] = (len(self.categories),), np.int32
         return forms
 
+    def of_extra_inputs(self, needs: Needs) -> dict[str, tuple[tuple[int, ...], type]]:
+        """Does the same for the fields that a model gets if it asks, and can do without."""
+        forms: dict[str, tuple[tuple[int, ...], type]] = {}
+        if needs.calendar:
+            forms["calendar"] = (self.context + self.horizon, 4), np.int32
+        if needs.peers:
+            forms["peers"] = (self.context, len(self.targets)), np.float32
+            forms["peer_slopes"] = (len(self.targets), self.marks), np.float32
+        return forms
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -131,6 +146,13 @@ class Inputs:
         static: ``[batch, static]`` numbers, if the model's `Shapes` has any.
         categories: ``[batch, len(categories)]`` integers from 0, if its `Shapes` has any. One
             that is missing, or was not in training, is -1.
+        calendar: ``[batch, context + horizon, 4]`` integers on the local clock: the days since
+            1970; the seconds since midnight; the seconds that it is ahead of UTC; and a number from
+            1 to `HOLIDAY_NAMES` for the name of the row's holiday, or 0. Rows with no dates have 0.
+        peers: ``[batch, context, targets]``, the mean of a panel's series at each time, each as a
+            multiple of its own mean so far. NaN: there are too few.
+        peer_slopes: ``[batch, targets, marks]``, what a unit of each mark has added to the
+            logarithm of those series.
     """
 
     history: jax.Array
@@ -139,10 +161,13 @@ class Inputs:
     observed: jax.Array | None = None
     static: jax.Array | None = None
     categories: jax.Array | None = None
+    calendar: jax.Array | None = None
+    peers: jax.Array | None = None
+    peer_slopes: jax.Array | None = None
 
     def __post_init__(self) -> None:
         # `vars(inputs)` then holds just the arguments of an exported model, in their order.
-        for name in ("observed", "static", "categories"):
+        for name in ("observed", "static", "categories", "calendar", "peers", "peer_slopes"):
             if getattr(self, name) is None:
                 object.__delattr__(self, name)
 

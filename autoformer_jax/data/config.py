@@ -88,6 +88,8 @@ class DataConfig(TableConfig):
         test_fraction: Share of the rows, at the end, for the test. None: the standard split.
         common_split: Split a table's series at the same times, where most of them allow it, so that
             none is trained on times at which another is scored.
+        cross_series: Let a model that can do so learn from a table's other series, up to each
+            forecast's origin. False: a forecast depends on its own series alone.
         robust: For your own data: give models a gap in place of a value that is like no other,
             pass over a covariate that is far from its training rows, and give a history that was
             never negative no negative forecast.
@@ -114,6 +116,7 @@ class DataConfig(TableConfig):
     validation_fraction: float | None = None
     test_fraction: float | None = None
     common_split: bool = True
+    cross_series: bool = True
     robust: bool = True
     bounds: tuple[float | None, float | None] = (None, None)
     season: int | None = None

@@ -8,6 +8,8 @@ from autoformer_jax.tables.frequency import DAY, Frequency
 
 # The longest default context of a model that needs all of it, and of one that takes any history.
 LONGEST_CONTEXT, _LONGEST_MASKED_CONTEXT = 720, 2048
+# A series with no value in its last so many steps gets no forecast, however long the context.
+LONGEST_GAP = _LONGEST_MASKED_CONTEXT
 
 
 def season_for(frequency: Frequency, periods: Sequence[float], training_rows: int) -> int:

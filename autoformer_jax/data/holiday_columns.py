@@ -6,11 +6,13 @@ import logging
 import numpy as np
 import pandas as pd
 
+from autoformer_jax.batch import HOLIDAY_NAMES
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.public_holidays import (
     COLUMNS,
     calendar_of,
     days_between,
+    numbered_names,
     warn_of_missing_holidays,
 )
 from autoformer_jax.errors import UserError
@@ -51,13 +53,29 @@ def with_holidays(panel: Panel, config: DataConfig) -> Panel:
     """Sets or adds `COLUMNS`. Without ``dated_by``, each series is judged by its own values."""
     if config.holidays is None:
         return panel
-    is_last = np.full(len(panel.starts), config.dated_by == "last")
-    if config.dated_by is None and _days_in_a_step(panel.frequency) > 1:
-        is_last = _are_dated_by_last_day(panel, config, together=False)
+    is_last = _dating(panel, config)
     own = panel.frame.drop(columns=list(COLUMNS), errors="ignore")
     values = np.column_stack([own.to_numpy(), _counts(panel, config, is_last)])
     frame = pd.DataFrame(values, own.index, [*own.columns, *COLUMNS], copy=False)
     return dataclasses.replace(panel, frame=frame)
+
+
+def holiday_names(panel: Panel, config: DataConfig) -> np.ndarray:
+    """Returns for each row a number that stands for the name of its first holiday, or else 0."""
+    if config.holidays is None:
+        return np.zeros(len(panel.frame), int)
+    codes, firsts, ends = _spans(panel, _dating(panel, config))
+    days = days_between(config.holidays, firsts.min(), ends.max())
+    numbers = np.append(numbered_names(config.holidays, days) % HOLIDAY_NAMES + 1, 0)
+    first, stop = np.searchsorted(days, firsts), np.searchsorted(days, ends)
+    return np.asarray(np.where(first < stop, numbers[first], 0)[codes])
+
+
+def _dating(panel: Panel, config: DataConfig) -> np.ndarray:
+    """Marks the series that are dated by their steps' last days."""
+    if config.dated_by is None and _days_in_a_step(panel.frequency) > 1:
+        return _are_dated_by_last_day(panel, config, together=False)
+    return np.full(len(panel.starts), config.dated_by == "last")
 
 
 def _days_in_a_step(frequency: Frequency) -> int:
@@ -66,9 +84,8 @@ def _days_in_a_step(frequency: Frequency) -> int:
     return 1 if is_monthly else max(int((frequency.resolution or 0) // DAY), 1)
 
 
-def _counts(panel: Panel, config: DataConfig, is_last: np.ndarray) -> np.ndarray:
-    """Returns the ``[rows, COLUMNS]``, given which series are dated by their steps' last days."""
-    assert config.holidays
+def _spans(panel: Panel, is_last: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns each row's place among the distinct spans of days, and their firsts and ends."""
     frequency = panel.frequency
     dates = pd.DatetimeIndex(panel.frame.index).tz_localize(None).to_numpy("M8[D]").view(np.int64)
     length = _days_in_a_step(frequency)
@@ -78,6 +95,13 @@ def _counts(panel: Panel, config: DataConfig, is_last: np.ndarray) -> np.ndarray
     if "M" in frequency.unit and len(frequency.slots) < 2:
         months = firsts.astype("M8[M]") - (frequency.count - 1) * frequency.unit.endswith("E")
         firsts, ends = months.astype("M8[D]"), (months + frequency.count).astype("M8[D]")
+    return codes, firsts, ends
+
+
+def _counts(panel: Panel, config: DataConfig, is_last: np.ndarray) -> np.ndarray:
+    """Returns the ``[rows, COLUMNS]``, given which series are dated by their steps' last days."""
+    assert config.holidays
+    codes, firsts, ends = _spans(panel, is_last)
     days = days_between(config.holidays, firsts.min(), ends.max())
     calendar = calendar_of(config.holidays)
     is_weekend = np.array(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from autoformer_jax.batch import Marks
 from autoformer_jax.errors import require_choice
 from autoformer_jax.ops.cycles import CYCLES_IN_DAYS
-from autoformer_jax.tables.frequency import DAY
+from autoformer_jax.tables.frequency import DAY, MILLION
 from autoformer_jax.tables.panel import Indices, instants_of
 
 Resolution = Literal["second", "minute", "hour", "day", "week", "month"]
@@ -112,6 +112,15 @@ def step_marks(clock: Indices, ends: Indices) -> tuple[Lookup, ...]:
     positions, distinct = pd.factorize(steps)
     table = (distinct[:, None] / DAY).astype(np.float32)
     return (Lookup(table, positions.astype(np.min_scalar_type(len(distinct)))),)
+
+
+def calendar_rows(times: pd.Index, holidays: np.ndarray) -> NDArray[np.int32]:
+    """Returns ``[rows, 4]``, as in `Inputs.calendar`, given the number of each row's holiday."""
+    clock = clock_of(times)
+    is_dated = clock != UNDATED
+    days, time = np.divmod(clock * is_dated, DAY)
+    offsets = (clock - instants_of(times)) * is_dated
+    return np.stack([days, time // MILLION, offsets // MILLION, holidays], axis=1).astype(np.int32)
 
 
 def clock_of(times: pd.Index) -> Indices:

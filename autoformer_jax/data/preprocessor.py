@@ -13,7 +13,9 @@ import pandas as pd
 from autoformer_jax.batch import Needs, Shapes
 from autoformer_jax.data.benchmarks import SOURCES
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.marks import Calendar, clock_of, resolution_of, step_marks
+from autoformer_jax.data.holiday_columns import holiday_names
+from autoformer_jax.data.marks import Calendar, calendar_rows, clock_of, resolution_of, step_marks
+from autoformer_jax.data.peers import Peers
 from autoformer_jax.data.scaling import Scaler, StaticEncoding, Transform, Values
 from autoformer_jax.data.windows import ScaledPanel, ScaledRows
 from autoformer_jax.errors import UserError
@@ -91,13 +93,16 @@ class Preprocessor:
             )
         return dataclasses.replace(self, keys=keys, scaler=self._scaler_at(positions))
 
-    def transform(self, panel: Panel, known_until: Indices) -> ScaledPanel:
+    def transform(
+        self, panel: Panel, known_until: Indices, peers: Peers | None = None
+    ) -> ScaledPanel:
         """Makes series ready for the model. No row depends on a later one that is not known.
 
         Args:
             panel: The rows. Their future covariates join the calendar as further marks.
             known_until: For each series, the row before which it is measured if it is new. So an
                 unfitted preprocessor fits the result's scaler to the rows before these.
+            peers: Those of the table that the panel was cut from. None: the panel's own.
         """
         config, columns = self.config, list(panel.frame.columns)
         named = () if config.path else find_columns("data.targets", config.targets, columns)
@@ -129,6 +134,17 @@ class Preprocessor:
         static = self.static or StaticEncoding.fit(panel.static, config.categorical)
         fitted = dataclasses.replace(self, static=static)
         rows = fitted.scaled_rows(panel, values, observed, tuple(targets))
+        if self.needs.peers:
+            peers = peers or Peers.of(panel, config)
+            future = scaler.deviation[series, len(columns) - len(config.known_ahead) :]
+            slopes = peers.slopes_at(panel, len(targets)) * future[:, None]
+            found: dict[str, Any] = {
+                "peers": peers.means_at(panel, len(targets)),
+                "peer_slopes": slopes,
+            }
+            rows = dataclasses.replace(
+                rows, **{k: x.astype(rows.values.dtype) for k, x in found.items()}
+            )
         masks = {"observed": rows.observed, "channels_observed": rows.channels_observed}
         needless: dict[str, Any] = {name: None for name, mask in masks.items() if np.all(mask)}
         rows = dataclasses.replace(rows, **needless)
@@ -165,6 +181,8 @@ class Preprocessor:
             "observed": observed[:, targets],
             "channels_observed": observed[:, :channels],
         }
+        if self.needs.calendar:
+            arrays["clock"] = calendar_rows(times, holiday_names(panel, self.config))
         if self.static and panel.static is not None:
             arrays |= self.static.encode(panel.static, dtype)
             arrays["starts"] = panel.starts.astype(np.int32)

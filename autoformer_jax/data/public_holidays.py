@@ -15,6 +15,8 @@ _log = logging.getLogger(__name__)
 # The future covariates that they become. The second is apart because a holiday on a weekend hardly
 # changes a load.
 COLUMNS = ("public holiday", "public holiday on a weekday")
+# Holidays that fell in none of these years share one number.
+_NAMED_YEARS = range(2000, 2040)
 
 
 def is_market(place: str) -> bool:
@@ -50,6 +52,21 @@ def days_between(place: str, first: Any, last: Any) -> np.ndarray:
     years = range(first.item().year, last.item().year + 1)
     days = np.array(sorted(calendar_of(place, years)), "M8[D]")
     return np.asarray(days[(first <= days) & (days <= last)])
+
+
+def numbered_names(place: str, days: np.ndarray) -> np.ndarray:
+    """Returns a number from 0 for the name of each of these holidays. It depends on no other."""
+    calendar, usual = calendar_of(place), _usual_names(place)
+    names = [calendar.get_list(day)[0] for day in days.tolist()]
+    return np.array([usual.index(x) if x in usual else len(usual) for x in names], int)
+
+
+@functools.cache
+def _usual_names(place: str) -> list[str]:
+    """Returns the names of a place's holidays in `_NAMED_YEARS`, the most frequent first."""
+    calendar = calendar_of(place, _NAMED_YEARS)
+    counts = collections.Counter(calendar.get_list(day)[0] for day in sorted(calendar))
+    return [name for name, _ in counts.most_common()]
 
 
 def warn_of_missing_holidays(place: str, first: int, last: int) -> None:

@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 
 from autoformer_jax.batch import Batch, Inputs, Needs, Shapes
 from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.defaults import LONGEST_GAP
 from autoformer_jax.data.marks import Lookup
 from autoformer_jax.data.scaling import Scaler, StaticEncoding, Transform, Values
 from autoformer_jax.errors import UserError
@@ -39,6 +40,9 @@ class ScaledRows:
             histories.
         static: ``[series, static]`` numbers, if there are any.
         categories: ``[series, categories]`` codes, if there are any.
+        clock: ``[rows, 4]``, as in `Inputs.calendar`, if the model takes it.
+        peers: ``[rows, targets]``, likewise.
+        peer_slopes: ``[rows, targets, future covariates]``, as they were known at each row.
         has_short_histories: Whether a window may begin before its series. It then repeats the
             series' first row, as not observed.
         centres_windows: Whether each window's targets have their history's mean taken from them.
@@ -52,6 +56,9 @@ class ScaledRows:
     starts: jax.Array | None = None
     static: jax.Array | None = None
     categories: jax.Array | None = None
+    clock: jax.Array | None = None
+    peers: jax.Array | None = None
+    peer_slopes: jax.Array | None = None
     has_short_histories: bool = dataclasses.field(default=False, metadata={"static": True})
     centres_windows: bool = dataclasses.field(default=False, metadata={"static": True})
 
@@ -146,6 +153,16 @@ def cut_windows(series: ScaledRows, origins: jax.Array, shapes: Shapes) -> Batch
     if series.centres_windows:
         history, level = shapes.centred(history)
         target = target - level
+    extra = {}
+    if series.clock is not None:
+        extra["calendar"] = xp.concatenate([past(series.clock), future(series.clock)], axis=1)
+    if series.peers is not None and series.peer_slopes is not None:
+        has_begun = wanted >= first if series.has_short_histories else np.ones((1, 1), bool)
+        extra["peers"] = xp.where(has_begun[..., None], past(series.peers), np.nan)
+        calendar = shapes.marks - series.covariates.shape[1]
+        extra["peer_slopes"] = xp.pad(
+            series.peer_slopes[origins - 1], [(0, 0), (0, 0), (calendar, 0)]
+        )
     inputs = Inputs(
         history=history,
         history_marks=_marks(series, past),
@@ -153,6 +170,7 @@ def cut_windows(series: ScaledRows, origins: jax.Array, shapes: Shapes) -> Batch
         observed=observed,
         static=of_series(series.static),
         categories=of_series(series.categories),
+        **extra,
     )
     return Batch(inputs=inputs, target=target, observed=future(series.observed))
 
@@ -250,9 +268,9 @@ class ScaledPanel:
         return np.where(np.isnan(self._last(origins)), np.nan, values)
 
     def observed_counts(self, origins: Indices) -> Indices:
-        """Counts the values in each window's context, as ``[windows, targets]``."""
+        """Counts each context's values within `LONGEST_GAP`, as ``[windows, targets]``."""
         starts = self.panel.starts[self.panel.series_of(origins)]
-        firsts = np.maximum(origins - self.shapes.context, starts)
+        firsts = np.maximum(origins - min(self.shapes.context, LONGEST_GAP), starts)
         return np.asarray(self._observed_before[origins] - self._observed_before[firsts])
 
     def naive(self, origins: Indices, season: int | Indices) -> Values:

@@ -165,7 +165,7 @@ def backtest(
         panel=given,
         series=series,
         lengths=lengths,
-        context=fitted.context_for(lengths),
+        context=fitted.context_for(panel, lengths),
         is_backtest=True,
     )
     for positions, block in _with_updates(request, updates):

@@ -16,10 +16,11 @@ from autoformer_jax.errors import UserError
 from autoformer_jax.evaluation.calibration import Calibration
 from autoformer_jax.models import Model
 from autoformer_jax.models.wrappers import average_of
+from autoformer_jax.models.zero_shot.network import LONG_CONTEXTS
 from autoformer_jax.runs.config import Config
 from autoformer_jax.tables.config import IN_MEMORY, LAYOUT
 from autoformer_jax.tables.files import TableLike, read_cells
-from autoformer_jax.tables.frequency import MILLION, Frequency
+from autoformer_jax.tables.frequency import DAY, MILLION, Frequency
 from autoformer_jax.tables.panel import Indices, Panel
 from autoformer_jax.tables.parsing import ParsedTable, discover_rows, read_rows
 from autoformer_jax.tables.reader import to_grid
@@ -195,10 +196,14 @@ class Fitted:
             self, preprocessor=preprocessor, trained_until=joined(until, self.trained_until)
         )
 
-    def context_for(self, lengths: Indices) -> int:
+    def context_for(self, panel: Panel, lengths: Indices) -> int:
         """Returns the context for histories of these lengths, which a model of any size follows."""
         context = self.config.data.sizes.context
         is_free = self.preprocessor.needs.any_size and self.reads_gaps
+        # The longest context is for rows so fine that the one before would hold under four weeks.
+        shorter, longest = LONG_CONTEXTS[-2:]
+        if context == longest and shorter * (panel.frequency.length or DAY) >= 28 * DAY:
+            context = shorter
         return int(np.clip(lengths.max(), 1, context)) if is_free else context
 
 

@@ -21,7 +21,7 @@ from autoformer_jax.forecaster.fitted import Fitted, is_zoned
 from autoformer_jax.messages import log_validation
 from autoformer_jax.models import Model
 from autoformer_jax.models.weights import buffers_of, params_of
-from autoformer_jax.models.zero_shot.network import CONTEXT
+from autoformer_jax.models.zero_shot.network import CONTEXT, LONG_CONTEXTS
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.preparation import Run, resized
@@ -250,7 +250,7 @@ def _after(earlier: Fitted, fitted: Fitted, dataset: Dataset) -> Fitted:
     )
 
 
-LONGEST_HORIZON, LONGEST_CONTEXT = 720, 16_384
+LONGEST_HORIZON, LONGEST_CONTEXT = 720, LONG_CONTEXTS[-1]
 
 
 def in_place_of_a_fit(data: DataConfig, cause: UserError) -> Fitted:
@@ -277,9 +277,10 @@ def pretrained_forecaster(data: DataConfig, model: models.Model | None) -> Fitte
     model = model or models.pretrained(dated=True)
     config, needs = model.config.for_tables(), model.config.needs
     if data.static:
-        _log.info("A pretrained model reads each series alone, and passes over data.static.")
+        _log.info("A pretrained model passes over data.static.")
+    longest = LONGEST_CONTEXT if needs.calendar else CONTEXT
     data = dataclasses.replace(
-        data, context=data.context or (CONTEXT if needs.any_size else model.shapes.context)
+        data, context=data.context or (longest if needs.any_size else model.shapes.context)
     )
     preprocessor = Preprocessor(config=data, needs=needs, static=StaticEncoding())
     # One of several targets takes as many, and others take each target alone.

@@ -138,7 +138,8 @@ class Forecaster:
 
         Args:
             horizon: Steps to forecast, up to 720.
-            context: The most steps of history that a forecast sees. None: 2,048.
+            context: The most steps of history that a forecast sees. None: two years of hourly
+                rows, or five weeks of minutes.
             static: Columns that describe a series. This model passes over them.
             model: Any trained model, such as `runs.load_model` returns. None: the shipped one. It
                 keeps the context and the horizon that its weights are sized by, and gets no

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.defaults import LONGEST_GAP
 from autoformer_jax.data.screening import warn_of_faults
 from autoformer_jax.data.splits import observed_rows
 from autoformer_jax.errors import UserError, require_integer
@@ -48,7 +49,9 @@ def read_request(
     config, given = fitted.config.data, None
     key_columns(config)
     if origin is not None:
-        panel, lengths = _up_to(panel, config, origin, context or config.sizes.context)
+        panel, lengths = _up_to(
+            panel, config, origin, min(context or config.sizes.context, LONGEST_GAP)
+        )
     elif config.future and future is None:  # Rows at the end with no target hold the covariates.
         counted = (np.arange(len(panel.frame)) + 1) * observed_rows(panel, config)
         lengths = (np.maximum.reduceat(counted, panel.starts) - panel.starts).clip(0)
@@ -66,7 +69,7 @@ def read_request(
         panel=panel,
         series=np.arange(len(lengths)),
         lengths=lengths,
-        context=context or fitted.context_for(lengths),
+        context=context or fitted.context_for(panel, lengths),
         since=since,
         future=given,
     )
@@ -212,7 +215,7 @@ def _ages(request: Request) -> Indices:
 
 def _check_history(request: Request) -> None:
     """Names a target with no value or none lately, and a history that is mostly filled gaps."""
-    config, panel, context = request.config, request.panel, request.context
+    config, panel, context = request.config, request.panel, min(request.context, LONGEST_GAP)
     ages = _ages(request)[:, : len(config.targets)]
     is_empty = np.zeros(ages.shape, bool)
     if request.fitted.reads_gaps:  # Other models get the last value, however old.

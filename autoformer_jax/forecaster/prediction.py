@@ -47,7 +47,7 @@ def distributions(request: Request) -> Iterator[tuple[slice, Distribution]]:
     checks_level = not (fitted.preprocessor.needs.scales_itself or request.is_backtest)
     checks_ends = not request.is_backtest
     for part, panel, origins in request.chunks():
-        data, done = request.preprocessor.transform(panel, origins), part.start
+        data, done = request.preprocessor.transform(panel, origins, request.peers), part.start
         checks_covariates = checks_covariates and not warn_of_unfamiliar_covariates(
             panel, config, data.scaler
         )
@@ -124,7 +124,7 @@ def inputs(request: Request) -> Inputs:
     if preprocessor.needs.scales_itself and not request.fitted.knows_series:
         ones = np.ones((len(preprocessor.keys), panel.frame.shape[1]))
         preprocessor = dataclasses.replace(preprocessor, scaler=Scaler(0 * ones, ones))
-    scaled = preprocessor.transform(panel, origins)
+    scaled = preprocessor.transform(panel, origins, request.peers)
     found = with_mask(scaled.windows(origins).inputs)
     if model.reads_nan:
         history: Any = np.where(np.asarray(found.observed), found.history, np.nan)

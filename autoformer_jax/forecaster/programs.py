@@ -94,7 +94,17 @@ def _padded(inputs: Inputs, shapes: Shapes, batch: int) -> dict[str, Any]:
     earlier = shapes.context - context, 0
     later = 0, shapes.horizon - inputs.future_marks.shape[1]
     future_marks = np.pad(inputs.future_marks, [(0, 0), later, (0, 0)], mode="edge")
-    return {
+    extra = {}
+    if inputs.calendar is not None:
+        added = [windows, (earlier[0], later[1]), (0, 0)]
+        clock, holidays = np.split(inputs.calendar, [-1], axis=2)
+        extra["calendar"] = np.concatenate(
+            [np.pad(clock, added, "edge"), np.pad(holidays, added)], 2
+        )
+    if inputs.peers is not None and inputs.peer_slopes is not None:
+        extra["peers"] = np.pad(inputs.peers, [windows, earlier, (0, 0)], constant_values=np.nan)
+        extra["peer_slopes"] = np.pad(inputs.peer_slopes, [windows, (0, 0), columns])
+    return extra | {
         "history": np.pad(inputs.history, [windows, earlier, (0, 0)]),
         "history_marks": np.pad(inputs.history_marks, [windows, earlier, columns]),
         "future_marks": np.pad(future_marks, [windows, (0, 0), columns]),

@@ -11,6 +11,7 @@ import pandas as pd
 
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.holiday_columns import with_holidays
+from autoformer_jax.data.peers import Peers
 from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaling import Values
 from autoformer_jax.data.screening import faults
@@ -174,6 +175,13 @@ class Request:
             floors[counts == 0, target] = min(0, config.limits[1])
         return floors
 
+    @functools.cached_property
+    def peers(self) -> Peers | None:
+        """Those of the whole table, if the model takes any."""
+        if not self.fitted.preprocessor.needs.peers:
+            return None
+        return Peers.of(with_holidays(self.panel, self.config), self.config)
+
     def of_windows(self, chosen: Indices | slice) -> "Request":
         """Returns a request for these of its windows."""
         return dataclasses.replace(self, series=self.series[chosen], lengths=self.lengths[chosen])
@@ -223,6 +231,12 @@ class Request:
             # A gap at the start of the context is filled from the value before it.
             known = panel.last_known[firsts[gaps]]
             firsts[gaps] = np.where(known < 0, firsts[gaps, None], known).min(axis=1)
+        if self.peers and len(self.peers.times):  # They may go back further than a short series.
+            ends = instants_of(
+                panel.frame.index[np.minimum(self.origins, panel.ends[self.series]) - 1]
+            )
+            earlier = np.searchsorted(self.peers.times, ends, side="right") - self.lengths
+            firsts -= np.minimum(earlier, -spare).clip(0)
         if fitted.reads_gaps:
             return np.asarray(firsts - starts)
         is_new = fitted.preprocessor.positions(panel.keys)[self.series] < 0

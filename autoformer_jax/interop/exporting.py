@@ -19,16 +19,16 @@ def export(model: Model) -> jax.export.Exported:
 
     Returns:
         A program whose ``call`` takes the float32 arrays ``history``, ``history_marks`` and
-        ``future_marks`` of `Inputs`, and after them ``observed``, ``static`` and ``categories``
-        where the model uses them. It returns a dict of ``forecast``, ``trend`` and ``seasonal``,
-        and of any quantiles under names such as ``q_0.1``. All are scaled values.
+        ``future_marks`` of `Inputs`, and after them those of its other fields
+        that the model uses, in order. It returns a dict of ``forecast``, ``trend`` and
+        ``seasonal``, and of any quantiles under names such as ``q_0.1``. All are scaled values.
     """
     return _exported(model, input_names(model), "batch", ("cpu", "cuda", "tpu"))
 
 
 def input_names(model: Model) -> list[str]:
     """Returns the fields of `Inputs` that a model's export takes, in order."""
-    names = list(model.shapes.of_inputs())
+    names = list(_forms(model))
     if model.reads_nan or _takes_any_batch(model):
         used: Sequence[int] = ()
     elif model.config.needs.least_history:
@@ -36,6 +36,10 @@ def input_names(model: Model) -> list[str]:
     else:
         used = _exported(model, names, "1", ("cpu",)).module_kept_var_idx
     return [name for i, name in enumerate(names) if name != "observed" or i in used]
+
+
+def _forms(model: Model) -> dict[str, tuple[tuple[int, ...], type]]:
+    return model.shapes.of_inputs() | model.shapes.of_extra_inputs(model.config.needs)
 
 
 def _takes_any_batch(model: Model) -> bool:
@@ -53,6 +57,6 @@ def _exported(
         parts = {"forecast": out.forecast, "trend": out.trend, "seasonal": out.seasonal}
         return parts | {f"q_{level:g}": x for level, x in out.quantiles.items()}
 
-    (batch,), forms = jax.export.symbolic_shape(size), model.shapes.of_inputs()
+    (batch,), forms = jax.export.symbolic_shape(size), _forms(model)
     arguments = [jax.ShapeDtypeStruct((batch, *forms[name][0]), forms[name][1]) for name in names]
     return jax.export.export(jax.jit(forecast), platforms=platforms)(*arguments)

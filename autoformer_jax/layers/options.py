@@ -47,8 +47,6 @@ class ForwardOptions:
             returns the array as it is.
         shard: Which samples are padding, and the axis over which the batch is split.
         remat: Whether `checkpointed` layers are computed again for the gradient.
-        shared: Where models that get the same inputs, as a blend's do, may leave work that needs no
-            weights for each other, under keys of their own.
     """
 
     training: bool = False
@@ -57,7 +55,6 @@ class ForwardOptions:
     dropout: Dropout = _keep_all
     shard: ops.Shard = dataclasses.field(default_factory=ops.Shard)
     remat: bool = False
-    shared: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     def checkpointed(self, layer: Callable[..., Any], **fixed: Any) -> Callable[..., Any]:
         """Returns ``layer`` as a function of its arrays, under `jax.checkpoint` if ``remat``."""

@@ -217,7 +217,6 @@ class Model(nnx.Module):
         settings: Mapping[str, ArrayLike] | None = None,
         shard: ops.Shard | None = None,
         remat: bool = False,
-        shared: dict[Any, Any] | None = None,
     ) -> Outputs:
         """Forecasts the horizon of each window. An option that a model has no use for is ignored.
 
@@ -234,7 +233,6 @@ class Model(nnx.Module):
             shard: For training on a batch that is padded or split over devices. The lags and
                 the dropout masks are then those that the whole batch gets on one device.
             remat: Have the gradient compute each layer again, in place of keeping its activations.
-            shared: Becomes `ForwardOptions.shared`, for several models that get these inputs.
 
         Returns:
             The `Outputs` of `forward`, with both parts of the forecast.
@@ -258,7 +256,6 @@ class Model(nnx.Module):
             dropout=dropout_stream(key, rate if training else 0.0, shard),
             shard=shard,
             remat=remat,
-            shared={} if shared is None else shared,
         )
         inputs = jax.tree.map(jnp.asarray, inputs)
         single = inputs.history.ndim == 2
@@ -272,7 +269,12 @@ class Model(nnx.Module):
     def _checked(self, inputs: Inputs) -> Inputs:
         """Asserts the shapes, and brings the numbers to the dtype to compute in."""
         forms, batch = self.shapes.of_inputs(), inputs.history.shape[0]
-        if unmatched := (vars(inputs).keys() ^ forms.keys()) - {"observed"}:
+        extra = self.shapes.of_extra_inputs(self.config.needs)
+        unwanted = (
+            self.shapes.of_extra_inputs(Needs(calendar=True, peers=True)).keys() - extra.keys()
+        )
+        given = {name: x for name, x in vars(inputs).items() if name not in unwanted}
+        if unmatched := (given.keys() ^ forms.keys()) - {"observed", *extra}:
             raise UserError(
                 f"Give inputs.{min(unmatched)} if the model's Shapes has {min(unmatched)}, and only"
                 f" then. The model is built for {self.shapes}."
@@ -281,8 +283,8 @@ class Model(nnx.Module):
         with jax.numpy_dtype_promotion("standard"):
             dtype = jnp.result_type(float, inputs.history, *weights[-1:])
         ready = {}
-        for name, x in vars(inputs).items():
-            shape, kind = forms[name]
+        for name, x in given.items():
+            shape, kind = (forms | extra)[name]
             chex.assert_shape(x, (batch, *shape), custom_message=f"inputs.{name}")
             ready[name] = x.astype(dtype if jnp.issubdtype(kind, jnp.floating) else kind)
         return Inputs(**ready)

@@ -62,7 +62,7 @@ class EachTarget(Model):
     def __init__(self, model: Model, count: int) -> None:
         channels, targets = model.shapes.channels + count - 1, tuple(range(count))
         self.shapes = dataclasses.replace(model.shapes, channels=channels, targets=targets)
-        self.config, self.model = ModelConfig(), model
+        self.config, self.model = model.config, model
 
     def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
         count, own = len(self.shapes.targets), self.model(one_target_each(inputs, self.shapes))
@@ -81,4 +81,7 @@ def one_target_each(inputs: Inputs, shapes: Shapes) -> Inputs:
         own = getattr(inputs, name)[..., :count].swapaxes(1, 2).reshape(-1, shapes.context, 1)
         xp = np if isinstance(own, np.ndarray) else jnp
         fields[name] = xp.concatenate([own, fields[name][..., count:]], axis=-1)
+    if inputs.peers is not None and inputs.peer_slopes is not None:
+        fields["peers"] = inputs.peers.swapaxes(1, 2).reshape(-1, shapes.context, 1)
+        fields["peer_slopes"] = inputs.peer_slopes.reshape(len(fields["peers"]), 1, shapes.marks)
     return Inputs(**fields)

@@ -83,3 +83,12 @@ def aggregate_cycles(x: jax.Array, period: jax.Array, doublings: int) -> jax.Arr
         return sums, sums
 
     return jnp.asarray(lax.scan(double, x, 2 ** np.arange(doublings, dtype=period.dtype))[1])
+
+
+def fade_cycles(x: jax.Array, period: jax.Array, kept: jax.Array, doublings: int) -> jax.Array:
+    """Returns the last of those sums, in which a cycle counts ``kept`` times the next."""
+
+    def double(sums: jax.Array, cycles: jax.Array) -> tuple[jax.Array, None]:
+        return sums + kept**cycles * delay(sums, cycles * period), None
+
+    return lax.scan(double, x, 2 ** np.arange(doublings, dtype=period.dtype))[0]

@@ -53,13 +53,13 @@ def seeded_dropout(
     for i in sorted(range(x.ndim), key=lambda i: (i == axis, -i)):  # The batch varies slowest.
         positions += lax.broadcasted_iota(jnp.uint32, x.shape, i) * np.uint32(stride)
         stride *= x.shape[i]
-    bits = _mix(_mix(positions) ^ second)
+    bits = mixed_bits(mixed_bits(positions) ^ second)
     # Only 24 bits are compared, since float32 holds no more than that exactly.
     keep = (bits >> 8) >= (rate * 2**24).astype(jnp.uint32)
     return jnp.where(keep, x * (1 / (1 - rate)).astype(x.dtype), 0)
 
 
-def _mix(bits: jax.Array) -> jax.Array:
+def mixed_bits(bits: jax.Array) -> jax.Array:
     """Spreads every input bit over the word, with the multipliers of MurmurHash3."""
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
     return (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)

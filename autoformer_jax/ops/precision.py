@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -57,3 +58,15 @@ def _backward(saved: tuple[jax.Array, jax.Array], g: jax.Array) -> tuple[jax.Arr
 
 
 rounded_product.defvjp(_forward, _backward)
+
+
+def compiler_options(*, is_large: bool = False) -> dict[str, Any]:
+    """Returns XLA's options for a program, which matter on a CPU alone."""
+    options: dict[str, Any] = {}
+    if jax.__version_info__ < (0, 11):
+        # They compile in twice the time, and repay that only on large arrays.
+        options["xla_cpu_use_fusion_emitters"] = is_large
+    if jax.__version_info__ == (0, 10, 2):
+        # Our bounds exclude it, but an image may bring it: its fused sums can be wrong.
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    return options

@@ -16,13 +16,17 @@ from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import MissingCodeError
 from autoformer_jax.evaluation.calibration import MAIN_BAND, OWN_SCORES
+from autoformer_jax.layers.initial import Undrawn
 from autoformer_jax.models import PretrainedConfig
 from autoformer_jax.models.blend.model import RecipeCandidateConfig
 from autoformer_jax.models.registry import find_class
+from autoformer_jax.models.weights import params_of
+from autoformer_jax.models.zero_shot.network import DEPTH, ENCODER_WIDTH, Network
 from autoformer_jax.runs.stored_values import stored_defaults, stored_fields
 from autoformer_jax.runs.sweep_config import SweepConfig
 from autoformer_jax.training.checkpoint import Checkpoint
 from autoformer_jax.training.config import TrainConfig
+from autoformer_jax.training.snapshot import by_name
 
 Record = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -110,6 +114,8 @@ def _model(stored: Record, record: Record, is_candidate: bool = False) -> Record
         if model.get("class") == "ShippedConfig":  # That of pretrained_start.py is now built in.
             del model["class"]
             model["weights"] = "shipped"
+    if "fixed_lags" in model and "recent" not in model:  # It read its whole context by lag.
+        model["recent"] = max(record["data"]["context"] or 0, PretrainedConfig.recent)
     return _defaults_of(model) | model
 
 
@@ -148,8 +154,34 @@ def migrated_arrays(arrays: Arrays, record: Record) -> Arrays:
     """Returns a forecaster's arrays, or a checkpoint's, as they would be today."""
     renamed = {"calibration.quantiles": "scores", "calibration.usual_unrest": "usual_volatility"}
     arrays = {f"calibration.{renamed[x]}" if x in renamed else x: arrays[x] for x in arrays}
-    if record["model"]["name"] != "blend" or "buffers.stretch" not in arrays:
-        return arrays
+    if record["model"]["name"] == "blend" and "buffers.stretch" in arrays:
+        arrays = _blend_arrays(arrays, record)
+    return _with_grown_networks(arrays)
+
+
+def _with_grown_networks(arrays: Arrays) -> Arrays:
+    """Pads a pretrained network from before the calendar with zeros, which turn all new parts off.
+
+    An optimiser's state has such networks too, and may hold their matrices apart from the rest.
+    """
+    arrays = dict(arrays)
+    for name in list(arrays):
+        prefix, own, _ = name.partition("network.local_in.")
+        if not own or name.replace("local_in", "recalled_in") in arrays:
+            continue
+        stored, is_matrix = arrays[name], name.endswith("kernel")
+        members = stored.shape[: -1 - is_matrix]  # A sweep has an axis for them.
+        network = Network(stored.shape[-1], ENCODER_WIDTH, DEPTH, bfloat16=False, rngs=Undrawn())
+        for key, like in by_name({f"{prefix}network": params_of(network)}).items():
+            if (like.ndim == 2) == is_matrix:
+                grown, old = np.zeros(members + like.shape, stored.dtype), arrays.get(key)
+                if old is not None:
+                    grown[tuple(map(slice, old.shape))] = old
+                arrays[key] = grown
+    return arrays
+
+
+def _blend_arrays(arrays: Arrays, record: Record) -> Arrays:
     names = [x if isinstance(x, str) else x["name"] for x in record["model"]["candidates"]]
     within = rf"^(params|buffers)\.({'|'.join(names)})\."
     arrays = {re.sub(within, r"\1.candidates.\2.", name): x for name, x in arrays.items()}

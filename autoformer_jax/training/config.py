@@ -33,6 +33,7 @@ class TrainConfig:
         learning_rate: The rate that a named schedule starts from.
         schedule: Cosine falls to 0 over all epochs. Halving, the paper's, halves the rate in each
             epoch after the second. Or an optax schedule, from the step to the learning rate.
+        warmup_steps: Over so many first steps, a named schedule's rate rises from 0.
         optimizer: AdamW adds decoupled weight decay. Or a function from the learning rate to an
             optax optimiser, such as optax.lion; or an optax optimiser with a rate of its own.
         weight_decay: For AdamW. None: 0.01.
@@ -72,6 +73,7 @@ class TrainConfig:
 
     learning_rate: float = 3e-3
     schedule: Schedule | Function = "cosine"
+    warmup_steps: int = 0
     optimizer: Optimizer | Function | optax.GradientTransformation = "adam"
     weight_decay: float | None = None
     clip_norm: float | None = 1.0
@@ -112,6 +114,7 @@ class TrainConfig:
             require_number("train.clip_norm", self.clip_norm)
         if self.average is not None:
             require_number("train.average", self.average, below=1)
+        require_integer("train.warmup_steps", self.warmup_steps, 0)
         require_boolean("train.sign_flips", self.sign_flips)
         for field in ("batch_size", "checkpoint_every"):
             require_integer(f"train.{field}", getattr(self, field), 1)

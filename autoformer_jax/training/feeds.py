@@ -1,7 +1,8 @@
-"""Brings each dispatch's windows to the devices: as origins in resident rows, or from a stream."""
+"""Brings each dispatch's windows to the devices: as origins, from a stream, or as seeds."""
 
 import contextlib
 import dataclasses
+import functools
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,9 @@ import jax
 import numpy as np
 
 from autoformer_jax.batch import Batch
+from autoformer_jax.data.config import SYNTHETIC
 from autoformer_jax.data.dataset import Dataset
+from autoformer_jax.data.generator.series import synthetic_window
 from autoformer_jax.data.splits import shuffled_origins
 from autoformer_jax.data.streams.dataset import StreamedDataset
 from autoformer_jax.data.streams.stream import prefetched
@@ -20,6 +23,9 @@ from autoformer_jax.training.hosts import Hosts
 from autoformer_jax.training.progress import StepSchedule
 from autoformer_jax.training.sharding import DeviceMesh, stacked
 from autoformer_jax.training.step import PADDING
+
+# The synthetic windows that are drawn at once on an accelerator, and in a CPU's cache.
+_DRAWN_AT_ONCE = (4096, 8)
 
 
 class NextSteps(NamedTuple):
@@ -140,6 +146,45 @@ class StreamFeed:
         return prefetched(blocks[plan.step // size :], processes=config.reader_processes)
 
 
+class SyntheticFeed:
+    """Each device draws its own synthetic windows from their seeds, so no host holds it up."""
+
+    rows = None
+
+    def __init__(self, dataset: StreamedDataset, config: TrainConfig, mesh: DeviceMesh) -> None:
+        data, self._config, self._mesh = dataset.config, config, mesh
+        sizes: Any = {"context": data.sizes.context, "horizon": data.sizes.horizon}
+        window = functools.partial(
+            synthetic_window, **sizes, past=len(data.past), future=len(data.future)
+        )
+
+        def drawn(seeds: jax.Array, mask: jax.Array) -> Batch:
+            batch = jax.lax.map(
+                window,
+                seeds.ravel(),
+                batch_size=min(seeds.size, _DRAWN_AT_ONCE[mesh.devices[0].platform == "cpu"]),
+            )
+            shaped: Batch = jax.tree.map(lambda x: x.reshape(*seeds.shape, *x.shape[1:]), batch)
+            return dataclasses.replace(shaped, mask=mask)
+
+        self._drawn = mesh.jit(drawn, split=(True, True), split_result=True)
+
+    def windows(self, plans: Sequence[NextSteps]) -> Any:
+        """Returns the windows of one run, on the devices."""
+        ((schedule, step, _),), size = plans, self._config.batch_size
+        steps = range(step, step + self._config.steps_per_dispatch)
+        bits = [np.random.Philox(key=[schedule.config.seed, n]).random_raw(size) for n in steps]
+        seeds = np.stack(bits, axis=1).astype(np.uint32)
+        own = self._mesh.own_rows(seeds), self._mesh.own_rows(np.ones(seeds.shape, bool))
+        return self._drawn(*map(self._mesh.join, own))
+
+    def prepare_after(self, plans: Sequence[NextSteps]) -> None:
+        """Does nothing, since the devices do all the work."""
+
+    def close(self) -> None:
+        """Does nothing, since nothing is read ahead."""
+
+
 def _from_step(block: Batch, step: int) -> Batch:
     rolled: Batch = jax.tree.map(lambda x: np.roll(x, -step, axis=1), block) if step else block
     return rolled
@@ -147,8 +192,12 @@ def _from_step(block: Batch, step: int) -> Batch:
 
 def feed_for(
     dataset: Dataset, config: TrainConfig, mesh: DeviceMesh, width: int | None
-) -> ResidentFeed | StreamFeed:
+) -> ResidentFeed | StreamFeed | SyntheticFeed:
     """Returns the feed of a data set. ``width`` is as in `Trainer`."""
     if isinstance(dataset, StreamedDataset):
+        # The generator's windows are as a model of any history and scale takes them.
+        is_raw = dataset.needs.marks == "step" and dataset.needs.scales_itself
+        if is_raw and dataset.config.corpus == (SYNTHETIC,) and not width:
+            return SyntheticFeed(dataset, config, mesh)
         return StreamFeed(dataset, config, mesh, width)
     return ResidentFeed(dataset, mesh, width)

@@ -16,9 +16,10 @@ from autoformer_jax.data.splits import Origins
 from autoformer_jax.data.windows import ScaledPanel, aligned
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.models import Model
+from autoformer_jax.ops.precision import compiler_options
 from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.config import TrainConfig
-from autoformer_jax.training.sharding import DeviceMesh, compiler_options, stacked
+from autoformer_jax.training.sharding import DeviceMesh, stacked
 from autoformer_jax.training.state import with_raw_keys
 from autoformer_jax.training.step import PADDING, has_large_arrays
 

@@ -13,23 +13,12 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from autoformer_jax.batch import Batch
 from autoformer_jax.errors import UserError, require_integer
+from autoformer_jax.ops.precision import compiler_options
 
 T = TypeVar("T")
 Device = Any  # jax.Device, which is no class to a type checker.
 
 AXIS = "devices"
-
-
-def compiler_options(*, is_large: bool = False) -> dict[str, Any]:
-    """Returns XLA's options for a program, which matter on a CPU alone."""
-    options: dict[str, Any] = {}
-    if jax.__version_info__ < (0, 11):
-        # They compile in twice the time, and repay that only on large arrays.
-        options["xla_cpu_use_fusion_emitters"] = is_large
-    if jax.__version_info__ == (0, 10, 2):
-        # Our bounds exclude it, but an image may bring it: its fused sums can be wrong.
-        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-    return options
 
 
 def all_devices() -> Sequence[Device]:

@@ -21,6 +21,8 @@ def learning_rate_at(
     if callable(config.schedule):
         with jax.numpy_dtype_promotion("standard"):
             return jnp.asarray(config.schedule(step), float)
+    if config.warmup_steps:
+        base = base * jnp.minimum((jnp.asarray(step, float) + 1) / config.warmup_steps, 1)
     if config.schedule == "cosine":
         done = jnp.asarray(step, float) / jnp.asarray(steps_per_epoch, float) / config.epochs
         return 0.5 * (1 + jnp.cos(jnp.pi * jnp.minimum(done, 1))) * base

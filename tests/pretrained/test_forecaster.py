@@ -12,9 +12,7 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
-from autoformer_jax.layers.initial import Undrawn
 from autoformer_jax.models.zero_shot import network
-from autoformer_jax.models.zero_shot.network import Network
 from tests.samples import FIXTURES, noise
 from tests.tables import METERS, hourly, meters
 
@@ -41,11 +39,11 @@ def test_a_table_gets_a_dated_forecast_with_nested_bands_and_its_lags(tmp_path):
     assert lags.loc[lags["weight"].idxmax(), ["target", "lag"]].tolist() == ["load", 24]
 
 
-def test_series_of_any_length_and_size_share_a_table_and_none_affects_another():
+def test_series_of_any_length_and_size_share_a_table_and_can_be_kept_apart():
     tables = {"long": hourly(), "new": hourly(1), "young": hourly(5), "large": hourly()}
     tables["large"]["load"] += 1e12
     panel = pd.concat([own.assign(shop=name, region="east") for name, own in tables.items()])
-    forecaster = pretrained(series_id="shop", static="region")
+    forecaster = pretrained(series_id="shop", static="region", cross_series=False)
     by_shop = dict(list(forecaster.predict(panel).groupby("shop")["forecast"]))
     alone = pretrained().predict(hourly())["forecast"]
     np.testing.assert_allclose(by_shop["long"], alone, rtol=1e-5)
@@ -104,7 +102,7 @@ def test_the_command_needs_only_a_table_and_a_horizon_and_can_save(capsys, tmp_p
     np.testing.assert_allclose(pd.read_csv(io.StringIO(printed))["hi_80"], expected["hi_80"])
     assert 24 in pd.read_csv("lags.csv")["lag"].tolist()
     # The saved forecaster has weights of its own.
-    others = Network(network.WIDTH, rngs=Undrawn())
+    others = jax.tree.map(np.zeros_like, network._shipped())
     monkeypatch.setattr(network, "_shipped", lambda: others)
     assert main(["forecast", "kept", "load.csv", *flags]) == 0
     assert capsys.readouterr().out == printed

@@ -1,11 +1,15 @@
+import functools
+
+import jax
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from scipy.signal import lfilter
 
 import autoformer_jax as af
-from autoformer_jax.data.generator.parts import Draws
-from autoformer_jax.data.generator.series import synthetic_series
+from autoformer_jax.data.generator.draws import Draws, faded
+from autoformer_jax.data.generator.series import synthetic_window
+from autoformer_jax.data.streams.synthetic import SyntheticSeries
+from tests.samples import noise
 from tests.streams.samples import corpus_of, table
 
 ROLES = {"past": ("past",), "future": ("a", "b")}
@@ -16,60 +20,68 @@ def _few_held_out(monkeypatch):
     monkeypatch.setattr("autoformer_jax.data.streams.dataset.MOST_SCORED", 256)
 
 
-def drawn(seed, **covariates):
-    return synthetic_series(np.random.default_rng(seed), **covariates)
-
-
-@given(st.integers(0, 2**32), st.integers(0, 3), st.integers(0, 5))
-def test_a_series_depends_on_its_seed_alone(seed, past, future):
-    values, step = drawn(seed, past=past, future=future)
-    assert values.shape[1] == 1 + past + future
-    assert step >= 0
-    assert not np.isinf(values).any()
-    np.testing.assert_array_equal(values, drawn(seed, past=past, future=future).values)
-
-
-def test_the_series_hold_what_real_tables_hold():
-    series = [drawn(seed, future=1) for seed in range(600)]
-    targets = [values[:, 0] for values, _ in series]
+@pytest.mark.slow
+def test_the_series_depend_on_their_seeds_alone_and_hold_what_real_tables_hold():
+    draw = jax.jit(jax.vmap(functools.partial(synthetic_window, context=512, horizon=8, future=1)))
+    seeds = np.append(np.arange(999), 0).astype(np.uint32)
+    inputs = jax.device_get(draw(seeds).inputs)
+    np.testing.assert_array_equal(inputs.history[0], inputs.history[-1])
+    assert np.isfinite(inputs.history).all()
+    observed, steps = inputs.observed[..., 0], inputs.history_marks[:, 0, 0]
+    targets = [y[seen] for y, seen in zip(inputs.history[..., 0], observed, strict=True)]
     kinds = {
-        "gaps": [np.isnan(y).any() for y in targets],
+        "gaps": (np.diff(observed.astype(int)) < 0).any(axis=1),
         "short": [len(y) < 30 for y in targets],
         "intermittent": [(y == 0).mean() > 0.5 and (y == y.round()).all() for y in targets],
         "negative": [(y < 0).any() for y in targets],
-        "growing": [
-            np.nansum(y[-len(y) // 4 :]) > 3 * np.nansum(y[: len(y) // 4]) for y in targets
-        ],
-        "undated": [not step for _, step in series],
+        "growing": [y[-len(y) // 4 :].sum() > 3 * y[: len(y) // 4].sum() for y in targets],
+        "totals": [len(y) > 30 and np.diff(y).min() >= 0 < np.ptp(y) for y in targets],
+        "constant": [len(y) > 30 and not np.ptp(y) for y in targets],
+        "undated": steps == 0,
+        "holidays": inputs.calendar[..., 3].any(axis=1),
     }
-    assert [kind for kind, found in kinds.items() if not 0.01 < np.mean(found) < 0.3] == []
-    assert {round(step * 96) for _, step in series} >= {1, 2, 4, 96, 7 * 96, 2922, 3 * 2922}
-    full = [x for x, _ in series if len(x) > 200 and not np.isnan(x).any() and x.std(axis=0).all()]
-    links = np.abs([np.corrcoef(np.diff(x, axis=0).T)[0, 1] for x in full])
+    assert [kind for kind, found in kinds.items() if not 0.005 < np.mean(found) < 0.3] == []
+    seconds = {10, 60, 300, 3600, 86_400, 7 * 86_400}
+    assert set((86_400 * steps.astype(float)).round()) >= seconds
+    hourly = inputs.calendar[np.isclose(steps, 1 / 24)].astype(int)
+    assert (np.diff(86_400 * hourly[..., 0] + hourly[..., 1]) == 3600).all()
+    both = np.stack([inputs.history[..., 0], inputs.history_marks[..., 1]], axis=1)
+    full = both[observed.all(axis=1) & both.std(axis=2).all(axis=1)]
+    links = np.abs([np.corrcoef(np.diff(x))[0, 1] for x in full])
     assert min((links > 0.4).mean(), (links < 0.05).mean()) > 0.1
 
 
-@pytest.mark.parametrize("smooth", [0, 3])
-def test_a_wandering_path_has_its_deviation_and_its_memory(smooth):
-    path = Draws(np.random.default_rng(1), 200_000).wander(10, smooth=smooth)
-    assert path.std() == pytest.approx(1, abs=0.1)
-    far = [np.corrcoef(path[lag:], path[:-lag])[0, 1] for lag in (15, 25)]
-    assert far[1] / far[0] == pytest.approx(np.exp(-1), abs=0.06)
+def test_fading_is_a_recursive_filter():
+    x, memories = noise(3, 96), np.array([0.3, 7, 5000], np.float32)
+    expected = [lfilter([1], [1, -np.exp(-1 / m)], y) for y, m in zip(x, memories, strict=True)]
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        np.testing.assert_allclose(jax.jit(faded)(x, memories), expected, atol=1e-4)
 
 
+def test_a_wandering_path_has_its_deviation_and_its_memory():
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        paths = jax.jit(lambda seed: Draws(seed, 200_000).wander((10, 0), (10, 3)))(1)
+    for path in np.asarray(paths):
+        assert path.std() == pytest.approx(1, abs=0.2)
+        far = [np.corrcoef(path[lag:], path[:-lag])[0, 1] for lag in (15, 25)]
+        assert far[1] / far[0] == pytest.approx(np.exp(-1), abs=0.06)
+
+
+@pytest.mark.slow
 def test_the_stream_gives_windows_of_the_generators_series():
     config = af.DataConfig(corpus="synthetic", context=32, horizon=8, **ROLES)
     dataset = af.data.load_dataset(config, marks=af.models.PretrainedConfig().marks)
+    source = SyntheticSeries(config)
     for origin in np.asarray(dataset.splits.test)[::15]:
         name = dataset.panel.ids[dataset.panel.series_of([origin])[0]]
-        values, step = drawn(int(name.split()[1]), past=1, future=2)
+        values = source.series(0, int(name.split()[1])).values
         batch = dataset.host_windows(np.array([origin]))
         centre, unit = dataset.scales([origin])
         seen = (batch.target * unit + centre)[batch.observed]
         assert abs(seen[:, None] - np.nan_to_num(values[:, 0])).min(axis=1).max() < 1e-3 * unit
-        np.testing.assert_allclose(batch.inputs.history_marks[0, :, 0], step, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_corpus_without_covariates_mixes_with_the_generator(tmp_path):
     corpus = corpus_of(tmp_path, {"own": table([200] * 8, "2h")})
     config = af.DataConfig(

@@ -1,268 +1,177 @@
-"""The parts of a synthetic series: random paths, levels, seasons, and covariates' effects."""
+"""The parts of a synthetic series' logarithm: levels, seasons, disturbances and covariates."""
 
-import math
-from collections.abc import Sequence
-from typing import Any, TypeVar
-
+import jax
+import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
-from scipy.signal import lfilter
 
-Path = NDArray[Any]
-T = TypeVar("T")
+from autoformer_jax.data.generator.clock import Clock
+from autoformer_jax.data.generator.draws import Draws, Path, faded, materialised, standardized
+from autoformer_jax.ops.cycles import delay, fade_cycles
 
-
-class Draws:
-    """Draws for one series of so many ``rows``."""
-
-    def __init__(self, random: np.random.Generator, rows: int = 0) -> None:
-        self.random, self.rows = random, rows
-
-    def chance(self, probability: float) -> bool:
-        """Returns true with this probability."""
-        return self.random.random() < probability
-
-    def between(self, low: float, high: float) -> float:
-        """Returns a number that is uniform between these."""
-        return low + (high - low) * self.random.random()
-
-    def size(self, low: float, high: float) -> float:
-        """Returns a number whose logarithm is uniform between those of these."""
-        return float(low * (high / low) ** self.random.random())
-
-    def sign(self, positive: float = 0.5) -> int:
-        """Returns 1 with this probability, and else -1."""
-        return 1 if self.chance(positive) else -1
-
-    def one_of(self, options: Sequence[T], weights: Sequence[float]) -> T:
-        """Returns an option, with a probability in proportion to its weight."""
-        left = self.random.random() * sum(weights)
-        for option, weight in zip(options, weights, strict=True):
-            if (left := left - weight) < 0:
-                return option
-        return options[-1]
-
-    def noise(self, rows: int | None = None) -> Path:
-        """Returns independent values with a deviation near 1, at times with heavy tails."""
-        values = self.random.standard_normal(rows or self.rows)
-        if self.chance(0.4):
-            tails = self.between(0.03, 0.2)
-            values *= (1 + tails * values * values) / (1 + 3 * tails)
-        return values
-
-    def wander(self, memory: float, *, smooth: float = 0, rows: int | None = None) -> Path:
-        """Returns a path of deviation 1 that forgets over ``memory`` rows.
-
-        Its shocks come in over ``smooth`` rows.
-        """
-        slow, fast = math.exp(-1 / memory), math.exp(-1 / smooth) if smooth else 0.0
-        variance = (1 + slow * fast) / ((1 - slow**2) * (1 - fast**2) * (1 - slow * fast))
-        start = self.random.standard_normal()
-        state = start * np.array([slow + fast - slow * fast, -slow * fast])
-        poles = [1, -slow - fast, slow * fast]
-        return np.asarray(lfilter([variance**-0.5], poles, self.noise(rows), zi=state)[0])
-
-    def swings(self, period: float, cycles: float) -> Path:
-        """Returns an irregular wave of deviation near 1, whose phase lasts for so many cycles."""
-        pole = np.exp((2j * np.pi - 1 / cycles) / period)
-        start = [complex(*self.random.standard_normal(2))]
-        gain = math.sqrt(2 * (1 - abs(pole) ** 2))
-        return np.asarray(lfilter([gain], [1, -pole], self.noise(), zi=start)[0].real)
-
-    def events(self, every: float) -> Path:
-        """Returns 1 at random rows that are ``every`` rows apart on average, and else 0."""
-        return (self.random.random(self.rows) < 1 / every).astype(float)
-
-    def regimes(self, every: float) -> Path:
-        """Returns a normal value that is drawn anew about ``every`` so many rows."""
-        numbers = self.events(every).cumsum().astype(int)
-        return self.random.standard_normal(numbers[-1] + 1)[numbers]
+# A cycle is drawn at so many phases, from so many harmonics.
+_POINTS, _HARMONICS = 384, 24
+_ANGLES = 2 * np.pi * np.outer(np.arange(1, _HARMONICS + 1), np.arange(_POINTS)) / _POINTS
+_WAVES = np.stack([np.sin(_ANGLES), np.cos(_ANGLES)]).astype(np.float32)
 
 
-def faded(x: Path, memory: float) -> Path:
-    """Returns the sum of each value and the earlier ones, which fade over ``memory`` rows."""
-    return np.asarray(lfilter([1], [1, -math.exp(-1 / memory)], x))
-
-
-def standardized(x: Path) -> Path:
-    """Returns values with mean 0 and, unless they are constant, deviation 1."""
-    x = x - x.sum() / len(x)
-    return x / (math.sqrt(x @ x / len(x)) + 1e-9)
-
-
-def economic_level(draws: Draws, year: float) -> Path:
+def economic_level(draws: Draws, clock: Clock, year: jax.Array) -> Path:
     """Returns a level that grows, bends, wanders and swings, as sales and statistics do."""
-    slope, level = np.zeros(draws.rows), np.zeros(draws.rows)
-    if draws.chance(0.7):
-        slope += draws.sign(0.8) * draws.size(0.01, 0.15)
-        if draws.chance(0.3):  # The growth dies down.
-            slope *= 2 * np.exp(-np.arange(draws.rows) / (draws.rows * draws.size(0.15, 1)))
-    if draws.chance(0.55):
-        slope += draws.size(0.005, 0.12) * draws.wander(year * draws.size(0.2, 10))
-    if draws.chance(0.25):
-        slope += draws.size(0.01, 0.12) * draws.regimes(year * draws.size(1.5, 12))
-    if draws.chance(0.7):
-        slope += draws.size(0.01, 0.2) * math.sqrt(year) * draws.noise()
-    if draws.chance(0.4):
-        level += draws.size(0.01, 0.2) * draws.wander(year * draws.size(0.1, 3))
-    if draws.chance(0.25):
-        level += draws.size(0.01, 0.15) * draws.swings(
-            year * draws.size(2.5, 10), draws.size(0.3, 2)
-        )
-    return level + slope.cumsum() / year
+    since = (clock.time + clock.history).clip(0)
+    growth = draws.sign(0.8) * draws.maybe(0.7, 0.01, 0.15)
+    dies_down = 2 * jnp.exp(-since / (clock.history * draws.size(0.4, 2.5)))
+    cycle = year * draws.size(2.5, 10)
+    bends, wanders, swings = draws.wander(
+        (year * draws.size(0.2, 10), 0), (year * draws.size(0.1, 3), 0), (cycle / 6, cycle / 7)
+    )
+    slope = jnp.where(draws.chance(0.3), growth * dies_down, growth)
+    slope += draws.maybe(0.55, 0.005, 0.12) * bends
+    slope += draws.maybe(0.25, 0.01, 0.12) * draws.regimes(year * draws.size(1.5, 12))
+    slope += draws.maybe(0.7, 0.01, 0.2) * jnp.sqrt(year) * draws.noise()
+    level = draws.maybe(0.4, 0.01, 0.2) * wanders + draws.maybe(0.25, 0.01, 0.15) * swings
+    return level + jnp.cumsum(slope * (since > 0)) / year
 
 
-def physical_level(draws: Draws, day: float) -> Path:
+def physical_level(draws: Draws, clock: Clock, day: jax.Array) -> Path:
     """Returns a level that comes back, as weather, load and traffic do, at several speeds."""
-    level = np.zeros(draws.rows)
-    if draws.chance(0.85):
-        memory = day * draws.size(0.08, 1.2) + 0.3
-        smooth = memory * draws.size(0.03, 0.6) if draws.chance(0.6) else 0
-        level += draws.size(0.15, 1) * draws.wander(memory, smooth=smooth)
-    if draws.chance(0.7):
-        memory = day * draws.size(1, 15)
-        smooth = memory * draws.size(0.01, 0.5) if draws.chance(0.7) else 0
-        level += draws.size(0.15, 1.2) * draws.wander(memory, smooth=smooth)
-    if draws.chance(0.6):
-        memory = day * draws.size(10, 100)
-        level += draws.size(0.3, 4) * draws.wander(memory, smooth=memory * draws.size(0.02, 1))
-    if draws.chance(0.12):
-        level += draws.sign(0.7) * draws.size(0.02, 2) * np.arange(draws.rows) / day
-    return level
+    hours, days = day * draws.size(0.04, 1.2) + 0.3, day * draws.size(1, 15)
+    months, moments = day * draws.size(10, 100), draws.size(0.7, 8)
+    paths = draws.wander(
+        (moments, moments * draws.maybe(0.3, 0.1, 0.6)),
+        (hours, hours * draws.maybe(0.6, 0.03, 0.6)),
+        (days, days * draws.maybe(0.7, 0.01, 0.5)),
+        (months, months * draws.size(0.02, 1)),
+    )
+    sizes = [(0.4, 0.04, 0.5), (0.85, 0.15, 1), (0.7, 0.15, 1.2), (0.6, 0.3, 4)]
+    level = jnp.stack([draws.maybe(*size) for size in sizes]) @ paths
+    return level + draws.sign(0.7) * draws.maybe(0.08, 0.02, 1) * clock.time / day
 
 
-def disturbances(draws: Draws, size: float) -> Path:
-    """Returns noise of about this size, with changing variance, spikes and shifts of the level."""
+def disturbances(draws: Draws, clock: Clock, cycle: jax.Array) -> Path:
+    """Returns noise of a size near 1, with changing variance, bursts and shifts of the level."""
     noise = draws.noise()
-    if draws.chance(0.3):
-        noise[1:] += draws.between(-0.4, 0.7) * noise[:-1]
-    if draws.chance(0.35):
-        noise *= np.exp(draws.between(0.15, 0.7) * draws.wander(draws.size(3, 200)))
-    if draws.chance(0.3):
-        spikes = draws.events(draws.size(15, 400)) * draws.random.exponential(size=draws.rows)
-        noise += draws.sign(0.7) * draws.size(2, 8) * faded(spikes, draws.size(0.2, 4))
-    if draws.chance(0.2):
-        noise += draws.size(1, 8) * draws.regimes(draws.rows * draws.size(0.08, 0.7))
-    return size * noise
+    noise += draws.chance(0.3) * draws.between(-0.4, 0.7) * delay(noise, 1)
+    noise += draws.sign(0.7) * draws.maybe(0.2, 0.1, 0.5) * (noise * noise - 1).clip(max=8)
+    unrest, lasting = draws.wander((draws.size(3, 200), 0), (draws.size(1, 20), draws.size(0.1, 3)))
+    unrest = jnp.exp(draws.maybe(0.4, 0.15, 0.8) * unrest)
+    # Bursts come in restless times, and fade.
+    starts = draws.events(draws.size(15, 400) / unrest**2) * -jnp.log(draws.uniform(draws.rows))
+    bursts = (
+        draws.sign(0.7) * draws.maybe(0.33, 2, 10) * faded(starts, draws.size(0.2, 4 + cycle / 8))
+    )
+    shifts = draws.maybe(0.2, 1, 8) * draws.regimes(clock.history * draws.size(0.2, 1.8) + 1)
+    lasting *= draws.maybe(0.5 * ((clock.step >= 1) & (clock.step <= 7)) + 1e-9, 0.5, 4)
+    return noise * unrest + bursts + shifts + lasting
 
 
-def shape(draws: Draws, period: float) -> Path:
-    """Returns one cycle at evenly spaced phases, with mean 0 and deviation 1."""
-    points, random = max(round(period), 2) * (1 if period == round(period) else 4), draws.random
-    kind = draws.one_of(("waves", "peaks", "rough", "open"), (5, 2, 2 if period < 70 else 0.3, 1))
-    phases = np.arange(points) / points
-    if kind == "waves":
-        orders = np.arange(1, max(min(round(period) // 2, 24), 1) + 1)
-        sizes = random.standard_normal((2, len(orders))) * orders ** -draws.between(0.4, 2.5)
-        values = np.fft.irfft(np.append(0, sizes[0] + 1j * sizes[1]), points)
-    elif kind == "rough":
-        values = random.standard_normal(max(round(period), 2)).repeat(points // round(period))
-    else:
-        values = 0.15 * draws.between(0, 2) * np.cos(2 * np.pi * (phases + random.random()))
-        for _ in range(random.integers(1, 4)):
-            distance = abs((phases - random.integers(points) / points + 0.5) % 1 - 0.5)
-            if kind == "peaks":
-                width = draws.size(min(0.4 / period, 0.1), 0.15)
-                values += draws.sign(0.8) * draws.size(0.3, 1) * np.exp(-((distance / width) ** 2))
-            else:
-                edge = (draws.between(0.12, 0.38) - distance) / draws.size(0.01, 0.08)
-                values += draws.size(0.3, 1) * np.tanh(edge)
-    return standardized(values)
+def shock(draws: Draws, clock: Clock, cycle: jax.Array) -> Path:
+    """Returns 1 during a shock that passes, such as a strike, or from a jump that stays.
+
+    It is often at the history's very end, where a real jump and a false reading look alike.
+    """
+    start = -jnp.floor(draws.one_of((3, draws.size(1, 8)), (5, clock.history * draws.uniform())))
+    length = draws.one_of((4, draws.size(1, 2 + cycle / 2)), (2, 1), (2.5, draws.rows))
+    since = clock.time - start
+    recovery = jnp.exp(
+        -(since - length.round() + 1).clip(0) / (0.01 + draws.maybe(0.3, 0.5, cycle + 1))
+    )
+    return (since >= 0) * recovery
 
 
-def repeated(cycle: Path, period: float, time: Path) -> Path:
-    """Returns the cycle's value at each time."""
-    return cycle[(time * (len(cycle) / period) + 1e-6).astype(int) % len(cycle)]
+def cycle_at(draws: Draws, period: jax.Array, time: Path) -> Path:
+    """Returns a random cycle with mean 0 and deviation 1, at these times."""
+    orders, grid = jnp.arange(1, _HARMONICS + 1), jnp.arange(_POINTS)
+    points = jnp.where(period == period.round(), period.clip(2, _POINTS), _POINTS)
+    phases = grid / points
+    sizes = draws.normal(2, _HARMONICS) * orders ** -draws.between(0.4, 2.5)
+    waves = jnp.tensordot(sizes * (orders <= (period / 2).clip(1)), _WAVES, 2)
+    centres = jnp.floor(draws.uniform(3, 1) * points) / points
+    distance = abs(phases - centres - jnp.round(phases - centres))
+    heights = draws.size(0.3, 1, 3, 1) * draws.chance(jnp.array([[1], [0.66], [0.33]]), 3, 1)
+    width = draws.size((0.4 / period).clip(0.004, 0.1), 0.15, 3, 1)
+    peaks = heights * draws.sign(0.8, 3, 1) * jnp.exp(-((distance / width) ** 2))
+    edges = (draws.between(0.06, 0.38, 3, 1) - distance) / draws.size(0.01, 0.08, 3, 1)
+    swell = draws.between(0, 0.3) * jnp.cos(2 * np.pi * (phases + draws.uniform()))
+    waves, peaks, edges, swell = materialised((waves, peaks, jnp.tanh(edges), swell))
+    cycle = draws.one_of(
+        (5, waves[(phases * _POINTS).astype(jnp.int32).clip(max=_POINTS - 1)]),
+        (2, swell + peaks.sum(axis=0)),
+        (1.3, swell + (heights * edges).sum(axis=0)),
+        (
+            jnp.where(period < 70, 2, 0.2),
+            draws.normal(_POINTS)[(phases * period + 1e-3).astype(jnp.int32).clip(max=_POINTS - 1)],
+        ),
+    )
+    turns = (time + 0.01) / period
+    cycle, at = materialised(
+        (standardized(cycle, grid < points), (turns - jnp.floor(turns)) * points)
+    )
+    return materialised(cycle[at.astype(jnp.int32)])
 
 
-def season(draws: Draws, period: float, time: Path, change: float) -> Path:
-    """Returns a seasonal part of deviation near 1. ``change`` is how fast its shape changes."""
-    if period > 10 and draws.chance(0.15):  # It comes early in one cycle, and late in another.
-        shift = period * change * draws.size(0.1, 0.6) * draws.wander(period, smooth=period / 3)
-        time = time + period + shift.round()
-    values = repeated(shape(draws, period), period, time)
-    if draws.chance(0.5):  # Its size swells and shrinks.
-        memory = period * draws.size(1, 40)
-        size = min(change * math.sqrt(memory / period) * draws.size(0.3, 2), 0.5)
-        values = values * np.exp(size * draws.wander(memory, smooth=memory * draws.size(0.05, 1)))
-    if draws.chance(0.4):  # Another shape comes and goes.
-        memory = period * draws.size(2, 60)
-        size = min(change * math.sqrt(memory / period) * draws.size(0.3, 2), 0.8)
-        mix = draws.wander(memory, smooth=memory * draws.size(0.05, 1))
-        values = values + size * mix * repeated(shape(draws, period), period, time)
-    if draws.chance(0.5) and period == round(period):  # Each phase wanders by itself.
-        whole, kept = round(period), math.exp(-1 / draws.size(1, 40))
-        cycles = draws.rows // whole + 1
-        shocks = draws.wander(draws.size(0.1, 0.2 + period / 8), rows=cycles * whole)
-        shocks = shocks.reshape(cycles, whole)
-        shocks -= shocks.mean(axis=1, keepdims=True)
-        shocks[0] *= min((1 - kept**2) ** -0.5, 3)
-        if draws.chance(0.2):  # Each phase keeps its direction for a while.
-            shocks = lfilter([0.4], [1, -draws.between(0.7, 0.95)], shocks, axis=0)
-        paths = lfilter([change * draws.size(0.3, 1.5)], [1, -kept], shocks, axis=0)
-        values = values + paths.ravel()[: draws.rows]
-    return values
+def season(draws: Draws, period: jax.Array, time: Path, change: jax.Array) -> tuple[Path, Path]:
+    """Returns a seasonal part of deviation near 1, and another cycle that is mixed into it.
+
+    ``change`` is how fast its shape changes.
+    """
+    cycles = draws.size(1, 50, 2)
+    timing, swelling, mixing, shocks = draws.wander(
+        (period, period / 3),
+        (period * cycles[0], period * cycles[0] * draws.size(0.05, 1)),
+        (period * cycles[1], period * cycles[1] * draws.size(0.05, 1)),
+        (draws.size(0.1, 0.2 + period / 8), 0),
+    )
+    # It may come early in one cycle, and late in another.
+    time += jnp.round((period > 10) * period * change * draws.maybe(0.2, 0.1, 0.6) * timing)
+    values, other = jax.vmap(lambda seed: cycle_at(Draws(seed, draws.rows), period, time))(
+        draws.seeds(2)
+    )
+    sizes = change * jnp.sqrt(cycles) * draws.maybe(0.45, 0.3, 2, 2)
+    values = values * jnp.exp(sizes[0].clip(max=0.5) * swelling)
+    values += sizes[1].clip(max=0.8) * mixing * other
+    # Each phase wanders by itself, and may keep its direction for a while.
+    kept = jnp.exp(-1 / draws.size(1, 40))
+    drifts = fade_cycles(shocks, period, kept, 6)
+    drifts += draws.maybe(0.2, 0.3, 0.7) * (fade_cycles(drifts, period, kept, 2) / 2 - drifts)
+    running = jnp.cumsum(drifts)
+    drifts -= (running - delay(running, period)) / period
+    return values + change * draws.maybe(0.5, 0.3, 1.5) * drifts, other
 
 
-def working_week(draws: Draws, day: int, time: Path, daily: Path) -> Path:
-    """Returns a daily season as weekends and holidays change its level, size and shape."""
-    days = (time // day).astype(int)
-    by_weekday = draws.size(0.01, 0.2) * draws.random.standard_normal(7)
-    by_weekday[5:] += draws.between(0.4, 1) if draws.chance(0.85) else 0, 1
-    off = by_weekday[np.arange(days[-1] + 1) % 7]
-    if draws.chance(0.5):
-        off[draws.random.random(len(off)) < 0.025] = 1
-    # The day's kind changes at its quietest hour, or else at any.
-    start = int(daily[:day].argmin()) + int(time[0]) if draws.chance(0.7) else 0
-    share = off[((time - start % day) // day).astype(int).clip(0)]
-    if day == 1:
-        return share
-    other = draws.size(0.1, 0.8) * repeated(shape(draws, day), day, time)
-    shrunk = draws.between(-0.15, 0.75) * (daily[:day].min() - daily)
-    change = other + shrunk - draws.size(0.02, 1) * draws.sign(0.8)
-    return daily + draws.size(0.3, 1.2) * share * change
-
-
-def driver(draws: Draws, cycle: float, time: Path) -> tuple[Path, Path]:
+def driver(draws: Draws, cycle: jax.Array, time: Path) -> tuple[Path, Path]:
     """Returns a covariate as it is recorded, and its effect, which has deviation 1."""
-    kind = draws.one_of(("weather", "event", "price"), (6, 2, 1.5) if cycle > 12 else (3, 3, 3))
-    if kind == "event":
-        starts = draws.events(draws.size(4, 25) * max(cycle / 12, 1))
-        lasting = faded(starts, draws.size(0.3, max(cycle, 1) / 2 + 0.3)) > 0.3
-        values = lasting * (np.exp(0.4 * draws.regimes(4)) if draws.chance(0.4) else 1.0)
-        return values, standardized(values)
-    if kind == "price":
-        values = draws.regimes(draws.size(2, 4 * cycle)) + draws.size(0.01, 0.5) * draws.noise()
-        values += draws.size(0.1, 5) * np.arange(draws.rows) / draws.rows
-        return values, standardized(values)
-    memory = cycle * draws.size(0.3, 6)
-    values = draws.wander(memory, smooth=memory * draws.size(0.03, 0.5))
-    if draws.chance(0.6):
-        values += draws.size(0.3, 2) * repeated(shape(draws, cycle), cycle, time)
-    if draws.chance(0.4):
-        values += draws.size(0.5, 2) * draws.wander(40 * cycle, smooth=20 * cycle)
-    values = standardized(values)
-    effect = _response(draws, values, cycle, time)
-    if draws.chance(0.5):  # It is a forecast of what acts, or a rough measure of it.
-        values = values + draws.size(0.05, 0.7) * draws.wander(draws.size(0.5, cycle / 2 + 1))
-    return values, standardized(effect)
+    memory, daily = cycle * draws.size(0.3, 6), cycle_at(draws, cycle, time)
+    weather, seasons, error, gain = draws.wander(
+        (memory, memory * draws.size(0.03, 0.5)),
+        (40 * cycle, 20 * cycle),
+        (draws.size(0.5, cycle / 2 + 1), 0),
+        (cycle * draws.size(2, 40), 0),
+    )
+    weather = standardized(
+        weather + draws.maybe(0.6, 0.3, 2) * daily + draws.maybe(0.4, 0.5, 2) * seasons
+    )
+    starts = draws.events(draws.size(4, 25) * (cycle / 12).clip(1))
+    memories = jnp.stack([draws.size(0.3, cycle / 2 + 0.3), draws.size(1, cycle + 1)])
+    lasting, stored = faded(jnp.stack([starts, weather]), memories)
+    regimes = draws.regimes(draws.size(2, 4 * cycle))
+    event = (lasting > 0.3) * jnp.exp(0.4 * draws.chance(0.35) * regimes)
+    price = regimes + draws.maybe(0.6, 0.01, 0.5) * error + draws.size(0.1, 5) * time / draws.rows
 
-
-def _response(draws: Draws, x: Path, cycle: float, time: Path) -> Path:
-    if draws.chance(0.35):
-        x = standardized(x + draws.size(0.3, 3) * standardized(faded(x, draws.size(1, cycle + 1))))
-    kind = draws.one_of(("line", "valley", "step", "curve"), (4, 3, 2, 1))
-    knee = draws.between(-1, 1)
-    if kind == "valley":
-        x = np.logaddexp(0, 3 * (x - knee)) + draws.between(-0.3, 1) * np.logaddexp(
-            0, 3 * (knee - x)
-        )
-    elif kind == "step":
-        x = np.tanh((x - knee) * draws.size(0.7, 2))
-    elif kind == "curve":
-        x = np.exp(draws.between(0.3, 0.8) * x)
-    if draws.chance(0.3):
-        x = x * (1 + draws.between(0.1, 0.5) * repeated(shape(draws, cycle), cycle, time))
-    if draws.chance(0.4):
-        x = x * np.exp(draws.between(0.1, 0.4) * draws.wander(cycle * draws.size(2, 40)))
-    return x
+    x, knee = (
+        standardized(weather + draws.maybe(0.35, 0.3, 3) * standardized(stored)),
+        draws.between(-1, 1),
+    )
+    above, below = (jax.nn.squareplus(side * 3 * (x - knee), 2) for side in (1, -1))
+    response = draws.one_of(
+        (4, x),
+        (3, above + draws.between(-0.3, 1) * below),
+        (2, jnp.tanh((x - knee) * draws.size(0.7, 2))),
+        (1, jnp.exp(draws.between(0.3, 0.8) * x)),
+    )
+    response *= 1 + draws.maybe(0.3, 0.1, 0.5) * daily
+    # What is recorded may be a forecast of what acts, or a rough measure of it.
+    measured = weather + draws.maybe(0.5, 0.05, 0.7) * error
+    kind = draws.pick([jnp.where(cycle > 12, 6, 3), 2.5, jnp.where(cycle > 12, 1.5, 3)])
+    recorded, effect = (
+        jnp.select([kind == 1, kind == 2], [event, price], x) for x in (measured, response)
+    )
+    return recorded, standardized(effect * jnp.exp(draws.maybe(0.4, 0.1, 0.4) * gain))

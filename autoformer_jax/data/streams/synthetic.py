@@ -1,12 +1,15 @@
 """The generator's series as a source, and a corpus that is mixed with them."""
 
 import dataclasses
-import hashlib
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.config import SYNTHETIC, DataConfig
+from autoformer_jax.data.generator.clock import typical_lengths
+from autoformer_jax.data.generator.series import synthetic_window
 from autoformer_jax.data.marks import UNDATED
 from autoformer_jax.data.scaling import StaticEncoding, mean_and_deviation
 from autoformer_jax.data.sources import ENDLESS
@@ -20,9 +23,11 @@ from autoformer_jax.data.streams.source import (
 )
 from autoformer_jax.errors import UserError
 from autoformer_jax.ops.observed import last_observed
-from autoformer_jax.tables.frequency import DAY, Frequency
+from autoformer_jax.ops.precision import compiler_options
+from autoformer_jax.tables.frequency import DAY, MILLION, Frequency
 
-_SURVEYED = 64
+# The most rows of a series.
+_ROWS = 3583
 
 
 class SyntheticSeries:
@@ -38,29 +43,47 @@ class SyntheticSeries:
                 "A synthetic series has one target and no static columns, and so must all that is"
                 " mixed with it."
             )
-        self._covariates = {"past": len(config.past), "future": len(config.future)}
-        survey = [self.series(0, position) for position in range(_SURVEYED)]
-        values = np.concatenate([series.values for series in survey])
+        self._covariates = len(config.past), len(config.future)
         self.contents = Contents(
-            summary="Series: endless, at steps from 15 minutes to a year, and undated.",
-            fingerprint=hashlib.sha256(np.nan_to_num(values).round(3).tobytes()).hexdigest(),
-            typical_lengths={series.frequency: series.length for series in survey},
+            summary="Series: endless, at steps from ten seconds to a year, and undated.",
+            # The values' last bits differ between devices, so they are not hashed.
+            fingerprint=SYNTHETIC,
+            typical_lengths={
+                _frequency(step): rows for step, rows in typical_lengths(_ROWS).items()
+            },
             static=StaticEncoding(),
             counts=np.array([ENDLESS]),
         )
 
     def series(self, group: int, position: int) -> "_Drawn":
         """Returns the series at a position."""
-        # It is imported here because SciPy's filters take most of a second to import.
-        from autoformer_jax.data.generator.series import synthetic_series
+        seed = np.uint32(position % 2**32)
+        inputs = jax.device_get(_generator(*self._covariates)(seed).inputs)
+        step, first = float(inputs.history_marks[0, 0]), inputs.observed[:, 0].argmax()
+        channels = np.where(inputs.observed, inputs.history, np.nan)
+        values = np.column_stack([channels, inputs.history_marks[:, 1:]]).astype(float)[first:]
+        values[:, 1:][:, ~np.nan_to_num(values[:, 1:]).any(axis=0)] = np.nan
+        days, seconds = inputs.calendar[first:_ROWS, :2].T.astype(np.int64)
+        clock = days * DAY + seconds * MILLION if step else np.full(len(days), UNDATED)
+        return _Drawn(values, clock, _frequency(step), f"series {position}")
 
-        values, days = synthetic_series(np.random.default_rng(position), **self._covariates)
-        frequency = Frequency(round(days * DAY), "us") if days else Frequency(1, "")
-        return _Drawn(values, frequency, f"series {position}")
+
+@functools.cache
+def _generator(past: int, future: int) -> Any:
+    """Returns the function from a seed to a window whose context holds a whole series."""
+    sizes: Any = {"context": _ROWS, "horizon": 1, "past": past, "future": future}
+    return jax.jit(
+        functools.partial(synthetic_window, **sizes), compiler_options=compiler_options()
+    )
+
+
+def _frequency(days: float) -> Frequency:
+    return Frequency(round(days * DAY / MILLION) * MILLION, "us") if days else Frequency(1, "")
 
 
 class _Drawn(NamedTuple):
     values: np.ndarray
+    clock: np.ndarray
     frequency: Frequency
     name: str
 
@@ -69,15 +92,13 @@ class _Drawn(NamedTuple):
         return len(self.values)
 
     def chunk(self, first: int, stop: int, training_rows: int) -> Chunk:
-        steps, columns = np.arange(stop), self.values.T
-        rows, scale = np.empty(stop - first, row_dtype(len(columns))), np.ones((2, len(columns)))
-        rows["clock"] = steps[first:] * self.frequency.count if self.frequency.unit else UNDATED
-        for i, column in enumerate(columns):
-            observed = ~np.isnan(column)
-            held = column[last_observed(observed[:stop], axis=0).clip(0)]
-            rows["values"][:, i], rows["observed"][:, i] = held[first:], observed[first:stop]
-            scale[:, i] = mean_and_deviation(column[:training_rows])
-        return Chunk(rows.tobytes(), scale.tobytes(), self.name, [])
+        values, observed = self.values, ~np.isnan(self.values[:stop])
+        rows = np.empty(stop - first, row_dtype(values.shape[1]))
+        held = np.take_along_axis(values, last_observed(observed, axis=0).clip(0), axis=0)
+        rows["clock"], rows["values"] = self.clock[first:stop], held[first:]
+        rows["observed"] = observed[first:]
+        scales = [mean_and_deviation(column) for column in values[:training_rows].T]
+        return Chunk(rows.tobytes(), np.array(scales, "<f8").T.tobytes(), self.name, [])
 
 
 class WithEmptyCovariates:

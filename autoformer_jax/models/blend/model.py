@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import chex
 import jax
@@ -68,7 +67,7 @@ class BlendConfig(ModelConfig):
     step: float = 0.0
     season: int = 1
     future: int = 0
-    needs = Needs(least_history=1, scales_itself=True)
+    needs = Needs(least_history=1, scales_itself=True, calendar=True, peers=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -188,12 +187,11 @@ class Blend(Model):
         history = forward_filled(inputs.history, observed)
         window = dataclasses.replace(inputs, history=history, observed=observed)
         shares, (first, *others) = self.shares[...].astype(history.dtype), self.parts.values()
-        base = self._outputs_of(first, window, options.shared)
+        base = self._outputs_of(first, window)
         fallback = _at_our_levels(base)
 
         def answer(number: int, candidate: Model) -> jax.Array:
-            # What it adds to `shared` must not leave this branch.
-            outputs = self._outputs_of(candidate, window, dict(options.shared))
+            outputs = self._outputs_of(candidate, window)
             own = _at_our_levels(outputs, borrowed=fallback)
             can_read = self._can_read(number, candidate, window)
             return jnp.where(can_read[:, None, :, None], own, jnp.nan)
@@ -214,7 +212,7 @@ class Blend(Model):
             extras=base.extras | {"candidates": candidates},
         )
 
-    def _outputs_of(self, candidate: Model, window: Inputs, shared: dict[Any, Any]) -> Outputs:
+    def _outputs_of(self, candidate: Model, window: Inputs) -> Outputs:
         """Shows a candidate the window in the form that `runs.blending` trained it on."""
         needs, shapes = candidate.config.needs, candidate.shapes
         fields = vars(window) | {
@@ -229,8 +227,14 @@ class Blend(Model):
                 calendar = jnp.full_like(calendar, self.config.step, shape=(*calendar.shape[:2], 1))
             covariates = covariates if needs.scales_itself else limited(covariates)
             fields[name] = jnp.concatenate([calendar, covariates], axis=2)
+        if window.calendar is not None:
+            fields["calendar"] = window.calendar[:, -shapes.context - shapes.horizon :]
+        if window.peers is not None and window.peer_slopes is not None:
+            fields["peers"] = window.peers[:, -shapes.context :]
+            slopes = jnp.pad(window.peer_slopes, [(0, 0), (0, 0), (1, 0)])
+            fields["peer_slopes"] = slopes[..., slopes.shape[2] - shapes.marks :]
         if needs.scales_itself:
-            return candidate(Inputs(**fields), shared=shared)
+            return candidate(Inputs(**fields))
         is_target = np.isin(np.arange(shapes.channels), shapes.targets)[None, None]
         history, level = shapes.centred(fields["history"])
         fields["history"] = jnp.where(is_target, history, limited(history))

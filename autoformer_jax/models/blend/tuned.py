@@ -32,7 +32,7 @@ class TunedConfig(PretrainedConfig):
     sampled_steps: int | None = 16
     step: float = 0.0
     future: int = 0
-    needs = Needs(least_history=1, scales_itself=True)
+    needs = Needs(least_history=1, scales_itself=True, calendar=True, peers=True)
     ignores = ()
     is_trained = False
     is_fine_tuned = True

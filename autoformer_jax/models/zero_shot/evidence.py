@@ -1,8 +1,4 @@
-"""What the network is told: how each candidate did, and features of the series and each step.
-
-A feature's shift and its divisor only bring it near 1, and the weights were trained with them.
-Sizes are held within those of pretraining, so that a longer history is nothing new.
-"""
+"""How each candidate did on the history. A feature's factor only brings it near 1."""
 
 from typing import NamedTuple
 
@@ -11,16 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autoformer_jax.models.zero_shot.scale import Series
-from autoformer_jax.models.zero_shot.seasons import Curves, Period
-from autoformer_jax.ops.cycles import aggregate_cycles, delay
+from autoformer_jax.models.zero_shot.seasons import Curves
+from autoformer_jax.ops.cycles import delay
 
 # The rows over which the weight of the past falls by e, for each level, slope and error.
 _LEVEL_SPANS: tuple[float, ...] = (0.05, 1, 2, 4, 8, 16, 32, 64, 160, 1000)
 _ERROR_SPANS = (6, 40, 400)
 # Errors are those of carrying the level over these gaps, and over one and three periods.
 _GAPS = (1, 2, 5, 17, 61)
-_SCORED_ROWS = 512
+SCORED_ROWS = 512
 # The network is shown so many of the last changes.
 _LAST_CHANGES = 4
 # In the error over a gap, that over the gap before has this weight. And the least error.
@@ -43,6 +38,7 @@ LASTING_ERROR = _error_at(1, 2)
 SEASONAL_ERROR = _error_at(len(_GAPS), 2)
 # The level that follows the last two rows or so, and that from which the others are measured.
 RECENT_LEVEL, _SHORT_LEVEL = _LEVEL_SPANS.index(2), _LEVEL_SPANS.index(4)
+STEADY_LEVEL = _LEVEL_SPANS.index(64)
 FEATURES = LEVELS + SLOPES + _LAST_CHANGES + 2 * len(_ERROR_SPANS) + 2 + len(_GAPS) + 2
 
 
@@ -86,8 +82,8 @@ def evidence_of(x: jax.Array, weights: jax.Array, curves: Curves, period: jax.Ar
     variance = (centred * (ages - age)[:, 1:]).sum(axis=0, keepdims=True)
     levels, slopes = rest @ kernel, rest @ (centred / (variance + 0.01))
 
-    rest, past = rest[:, -_SCORED_ROWS:], curves.past[:, -_SCORED_ROWS:]
-    valid = (curves.tested * weights[None])[:, -_SCORED_ROWS:]
+    rest, past = rest[:, -SCORED_ROWS:], curves.past[:, -SCORED_ROWS:]
+    valid = (curves.tested * weights[None])[:, -SCORED_ROWS:]
     kernel = fading(rest.shape[1], _ERROR_SPANS, x.dtype)
     errors, counts = _errors(rest, valid, period, kernel)
 
@@ -148,98 +144,3 @@ def _errors(
 
 def _last(x: jax.Array, count: int) -> jax.Array:
     return jnp.pad(x, [(0, 0), (count, 0)])[:, -count:]
-
-
-SERIES_FEATURES, STEP_FEATURES = 30, 22
-# The rows over which the weight of the past falls by e, and the steps over which nearness does.
-_SPANS, _NEARNESS = (3, 12, 50, 1000), (1, 3, 10, 30, 100)
-# The largest sizes of pretraining: rows, a period, cycles in the history, and cycles ahead.
-_MOST_ROWS, _LONGEST_PERIOD, _MOST_CYCLES, _MOST_CYCLES_AHEAD = 1024, 512, 40, 50
-# Its shortest and longest steps in days, its most steps ahead, and those as a multiple of the rows.
-_STEP_DAYS, _MOST_AHEAD, _MOST_HISTORIES_AHEAD = (1 / 96, 365), 1000, 4
-# A step of more days than this is a month or longer.
-_MONTH = 20
-# A value this near the least, in spreads, is at it. And 0 counts as no further away than this.
-_AT_LEAST, FARTHEST_ZERO = 1e-4, 100
-# The rows in phase with a step are those of two to this power of cycles.
-_DOUBLINGS = 4
-
-
-def _is_least(series: Series) -> jax.Array:
-    """Returns 1 where the series is at its least value, as intermittent demand mostly is."""
-    is_least = series.values <= series.scale.apply(series.scale.low) + _AT_LEAST
-    return is_least.astype(series.weights.dtype) * series.weights
-
-
-def series_features(series: Series, periods: Period, step: jax.Array) -> jax.Array:
-    """Describes a series' length, clock, range, recent level and periods."""
-    x, weights, scale = series.values, series.weights, series.scale
-    kernel, count = fading(len(x), _SPANS, x.dtype), weights.sum().clip(1, _MOST_ROWS)
-    means = jnp.stack([x, _is_least(series)]) @ kernel / (weights @ kernel).clip(1e-6)[None]
-    span = len(x) - weights.argmax().astype(x.dtype)
-    features = {
-        "rows": jnp.log(count) / 2 - 2,
-        "sampling error": count**-0.5,
-        "share observed": weights.sum() / span,
-        "is dated": step > 0,
-        "step": jnp.where(step > 0, jnp.log(step.clip(*_STEP_DAYS)) / 3, 0),
-        "is monthly or slower": step > _MONTH,
-        "is never negative": scale.low >= 0,
-        "touches 0": scale.low == 0,
-        "is constant": scale.low == scale.high,
-        "where 0 lies": jnp.arcsinh(scale.zero.clip(-FARTHEST_ZERO, FARTHEST_ZERO)) / 2,
-        "least": jnp.arcsinh(scale.apply(scale.low)),
-        "greatest": jnp.arcsinh(scale.apply(scale.high)),
-        "last": jnp.arcsinh(x[-1]),
-        "rows since the last": jnp.log1p(series.stale.astype(x.dtype)) / 3,
-        "recent means": jnp.arcsinh(means[0]),
-        "recent shares at the least": 2 * means[1],
-        "periods": jnp.log(periods.steps.clip(max=_LONGEST_PERIOD)) / 2 - 1,
-        "cycles seen": jnp.log((span / periods.steps).clip(max=_MOST_CYCLES)) / 2 - 1,
-        "periods' scores": 2 * periods.score,
-        "periods are the calendar's": periods.in_calendar,
-    }
-    joined = jnp.hstack([feature.astype(x.dtype) for feature in features.values()])
-    chex.assert_shape(joined, (SERIES_FEATURES,))
-    return joined
-
-
-def step_features(
-    series: Series, periods: Period, steps: jax.Array, rest: jax.Array, known: jax.Array
-) -> jax.Array:
-    """Says how far ahead each step is, and how the rows in phase with it have behaved.
-
-    ``rest`` is the series less its first period's profile, and counts where ``known`` is 1.
-    """
-    dtype, period = rest.dtype, periods.steps[0]
-    ahead, count = steps.astype(dtype) + 1, series.weights.sum().clip(1, _MOST_ROWS)
-    pairs = known * delay(known, 1)
-    change = abs(rest - delay(rest, 1)) * pairs
-    rows = jnp.stack([change, pairs, _is_least(series), series.weights])
-    cycles = jnp.ceil((ahead - 0.49) / period)
-    sources = (len(rest) + steps - jnp.round(cycles * period).astype(steps.dtype)).clip(0)
-    in_phase = aggregate_cycles(rows, period, _DOUBLINGS)[-1][:, sources.clip(max=len(rest) - 1)]
-    changes, changed, at_least, seen = in_phase
-    usual = change.sum() / pairs.sum().clip(1) + _AT_LEAST
-    histories = (ahead / count).clip(max=_MOST_HISTORIES_AHEAD)
-    angles = 2 * jnp.pi * ahead[None] / periods.steps[:, None]
-    cycles_ahead = (ahead[None] / periods.steps[:, None]).clip(max=_MOST_CYCLES_AHEAD)
-    features = {
-        "steps ahead": jnp.log(ahead) / 2 - 1,
-        "histories ahead": jnp.log(histories) / 2 + 1,
-        "nearness": jnp.stack([jnp.exp(-ahead / span) for span in _NEARNESS]),
-        "cycles ahead": jnp.log(cycles_ahead) / 2,
-        "is in the first cycle": (ahead[None] <= periods.steps[:, None]).astype(dtype),
-        "cosine of the phase": jnp.cos(angles),
-        "sine of the phase": jnp.sin(angles),
-        "change in phase": jnp.log((changes + usual / 2) / (changed + 0.5) / usual),
-        "share at the least in phase": 2 * at_least / seen.clip(1),
-        "rows in phase": jnp.log1p(seen) / 2,
-        "root of the steps ahead": jnp.sqrt(ahead.clip(max=_MOST_AHEAD)) / 10,
-        "root of the histories ahead": jnp.sqrt(histories),
-        # `with_covariates` fills these in.
-        "reach of past covariates": jnp.zeros_like(angles),
-    }
-    joined = jnp.vstack(list(features.values())).T
-    chex.assert_shape(joined, (len(steps), STEP_FEATURES))
-    return joined

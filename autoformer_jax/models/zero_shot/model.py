@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,16 +18,19 @@ from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.layers.initial import Undrawn
 from autoformer_jax.models.base import Model, ModelConfig
 from autoformer_jax.models.registry import register
-from autoformer_jax.models.zero_shot.evidence import USUAL_ERROR
-from autoformer_jax.models.zero_shot.network import CONTEXT, WIDTH, Network, shipped_network
-from autoformer_jax.models.zero_shot.regression import Covariates
-from autoformer_jax.models.zero_shot.scale import Scale
-from autoformer_jax.models.zero_shot.summary import (
-    PERIOD_OF_CANDIDATE,
-    SeriesSummary,
-    summarise,
-    with_covariates,
+from autoformer_jax.models.zero_shot.forecast import Forecast, forecast_of
+from autoformer_jax.models.zero_shot.network import (
+    CONTEXT,
+    DEPTH,
+    ENCODER_WIDTH,
+    LONG_CONTEXTS,
+    WIDTH,
+    Network,
+    with_shipped_weights,
 )
+from autoformer_jax.models.zero_shot.regression import Covariates
+from autoformer_jax.models.zero_shot.window import Window
+from autoformer_jax.ops.dates import DAYS_IN_YEAR, SECONDS_IN_DAY
 from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES
 
 # Series are read in groups whose arrays fit a CPU's cache.
@@ -36,8 +38,10 @@ _ROWS_IN_CACHE, _LARGEST_GROUP = 16_384, 64
 # Sampled steps reach so many times as far as the history, and so many steps more. They thin out
 # beyond the last number.
 _SAMPLED_HISTORIES, _SAMPLED_BEYOND, _SAMPLED_EVENLY = 2, 8, 4
-# The least error to expect, in spreads, and the power of the band's width in the loss's unit.
-_LEAST_ERROR, _WIDTH_POWER = 2e-3, 2 / 3
+# They also stop after so many days or, if that is further, so many steps.
+_SAMPLED_DAYS, _SAMPLED_STEPS = 3 * DAYS_IN_YEAR, 12
+# The most that the peers' slopes may add to a series' logarithm.
+_MOST_EFFECT = 3
 # Up to so many series are forecast one by one, and more in batches of the second number.
 _FEW_SERIES, _BATCH = 32, 16
 # The least context, horizon and marks that a few series are padded to, and that many are.
@@ -53,6 +57,10 @@ class PretrainedConfig(ModelConfig):
     Attributes:
         weights: Those to start from: the shipped ones, or random ones from the seed.
         width: Of the network's hidden layers.
+        encoder_width: Of the encoder that reads the recent rows.
+        depth: That encoder's layers.
+        precision: Of matrix products. With bfloat16, the encoder's factors are rounded to it.
+        recent: The last rows of the context that are read by lag. All are read by the calendar.
         fixed_lags: The only periods that it may choose, for an ablation. Empty: it finds any.
         dated: Whether the first mark is the days from each row to the next, or 0 without dates. All
             other marks are future covariates.
@@ -63,25 +71,44 @@ class PretrainedConfig(ModelConfig):
     name: str = "pretrained"
     weights: Literal["shipped", "random"] = "shipped"
     width: int = WIDTH
+    encoder_width: int = ENCODER_WIDTH
+    depth: int = DEPTH
+    precision: Literal["float32", "tensorfloat32", "bfloat16"] = "float32"
+    recent: int = CONTEXT
     fixed_lags: tuple[int, ...] = ()
     dated: bool = True
     sampled_steps: int | None = None
-    needs = Needs(marks="step", least_history=1, scales_itself=True, any_size=True)
     ignores: ClassVar[tuple[str, ...]] = ("static",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_integer("model.width", self.width, 2, 4096)
         require_choice("model.weights", self.weights, ("shipped", "random"))
-        if self.weights == "shipped" and self.width != WIDTH:
-            raise UserError(
-                f"model.width is {self.width}, and the shipped weights have {WIDTH}. To pretrain"
-                " one of that width, set model.weights to random."
-            )
+        require_integer("model.encoder_width", self.encoder_width, 1, 4096)
+        require_integer("model.depth", self.depth, 0, 64)
+        require_integer("model.recent", self.recent, 2)
+        require_choice("model.precision", self.precision, ("float32", "tensorfloat32", "bfloat16"))
+        if self.weights == "shipped":
+            for name, shipped in {
+                "width": WIDTH,
+                "encoder_width": ENCODER_WIDTH,
+                "depth": DEPTH,
+            }.items():
+                if getattr(self, name) != shipped:
+                    raise UserError(
+                        f"model.{name} is {getattr(self, name)}, and the shipped weights have"
+                        f" {shipped}. To pretrain one of that size, set model.weights to random."
+                    )
         for lag in self.fixed_lags:
             require_integer("A lag in model.fixed_lags", lag, 2)
         if self.sampled_steps is not None:
             require_integer("model.sampled_steps", self.sampled_steps, 1)
+
+    @property
+    def needs(self) -> Needs:
+        """Any history as it is and, if it is dated, the calendar and the peers."""
+        extra = {"calendar": self.dated, "peers": self.dated}
+        return Needs(marks="step", least_history=1, scales_itself=True, any_size=True, **extra)
 
     @property
     def usual_training(self) -> dict[str, Any]:
@@ -152,7 +179,10 @@ class Pretrained(Model):
     def __init__(self, config: PretrainedConfig, shapes: Shapes, *, rngs: nnx.Rngs) -> None:
         self.config, self.shapes = config, shapes
         is_shipped = config.weights == "shipped"
-        self.network = shipped_network() if is_shipped else Network(config.width, rngs=rngs)
+        sizes = config.width, config.encoder_width, config.depth
+        bfloat16 = config.precision == "bfloat16"
+        network = Network(*sizes, bfloat16=bfloat16, rngs=Undrawn() if is_shipped else rngs)
+        self.network = with_shipped_weights(network) if is_shipped else network
 
     def __call__(self, inputs: Inputs, **options: Any) -> Outputs:
         """Does what `Model.__call__` does, for windows of any sizes."""
@@ -176,7 +206,7 @@ class Pretrained(Model):
         is_few = series <= _FEW_SERIES
         context, horizon, marks = _PADDED_FEW if is_few else _PADDED_MANY
         return 1 if is_few else _BATCH, Shapes(
-            context=_doubled(context, shapes.context),
+            context=_standard_context(context, shapes.context),
             horizon=_doubled(horizon, shapes.horizon),
             channels=1 + shapes.channels - len(shapes.targets),
             marks=max(shapes.marks, marks) if shapes.marks > 1 else shapes.marks,
@@ -185,18 +215,28 @@ class Pretrained(Model):
 
     def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
         batch, targets = len(inputs.history), len(self.shapes.targets)
-        step, future = self._step_and_future(inputs)
-        series = BySeries.of(inputs, self.shapes, future)
-        steps, dtype = self._steps(series.observed, options), series.values.dtype
-        # Summarising takes most of the time and no weights, so the models of a blend share it.
-        if (key := (SeriesSummary, self.config.fixed_lags, future)) not in options.shared:
-            options.shared[key] = self._summarise(series, step.repeat(targets), steps)
-        summary: SeriesSummary = options.shared[key]
-        mixture = jax.vmap(self.network)(summary, self._added(inputs, steps))
-        scale = summary.series.scale
-        quantiles = jax.vmap(Scale.undo)(scale, mixture.quantiles)
-        # A history that was never negative stays so.
-        quantiles = jnp.where(scale.low[:, None, None] >= 0, quantiles.clip(0), quantiles)
+        windows = self._windows(inputs)
+        steps, luck = self._steps(windows, options)
+        added = self._added(inputs, steps)
+        vary = jax.vmap(Covariates.vary)(windows.covariates, windows.observed)
+        settings: Any = {"rows": self.config.recent, "lags": self.config.fixed_lags}
+        of_one: Any = functools.partial(
+            forecast_of, self.network, training=options.training, **settings
+        )
+
+        def of_group(
+            windows: Window, steps: Any, luck: Any, added: Any, vary: jax.Array
+        ) -> Forecast:
+            if inputs.calendar is not None:
+                windows = lax.cond(
+                    windows.shifts.any(), jax.vmap(Window.on_local_clock), lambda x: x, windows
+                )
+            return jax.vmap(of_one, (0, 0, 0, 0, None))(windows, steps, luck, added, vary.any())
+
+        size = int(np.clip(_ROWS_IN_CACHE // self.shapes.context, 1, _LARGEST_GROUP))
+        arguments = windows, steps, luck if added is None else None, added, vary
+        # Series whose covariates say nothing come together, so that their groups skip that work.
+        found: Forecast = _in_groups(of_group, arguments, size, jnp.argsort(vary))
 
         def by_window(x: jax.Array) -> jax.Array:
             return x.reshape(batch, targets, *x.shape[1:])
@@ -205,24 +245,59 @@ class Pretrained(Model):
             return by_window(x).swapaxes(1, 2)
 
         if options.training and self.config.sampled_steps:
-            unit = _expected_error(summary, quantiles)
-            sampled = {"sampled_steps": steps, "sampled_quantiles": quantiles, "sampled_unit": unit}
-            nothing = jnp.zeros((batch, self.shapes.horizon, targets), dtype)
-            return Outputs(forecast=nothing, extras=jax.tree.map(by_step, sampled))
-        periods, shares = summary.periods, mixture.shares.mean(axis=1)
-        uses = PERIOD_OF_CANDIDATE[: shares.shape[1]].astype(dtype)
-        forecast = by_step(quantiles[..., MEDIAN])
+            sampled = {"steps": found.steps, "quantiles": found.quantiles, "unit": found.unit}
+            nothing = jnp.zeros((batch, self.shapes.horizon, targets), found.unit.dtype)
+            extras = {f"sampled_{name}": by_step(x) for name, x in sampled.items()}
+            return Outputs(forecast=nothing, extras=extras)
+        periods, quantiles = found.periods, by_step(found.quantiles)
         return Outputs(
-            forecast=forecast,
-            trend=forecast - by_step(mixture.seasonal * scale.spread[:, None]),
-            quantiles={level: by_step(quantiles[..., i]) for i, level in enumerate(QUANTILES)},
+            forecast=quantiles[..., MEDIAN],
+            trend=quantiles[..., MEDIAN] - by_step(found.seasonal),
+            quantiles={level: quantiles[..., i] for i, level in enumerate(QUANTILES)},
             extras={
                 "periods": by_window(jnp.where(periods.is_usable, periods.steps, jnp.nan)),
                 "scores": by_window(periods.score),
-                "shares": by_window(shares @ uses),
+                "shares": by_window(found.shares),
             },
             lags=(by_window(periods.steps.round().astype(jnp.int32)),),
-            weights=(by_window(shares @ uses),),
+            weights=(by_window(found.shares),),
+        )
+
+    def _windows(self, inputs: Inputs) -> Window:
+        """Returns one for each target of each window."""
+        (step, future), shapes = self._step_and_future(inputs), self.shapes
+        values, observed, covariates = BySeries.of(inputs, shapes, future)
+        rows, calendar = shapes.context + shapes.horizon, inputs.calendar
+        if calendar is None:  # The forecast is taken to start at some midnight.
+            time = (
+                np.arange(-shapes.context, shapes.horizon, dtype=step.dtype)[None] * step[:, None]
+            )
+            days, share = jnp.divmod(time + step[:, None].clip(max=1) / 2, 1)
+            parts = [days, share * SECONDS_IN_DAY, 0 * days, 0 * days]
+            calendar = jnp.stack(parts, axis=2).astype(jnp.int32)
+        targets, shape = len(shapes.targets), (len(values), rows)
+        peers, effect = jnp.full(shape, jnp.nan, step.dtype), jnp.zeros(shape, step.dtype)
+        if inputs.peers is not None:
+            peers = peers.at[:, : shapes.context].set(
+                lax.collapse(inputs.peers.swapaxes(1, 2), 0, 2)
+            )
+        if inputs.peer_slopes is not None and future:
+            slopes = lax.collapse(inputs.peer_slopes, 0, 2)[:, None, -future:]
+            changes = covariates.future - covariates.future[..., shapes.context - 1, None]
+            effect = (slopes @ jnp.nan_to_num(changes))[:, 0].clip(-_MOST_EFFECT, _MOST_EFFECT)
+        days, seconds, offsets, holidays = jnp.unstack(calendar.repeat(targets, axis=0), axis=2)
+        step = step.repeat(targets)
+        ahead = (offsets - offsets[:, shapes.context - 1, None]).astype(step.dtype) / SECONDS_IN_DAY
+        return Window(
+            values=jnp.where(observed, values, 0),
+            observed=observed,
+            covariates=covariates,
+            step=step,
+            days=days,
+            seconds=seconds,
+            holidays=holidays,
+            peers=jnp.stack([peers, effect], axis=2),
+            shifts=jnp.round(ahead / step[:, None].clip(1e-9)).astype(jnp.int32),
         )
 
     def _step_and_future(self, inputs: Inputs) -> tuple[jax.Array, int]:
@@ -241,48 +316,30 @@ class Pretrained(Model):
         """Returns what to add to the network's state at each step. A subclass has something."""
         return None
 
-    def _steps(self, observed: jax.Array, options: ForwardOptions) -> jax.Array:
-        """Returns the ``[series, steps]`` to forecast."""
-        horizon, count = self.shapes.horizon, self.config.sampled_steps
+    def _steps(
+        self, windows: Window, options: ForwardOptions
+    ) -> tuple[jax.Array, jax.Array | None]:
+        """Returns the ``[series, steps]`` to forecast, and the ``luck`` to draw others with."""
+        horizon, count, observed = self.shapes.horizon, self.config.sampled_steps, windows.observed
         if not (options.training and count and count < horizon):
-            return jnp.arange(horizon, dtype=jnp.int32)[None].repeat(len(observed), axis=0)
+            return jnp.arange(horizon, dtype=jnp.int32)[None].repeat(len(observed), axis=0), None
         if options.key is None:
             raise UserError("Training with sampled_steps needs a key: pass key=jax.random.key(0).")
         reach = observed.sum(axis=1, keepdims=True) * _SAMPLED_HISTORIES + _SAMPLED_BEYOND
-        reach = jnp.minimum(reach, horizon).astype(float)
+        usual = (_SAMPLED_DAYS / windows.step[:, None]).clip(_SAMPLED_STEPS, horizon)
+        reach = jnp.minimum(reach.astype(float), usual.astype(float))
         shares = (np.arange(float(count)) + jax.random.uniform(options.key, (count,))) / count
         steps = _SAMPLED_EVENLY * ((reach / _SAMPLED_EVENLY + 1) ** shares[None] - 1)
-        return jnp.clip(steps.astype(jnp.int32), 0, horizon - 1)
-
-    def _summarise(self, series: BySeries, step: jax.Array, steps: jax.Array) -> SeriesSummary:
-        """Takes ``[series]`` days in a step, and the ``[series, steps]`` to forecast."""
-        x, observed, given = series
-        chex.assert_equal_shape_prefix([x, observed, step, steps, *given], 1)
-        has_covariates = given.past.shape[1] + given.future.shape[1] > 0
-        vary = jax.vmap(Covariates.vary)(given, observed)
-
-        def of_group(x: Any, observed: Any, step: Any, steps: Any, given: Any, vary: Any) -> Any:
-            of_one = functools.partial(summarise, lags=self.config.fixed_lags)
-            summary = jax.vmap(of_one)(x, observed, step, steps)
-            return with_covariates(summary, given, vary) if has_covariates else summary
-
-        size = int(np.clip(_ROWS_IN_CACHE // x.shape[1], 1, _LARGEST_GROUP))
-        # Series whose covariates say nothing come together, so that their groups skip that work.
-        arguments = x, observed, step, steps, given, vary
-        summary: SeriesSummary = _in_groups(of_group, arguments, size, jnp.argsort(vary))
-        return summary
+        every = np.arange(horizon, dtype=reach.dtype)[None]
+        luck = jax.random.gumbel(options.key, every.shape) - np.log(every + _SAMPLED_EVENLY)
+        luck = jnp.where(every < reach, luck, -jnp.inf).astype(windows.step.dtype)
+        return jnp.clip(steps.astype(jnp.int32), 0, horizon - 1), luck
 
 
-def _expected_error(summary: SeriesSummary, quantiles: jax.Array) -> jax.Array:
-    """Returns a ``[series, steps]`` unit for the loss, mostly from the width of the 80% band.
-
-    The rest is the best candidate's error, so that a band cannot shed its weight by widening.
-    """
-    half_width = (quantiles[..., QUANTILES.index(0.9)] - quantiles[..., QUANTILES.index(0.1)]) / 2
-    candidates = summary.candidates
-    errors = jnp.where(candidates.is_usable, candidates.evidence.errors[..., USUAL_ERROR], jnp.inf)
-    usual = ((jnp.exp(errors.min(axis=1)) + _LEAST_ERROR) * summary.series.scale.spread)[:, None]
-    return (half_width + usual / 2) ** _WIDTH_POWER * usual ** (1 - _WIDTH_POWER)
+def _standard_context(least: int, size: int) -> int:
+    """Sizes triple beyond the recent rows, since older ones cost little."""
+    longer = [x for x in LONG_CONTEXTS if x >= size > CONTEXT]
+    return longer[0] if longer else _doubled(least, size)
 
 
 def _doubled(least: int, size: int) -> int:

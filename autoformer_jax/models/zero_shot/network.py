@@ -10,13 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from autoformer_jax.layers.initial import Undrawn, dense, normal
+from autoformer_jax.layers.initial import dense, normal
 from autoformer_jax.models.weights import params_of, with_params
 from autoformer_jax.models.zero_shot import evidence
-from autoformer_jax.models.zero_shot.evidence import FARTHEST_ZERO, SERIES_FEATURES, STEP_FEATURES
+from autoformer_jax.models.zero_shot.features import FARTHEST_ZERO, SERIES_FEATURES, STEP_FEATURES
+from autoformer_jax.models.zero_shot.reader import MEASURES, READER_HEADS, RECALLED, Reader, Rows
 from autoformer_jax.models.zero_shot.regression import FIT_FEATURES
 from autoformer_jax.models.zero_shot.scale import growth
-from autoformer_jax.models.zero_shot.summary import CANDIDATES, SeriesSummary
+from autoformer_jax.models.zero_shot.special_days import Effect, Judge
+from autoformer_jax.models.zero_shot.summary import CANDIDATES, ROUTINE, SeriesSummary
 from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES, normal_scores
 
 _NORMAL_GAPS = np.diff(normal_scores(QUANTILES))
@@ -24,7 +26,9 @@ _HEADS, _KEY, _LOCAL_FEATURES = 2, 32, 12
 # The logit of a candidate that is not usable, which a softmax turns into 0.
 _MASKED = -1e9
 # The factor on a candidate's own logit, and that on its errors before they are compared.
-_OWN_LOGIT, _SHARPNESS = 3, 4
+_OWN_LOGIT, _SHARPNESS, _READER_SHARPNESS = 3, 4, 16
+# So many of a series' features come before those of its candidates, and the others after them.
+_FIRST_SERIES_FEATURES = 30
 # A slope is carried up to about so many times the age of the rows that it was measured on, and so
 # many steps more. The last number is how sharply it levels off there.
 _SLOPE_AGES, _SLOPE_STEPS, _LEVELLING = 8, 2, 4
@@ -34,6 +38,10 @@ _MOST_GROWTH = 5
 _MOST_WIDTH, _MOST_GAP = 6, 4
 # The head gives a shift, two gains of the season and a width, and then the gaps between quantiles.
 _CORRECTIONS = 4
+# The features of a special day's effect. Its own band is about this share of it at first.
+_EFFECT_FEATURES, _EFFECT_BAND = 3, 0.1
+# The bounds that a history may have kept: never below 0, never falling, and never rising.
+_BOUNDS = 3
 
 
 def offsets_of(gaps: jax.Array) -> jax.Array:
@@ -49,11 +57,16 @@ class Mixture(NamedTuple):
         quantiles: ``[steps, QUANTILES]``, which never cross.
         seasonal: ``[steps]``, the part of the median that the candidates' curves give.
         shares: ``[steps, candidates]``, the weight of each candidate.
+        effect: Of special days, as the network corrects it. Its ``doubt`` is the share of the
+            effect by which the band widens.
+        keeps: The logits that the series stays at or above 0, never falls, and never rises.
     """
 
     quantiles: jax.Array
     seasonal: jax.Array
     shares: jax.Array
+    effect: Effect
+    keeps: jax.Array
 
 
 class ResidualBlock(nnx.Module):
@@ -69,7 +82,9 @@ class ResidualBlock(nnx.Module):
 class Network(nnx.Module):
     """Takes the `SeriesSummary` of one series. No weight depends on its length or its horizon."""
 
-    def __init__(self, width: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, width: int, channels: int, depth: int, *, bfloat16: bool, rngs: nnx.Rngs
+    ) -> None:
         half, kinds, linear = width // 2, CANDIDATES, functools.partial(dense, rngs=rngs)
         self.kinds = nnx.Param(normal(rngs.params(), (kinds, half), 0.3))
         self.candidate_in = linear(2 * evidence.ERRORS + evidence.FEATURES + FIT_FEATURES + 1, half)
@@ -78,15 +93,25 @@ class Network(nnx.Module):
         self.series_blocks = nnx.List([ResidualBlock(width, rngs=rngs) for _ in range(2)])
         self.to_candidates, self.compare = linear(width, half), ResidualBlock(half, rngs=rngs)
         self.key, self.query = linear(half, _KEY + 1, 0.3), linear(width, _KEY)
-        self.step_in, self.chosen_in = linear(STEP_FEATURES, width), linear(half, width)
+        self.step_in = linear(STEP_FEATURES + _EFFECT_FEATURES, width)
+        self.chosen_in = linear(half, width)
         self.step_block = ResidualBlock(width, rngs=rngs)
         self.filters = linear(width, evidence.LEVELS + evidence.SLOPES + 1 + evidence.ERRORS, 0.1)
         self.local_in = linear(_LOCAL_FEATURES, width)
         self.local_block = ResidualBlock(width, rngs=rngs)
         self.head = linear(width, _CORRECTIONS + len(_NORMAL_GAPS), 0.05)
+        self.judge = Judge(rngs=rngs)
+        self.reader = Reader(width, channels, depth, bfloat16=bfloat16, rngs=rngs)
+        self.recalled_in = linear(RECALLED, width, 0)
+        self.recalled_block = ResidualBlock(width, rngs=rngs)
+        self.distrust, self.pull = linear(width, 2, 0), linear(width, READER_HEADS, 0)
+        self.effect_head, self.bounds = linear(width, 3, 0), linear(width, _BOUNDS, 0)
 
-    def __call__(self, summary: SeriesSummary, added: jax.Array | None = None) -> Mixture:
-        """``added`` is ``[steps, width]``: what fine-tuning has learned to tell it of each step."""
+    def __call__(self, summary: SeriesSummary, effect: Effect, added: jax.Array | None) -> Mixture:
+        """Takes the effect of special days on each step, with its amount on the standard scale.
+
+        ``added`` is ``[steps, width]``: what fine-tuning has learned to tell it of each step.
+        """
         candidates, seen = summary.candidates, summary.candidates.evidence
         count, steps = len(candidates.is_usable), len(summary.steps)
         chex.assert_shape(summary.features, (SERIES_FEATURES,))
@@ -94,15 +119,27 @@ class Network(nnx.Module):
         chex.assert_shape(candidates.future, (count, steps))
         chex.assert_shape(seen.errors, (count, evidence.ERRORS))
         chex.assert_shape(seen.features, (count, evidence.FEATURES))
-        state, tokens = self._encode(summary)
-        state = state[None] + self.step_in(summary.step_features)
+        # Weights from before a candidate have zeros for it.
+        is_usable = candidates.is_usable & self.kinds[...].any(axis=1)
+        state, tokens, rows, merit = self._encode(summary, is_usable[:, None])
+        keeps = self.bounds(state)
+        sizes = jnp.arcsinh(jnp.stack([4 * effect.ratio, effect.amount, effect.doubt], axis=1))
+        of_steps = jnp.concatenate([summary.step_features, jax.lax.stop_gradient(sizes)], axis=1)
+        state = state[None] + self.step_in(of_steps)
         state = state if added is None else state + added
         keys = self.key(tokens)
         logits = (
             self.query(jax.nn.relu(state)) @ keys[:, 1:].T / _KEY**0.5
             + _OWN_LOGIT * keys[None, :, 0]
         )
-        shares = jax.nn.softmax(jnp.where(candidates.is_usable[None], logits, _MASKED))
+        # A candidate may count less at a step where it strays from the routine, or from the others.
+        centred = candidates.future + seen.levels[:, evidence.STEADY_LEVEL, None]
+        anchors = jnp.stack([centred[ROUTINE], merit @ centred], axis=1)
+        error = jnp.exp(merit @ seen.errors[:, evidence.SEASONAL_ERROR])
+        strays = abs(centred.T[..., None] - anchors[:, None]) / error
+        distrust = self.distrust(jax.nn.relu(state))[:, None]
+        logits -= (distrust * strays / (1 + strays / 4)).sum(axis=2)
+        shares = jax.nn.softmax(jnp.where(is_usable[None], logits, _MASKED))
         state = self.step_block(state + self.chosen_in(shares @ tokens))
 
         # The trend goes on from a mix of the levels, with a mix of the slopes, of which one is 0.
@@ -116,34 +153,47 @@ class Network(nnx.Module):
         rise = (of_slopes[:, 1:] * (shares @ seen.slopes) * reach).sum(axis=1)
         seasonal = (shares * candidates.future.T).sum(axis=1)
         unit = jnp.exp((of_errors * (shares @ seen.errors)).sum(axis=1))
-        return self._finish(summary, state, shares, level + rise, seasonal, unit)
-
-    def _encode(self, summary: SeriesSummary) -> tuple[jax.Array, jax.Array]:
-        """Returns a vector for the series, and one for each candidate in view of the others."""
-        seen, usable = summary.candidates.evidence, summary.candidates.is_usable[:, None]
-        # A candidate's regret is its errors less a soft minimum over all candidates.
-        merit = jax.nn.softmax(
-            jnp.where(usable, -_SHARPNESS * seen.errors.mean(1, keepdims=True), _MASKED), 0
+        recalled = self.reader.recall(rows, summary, state, seasonal)
+        state, quantiles, seasonal = self._finish(
+            summary, state, shares, level + rise, seasonal, unit, recalled, rows.level
         )
-        best = (merit * seen.errors).sum(axis=0, keepdims=True)
+        gain, kept, band = self.effect_head(state).T
+        effect = Effect(
+            ratio=(effect.ratio * (1 + jnp.tanh(gain))).clip(-1),
+            amount=effect.amount * 2 * jax.nn.sigmoid(kept),
+            doubt=_EFFECT_BAND * jnp.exp(_MOST_GAP * jnp.tanh(band / _MOST_GAP)),
+        )
+        return Mixture(quantiles, seasonal, shares, effect, keeps)
+
+    def _encode(
+        self, summary: SeriesSummary, usable: jax.Array
+    ) -> tuple[jax.Array, jax.Array, Rows, jax.Array]:
+        """Returns vectors for the series and the candidates, its rows, and their merit."""
+        seen = summary.candidates.evidence
+        # A candidate's regret is its errors less a soft minimum over all candidates.
+        scores = jnp.where(usable[:, 0], -seen.errors.mean(axis=1), _MASKED)
+        best = (jax.nn.softmax(_SHARPNESS * scores) @ seen.errors)[None]
         regret = jnp.arcsinh(_SHARPNESS * (seen.errors - best))
         usual = seen.errors[:, evidence.USUAL_ERROR, None]
         inputs = [regret, 2 * (seen.errors - usual), usual / 2 + 0.5, seen.features]
         inputs.append(summary.candidates.fit)
         tokens = self.candidate_in(jnp.concatenate(inputs, axis=1))
-        tokens += self.kinds[: len(regret)].astype(tokens.dtype)
+        tokens += self.kinds[...].astype(tokens.dtype)
         tokens = self.candidate_block(tokens)
         lasting = regret[:, evidence.LASTING_ERROR, None]
         attention = jax.nn.softmax(jnp.where(usable, self.pool(tokens) - lasting, _MASKED), 0)
         ranking = jnp.where(
             usable, regret[:, np.array([evidence.LASTING_ERROR, evidence.SEASONAL_ERROR])], 0
         )
-        ranking = jnp.pad(ranking, [(0, len(self.kinds[...]) - len(ranking)), (0, 0)])
-        parts = [summary.features, (attention.T @ tokens).ravel(), ranking.ravel() / 2]
-        state = self.series_in(jnp.concatenate(parts))
+        # Those that were added come last, so that earlier weights are padded.
+        first, added = jnp.split(summary.features, [_FIRST_SERIES_FEATURES])
+        parts = [first, (attention.T @ tokens).ravel(), ranking.ravel() / 2, added]
+        merit = jax.nn.softmax(_READER_SHARPNESS * scores)
+        rows = self.reader(summary, merit @ summary.candidates.past, jnp.exp(merit @ usual[:, 0]))
+        state = self.series_in(jnp.concatenate(parts)) + rows.summary
         for block in self.series_blocks:
             state = block(state)
-        return state, self.compare(tokens + self.to_candidates(state)[None])
+        return state, self.compare(tokens + self.to_candidates(state)[None]), rows, merit
 
     def _finish(
         self,
@@ -153,7 +203,9 @@ class Network(nnx.Module):
         trend: jax.Array,
         seasonal: jax.Array,
         unit: jax.Array,
-    ) -> Mixture:
+        recalled: jax.Array,
+        level: jax.Array,
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Corrects the mix in view of where it lies, and spreads the quantiles around it."""
         chex.assert_shape([trend, seasonal, unit], (len(state),))
         series, seen, mix = summary.series, summary.candidates.evidence, trend + seasonal
@@ -169,34 +221,47 @@ class Network(nnx.Module):
         local += [jnp.log(unit) / 2, jnp.arcsinh(mix), grown.clip(max=1)]
         local += [jnp.log(growth(mix, now, zero)).clip(-3, 3)]
         local_state = self.local_in(jax.lax.stop_gradient(jnp.stack(local, axis=1)))
-        outputs = self.head(self.local_block(state + local_state))
+        # Where the rows that are like each step lay, how far apart, and how restless they were.
+        rests, squares, changes = jnp.unstack(recalled[..., :MEASURES], axis=2)
+        away, size = rests + level - trend[:, None], jax.lax.stop_gradient(unit)[:, None]
+        spreads = jnp.sqrt((squares - rests**2).clip(0) + (size / 20) ** 2)
+        measures = [
+            jnp.arcsinh(away / size),
+            jnp.log(spreads / size),
+            jnp.log(changes / size + 0.05),
+        ]
+        learned = recalled[..., MEASURES:].reshape(len(state), -1)
+        state += local_state + self.recalled_in(jnp.concatenate([*measures, learned], axis=1))
+        state = self.recalled_block(self.local_block(state))
+        outputs = self.head(state)
+        trend += (jnp.tanh(self.pull(state) / 2) * away).sum(axis=1)
         shift, gain, proportional, width = outputs[:, :_CORRECTIONS].T
         unit *= jnp.exp(_MOST_WIDTH * jnp.tanh(width / _MOST_WIDTH))
         seasonal *= 1 + jnp.tanh(gain) / 2 + grown * jax.nn.sigmoid(proportional)
         gaps = jnp.exp(_MOST_GAP * jnp.tanh(outputs[:, _CORRECTIONS:] / _MOST_GAP))
         gaps *= _NORMAL_GAPS[None].astype(unit.dtype)
         median = trend + seasonal + unit * shift
-        return Mixture(median[:, None] + unit[:, None] * offsets_of(gaps), seasonal, shares)
+        return state, median[:, None] + unit[:, None] * offsets_of(gaps), seasonal
 
 
 # Arrays by their dotted names. weights.json, beside it, says what made them.
 WEIGHTS = importlib.resources.files("autoformer_jax.models.zero_shot") / "weights.npz"
-# The width of their network, and the most rows that it reads by default.
-WIDTH, CONTEXT = 128, 2048
+# The sizes of their network, and the most rows that it reads by lag.
+WIDTH, ENCODER_WIDTH, DEPTH, CONTEXT = 128, 24, 1, 2048
+# Longer contexts. The second holds two years of hours, and the last five weeks of minutes.
+LONG_CONTEXTS = (3 * CONTEXT, 9 * CONTEXT, 27 * CONTEXT)
 
 
-def shipped_network() -> Network:
-    """Returns a copy of the network with the shipped weights."""
-    return nnx.clone(_shipped())
+def with_shipped_weights(network: Network) -> Network:
+    """Returns a copy of a network of their sizes with the shipped weights."""
+    params = jax.tree.map_with_path(
+        lambda path, _: _shipped()[jax.tree_util.keystr(path, simple=True, separator=".")],
+        params_of(network),
+    )
+    return with_params(network, params)
 
 
 @functools.cache
-def _shipped() -> Network:
+def _shipped() -> dict[str, jax.Array]:
     with WEIGHTS.open("rb") as file, np.load(file) as arrays, jax.ensure_compile_time_eval():
-        stored = jax.device_put({name.removeprefix("network."): x for name, x in arrays.items()})
-        empty = Network(WIDTH, rngs=Undrawn())
-    params = jax.tree.map_with_path(
-        lambda path, _: stored[jax.tree_util.keystr(path, simple=True, separator=".")],
-        params_of(empty),
-    )
-    return with_params(empty, params)
+        return {name.removeprefix("network."): jax.device_put(x) for name, x in arrays.items()}

@@ -28,18 +28,18 @@ _BEYOND_RANGE = 0.25
 _SMOOTHING = (4, 12, 48)
 # The harmonics of the first period that an effect may vary with, and those of the two seasons.
 _EFFECT_HARMONICS, _SEASON_HARMONICS = 2, (4, 5)
-# The prior variance of each kind of coefficient, in each of the two regressions.
+# The prior variance of each kind of coefficient, in each of the three regressions.
 _PRIORS = {
-    "linear": (0.3, 0.2),
-    "smoothed": (0.018, 0.01),
-    "knees": (0.07, 0.04),
-    "cyclic": (0.008, 0.005),
-    "products": (0.005, 0.0),
-    "leading": (0.0, 0.2),
-    "level": (10.0, 10.0),
-    "knots": (0.1, 0.1),
-    "first season": (0.2, 0.2),
-    "second season": (0.1, 0.1),
+    "linear": (0.3, 0.2, 0.3),
+    "smoothed": (0.018, 0.01, 0.01),
+    "knees": (0.07, 0.04, 0.04),
+    "cyclic": (0.008, 0.005, 0.004),
+    "products": (0.005, 0.0, 0.003),
+    "leading": (0.0, 0.2, 0.0),
+    "level": (10.0, 10.0, 10.0),
+    "knots": (0.1, 0.1, 0.1),
+    "first season": (0.2, 0.2, 0.2),
+    "second season": (0.1, 0.1, 0.02),
 }
 # The noise's variance before it has been measured, and the least that it is taken to be.
 _FIRST_NOISE, _LEAST_NOISE = 0.1, 1e-4
@@ -49,8 +49,8 @@ _DIFFERENCING = 0.9
 _KNOTS = (24, 96, 320, 1024)
 # Each regression subtracts this share of the row before, and the root of a row's weight fades over
 # so many rows. The first suits slow effects, and the second a level that wanders. Only the second
-# takes past covariates.
-_CARRIED, _SPANS = (0.0, 0.65), (2400, 800)
+# takes past covariates. The third is of the logarithm less its routine, for effects that multiply.
+_CARRIED, _SPANS = (0.0, 0.65, 0.4), (2400, 800, 1600)
 REGRESSIONS, FIT_FEATURES = len(_CARRIED), 4
 # Errors that are correlated raise the penalty by this power of their redundancy. A power of 1 would
 # take them for pure repeats. Their correlation is held below 1, where the redundancy is infinite.
@@ -95,12 +95,13 @@ class Effects(NamedTuple):
 
 
 def effects_of(
-    x: jax.Array, weights: jax.Array, covariates: Covariates, periods: jax.Array
+    x: jax.Array, logs: jax.Array, weights: jax.Array, covariates: Covariates, periods: jax.Array
 ) -> Effects:
     """Regresses a series on its covariates, beside a level and two seasons.
 
     Args:
         x: ``[history]``, on its standard scale.
+        logs: The target of the last regression, of about that size.
         weights: 1 where it was observed, and else 0.
         covariates: Its covariates.
         periods: Its two periods.
@@ -132,8 +133,8 @@ def effects_of(
     fading_weights = weights[None] * fading(len(x), _SPANS, x.dtype).T
 
     def fit(own: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        size, carried, row_weights = own
-        rows = jnp.concatenate([columns[:, : len(x)] * size[:, None], x[None]])
+        target, size, carried, row_weights = own
+        rows = jnp.concatenate([columns[:, : len(x)] * size[:, None], target[None]])
         row_weights *= jnp.where(carried > 0, delay(weights, 1), 1)
         rows = (rows - carried * delay(rows, 1)) * row_weights[None]
         solution, features = _regression(
@@ -141,7 +142,9 @@ def effects_of(
         )
         return (solution * size)[:count] @ columns[:count], features
 
-    curves, features = lax.map(fit, (sizes, np.array(_CARRIED, x.dtype), fading_weights))
+    curves, features = lax.map(
+        fit, (jnp.stack([x, x, logs]), sizes, np.array(_CARRIED, x.dtype), fading_weights)
+    )
     return Effects(curves, features, lead)
 
 

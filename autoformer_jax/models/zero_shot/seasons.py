@@ -180,20 +180,17 @@ class Curves(NamedTuple):
 
     @classmethod
     def known(cls, past: jax.Array, future: jax.Array) -> "Curves":
-        """Returns one candidate, whose curve is given."""
-        return cls(
-            past[None], jnp.ones_like(past)[None], future[None], jnp.ones_like(past[:1], bool)
-        )
+        """Returns candidates whose curves are given."""
+        return cls(past, jnp.ones_like(past), future, jnp.ones_like(past[:, 0], bool))
 
     @classmethod
     def joined(cls, *parts: "Curves") -> "Curves":
         """Returns the candidates of all parts."""
         return cls(*map(jnp.concatenate, zip(*parts, strict=True)))
 
-    def take(self, *names: str) -> "Curves":
-        """Returns some of the `PROFILES`."""
-        rows = [PROFILES.index(name) for name in names]
-        return Curves(*(jnp.stack([x[row] for row in rows]) for x in self))
+    def take(self, *rows: int) -> "Curves":
+        """Returns the candidates at these positions."""
+        return Curves(*(x[np.array(rows)] for x in self))
 
     def plus(self, other: "Curves") -> "Curves":
         """Adds one curve to each of these."""

@@ -7,18 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autoformer_jax.models.zero_shot.evidence import (
-    Evidence,
-    evidence_of,
-    series_features,
-    step_features,
-)
+from autoformer_jax.models.zero_shot.evidence import SCORED_ROWS, Evidence, evidence_of
+from autoformer_jax.models.zero_shot.features import series_features, step_features
 from autoformer_jax.models.zero_shot.regression import (
     FIT_FEATURES,
     REGRESSIONS,
-    Covariates,
+    Effects,
     effects_of,
 )
+from autoformer_jax.models.zero_shot.routine import Routine, routine_of
 from autoformer_jax.models.zero_shot.scale import Series
 from autoformer_jax.models.zero_shot.seasons import (
     PROFILES,
@@ -28,56 +25,106 @@ from autoformer_jax.models.zero_shot.seasons import (
     find_period,
     profiles,
 )
+from autoformer_jax.models.zero_shot.window import Window
 from autoformer_jax.ops.cycles import delay
+from autoformer_jax.ops.normalization import centre_and_spread
 
-# The profiles that are also laid on top of the other period's longest, of a regression's effect,
-# and of both.
-_ON_PROFILE, _ON_EFFECT, _ON_BOTH = ("1", "4", "32", "smoothed"), ("4", "32"), ("4",)
-# For each candidate, the share that the first period and the second have in it.
-PERIOD_OF_CANDIDATE = np.array(
-    [(0, 0), *[(1, 0)] * len(PROFILES), *[(0, 1)] * len(PROFILES)]
-    + [(0.5, 0.5)] * 2 * len(_ON_PROFILE)
-    + [(0, 0), *[(1, 0)] * len(_ON_EFFECT), *[(0, 1)] * len(_ON_EFFECT), *[(0.5, 0.5)] * 2]
-    * REGRESSIONS
-)
-CANDIDATES = len(PERIOD_OF_CANDIDATE)
+# Curves that come from the calendar, the covariates and the peers, in the order of `_bases`.
+_ROUTINES = ("time", "kind of day", "weekday", "kind of day, smoothed", "weekday, smoothed")
+_BASES = ("flat", *_ROUTINES, "slow effect", "quick effect", "product", "peers' product")
+
+
+class _Stage(NamedTuple):
+    """Lays a period's profiles on a base, or else on the longest one of two stages before."""
+
+    base: str | None
+    period: int
+    profiles: tuple[str, ...]
+    needs_covariates: bool = False
+
+
+def _on_effect(base: str) -> list[str | _Stage]:
+    singles = [_Stage(base, period, ("4", "32"), True) for period in (0, 1)]
+    return [base, *singles, *(_Stage(None, period, ("4",), True) for period in (1, 0))]
+
+
+# The candidates, in order: a base by itself, or a stage's profiles. The first two stages are made
+# as their periods are found. Stored weights know the candidates by their positions.
+_PLAN: list[str | _Stage] = [
+    "flat",
+    *(_Stage("flat", period, PROFILES) for period in (0, 1)),
+    *(_Stage(None, period, ("1", "4", "32", "smoothed")) for period in (1, 0)),
+    *_on_effect("slow effect"),
+    *_on_effect("quick effect"),
+    *_ROUTINES,
+    _Stage("weekday", 0, ("4", "smoothed")),
+    "product",
+    _Stage("product", 0, ("4", "32")),
+    "peers' product",
+    _Stage("peers' product", 0, ("32",)),
+]
+_STAGES = [x for x in _PLAN if isinstance(x, _Stage)]
+_LONGEST = PROFILES.index("32")
+
+
+def _layout() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns each candidate's place among the bases and profiles, its base, and its periods."""
+    rows, bases = list[tuple[float, ...]](), list[int]()
+    for part in _PLAN:
+        if isinstance(part, str):
+            rows.append((_BASES.index(part), _BASES.index(part), 0, 0))
+            continue
+        bases.append(_BASES.index(part.base) if part.base else bases[-2])
+        shares = (1 - part.period, part.period) if part.base else (0.5, 0.5)
+        first = len(_BASES) + (len(bases) - 1) * len(PROFILES)
+        rows += [(first + PROFILES.index(name), bases[-1], *shares) for name in part.profiles]
+    table = np.array(rows)
+    return table[:, 0].astype(int), table[:, 1].astype(int), table[:, 2:]
+
+
+# The last is the share that the first period and the second have in each candidate.
+_PLACES, _BASE_OF_CANDIDATE, PERIOD_OF_CANDIDATE = _layout()
+CANDIDATES = len(_PLACES)
+# The candidate that rests on most of the history.
+ROUTINE = _PLACES.tolist().index(_BASES.index("weekday"))
 # What another curve leaves of a series has no zero, and its proportional profile is not used.
 _NO_ZERO = 0.0
+# A curve that multiplies does so to the mean level of a period, or of at least so many rows.
+_LEAST_LEVEL_ROWS = 8
+# Rows of more days than this have no routine.
+_YEARLY = 200
 
 
 class Candidates(NamedTuple):
-    """The candidates' curves over the steps to forecast, and how they did on the history.
+    """The candidates' curves, and how they did on the history.
 
     Attributes:
+        past: ``[candidates, rows]``, over the last `SCORED_ROWS` or fewer.
         future: ``[candidates, steps]``.
-        is_usable: False for one whose period or covariates the series lacks.
+        is_usable: False for one whose period, dates, peers or covariates the series lacks.
         evidence: What the history says of each.
         fit: The features of the regression that each rests on, or zeros.
     """
 
+    past: jax.Array
     future: jax.Array
     is_usable: jax.Array
     evidence: Evidence
     fit: jax.Array
-
-    @classmethod
-    def of(cls, curves: Curves, series: Series, period: jax.Array) -> "Candidates":
-        """Measures the curves on the series."""
-        evidence = evidence_of(series.values, series.weights, curves, period)
-        no_fit = jnp.zeros_like(curves.future, shape=(len(curves.future), FIT_FEATURES))
-        return cls(curves.future, curves.is_usable, evidence, no_fit)
 
 
 class SeriesSummary(NamedTuple):
     """What the network gets of one series.
 
     Attributes:
-        series: The series.
+        series: Its recent rows.
         periods: The two that were found, each field with an axis for them.
         candidates: For its seasonal part.
         features: `SERIES_FEATURES` numbers on the whole series.
         steps: The steps to forecast, counted from 0 after its last observed value.
         step_features: ``[steps, STEP_FEATURES]``.
+        beside: ``[2, rows]``: 1 on a day off, and its peers' changes as shares of their level.
+        is_off: ``[steps]``, 1 on a day off.
     """
 
     series: Series
@@ -86,116 +133,157 @@ class SeriesSummary(NamedTuple):
     features: jax.Array
     steps: jax.Array
     step_features: jax.Array
+    beside: jax.Array
+    is_off: jax.Array
 
 
 def summarise(
-    x: jax.Array, observed: jax.Array, step: jax.Array, steps: jax.Array, lags: tuple[int, ...]
+    window: Window,
+    trust: jax.Array,
+    steps: jax.Array,
+    *,
+    rows: int,
+    lags: tuple[int, ...],
+    regresses: jax.Array,
 ) -> SeriesSummary:
     """Finds a series' periods one after the other, and makes and measures its candidates.
 
     Args:
-        x: ``[time]``, in any unit.
-        observed: Marks its values that count.
-        step: The days from one row to the next, or 0 if it has no dates.
+        window: The series.
+        trust: As in `routine_of`.
         steps: The steps to forecast, counted from 0.
+        rows: The last rows that are read by lag. The routine rests on all.
         lags: The only periods to choose among. Empty: any.
+        regresses: Whether the work on covariates is needed. Under ``vmap``, give one for all.
     """
-    chex.assert_shape([x, observed], (len(x),))
-    chex.assert_rank([step, steps], [0, 1])
-    series = Series.of(x, observed)
-    x, weights, zero, steps = series.values, series.weights, series.scale.zero, steps + series.stale
-    calendar = calendar_periods(step)
-    allowed = np.isin(np.arange(len(x)), lags) if lags else np.ones(len(x), bool)
+    chex.assert_rank([window.step, steps, regresses], [0, 1, 0])
+    recent = window.last(rows)
+    series, length = Series.of(recent.values, recent.observed), len(recent.values)
+    standard = jnp.where(window.observed, series.scale.apply(window.values), 0)
+    ahead = length + steps
+    x, weights, zero = series.values, series.weights, series.scale.zero
+    steps = (steps + recent.shifts[ahead]).clip(0) + series.stale
+    calendar = calendar_periods(window.step)
+    allowed = np.isin(np.arange(length), lags) if lags else np.ones(length, bool)
 
     def next_period(state: Any, _: None) -> Any:
         rest, other = state
         period = find_period(rest, weights, calendar, allowed, other)
         own = profiles(x, weights, period, steps, zero)
-        rest = (x - own.take("32").past[0]) * weights
+        rest = (x - own.past[_LONGEST]) * weights
         return (rest, period.steps), (period, own, rest)
 
     _, (periods, own, rests) = jax.lax.scan(next_period, (x, jnp.zeros_like(zero)), length=2)
-    layered = _layered(x, weights, own, periods, steps, _ON_PROFILE)
-    flat = Curves.known(jnp.zeros_like(x), jnp.zeros_like(x, shape=steps.shape))
-    curves = Curves.joined(flat, _flattened(own), layered)
+    routine = routine_of(window, standard, trust, periods.steps[0], length)
+    effects = _effects(recent, standard[-length:], routine, periods, regresses)
+    bases, fit = _bases(recent, series, routine, effects, periods.steps[0], ahead)
+
+    def next_stage(longest: Curves, stage: Any) -> tuple[Curves, Curves]:
+        """``longest`` has the longest profile of the two stages before."""
+        base, period, is_needed = stage
+        under = jax.tree.map(lambda x: x[base][None], Curves.joined(bases, longest))
+
+        def laid() -> Curves:
+            chosen = jax.tree.map(lambda x: x[period], periods)
+            found: Curves = profiles(x - under.past[0], weights, chosen, steps, _NO_ZERO)
+            return found.plus(under)
+
+        nothing = jax.tree.map(lambda x: jnp.zeros_like(x[0]), own)
+        found = jax.lax.cond(is_needed, laid, lambda: nothing)
+        return Curves.joined(longest.take(1), found.take(_LONGEST)), found
+
+    later = _STAGES[2:]
+    stages = (
+        np.array([_BASES.index(x.base) if x.base else len(_BASES) for x in later], np.int32),
+        np.array([x.period for x in later], np.int32),
+        regresses | np.array([not x.needs_covariates for x in later]),
+    )
+    _, layered = jax.lax.scan(next_stage, jax.tree.map(lambda x: x[:, _LONGEST], own), stages)
+    every = (Curves(*(jax.lax.collapse(x, 0, 2) for x in each)) for each in (own, layered))
+    curves = Curves.joined(bases, *every).take(*_PLACES)
+    known = weights * own.tested[0, 0]
+    both, seen = recent.with_peers()
+    changes = (both[1] - delay(both[1], 1)) / (both[1] + delay(both[1], 1)).clip(1e-9)
+    beside = jnp.stack([routine.is_off[:length], changes * seen[1] * delay(seen[1], 1)])
     return SeriesSummary(
         series=series,
         periods=periods,
-        candidates=Candidates.of(curves, series, periods.steps[0]),
-        features=series_features(series, periods, step),
+        candidates=Candidates(
+            past=curves.past[:, -SCORED_ROWS:],
+            future=curves.future,
+            is_usable=curves.is_usable,
+            evidence=evidence_of(x, weights, curves, periods.steps[0]),
+            fit=fit[_BASE_OF_CANDIDATE],
+        ),
+        features=series_features(series, periods, window, routine),
         steps=steps,
-        step_features=step_features(series, periods, steps, rests[0], weights * own.tested[0, 0]),
+        step_features=step_features(
+            series, periods, steps, rests[0], known, effects.lead, routine.at(ahead)
+        ),
+        beside=delay(beside, series.stale)[:, -SCORED_ROWS:],
+        is_off=routine.is_off[ahead],
     )
 
 
-def _layered(
-    x: jax.Array,
-    weights: jax.Array,
-    own: Curves,
-    periods: Period,
-    steps: jax.Array,
-    names: tuple[str, ...],
-) -> Curves:
-    """Lays these profiles of each period on top of the longest of the other's ``own``."""
-
-    def on_top(base: Curves, period: Period) -> Curves:
-        base = base.take("32")
-        rest: Curves = profiles(x - base.past[0], weights, period, steps, _NO_ZERO)
-        return rest.take(*names).plus(base)
-
-    return _flattened(jax.vmap(on_top)(own, jax.tree.map(lambda x: x[::-1], periods)))
-
-
-def with_covariates(
-    summaries: SeriesSummary, covariates: Covariates, vary: jax.Array
-) -> SeriesSummary:
-    """Adds the candidates that rest on covariates to a batch. They count where those ``vary``."""
-
-    def regress() -> Any:
-        return jax.vmap(_regressed)(summaries, covariates)
-
-    def skip() -> Any:
-        like = summaries.features
-        return jax.tree.map(
-            lambda x: jnp.zeros_like(like, x.dtype, x.shape), jax.eval_shape(regress)
-        )
-
-    added, leads = jax.lax.cond(vary.any(), regress, skip)
-    added = added._replace(is_usable=added.is_usable & vary[:, None])
-    own = summaries.candidates
-    return summaries._replace(
-        candidates=jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), own, added),
-        step_features=summaries.step_features.at[..., -2:].set(leads),
+def _effects(
+    window: Window, x: jax.Array, routine: Routine, periods: Period, regresses: jax.Array
+) -> Effects:
+    """Returns the covariates' effects: on the standard scale, and last on the logarithm."""
+    covariates, observed = window.covariates, window.observed
+    nothing = Effects(
+        curves=jnp.zeros_like(x, shape=(REGRESSIONS, covariates.future.shape[1])),
+        features=jnp.zeros_like(x, shape=(REGRESSIONS, FIT_FEATURES)),
+        lead=jnp.zeros_like(x, shape=()),
     )
 
+    def regress() -> Effects:
+        weights, logs = observed.astype(x.dtype), routine.logarithm.apply(window.values)
+        centre, spread = centre_and_spread(logs, observed, power=1)
+        logs = (logs - centre - routine.logs[0, : len(x)]) / spread.clip(1e-6) * weights
+        found = effects_of(x, logs, weights, covariates, periods.steps)
+        found = found._replace(curves=found.curves.at[-1].multiply(spread))
+        return Effects(*(jnp.where(covariates.vary(observed), x, 0) for x in found))
 
-@jax.jit
-def _regressed(summary: SeriesSummary, covariates: Covariates) -> tuple[Candidates, jax.Array]:
-    """Returns those candidates of one series, and for each step how far past covariates reach."""
-    series, steps = summary.series, summary.steps
-    x, weights, length = series.values, series.weights, len(series.values)
-    # The regression needs the rows where they stood, beside their covariates.
-    unmoved = delay(jnp.stack([x, weights])[:, ::-1], series.stale)[:, ::-1]
-    effects = effects_of(unmoved[0], unmoved[1], covariates, summary.periods.steps)
-
-    def candidates(effect: jax.Array) -> Curves:
-        base = Curves.known(
-            delay(effect[:length], series.stale), effect[length + steps - series.stale]
-        )
-        rest, periods = x - base.past[0], summary.periods
-        own = jax.vmap(lambda period: profiles(rest, weights, period, steps, _NO_ZERO))(periods)
-        single = _flattened(jax.vmap(lambda curves: curves.take(*_ON_EFFECT))(own))
-        layered = _layered(rest, weights, own, periods, steps, _ON_BOTH)
-        return Curves.joined(base, single.plus(base), layered.plus(base))
-
-    curves = _flattened(jax.vmap(candidates)(effects.curves))
-    fit = effects.features.repeat(len(curves.past) // REGRESSIONS, axis=0)
-    ahead = (steps - series.stale + 1).astype(x.dtype)
-    leads = jnp.stack(
-        [(ahead <= effects.lead).astype(x.dtype), (effects.lead / ahead).clip(0, 2)], axis=1
-    )
-    return Candidates.of(curves, series, summary.periods.steps[0])._replace(fit=fit), leads
+    if not len(covariates.past) + len(covariates.future):
+        return nothing
+    return Effects(*jax.lax.cond(regresses, regress, lambda: nothing))
 
 
-def _flattened(curves: Curves) -> Curves:
-    return Curves(*(jax.lax.collapse(x, 0, 2) for x in curves))
+def _bases(
+    window: Window,
+    series: Series,
+    routine: Routine,
+    effects: Effects,
+    period: jax.Array,
+    ahead: jax.Array,
+) -> tuple[Curves, jax.Array]:
+    """Returns the `_BASES` for the history and these rows ``ahead``, and each one's ``fit``."""
+    length, weights, logarithm = len(window.values), series.weights, routine.logarithm
+    logs = routine.logs + jnp.stack([effects.curves[-1], window.peers[:, 1]])
+    curves = jnp.concatenate([0 * logs[:1], routine.curves, effects.curves[:-1], logs])
+    past, future = delay(curves[:, :length], series.stale), curves[:, ahead]
+
+    # The last two are added to the logarithm of the level that the rows before each one had.
+    rest = delay(logarithm.apply(window.values), series.stale)[None] - past[-2:]
+    running = jnp.cumsum(jnp.concatenate([rest * weights[None], weights[None]]), axis=1)
+    sums = running - delay(running, period.clip(_LEAST_LEVEL_ROWS))
+    levels = sums[:2] / sums[2:].clip(1)
+    before = jnp.where(delay(sums[2:], 1) > 0.5, delay(levels, 1), levels)
+
+    def multiplied(curves: jax.Array, level: jax.Array) -> jax.Array:
+        new, usual = (series.scale.apply(logarithm.undo(x)) for x in (level + curves[-2:], level))
+        return jnp.concatenate([curves[:-2], new - usual])
+
+    has_routine, vary = window.step < _YEARLY, window.covariates.vary(window.observed)
+    has_peers = jnp.isfinite(window.peers[:, 0]).any() | (window.peers[:, 1] != 0).any()
+    usable: list[Any] = [
+        True,
+        *[has_routine] * len(_ROUTINES),
+        vary,
+        vary,
+        has_routine | vary,
+        has_peers,
+    ]
+    bases = Curves.known(multiplied(past, before), multiplied(future, levels[:, -1:]))
+    fit = jnp.pad(effects.features, [(1 + len(_ROUTINES), 1), (0, 0)])
+    return bases._replace(is_usable=jnp.stack(usable)), fit

@@ -1,0 +1,58 @@
+"""Time-delay aggregation by key: of the rows that share a step's key, wherever they lie."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from autoformer_jax.ops.observed import as_mask
+
+
+def aggregate_by_key(
+    x: ArrayLike, keys: ArrayLike, *, size: int, observed: ArrayLike | None = None
+) -> jax.Array:
+    """Returns, at each step, the mean of the observed rows that have that step's key.
+
+    Equation 6 averages the rows that lie whole periods back. A key, such as the day of the month,
+    also joins rows whose distances vary. To forecast, append steps that are not observed.
+
+    Args:
+        x: ``[batch, time, channels]``.
+        keys: ``[batch, time]`` integers from 0 to ``size - 1``. A step with any other has no key.
+        size: How many keys there may be.
+        observed: Booleans, false for a value that does not count, as in `decompose`.
+
+    Returns:
+        An array like ``x``. It is 0 at a step that has no key, or whose key was never observed.
+
+    Example:
+        >>> import numpy as np
+        >>> from autoformer_jax import ops
+        >>> x = np.array([[[9.0], [1.0], [2.0], [7.0], [0.0]]])
+        >>> is_first, observed = np.array([[1, 0, 0, 1, 1]]), np.arange(5)[None] < 4
+        >>> ops.aggregate_by_key(x, is_first, size=2, observed=observed).ravel().tolist()
+        [8.0, 1.5, 1.5, 8.0, 8.0]
+    """
+    x, keys = jnp.asarray(x), jnp.asarray(keys)
+    chex.assert_rank(x, 3)
+    chex.assert_shape(keys, x.shape[:2])
+    chex.assert_type([x, keys], [float, int])
+    counts = jnp.broadcast_to(as_mask(True if observed is None else observed, x, 1), x.shape)
+    terms = jnp.stack([jnp.where(counts, x, 0), counts.astype(x.dtype)], axis=-1)
+    sums = jax.vmap(lambda terms, keys: at_keys(sums_by_key(terms, keys, size), keys))(terms, keys)
+    return sums[..., 0] / sums[..., 1].clip(1)
+
+
+def sums_by_key(terms: jax.Array, keys: jax.Array, size: int) -> jax.Array:
+    """Returns the ``[size, ...]`` sums of ``[time, ...]`` terms, given their ``[time]`` keys."""
+    return added_by_key(jnp.zeros_like(terms, shape=(size, *terms.shape[1:])), terms, keys)
+
+
+def added_by_key(table: jax.Array, terms: jax.Array, keys: jax.Array) -> jax.Array:
+    """Adds each term to its key's row of a table. One whose key the table lacks is left out."""
+    return table.at[keys].add(terms, mode="drop", wrap_negative_indices=False)
+
+
+def at_keys(table: jax.Array, keys: jax.Array) -> jax.Array:
+    """Returns the rows of a ``[size, ...]`` table, and zeros for a key that it lacks."""
+    return table.at[keys].get(mode="fill", fill_value=0, wrap_negative_indices=False)

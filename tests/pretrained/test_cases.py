@@ -1,0 +1,173 @@
+"""Series that run on the calendar, have long histories or have odd shapes, by default settings."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import autoformer_jax as af
+from tests.samples import noise
+
+pytestmark = pytest.mark.slow
+DAYS = pd.date_range("2020-01-01", "2024-01-10")
+
+
+def forecast(times, values, horizon, **options):
+    """Forecasts the last rows from those before them."""
+    table = pd.DataFrame({"when": times, "y": values})[:-horizon]
+    forecaster = af.Forecaster.pretrained(horizon, verbose=False, **options)
+    return forecaster.predict(table, levels=[80, 95])
+
+
+def errors(times, mean, size, horizon, **options):
+    mean = np.asarray(mean, float)
+    found = forecast(times, mean + size * noise(len(mean)), horizon, **options)
+    return abs(found["forecast"].to_numpy() - mean[-horizon:])
+
+
+def holds(found, values, level):
+    return ((found[f"lo_{level}"] <= values) & (values <= found[f"hi_{level}"])).mean()
+
+
+@pytest.mark.parametrize("is_peak", [DAYS.day == 1, DAYS.is_month_end], ids=["first", "last"])
+def test_a_peak_stays_on_its_day_of_the_month(is_peak):
+    assert errors(DAYS, 200 - 50 * (DAYS.day_of_week > 4) + 300 * is_peak, 8, 60).max() < 90
+
+
+def test_christmas_is_forecast_and_scales_with_the_level():
+    eve, day = ((DAYS.month == 12) & (DAYS.day == x) for x in (24, 25))
+    mean = np.linspace(60, 180, len(DAYS)) * np.select([eve, day], [10, 0], 1)
+    found = forecast(DAYS, mean * (1 + 0.03 * noise(len(DAYS))), 30)["forecast"].to_numpy()
+    np.testing.assert_allclose(found, mean[-30:], rtol=0.25, atol=25)
+
+
+@pytest.mark.parametrize(("rows", "day"), [(143, "MON"), (195, "FRI"), (247, "SUN")])
+def test_christmas_is_forecast_in_its_own_week(rows, day):
+    weeks = pd.date_range(end="2024-01-20", periods=rows + 13, freq=f"W-{day}")
+    is_peak = (weeks.month == 12) & (weeks.day >= 18) & (weeks.day <= 24)
+    assert errors(weeks, 700 + 800 * is_peak, 15, 13).max() < 280
+
+
+def test_each_holiday_has_its_own_effect():
+    thanksgiving = (DAYS.month == 11) & (DAYS.day_of_week == 3) & ((DAYS.day - 1) // 7 == 3)
+    is_empty = thanksgiving | ((DAYS.month == 12) & (DAYS.day == 25))
+    mean = np.where(is_empty, 10, 200 + 40 * (DAYS.day_of_week > 4))
+    assert errors(DAYS, mean, 5, 70, holidays="US").max() < 70
+
+
+@pytest.mark.parametrize("holidays", [None, "GB-ENG"])
+def test_easter_moves_between_the_weeks(holidays):
+    weeks = pd.date_range("2017-01-02", "2024-05-27", freq="W-MON")
+    is_easter = weeks.isin(weeks + pd.offsets.Easter() - pd.Timedelta(days=6))
+    assert errors(weeks, 100 + 80 * is_easter, 2, 12, holidays=holidays).max() < 28
+
+
+@pytest.mark.parametrize("end", ["2024-04-01 23:00", "2024-10-28 23:00"])
+def test_peaks_keep_their_local_hours_when_the_clocks_change(end):
+    hours = pd.date_range(end=end, periods=2000, freq="h", tz="Europe/London")
+    mean = 20 + 80 * np.isin(hours.hour, [8, 17])
+    assert errors(hours, mean, 2, 48, timezone="Europe/London").max() < 30
+
+
+def test_a_series_that_has_kept_to_utc_goes_on_doing_so():
+    hours = pd.date_range(end="2024-10-28", periods=6000, freq="h", tz="Europe/London")
+    mean = 20 + 80 * (hours.tz_convert("UTC").hour == 12)
+    assert errors(hours, mean, 2, 48, timezone="Europe/London").max() < 30
+
+
+@pytest.mark.parametrize("step", ["5min", "1min"])
+@pytest.mark.parametrize("day", ["2024-03-09", "2024-03-11"])
+def test_the_week_is_seen_in_fine_rows(step, day):
+    times = pd.date_range("2024-02-05", f"{day} 12:00", freq=step)[:-1]
+    mean = 100 + 200 * (times.day_of_week < 5) * np.exp(-(((times.hour - 11) / 3.5) ** 2))
+    assert errors(times, mean, 5, int((times >= day).sum())).mean() < 15
+
+
+@pytest.mark.parametrize("rows", [2, 3, 5])
+def test_after_a_jump_the_band_holds_both_levels(rows):
+    values = 100 + 100 * (np.arange(407) >= 400 - rows) + 3 * noise(407)
+    found = forecast(DAYS[:407], values, 7)
+    assert holds(found, 200, 95) > 0.5
+    assert holds(found, 105, 95) > 0.5 or found["forecast"].min() > 150
+
+
+def test_the_band_holds_the_old_level_after_an_unfinished_month():
+    mean = 1000 + 5 * np.arange(72) + 100 * np.sin(np.pi * np.arange(72) / 6)
+    values = (mean + 15 * noise(72)) * np.where(np.arange(72) == 59, 0.66, 1)
+    found = forecast(pd.date_range("2019-01", periods=72, freq="MS"), values, 12)
+    assert holds(found, mean[-12:], 80) >= 0.5
+
+
+def test_the_band_holds_the_old_level_after_readings_of_zero():
+    mean = 4000 + 500 * np.sin(np.pi * np.arange(1024) / 12)
+    values = (mean + 80 * noise(1024)) * ~np.isin(np.arange(1024), [998, 999])
+    found = forecast(pd.date_range("2024-01-01", periods=1024, freq="h"), values, 24)
+    assert holds(found, mean[-24:], 80) >= 0.5
+
+
+def test_a_shock_that_is_over_does_not_return():
+    mean = 1000 + 100 * np.sin(np.pi * np.arange(72) / 6)
+    values = (mean + 15 * noise(72)) * np.where(np.isin(np.arange(72), [49, 50, 51]), 0.2, 1)
+    found = forecast(pd.date_range("2016-03", periods=72, freq="MS"), values, 12)
+    np.testing.assert_allclose(found["forecast"], mean[-12:], rtol=0.08)
+
+
+def test_a_running_total_never_falls():
+    total = 10.0 * np.random.default_rng(1).poisson(0.15, len(DAYS)).cumsum()
+    found = forecast(DAYS, total, 60)
+    assert found["lo_95"].min() >= total[-61] * (1 - 1e-6)
+    assert np.diff(found["forecast"]).min() >= 0
+
+
+def test_a_constant_stays():
+    np.testing.assert_allclose(forecast(DAYS, 5000.0, 60)["forecast"], 5000, rtol=1e-5)
+
+
+def test_a_short_line_goes_on():
+    years = pd.date_range("2015", periods=8, freq="YS")
+    assert np.diff([50, *forecast(years, 10.0 * np.arange(1, 9), 3)["forecast"]]).min() > 0
+
+
+def test_a_temperature_may_cross_zero():
+    days = pd.date_range("2023-04-01", "2023-12-31")
+    values = 9 - 13 * np.cos(2 * np.pi * (days.dayofyear - 15) / 365) + noise(len(days))
+    horizon = len(days) - int(np.argmax(values < 0))
+    assert holds(forecast(days, values, horizon), values[-horizon:], 95) > 0.7
+
+
+def test_promotions_multiply():
+    random, weeks = np.random.default_rng(0), pd.date_range("2020-01-06", periods=173, freq="W-MON")
+    price, shown = random.choice([1, 0.85, 0.7], 173), random.random(173) < 0.25
+    mean = 1000 * price**-4 * 2.5**shown
+    values = mean * np.exp(0.15 * noise(173))
+    table = pd.DataFrame({"week": weeks, "y": values, "price": price, "shown": 1.0 * shown})
+    forecaster = af.Forecaster.pretrained(13, future=["price", "shown"], verbose=False)
+    found = forecaster.predict(table[:-13], future=table[-13:], levels=80)
+    assert found["lo_80"].min() > 0
+    assert abs(found["forecast"] - mean[-13:]).sum() < 0.15 * mean[-13:].sum()
+
+
+def test_the_band_after_a_long_gap_is_sane():
+    values = np.where(np.arange(len(DAYS)) < 200, 100 + 5 * noise(len(DAYS)), np.nan)
+    found = forecast(DAYS, values, 14)
+    assert holds(found, 100, 80) == 1
+    assert (found["hi_80"] - found["lo_80"]).max() < 100
+
+
+def test_a_new_series_borrows_its_season_from_the_others_whatever_their_order_and_ids():
+    months = pd.date_range("2018-01", periods=72, freq="MS")
+    mean = 100 * (1 + 0.5 * np.sin(np.pi * np.arange(72) / 6))
+    table = pd.concat(
+        pd.DataFrame({"shop": i, "month": months, "y": mean + 4 * noise(72, seed=i)})[
+            0 if i else 54 : 60
+        ]
+        for i in range(12)
+    )
+
+    def of_new(table, shop=0, **options):
+        forecaster = af.Forecaster.pretrained(12, series_id="shop", verbose=False, **options)
+        return forecaster.predict(table).query(f"shop == {shop}")["forecast"].to_numpy()
+
+    together, alone = of_new(table), of_new(table, cross_series=False)
+    assert abs(together - mean[-12:]).mean() < 0.6 * abs(alone - mean[-12:]).mean()
+    renamed = table.assign(shop=50 - table["shop"])[::-1]
+    np.testing.assert_allclose(of_new(renamed, 50), together, rtol=1e-5)
