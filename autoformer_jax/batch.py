@@ -11,6 +11,10 @@ from autoformer_jax.errors import UserError, require_choice, require_integer
 
 Marks = Literal["cycles", "features", "indices", "step"]
 HOLIDAY_NAMES = 48
+# The rows that a model of any history reads closely. Longer contexts cost little more: the second
+# holds two years of hours, and the last five weeks of minutes.
+RECENT_ROWS = 2048
+LONG_CONTEXTS = (3 * RECENT_ROWS, 9 * RECENT_ROWS, 27 * RECENT_ROWS)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,6 +27,8 @@ class Needs:
             two tables; or the days in a ``step``.
         least_history: The fewest rows that it can forecast from. It then reads ``observed``, and
             gets long windows that may begin before their series. None: it needs its whole context.
+        most_history: The limit on the default context of such a model, and on what it is shown as a
+            candidate of a blend.
         scales_itself: Whether it takes targets of any size and level. They are then not centred, so
             that it sees where 0 lies, and its covariates are not limited.
         any_size: Whether its weights suit any context and any horizon.
@@ -42,6 +48,7 @@ class Needs:
 
     marks: Marks = "cycles"
     least_history: int | None = None
+    most_history: int = RECENT_ROWS
     scales_itself: bool = False
     any_size: bool = False
     calendar: bool = False
@@ -51,6 +58,7 @@ class Needs:
         require_choice("marks", self.marks, get_args(Marks))
         if self.least_history is not None:
             require_integer("least_history", self.least_history, 1)
+        require_integer("most_history", self.most_history, 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -170,6 +178,13 @@ class Inputs:
         for name in ("observed", "static", "categories", "calendar", "peers", "peer_slopes"):
             if getattr(self, name) is None:
                 object.__delattr__(self, name)
+
+
+def last_rows(inputs: Inputs, context: int) -> Inputs:
+    """Returns the windows with no more than so many rows of their context."""
+    first = max(inputs.history.shape[-2] - context, 0)
+    by_row = vars(inputs).keys() & {"history", "history_marks", "observed", "calendar", "peers"}
+    return dataclasses.replace(inputs, **{x: getattr(inputs, x)[..., first:, :] for x in by_row})
 
 
 @jax.tree_util.register_dataclass

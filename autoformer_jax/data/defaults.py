@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
+from autoformer_jax.batch import LONG_CONTEXTS, RECENT_ROWS
 from autoformer_jax.data.marks import CYCLES
 from autoformer_jax.data.periods import TOLERANCE
 from autoformer_jax.tables.frequency import DAY, Frequency
 
-# The longest default context of a model that needs all of it, and of one that takes any history.
-LONGEST_CONTEXT, _LONGEST_MASKED_CONTEXT = 720, 2048
+# The longest default context of a model that needs all of it.
+LONGEST_CONTEXT = 720
 # A series with no value in its last so many steps gets no forecast, however long the context.
-LONGEST_GAP = _LONGEST_MASKED_CONTEXT
+LONGEST_GAP = RECENT_ROWS
 
 
 def season_for(frequency: Frequency, periods: Sequence[float], training_rows: int) -> int:
@@ -47,9 +48,16 @@ def context_for(
     return max(min(max([wanted, *longer]), (training_rows - horizon) // 2), 2)
 
 
-def long_context_for(longest_series: int) -> int:
+def long_context_for(longest_series: int, frequency: Frequency, most: int) -> int:
     """Returns the default for a model that takes any history, with room for the series to grow."""
-    return min((longest_series + longest_series // 16) // 32 * 32 + 32, _LONGEST_MASKED_CONTEXT)
+    rows = (longest_series + longest_series // 16) // 32 * 32 + 32
+    return min(rows, most, longest_context_for(frequency))
+
+
+def longest_context_for(frequency: Frequency) -> int:
+    """The longest context is for rows so fine that the one before would hold under four weeks."""
+    shorter, longest = LONG_CONTEXTS[-2:]
+    return shorter if shorter * (frequency.length or DAY) >= 28 * DAY else longest
 
 
 def cycles_for(frequency: Frequency, training_rows: int) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ import logging
 import numpy as np
 import pandas as pd
 
-from autoformer_jax.batch import Marks, Needs
+from autoformer_jax.batch import RECENT_ROWS, Marks, Needs
 from autoformer_jax.data.benchmarks import SOURCES, Benchmark, locate, read_benchmark
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset, make_dataset
@@ -70,7 +70,8 @@ def with_choices(config: DataConfig, panel: Panel, needs: Needs) -> DataConfig:
     """Returns the config with the season, the context and the calendar that its rows suggest."""
     typical, frequency = int(np.median(_counts(panel, config)[:, 0])), panel.frequency
     longest = np.diff(panel.borders).max()
-    context = config.context or (long_context_for(longest) if needs.least_history else 0)
+    usual = long_context_for(longest, frequency, needs.most_history) if needs.least_history else 0
+    context = config.context or usual
     is_known = config.season and context
     periods = [] if is_known else list(training_periods(panel, config)["period"])
     season = config.season or season_for(frequency, periods, typical)
@@ -92,7 +93,8 @@ def most_scored(config: DataConfig, needs: Needs, most: int) -> int:
     if not needs.least_history:
         return most
     covariates = 2 if config.past or config.known_ahead else 1
-    rows = (config.sizes.context + config.sizes.horizon) * len(config.targets) * covariates
+    rows = min(config.sizes.context, RECENT_ROWS) + config.sizes.horizon
+    rows *= len(config.targets) * covariates
     return min(int(np.clip(_MOST_SCORED_ROWS // rows, 4, MOST_VALIDATION_WINDOWS)), most)
 
 

@@ -8,7 +8,9 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from autoformer_jax.batch import LONG_CONTEXTS
 from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.defaults import longest_context_for
 from autoformer_jax.data.holiday_columns import check_calendar
 from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.data.scaling import Scaler
@@ -16,11 +18,10 @@ from autoformer_jax.errors import UserError
 from autoformer_jax.evaluation.calibration import Calibration
 from autoformer_jax.models import Model
 from autoformer_jax.models.wrappers import average_of
-from autoformer_jax.models.zero_shot.network import LONG_CONTEXTS
 from autoformer_jax.runs.config import Config
 from autoformer_jax.tables.config import IN_MEMORY, LAYOUT
 from autoformer_jax.tables.files import TableLike, read_cells
-from autoformer_jax.tables.frequency import DAY, MILLION, Frequency
+from autoformer_jax.tables.frequency import MILLION, Frequency
 from autoformer_jax.tables.panel import Indices, Panel
 from autoformer_jax.tables.parsing import ParsedTable, discover_rows, read_rows
 from autoformer_jax.tables.reader import to_grid
@@ -200,10 +201,8 @@ class Fitted:
         """Returns the context for histories of these lengths, which a model of any size follows."""
         context = self.config.data.sizes.context
         is_free = self.preprocessor.needs.any_size and self.reads_gaps
-        # The longest context is for rows so fine that the one before would hold under four weeks.
-        shorter, longest = LONG_CONTEXTS[-2:]
-        if context == longest and shorter * (panel.frequency.length or DAY) >= 28 * DAY:
-            context = shorter
+        if is_free and context == LONG_CONTEXTS[-1]:
+            context = longest_context_for(panel.frequency)
         return int(np.clip(lengths.max(), 1, context)) if is_free else context
 
 

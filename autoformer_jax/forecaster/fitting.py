@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autoformer_jax import models
-from autoformer_jax.batch import Shapes
+from autoformer_jax.batch import LONG_CONTEXTS, Shapes
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.preprocessor import Preprocessor
@@ -21,7 +21,6 @@ from autoformer_jax.forecaster.fitted import Fitted, is_zoned
 from autoformer_jax.messages import log_validation
 from autoformer_jax.models import Model
 from autoformer_jax.models.weights import buffers_of, params_of
-from autoformer_jax.models.zero_shot.network import CONTEXT, LONG_CONTEXTS
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.preparation import Run, resized
@@ -278,15 +277,13 @@ def pretrained_forecaster(data: DataConfig, model: models.Model | None) -> Fitte
     config, needs = model.config.for_tables(), model.config.needs
     if data.static:
         _log.info("A pretrained model passes over data.static.")
-    longest = LONGEST_CONTEXT if needs.calendar else CONTEXT
-    data = dataclasses.replace(
-        data, context=data.context or (longest if needs.any_size else model.shapes.context)
-    )
+    context = data.context or (needs.most_history if needs.any_size else model.shapes.context)
+    data = dataclasses.replace(data, context=context)
     preprocessor = Preprocessor(config=data, needs=needs, static=StaticEncoding())
     # One of several targets takes as many, and others take each target alone.
     targets = 1 if needs.any_size else len(model.shapes.targets)
     shapes = Shapes(
-        context=data.context or CONTEXT,
+        context=context,
         horizon=data.reach,
         channels=targets + len(data.past),
         marks=preprocessor.calendar_marks + len(data.known_ahead),

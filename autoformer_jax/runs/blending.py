@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from autoformer_jax.batch import Batch, Outputs
+from autoformer_jax.batch import RECENT_ROWS, Batch, Outputs
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.loading import MOST_VALIDATION_WINDOWS, most_scored
 from autoformer_jax.data.marks import Lookup, clock_of
@@ -264,7 +264,7 @@ def _for_tuning(dataset: Dataset, train: TrainConfig) -> TrainConfig:
     shapes, windows, data = dataset.shapes, dataset.training_windows, dataset.config
     series = _TUNING_BATCH if shapes.context > _SHORT_CONTEXT else 2 * _TUNING_BATCH
     batch = max(series // len(shapes.targets), 1)
-    rows = batch * len(shapes.targets) * (shapes.context + _ROWS_OF_OVERHEAD)
+    rows = batch * len(shapes.targets) * (min(shapes.context, RECENT_ROWS) + _ROWS_OF_OVERHEAD)
     rows *= 2 if data.past or data.known_ahead else 1
     steps = min(
         _TUNING_STEPS,

@@ -61,8 +61,8 @@ def migrated_record(record: Record, *, is_candidate: bool = False) -> Record:
         for name, value in now[section].items()
         if value != filled[section].get(name) and name != "aggregate"  # That must be asked for.
     }
-    if now["model"]["name"] == "pretrained" and "harmonics" not in record["data"]:
-        inherited["data.context"] = None  # Its default was a named model's.
+    if now["model"]["name"] in ("pretrained", "blend") and "cross_series" not in record["data"]:
+        inherited["data.context"] = None  # Its default was shorter.
     return now | {"inherited": inherited | record.get("inherited", {})}
 
 

@@ -18,7 +18,7 @@ def shops(count=6, rows=80, seed=0):
     for shop in range(count):
         price = np.append(1, random.uniform(0.8, 1, rows - 1))
         sales = random.uniform(10, 1000) * np.exp(-2 * price + random.normal(0, 0.01, rows))
-        own = {"shop": f"s{shop}", "day": days, "y": sales, "price": price * (shop + 1)}
+        own = {"shop": f"s{shop:02}", "day": days, "y": sales, "price": price * (shop + 1)}
         parts.append(pd.DataFrame(own))
     return pd.concat(parts, ignore_index=True)
 

@@ -41,9 +41,9 @@ def test_other_lengths_gaps_and_counts_of_series_compile_nothing(forecaster):
 def test_only_the_context_is_preprocessed_and_chunks_change_nothing(forecaster, monkeypatch):
     whole, transform, rows = forecaster.predict(TABLE, levels=80), Preprocessor.transform, []
 
-    def spy(self, panel, known_until):
+    def spy(self, panel, *others):
         rows.append(len(panel.frame))
-        return transform(self, panel, known_until)
+        return transform(self, panel, *others)
 
     monkeypatch.setattr(Preprocessor, "transform", spy)
     monkeypatch.setattr(request, "_ROWS_AT_ONCE", 500)

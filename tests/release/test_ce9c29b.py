@@ -48,7 +48,9 @@ def test_one_with_pretrained_weights_keeps_them_all_and_scores_no_worse(name):
     with np.load(file) as stored:
         for key in (key for key in stored if key.startswith(("params", "buffers.shares"))):
             moved = key.replace("params.", "params.candidates.") if name == "blend" else key
-            np.testing.assert_array_equal(own[moved], stored[key])
+            grown = np.asarray(own[moved])
+            np.testing.assert_array_equal(grown[tuple(map(slice, stored[key].shape))], stored[key])
+            assert np.count_nonzero(grown) == np.count_nonzero(stored[key])
     now = forecaster.backtest(STORED / "shops.csv", start=START).scores
     then = pd.read_csv(STORED / f"{name}_backtest.csv")
     for score in ("mae", "quantile_loss"):

@@ -12,7 +12,7 @@ import numpy as np
 from flax import nnx
 from jax import lax
 
-from autoformer_jax.batch import Inputs, Needs, Outputs, Shapes
+from autoformer_jax.batch import Inputs, Needs, Outputs, Shapes, last_rows
 from autoformer_jax.config_fields import document_inherited_fields, models
 from autoformer_jax.errors import UserError, require_choice, require_integer
 from autoformer_jax.layers import ForwardOptions
@@ -22,7 +22,7 @@ from autoformer_jax.models.blend.linear import LinearConfig
 from autoformer_jax.models.blend.tuned import TunedConfig
 from autoformer_jax.models.recipe import AutoformerConfig
 from autoformer_jax.models.registry import CONFIGS
-from autoformer_jax.models.zero_shot.model import PretrainedConfig, known_values
+from autoformer_jax.models.zero_shot.model import ANY_HISTORY, PretrainedConfig, known_values
 from autoformer_jax.ops.normalization import limited
 from autoformer_jax.ops.observed import forward_filled, is_nearly_whole
 from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES, interpolation, spans_median
@@ -67,7 +67,7 @@ class BlendConfig(ModelConfig):
     step: float = 0.0
     season: int = 1
     future: int = 0
-    needs = Needs(least_history=1, scales_itself=True, calendar=True, peers=True)
+    needs = ANY_HISTORY
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -99,9 +99,9 @@ class BlendConfig(ModelConfig):
 
     def shapes_for(self, needs: Needs, shapes: Shapes) -> Shapes:
         """Returns the sizes of a candidate's windows, given those of the blend's."""
-        context = shapes.context if needs.least_history else self.whole_context or shapes.context
+        most = needs.most_history if needs.least_history else self.whole_context or shapes.context
         marks = 1 + self.future if needs.marks == "step" else shapes.marks
-        return dataclasses.replace(shapes, context=context, marks=marks)
+        return dataclasses.replace(shapes, context=min(shapes.context, most), marks=marks)
 
     def for_other_contexts(self, shapes: Shapes) -> ModelConfig:
         """Refuses, since it takes any shorter history as it is."""
@@ -215,10 +215,7 @@ class Blend(Model):
     def _outputs_of(self, candidate: Model, window: Inputs) -> Outputs:
         """Shows a candidate the window in the form that `runs.blending` trained it on."""
         needs, shapes = candidate.config.needs, candidate.shapes
-        fields = vars(window) | {
-            name: getattr(window, name)[:, -shapes.context :]
-            for name in ("history", "history_marks", "observed")
-        }
+        fields = dict(vars(last_rows(window, shapes.context)))
         for name in ("history_marks", "future_marks"):
             calendar, covariates = jnp.split(
                 fields[name], [self.shapes.marks - self.config.future], 2
@@ -227,10 +224,7 @@ class Blend(Model):
                 calendar = jnp.full_like(calendar, self.config.step, shape=(*calendar.shape[:2], 1))
             covariates = covariates if needs.scales_itself else limited(covariates)
             fields[name] = jnp.concatenate([calendar, covariates], axis=2)
-        if window.calendar is not None:
-            fields["calendar"] = window.calendar[:, -shapes.context - shapes.horizon :]
-        if window.peers is not None and window.peer_slopes is not None:
-            fields["peers"] = window.peers[:, -shapes.context :]
+        if window.peer_slopes is not None:
             slopes = jnp.pad(window.peer_slopes, [(0, 0), (0, 0), (1, 0)])
             fields["peer_slopes"] = slopes[..., slopes.shape[2] - shapes.marks :]
         if needs.scales_itself:

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from flax import nnx
 
 from autoformer_jax import layers
-from autoformer_jax.batch import Inputs, Needs, Shapes
+from autoformer_jax.batch import Inputs, Shapes
 from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.layers.initial import dense, filled
-from autoformer_jax.models.zero_shot.model import Pretrained, PretrainedConfig
+from autoformer_jax.models.zero_shot.model import ANY_HISTORY, Pretrained, PretrainedConfig
 from autoformer_jax.ops.normalization import limited
 
 # The new weights are multiplied by this, so that they learn faster than the pretrained ones.
@@ -32,7 +32,7 @@ class TunedConfig(PretrainedConfig):
     sampled_steps: int | None = 16
     step: float = 0.0
     future: int = 0
-    needs = Needs(least_history=1, scales_itself=True, calendar=True, peers=True)
+    needs = ANY_HISTORY
     ignores = ()
     is_trained = False
     is_fine_tuned = True

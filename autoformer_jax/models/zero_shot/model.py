@@ -11,7 +11,15 @@ import numpy as np
 from flax import nnx
 from jax import lax
 
-from autoformer_jax.batch import Inputs, Needs, Outputs, Shapes
+from autoformer_jax.batch import (
+    LONG_CONTEXTS,
+    RECENT_ROWS,
+    Inputs,
+    Needs,
+    Outputs,
+    Shapes,
+    last_rows,
+)
 from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.errors import UserError, require_choice, require_integer
 from autoformer_jax.layers import ForwardOptions
@@ -20,10 +28,8 @@ from autoformer_jax.models.base import Model, ModelConfig
 from autoformer_jax.models.registry import register
 from autoformer_jax.models.zero_shot.forecast import Forecast, forecast_of
 from autoformer_jax.models.zero_shot.network import (
-    CONTEXT,
     DEPTH,
     ENCODER_WIDTH,
-    LONG_CONTEXTS,
     WIDTH,
     Network,
     with_shipped_weights,
@@ -45,7 +51,11 @@ _MOST_EFFECT = 3
 # Up to so many series are forecast one by one, and more in batches of the second number.
 _FEW_SERIES, _BATCH = 32, 16
 # The least context, horizon and marks that a few series are padded to, and that many are.
-_PADDED_FEW, _PADDED_MANY = (CONTEXT, 192, 5), (256, 24, 1)
+_PADDED_FEW, _PADDED_MANY = (RECENT_ROWS, 192, 5), (256, 24, 1)
+# What it needs if it is dated, as does any model that holds it.
+ANY_HISTORY = Needs(
+    least_history=1, most_history=LONG_CONTEXTS[-1], scales_itself=True, calendar=True, peers=True
+)
 
 
 @register
@@ -61,6 +71,7 @@ class PretrainedConfig(ModelConfig):
         depth: That encoder's layers.
         precision: Of matrix products. With bfloat16, the encoder's factors are rounded to it.
         recent: The last rows of the context that are read by lag. All are read by the calendar.
+        training_context: The last rows of the context that it reads in training.
         fixed_lags: The only periods that it may choose, for an ablation. Empty: it finds any.
         dated: Whether the first mark is the days from each row to the next, or 0 without dates. All
             other marks are future covariates.
@@ -74,7 +85,8 @@ class PretrainedConfig(ModelConfig):
     encoder_width: int = ENCODER_WIDTH
     depth: int = DEPTH
     precision: Literal["float32", "tensorfloat32", "bfloat16"] = "float32"
-    recent: int = CONTEXT
+    recent: int = RECENT_ROWS
+    training_context: int = RECENT_ROWS
     fixed_lags: tuple[int, ...] = ()
     dated: bool = True
     sampled_steps: int | None = None
@@ -87,6 +99,7 @@ class PretrainedConfig(ModelConfig):
         require_integer("model.encoder_width", self.encoder_width, 1, 4096)
         require_integer("model.depth", self.depth, 0, 64)
         require_integer("model.recent", self.recent, 2)
+        require_integer("model.training_context", self.training_context, 2)
         require_choice("model.precision", self.precision, ("float32", "tensorfloat32", "bfloat16"))
         if self.weights == "shipped":
             for name, shipped in {
@@ -107,8 +120,8 @@ class PretrainedConfig(ModelConfig):
     @property
     def needs(self) -> Needs:
         """Any history as it is and, if it is dated, the calendar and the peers."""
-        extra = {"calendar": self.dated, "peers": self.dated}
-        return Needs(marks="step", least_history=1, scales_itself=True, any_size=True, **extra)
+        needs = ANY_HISTORY if self.dated else Needs(least_history=1, scales_itself=True)
+        return dataclasses.replace(needs, marks="step", any_size=True)
 
     @property
     def usual_training(self) -> dict[str, Any]:
@@ -188,6 +201,8 @@ class Pretrained(Model):
         """Does what `Model.__call__` does, for windows of any sizes."""
         if not isinstance(inputs, Inputs) or np.ndim(inputs.history) not in (2, 3):
             raise UserError("Give af.Inputs, whose history is [batch, context, channels].")
+        if options.get("training"):
+            inputs = last_rows(inputs, self.config.training_context)
         (context, channels), own = np.shape(inputs.history)[-2:], self.shapes
         horizon, marks = np.shape(inputs.future_marks)[-2:]
         # If it was built with no past covariates, every channel is a target.
@@ -338,7 +353,7 @@ class Pretrained(Model):
 
 def _standard_context(least: int, size: int) -> int:
     """Sizes triple beyond the recent rows, since older ones cost little."""
-    longer = [x for x in LONG_CONTEXTS if x >= size > CONTEXT]
+    longer = [x for x in LONG_CONTEXTS if x >= size > RECENT_ROWS]
     return longer[0] if longer else _doubled(least, size)
 
 

@@ -246,10 +246,8 @@ class Network(nnx.Module):
 
 # Arrays by their dotted names. weights.json, beside it, says what made them.
 WEIGHTS = importlib.resources.files("autoformer_jax.models.zero_shot") / "weights.npz"
-# The sizes of their network, and the most rows that it reads by lag.
-WIDTH, ENCODER_WIDTH, DEPTH, CONTEXT = 128, 24, 1, 2048
-# Longer contexts. The second holds two years of hours, and the last five weeks of minutes.
-LONG_CONTEXTS = (3 * CONTEXT, 9 * CONTEXT, 27 * CONTEXT)
+# The sizes of their network.
+WIDTH, ENCODER_WIDTH, DEPTH = 128, 24, 1
 
 
 def with_shipped_weights(network: Network) -> Network:
