@@ -16,20 +16,28 @@ from autoformer_jax.models.zero_shot.network import WEIGHTS
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.training.snapshot import by_name
 
+_RECORDED = {
+    "data": ("corpus", "context", "horizon", "past", "future"),
+    "train": ("learning_rate", "optimizer", "batch_size", "seed"),
+}
+
 
 def ship(workdir: Path, commit: str, target: Path) -> None:
-    """Writes the weights into ``target``, and what made them into a JSON file beside it."""
+    """Writes the weights into ``target``, and the runs that made them into a JSON file beside it."""
     folder = WorkFolder(workdir)
+    record = folder.read_record()
+    shipped = json.loads(Path(str(WEIGHTS)).with_suffix(".json").read_text())
+    earlier = shipped["stages"] if record["model"]["weights"] == "shipped" else []
     arrays: dict[str, Any] = by_name(af.training.params_of(af.runs.load_model(workdir)))
     np.savez(target, **arrays)
-    record = {
+    config = {part: {x: record[part][x] for x in names} for part, names in _RECORDED.items()}
+    stage = {
         "commit": commit,
-        "config_file": "experiments/configs/pretrain.py",
-        "config": {part: folder.read_record()[part] for part in ("data", "model", "train")},
         "steps": folder.read_results()["best_step"],
-        "sha256": hashlib.sha256(target.read_bytes()).hexdigest(),
+        "config": config | {"model": record["model"]},
     }
-    target.with_suffix(".json").write_text(json.dumps(record, indent=2) + "\n")
+    made = {"stages": [*earlier, stage], "sha256": hashlib.sha256(target.read_bytes()).hexdigest()}
+    target.with_suffix(".json").write_text(json.dumps(made, indent=2) + "\n")
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def test_the_weights_are_small_and_say_what_made_them():
     record = json.loads(Path(str(WEIGHTS)).with_suffix(".json").read_text())
     assert len(WEIGHTS.read_bytes()) <= 2_000_000
     assert hashlib.sha256(WEIGHTS.read_bytes()).hexdigest() == record["sha256"]
-    assert record["config"]["data"]["corpus"] == ["synthetic"]
+    assert {tuple(x["config"]["data"]["corpus"]) for x in record["stages"]} == {("synthetic",)}
 
 
 def test_a_random_shape_of_any_period_is_forecast_nearly_as_well_as_its_noise_allows():
