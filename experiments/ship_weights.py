@@ -23,7 +23,7 @@ _RECORDED = {
 
 
 def ship(workdir: Path, commit: str, target: Path) -> None:
-    """Writes the weights into ``target``, and the runs that made them into a JSON file beside it."""
+    """Writes the weights into ``target``, and the runs that made them into JSON beside it."""
     folder = WorkFolder(workdir)
     record = folder.read_record()
     shipped = json.loads(Path(str(WEIGHTS)).with_suffix(".json").read_text())

@@ -55,7 +55,8 @@ def distributions(request: Request) -> Iterator[tuple[slice, Distribution]]:
         checks_ends = checks_ends and not warn_of_unusual_ends(panel, config, origins)
         for forecasts in scaled_forecasts(model, data, origins, batch_size):
             own = slice(done, done := done + len(forecasts.origins))
-            yield own, Distribution(data, forecasts, fitted.calibration, request.floors[own])
+            floors = request.floors(own, forecasts.outputs.extras.get("has_floor"))
+            yield own, Distribution(data, forecasts, fitted.calibration, floors)
 
 
 def predict(request: Request, requested: RequestedColumns) -> pd.DataFrame:

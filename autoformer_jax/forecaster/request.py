@@ -156,24 +156,35 @@ class Request:
         """The cells that count as gaps, as `screening.faults` gives them."""
         return faults(self.panel, self.config, self.series, self.origins)
 
-    @functools.cached_property
-    def floors(self) -> Values:
-        """``[windows, targets]``, the least forecast of each.
+    def floors(self, windows: slice, has_floor: np.ndarray | None) -> Values:
+        """Returns ``[windows, targets]``, the least forecast of each.
 
-        It is the lower bound. With none, it is 0 for a target that has not been negative before.
+        It is the lower bound. With none, it is 0 for a target that has not been negative before,
+        unless it has had fractions and the model's ``has_floor`` is false.
         """
-        panel, config, low = self.panel, self.config, self.config.limits[0]
-        floors = np.full((len(self.series), len(config.targets)), low)
-        if config.bounds[0] is not None or not config.robust:
-            return floors
-        values, starts = panel.frame.to_numpy(), panel.starts[self.series]
-        for target in range(len(config.targets)):
-            negative = np.flatnonzero(values[:, target] < 0)
-            counts = np.searchsorted(negative, self.origins) - np.searchsorted(negative, starts)
-            windows, rows, columns = self.faults.T
-            np.subtract.at(counts, windows[(columns == target) & (values[rows, columns] < 0)], 1)
-            floors[counts == 0, target] = min(0, config.limits[1])
-        return floors
+        low, high = self.config.limits
+        if self.config.bounds[0] is not None or not self.config.robust:
+            return np.full((len(self.series[windows]), len(self.config.targets)), low)
+        may_cross = self._has_had[0, windows]
+        if has_floor is not None:
+            may_cross = may_cross | (
+                self._has_had[1, windows] & (has_floor.reshape(may_cross.shape) == 0)
+            )
+        return np.where(may_cross, low, min(0, high))
+
+    @functools.cached_property
+    def _has_had(self) -> np.ndarray:
+        """``[2, windows, targets]``: whether each had a negative value, and one with a fraction."""
+        values = self.panel.frame.to_numpy()[:, : len(self.config.targets)]
+        starts, (windows, rows, columns) = self.panel.starts[self.series], self.faults.T
+        found = np.zeros((2, len(self.series), values.shape[1]), bool)
+        for kind, is_so in enumerate([values < 0, values > np.floor(values)]):
+            for target, own in enumerate(is_so.T):
+                at = np.flatnonzero(own)
+                counts = np.searchsorted(at, self.origins) - np.searchsorted(at, starts)
+                np.subtract.at(counts, windows[(columns == target) & own[rows]], 1)
+                found[kind, :, target] = counts > 0
+        return found
 
     @functools.cached_property
     def peers(self) -> Peers | None:

@@ -65,7 +65,7 @@ class Clock(NamedTuple):
     def drawn(cls, draws: Draws, context: int) -> "Clock":
         """Draws one whose first row to forecast is the one after ``context``."""
         step, _, least, most, counts = jnp.asarray(_CLOCKS)[draws.pick(_CLOCKS[:, 1])]
-        history = jnp.where(draws.chance(0.04), draws.size(1, 30), draws.size(least, most))
+        history = jnp.where(draws.chance(0.06), draws.size(2, 40) - 1, draws.size(least, most))
         time = jnp.arange(draws.rows) - context
         length = jnp.round(step.clip(max=1) * SECONDS_IN_DAY).astype(jnp.int32).clip(1)
         # A step of a day or more has the whole day, so its seconds stay 0.

@@ -58,6 +58,11 @@ def synthetic_window(
         logs = signal.level + signal.seasonal + signal.rest + events + effects
         logs = materialised(logs + _upset(draws, clock, signal))
         values = _measured(next(stream), clock, logs, signal) * (1 - special.closed)
+        # Some things happen only while a covariate is on, as sales at a fair do, or off.
+        if future:
+            is_on = covariates[past] > 0
+            is_switch = (covariates[past].min() == 0) & is_on.any() & draws.chance(0.12)
+            values *= ~is_switch | (is_on ^ draws.chance(0.4))
         values, observed = materialised(_recorded(draws, clock, materialised(values)))
 
         # Its owner may know its holidays by name, or have a column that marks some days.
@@ -331,6 +336,6 @@ def _peers(draws: Draws, clock: Clock, signal: _Signal, events: Path, special: S
     logs += size * draws.size(0.1, 1.3) * standardized(signal.other)
     logs += draws.between(0, 0.7) * signal.level + draws.maybe(0.6, 0.1, 0.6) * signal.rest
     logs += signal.noise * draws.size(0.1, 0.7) * draws.noise()
-    history = clock.history * (1 + draws.maybe(0.3, 0.3, 10))
+    history = clock.history + draws.maybe(jnp.where(clock.history < 30, 0.8, 0.3), 20, 2000)
     values = jnp.exp((logs - logs.mean(where=clock.in_history)).clip(-8, 8))
     return jnp.where(clock.time >= -history, values, jnp.nan)

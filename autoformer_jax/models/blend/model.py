@@ -202,9 +202,8 @@ class Blend(Model):
             each.append(lax.cond(shares[number] > 0, compute, lambda: fallback))
         candidates = _with_stand_ins(jnp.stack(each, axis=-1), shares)
         quantiles = candidates @ shares
-        # A history that was never negative stays so.
-        is_positive = self.shapes.select_targets(history).min(axis=1, keepdims=True) >= 0
-        quantiles = jnp.where(is_positive[..., None], quantiles.clip(0), quantiles)
+        has_floor = base.extras["has_floor"][:, None, :, None]
+        quantiles = jnp.where(has_floor, quantiles.clip(0), quantiles)
         return dataclasses.replace(
             base,
             forecast=quantiles[..., MEDIAN],

@@ -8,6 +8,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from autoformer_jax.models.zero_shot.bounds import Bounds
 from autoformer_jax.models.zero_shot.evidence import fading
 from autoformer_jax.models.zero_shot.routine import LEVELS_OF_KEYS, Routine
 from autoformer_jax.models.zero_shot.scale import Series
@@ -36,13 +37,15 @@ def _is_least(series: Series) -> jax.Array:
     return is_least.astype(series.weights.dtype) * series.weights
 
 
-def series_features(series: Series, periods: Period, window: Window, routine: Routine) -> jax.Array:
+def series_features(
+    series: Series, periods: Period, window: Window, routine: Routine, bounds: Bounds
+) -> jax.Array:
     """Describes a series' length, clock, range, recent level and periods."""
     x, weights, scale = series.values, series.weights, series.scale
     kernel, count = fading(len(x), _SPANS, x.dtype), weights.sum().clip(1, _MOST_ROWS)
     means = jnp.stack([x, _is_least(series)]) @ kernel / (weights @ kernel).clip(1e-6)[None]
     span, step = len(x) - weights.argmax().astype(x.dtype), window.step
-    rises, falls = series.moves
+    rises, falls = bounds.moves
     features = {
         "rows": jnp.log(count) / 2 - 2,
         "sampling error": count**-0.5,

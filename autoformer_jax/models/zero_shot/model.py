@@ -35,6 +35,7 @@ from autoformer_jax.models.zero_shot.network import (
     with_shipped_weights,
 )
 from autoformer_jax.models.zero_shot.regression import Covariates
+from autoformer_jax.models.zero_shot.special_days import has_special_days
 from autoformer_jax.models.zero_shot.window import Window
 from autoformer_jax.ops.dates import DAYS_IN_YEAR, SECONDS_IN_DAY
 from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES
@@ -246,12 +247,14 @@ class Pretrained(Model):
                 windows = lax.cond(
                     windows.shifts.any(), jax.vmap(Window.on_local_clock), lambda x: x, windows
                 )
-            return jax.vmap(of_one, (0, 0, 0, 0, None))(windows, steps, luck, added, vary.any())
+            needed = vary.any(), has_special_days(windows.step).any()
+            return jax.vmap(lambda *own: of_one(*own, *needed))(windows, steps, luck, added)
 
         size = int(np.clip(_ROWS_IN_CACHE // self.shapes.context, 1, _LARGEST_GROUP))
         arguments = windows, steps, luck if added is None else None, added, vary
-        # Series whose covariates say nothing come together, so that their groups skip that work.
-        found: Forecast = _in_groups(of_group, arguments, size, jnp.argsort(vary))
+        # Series with no covariates, or no special days, come together, and their groups skip those.
+        order = jnp.lexsort((has_special_days(windows.step) ^ vary, vary))
+        found: Forecast = _in_groups(of_group, arguments, size, order)
 
         def by_window(x: jax.Array) -> jax.Array:
             return x.reshape(batch, targets, *x.shape[1:])
@@ -273,6 +276,7 @@ class Pretrained(Model):
                 "periods": by_window(jnp.where(periods.is_usable, periods.steps, jnp.nan)),
                 "scores": by_window(periods.score),
                 "shares": by_window(found.shares),
+                "has_floor": by_window(found.has_floor),
             },
             lags=(by_window(periods.steps.round().astype(jnp.int32)),),
             weights=(by_window(found.shares),),

@@ -40,8 +40,6 @@ _MOST_WIDTH, _MOST_GAP = 6, 4
 _CORRECTIONS = 4
 # The features of a special day's effect. Its own band is about this share of it at first.
 _EFFECT_FEATURES, _EFFECT_BAND = 3, 0.1
-# The bounds that a history may have kept: never below 0, never falling, and never rising.
-_BOUNDS = 3
 
 
 def offsets_of(gaps: jax.Array) -> jax.Array:
@@ -57,16 +55,13 @@ class Mixture(NamedTuple):
         quantiles: ``[steps, QUANTILES]``, which never cross.
         seasonal: ``[steps]``, the part of the median that the candidates' curves give.
         shares: ``[steps, candidates]``, the weight of each candidate.
-        effect: Of special days, as the network corrects it. Its ``doubt`` is the share of the
-            effect by which the band widens.
-        keeps: The logits that the series stays at or above 0, never falls, and never rises.
+        doubt: ``[steps]``, the share of a special day's effect by which the band widens.
     """
 
     quantiles: jax.Array
     seasonal: jax.Array
     shares: jax.Array
-    effect: Effect
-    keeps: jax.Array
+    doubt: jax.Array
 
 
 class ResidualBlock(nnx.Module):
@@ -105,7 +100,7 @@ class Network(nnx.Module):
         self.recalled_in = linear(RECALLED, width, 0)
         self.recalled_block = ResidualBlock(width, rngs=rngs)
         self.distrust, self.pull = linear(width, 2, 0), linear(width, READER_HEADS, 0)
-        self.effect_head, self.bounds = linear(width, 3, 0), linear(width, _BOUNDS, 0)
+        self.effect_band = linear(width, 1, 0)
 
     def __call__(self, summary: SeriesSummary, effect: Effect, added: jax.Array | None) -> Mixture:
         """Takes the effect of special days on each step, with its amount on the standard scale.
@@ -122,7 +117,6 @@ class Network(nnx.Module):
         # Weights from before a candidate have zeros for it.
         is_usable = candidates.is_usable & self.kinds[...].any(axis=1)
         state, tokens, rows, merit = self._encode(summary, is_usable[:, None])
-        keeps = self.bounds(state)
         sizes = jnp.arcsinh(jnp.stack([4 * effect.ratio, effect.amount, effect.doubt], axis=1))
         of_steps = jnp.concatenate([summary.step_features, jax.lax.stop_gradient(sizes)], axis=1)
         state = state[None] + self.step_in(of_steps)
@@ -157,13 +151,8 @@ class Network(nnx.Module):
         state, quantiles, seasonal = self._finish(
             summary, state, shares, level + rise, seasonal, unit, recalled, rows.level
         )
-        gain, kept, band = self.effect_head(state).T
-        effect = Effect(
-            ratio=(effect.ratio * (1 + jnp.tanh(gain))).clip(-1),
-            amount=effect.amount * 2 * jax.nn.sigmoid(kept),
-            doubt=_EFFECT_BAND * jnp.exp(_MOST_GAP * jnp.tanh(band / _MOST_GAP)),
-        )
-        return Mixture(quantiles, seasonal, shares, effect, keeps)
+        band = _MOST_GAP * jnp.tanh(self.effect_band(state)[:, 0] / _MOST_GAP)
+        return Mixture(quantiles, seasonal, shares, _EFFECT_BAND * jnp.exp(band))
 
     def _encode(
         self, summary: SeriesSummary, usable: jax.Array

@@ -24,8 +24,10 @@ _KNEES = (-1.2, -0.4, 0.4, 1.2)
 USUAL_SIZE = 0.8
 # A covariate may leave the range of its history by this share of it.
 _BEYOND_RANGE = 0.25
-# The windows of the moving averages of each future covariate. The second is nonlinear too.
+# The windows of the moving averages of each future covariate. The longer two are nonlinear too.
 _SMOOTHING = (4, 12, 48)
+# The count of waves along random mixtures of the covariates, and their turns for each deviation.
+_RANDOM_FEATURES, _TURNS = 32, 0.14
 # The harmonics of the first period that an effect may vary with, and those of the two seasons.
 _EFFECT_HARMONICS, _SEASON_HARMONICS = 2, (4, 5)
 # The prior variance of each kind of coefficient, in each of the three regressions.
@@ -35,6 +37,7 @@ _PRIORS = {
     "knees": (0.07, 0.04, 0.04),
     "cyclic": (0.008, 0.005, 0.004),
     "products": (0.005, 0.0, 0.003),
+    "random": (0.009, 0.006, 0.006),
     "leading": (0.0, 0.2, 0.0),
     "level": (10.0, 10.0, 10.0),
     "knots": (0.1, 0.1, 0.1),
@@ -95,7 +98,12 @@ class Effects(NamedTuple):
 
 
 def effects_of(
-    x: jax.Array, logs: jax.Array, weights: jax.Array, covariates: Covariates, periods: jax.Array
+    x: jax.Array,
+    logs: jax.Array,
+    weights: jax.Array,
+    covariates: Covariates,
+    periods: jax.Array,
+    is_off: jax.Array,
 ) -> Effects:
     """Regresses a series on its covariates, beside a level and two seasons.
 
@@ -105,6 +113,7 @@ def effects_of(
         weights: 1 where it was observed, and else 0.
         covariates: Its covariates.
         periods: Its two periods.
+        is_off: ``[history + horizon]``, 1 on a day off.
     """
     chex.assert_shape([x, weights], (len(x),))
     chex.assert_shape([covariates.past, covariates.past_observed], (None, len(x)))
@@ -117,13 +126,14 @@ def effects_of(
     leading, lead = _leading(x, weights, past, covariates.past_observed, rows)
     smooth = [_smoothed(future, window) for window in _SMOOTHING]
     own: list[_Group] = [(future, "linear"), (jnp.concatenate(smooth), "smoothed")]
-    own += _nonlinear_terms(
-        x, weights, future, smooth[1], _waves(time, periods[0], _EFFECT_HARMONICS)
-    )
+    chosen, off = most_useful(x, weights, future), is_off[None]
+    cycle = _waves(time, periods[0], _EFFECT_HARMONICS)
+    own += _nonlinear_terms(*(each[chosen] for each in (future, *smooth[1:])), cycle, off)
     own += [(leading, "leading")]
     knots = jnp.clip(1 + time[None] / np.array(_KNOTS, x.dtype)[:, None], 0, 1)
     others: list[_Group] = [(jnp.ones((1, rows), x.dtype), "level"), (knots, "knots")]
-    others += [(_waves(time, periods[0], _SEASON_HARMONICS[0]), "first season")]
+    season = _waves(time, periods[0], _SEASON_HARMONICS[0])
+    others += [(jnp.concatenate([season, off, off * season]), "first season")]
     others += [(_waves(time, periods[1], _SEASON_HARMONICS[1]), "second season")]
 
     columns = jnp.concatenate([group for group, _ in own + others])
@@ -213,10 +223,13 @@ def _smoothed(x: jax.Array, window: int) -> jax.Array:
 def _waves(time: np.ndarray, period: jax.Array, count: int) -> jax.Array:
     orders = np.arange(1, count + 1, dtype=time.dtype)[:, None]
     turns = orders * time[None] / period
-    # Two parabolas replace a sine, at a fraction of its cost.
-    phases = jnp.concatenate([turns, turns + 0.25])
-    phases -= phases.round()
-    return 8 * phases * (1 - 2 * abs(phases)) / np.tile(orders, (2, 1))
+    return _sine(jnp.concatenate([turns, turns + 0.25])) / np.tile(orders, (2, 1))
+
+
+def _sine(turns: jax.Array) -> jax.Array:
+    """Two parabolas replace a sine, at a fraction of its cost."""
+    phases = turns - turns.round()
+    return 8 * phases * (1 - 2 * abs(phases))
 
 
 def most_useful(x: jax.Array, weights: jax.Array, future: jax.Array) -> jax.Array | slice:
@@ -235,20 +248,27 @@ def knees(covariates: jax.Array) -> jax.Array:
 
 
 def _nonlinear_terms(
-    x: jax.Array, weights: jax.Array, future: jax.Array, smooth: jax.Array, waves: jax.Array
+    future: jax.Array, smooth: jax.Array, slow: jax.Array, waves: jax.Array, off: jax.Array
 ) -> list[_Group]:
     """Returns columns for effects that are nonlinear, change over the cycle, or interact."""
-    chosen = most_useful(x, weights, future)
-    future, smooth = future[chosen], smooth[chosen]
-
-    size = abs(future) - USUAL_SIZE * (future != 0).any(axis=1, keepdims=True).astype(x.dtype)
-    cyclic = lax.collapse(jnp.concatenate([future, size])[:, None] * waves[None], 0, 2)
+    varies = (future != 0).any(axis=1, keepdims=True).astype(future.dtype)
+    both = jnp.concatenate([future, abs(future) - USUAL_SIZE * varies])
+    cyclic = lax.collapse(both[:, None] * jnp.concatenate([waves, off])[None], 0, 2)
     first, second = np.triu_indices(len(future), 1)
+    # Waves along random mixtures can fit any smooth function (Rahimi and Recht, 2007).
+    random = np.random.RandomState(0).normal(size=(3, _MOST_NONLINEAR, _RANDOM_FEATURES))
+    of_future, of_smooth, others = _TURNS * random.astype(future.dtype)
+    mixtures = of_future[: len(future)].T @ future + of_smooth[: len(future)].T @ smooth / 2
+    calendar = others[1:].T @ jnp.concatenate([waves[::_EFFECT_HARMONICS], off])
+    turns = mixtures / jnp.sqrt(varies.sum().clip(1)) + others[0, :, None] / _TURNS
+    # What the calendar alone does is no effect of a covariate.
+    usual = _sine(calendar + others[0, :, None] / _TURNS)
     return [
         (knees(future), "knees"),
-        (knees(smooth), "smoothed"),
+        (knees(jnp.concatenate([smooth, slow])), "smoothed"),
         (cyclic, "cyclic"),
         (future[first] * future[second], "products"),
+        (_sine(turns + calendar) - usual, "random"),
     ]
 
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autoformer_jax.models.zero_shot.evidence import SCORED_ROWS
 from autoformer_jax.models.zero_shot.window import Window
 from autoformer_jax.ops.cycles import decompose_by_period, delay, fade_cycles
 from autoformer_jax.ops.dates import DAYS_IN_YEAR, weekday_of
@@ -21,7 +22,7 @@ LEVELS_OF_KEYS, _LONG_STEP = 3, 2
 _MEMORIES = np.array([[30, 45, 16], [2.5, 2.5, 12]], np.float32)
 # A key's mean is pooled with that of the key before, which counts as so many cycles.
 _POOLED = (0.05, 0.3, 1.0)
-_DOUBLINGS, _SATURDAY, _MONTHS = 7, 5, 12
+_DOUBLINGS, _SATURDAY, _MONTHS, _SCORED_WEEKS = 7, 5, 12, 2
 # A smoothed curve is a mean over one part in so many of a day or a year.
 _SMOOTHED_PARTS = 16
 # Before its logarithm is taken, a series gains this share of its mean, so that 0 is not far off.
@@ -73,7 +74,7 @@ class Routine(NamedTuple):
     errors: jax.Array
     is_off: jax.Array
 
-    def at(self, rows: jax.Array) -> "Routine":
+    def at(self, rows: jax.Array | slice) -> "Routine":
         """Returns it for these of its rows."""
         by_row = ("curves", "logs", "counts", "unrest", "is_off")
         return self._replace(**{name: getattr(self, name)[..., rows] for name in by_row})
@@ -116,40 +117,50 @@ def routine_of(
     terms = jnp.concatenate([values * trust, trust[1:3]])
     terms = jnp.pad(terms, [(0, 0), (0, len(is_off) - length)])
     first = length - recent
+    # Errors are measured on a sample of the last weeks. After a change of the clocks, a row to come
+    # takes the curve of the row that had its local time, or else of that a day before.
+    stride = jnp.ceil(_SCORED_WEEKS * week.clip(max=length) / SCORED_ROWS).astype(jnp.int32)
+    sample = length - 1 - stride * np.arange(SCORED_ROWS, dtype=np.int32)
+    local = np.arange(length, len(is_off), dtype=np.int32) + window.shifts[length:]
+    local = jnp.where(local < len(is_off), local, local - day.astype(jnp.int32))
+    others = jnp.concatenate([local, sample]).clip(0)
+
+    def kept(x: jax.Array) -> jax.Array:
+        return jnp.concatenate([x[..., first:length], x[..., others]], axis=-1)
 
     def sums_of(key: tuple[jax.Array, ...]) -> jax.Array:
         """Sums the earlier rows that lie whole periods back, of those that are marked."""
         is_marked, period, memory = key
         marked = delay(jnp.where(is_marked[None], terms, 0), period)
-        return fade_cycles(marked, period, jnp.exp(-1 / memory), _DOUBLINGS)[:, first:]
+        return kept(fade_cycles(marked, period, jnp.exp(-1 / memory), _DOUBLINGS))
 
     marks = jnp.stack([~is_off, is_off, ~(is_daily & is_holiday)])
     periods = jnp.stack([cycle, cycle, jnp.where(is_daily, week, year)])
     memories = jnp.where(is_daily, *_MEMORIES.astype(dtype))
     working, off, by_weekday = jax.lax.map(sums_of, (marks, periods, memories))
-    is_off = is_off[first:]
+    is_off, is_usual = kept(marks[1:])
     levels = (
         working + off,
         jnp.where(is_off[None], off, working),
-        by_weekday * marks[2:, first:].astype(dtype),
+        by_weekday * is_usual[None].astype(dtype),
     )
     found = [jnp.zeros_like(working[:5])]
     for sums, pooled in zip(levels, _POOLED, strict=True):
         found.append((sums[:5] + pooled * found[-1]) / (sums[np.array([5, 5, 6, 5, 5])] + pooled))
     means, counts = jnp.stack(found[1:]), jnp.stack([sums[5] for sums in levels])
     curves = means[:, 0]
-    errors = (
-        abs(rest[:1, first:] - jnp.pad(curves[:, :recent], [(1, 0), (0, 0)])) @ weights[0, first:]
-    )
-    return Routine(
+    counted = jnp.where(sample >= 0, weights[0, sample.clip(0)], 0)
+    errors = abs(rest[:1, sample.clip(0)] - jnp.pad(curves[:, -SCORED_ROWS:], [(1, 0), (0, 0)]))
+    routine = Routine(
         curves=jnp.concatenate([curves, means[1:, 3]]),
         logs=means[-1, 1:3],
         logarithm=jax.tree.map(lambda x: x[0], logarithms),
         counts=counts,
         unrest=means[1, 4] - abs(curves[1]),
-        errors=jnp.log(errors / weights[0, first:].sum().clip(1) + 1e-3),
+        errors=jnp.log(errors @ counted / counted.sum().clip(1) + 1e-3),
         is_off=is_off.astype(dtype),
     )
+    return routine.at(slice(-SCORED_ROWS))
 
 
 def _moving_sum(x: jax.Array, reach: jax.Array) -> jax.Array:

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from autoformer_jax.ops.cycles import delay
 from autoformer_jax.ops.normalization import centre_and_spread
-from autoformer_jax.ops.observed import last_observed
 
 # Values are left as they are within so many spreads of the centre, and compressed beyond.
 _LINEAR, _SOFTNESS = 5.0, 3.0
@@ -93,16 +92,12 @@ class Series(NamedTuple):
         weights: 1 where it was observed, and else 0.
         stale: The rows that it was moved by.
         scale: The way back.
-        last: Its last value, in its own units.
-        moves: How often it rose, and how often it fell.
     """
 
     values: jax.Array
     weights: jax.Array
     stale: jax.Array
     scale: Scale
-    last: jax.Array
-    moves: jax.Array
 
     @classmethod
     def of(cls, x: jax.Array, observed: jax.Array) -> "Series":
@@ -110,10 +105,7 @@ class Series(NamedTuple):
         x, stale = jnp.where(observed, x, 0), observed[::-1].argmax().astype(jnp.int32)
         scale, weights = Scale.of(x, observed), observed.astype(x.dtype)
         values, weights = delay(jnp.stack([scale.apply(x) * weights, weights]), stale)
-        latest = delay(x[last_observed(observed, axis=0).clip(0)], 1)
-        changes = jnp.where(observed & (observed.cumsum() > 1), x - latest, 0)
-        moves = jnp.stack([changes > 0, changes < 0]).sum(axis=1).astype(x.dtype)
-        return cls(values, weights, stale, scale, x[len(x) - 1 - stale], moves)
+        return cls(values, weights, stale, scale)
 
 
 def growth(level: jax.Array, earlier: jax.Array, zero: jax.Array | float) -> jax.Array:

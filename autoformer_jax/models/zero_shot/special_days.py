@@ -81,28 +81,42 @@ class Effect(NamedTuple):
 
 
 class Differences(NamedTuple):
-    """How a series and its peers differ from their nearby weeks, in all and by key.
+    """How a series and its peers differ from their nearby weeks.
 
     Attributes:
         usual: ``[context]``, the median of the series' nearby weeks.
         unit: The usual size of a difference from it, in the series' units.
         trust: ``[2, context]``, 0 for a gap, and near 0 for an unusual row, of it and its peers.
-        keys: ``[kinds, context + horizon]``, numbered across all kinds. -1: the row has none.
-        days: ``[context + horizon]``, each row's date.
-        parts: Its part of the day.
-        terms: ``[context, 2 * views]``: each row's weights, and its differences times those.
-        sums: ``[keys * parts, 2 * views]``, their sums.
+        weights: ``[views, context]``, of each row.
+        seen: ``[views, context]``, its difference, in the next.
         sizes: ``[views]``, the usual size of a difference in each view.
-        scatter: ``[keys, views]``, the variance around the means, in those sizes.
-        significance: ``[keys, views]``, the logarithm of 1 plus the square of a t statistic.
-        features: ``[keys, features]``.
-        of_kinds: ``[kinds, features]``, those that all keys of a kind share.
-        is_long: Whether the rows are weeks or longer.
     """
 
     usual: jax.Array
     unit: jax.Array
     trust: jax.Array
+    weights: jax.Array
+    seen: jax.Array
+    sizes: jax.Array
+
+
+class ByKey(NamedTuple):
+    """Those differences, averaged by key.
+
+    Attributes:
+        keys: ``[kinds, context + horizon]``, numbered across all kinds. -1: the row has none.
+        days: ``[context + horizon]``, each row's date.
+        parts: Its part of the day.
+        terms: ``[context, 2 * views]``: each row's weights, and its differences times those.
+        sums: ``[keys * parts, 2 * views]``, their sums.
+        sizes: As in `Differences`.
+        scatter: ``[keys, views]``, the variance around the means, in those sizes.
+        significance: ``[views, keys]``, the logarithm of 1 plus the square of a t statistic.
+        features: ``[features, keys]``.
+        of_kinds: ``[kinds, features]``, those that all keys of a kind share.
+        is_long: Whether the rows are weeks or longer.
+    """
+
     keys: jax.Array
     days: jax.Array
     parts: jax.Array
@@ -116,14 +130,18 @@ class Differences(NamedTuple):
     is_long: jax.Array
 
 
+def has_special_days(step: jax.Array) -> jax.Array:
+    """Says whether rows of so many days have any."""
+    return (step > 0) & (step < _MONTHLY)
+
+
 def differences_of(window: Window) -> Differences:
     """Measures one series. Nothing here has weights."""
     dtype, length, step = window.values.dtype, len(window.values), window.step
-    is_long = step > _LONG_STEP
     both, weights = window.with_peers()
     size = (abs(both) * weights).sum(1, keepdims=True) / weights.sum(1, keepdims=True).clip(1)
     both = both / jnp.where(size > 0, size, 1)
-    lag = jnp.where(is_long, 1, jnp.round(7 / step.clip(_TINY))).clip(1, length)
+    lag = jnp.where(step > _LONG_STEP, 1, jnp.round(7 / step.clip(_TINY))).clip(1, length)
     usual, reliance = jax.vmap(_nearby_median, (0, 0, None))(both, weights, lag.astype(jnp.int32))
     counted = weights * reliance * (step > 0).astype(dtype)
     differences = jnp.where(counted > 0, both - usual, 0)
@@ -138,58 +156,68 @@ def differences_of(window: Window) -> Differences:
     seen = jnp.concatenate([differences[:1], differences * usual / (usual**2 + _TINY)])
     counted = jnp.concatenate([counted[:1], counted * usual * inverse * is_positive])
     sizes = _usual_size(seen, counted)
-    seen /= sizes
+    return Differences(
+        usual=usual[0] * size[0],
+        unit=unit[0, 0] * size[0, 0],
+        trust=trust,
+        weights=counted,
+        seen=seen / sizes,
+        sizes=sizes[:, 0] * jnp.where(np.arange(_VIEWS) == 0, size[0], 1),
+    )
+
+
+def by_key(window: Window, found: Differences) -> ByKey:
+    """Averages a series' differences over the rows that share a key. Nor has this any weights."""
+    (counted, seen), step = (found.weights, found.seen), window.step
+    dtype, length = seen.dtype, seen.shape[1]
     terms = jnp.stack([counted, counted * seen, counted * seen**2]).reshape(-1, length).T
     keys, parts = _keys_of(window), window.seconds // (SECONDS_IN_DAY // _PARTS)
     cells = (keys * _PARTS + parts[None])[:, :length]
     nothing = jnp.zeros_like(terms, shape=(_KEYS * _PARTS, terms.shape[1]))
     sums, _ = lax.scan(lambda sums, own: (added_by_key(sums, terms, own), None), nothing, cells)
-    count, total, squares = jnp.unstack(sums.reshape(_KEYS, _PARTS, 3, _VIEWS), axis=2)
+    # With the keys as the last axis, a CPU works on many at once.
+    count, total, squares = sums.reshape(_KEYS, _PARTS, 3, _VIEWS).transpose(2, 1, 3, 0)
     means = total / (count + 1e-6)
 
-    weight = count.sum(axis=1) + 1e-6
-    times = weight / (count > 0).sum(axis=1).clip(1).astype(dtype)
-    power = (means * total).sum(axis=1) / weight
-    scatter = (squares.sum(axis=1) / weight - power).clip(0)
+    weight = count.sum(axis=0) + 1e-6
+    times = weight / (count > 0).sum(axis=0).clip(1).astype(dtype)
+    power = (means * total).sum(axis=0) / weight
+    scatter = (squares.sum(axis=0) / weight - power).clip(0)
     # The scatter of few occurrences is pooled with the usual one.
     significance = jnp.log1p(times * power * (times + 1) / (times * scatter + 2))
     shown, kinds = jnp.log1p(times), jnp.asarray(_KINDS, dtype)
     # How the keys of a kind do as a whole, and whether the series follows its peers in them.
-    mean = total.sum(axis=1) / weight
-    agreement = jnp.tanh(mean[:, 1:2] / 2) * jnp.tanh(mean[:, 2:] / 2)
-    own = jnp.concatenate([shown * significance, 8 * shown[:, :1] * agreement], axis=1)
-    of_kind = kinds.T @ own / (kinds.T @ shown[:, :1] + 1)
-    of_series = [step < 1, is_long, step > _MONTHLY, jnp.log(sizes[1, 0]) / 3]
+    mean = total.sum(axis=0) / weight
+    agreement = jnp.tanh(mean[1:2] / 2) * jnp.tanh(mean[2:] / 2)
+    own = jnp.concatenate([shown * significance, 8 * shown[:1] * agreement])
+    of_kind = own @ kinds / (shown[:1] @ kinds + 1)
+    of_series = [step < 1, step > _LONG_STEP, step > _MONTHLY, jnp.log(found.sizes[1]) / 3]
     of_series.append(jnp.log1p(terms[:, 2 * _VIEWS].sum() / terms[:, 0].sum().clip(1)) / 2)
     features = [shown - 1, jnp.log1p(power) / 2, jnp.log1p(scatter) / 2, significance / 2]
-    features += [jnp.tanh(mean[:, :1] / 4), agreement]
+    features += [jnp.tanh(mean[:1] / 4), agreement]
     shared = jnp.stack([x.astype(dtype) for x in of_series])[None].repeat(len(_SIZES), axis=0)
-    sizes = sizes[:, 0] * jnp.where(np.arange(_VIEWS) == 0, size[0], 1)
-    return Differences(
-        usual=usual[0] * size[0],
-        unit=unit[0, 0] * size[0, 0],
-        trust=trust,
+    return ByKey(
         keys=keys,
         days=window.days,
         parts=parts,
         terms=terms[:, : 2 * _VIEWS],
         sums=sums[:, : 2 * _VIEWS],
-        sizes=sizes,
-        scatter=scatter + (1 + scatter) / (times + 0.5),
+        sizes=found.sizes,
+        scatter=(scatter + (1 + scatter) / (times + 0.5)).T,
         significance=significance,
-        features=jnp.concatenate(features, axis=1),
-        of_kinds=jnp.concatenate([of_kind, shared, np.eye(len(_SIZES), dtype=dtype)], axis=1),
-        is_long=is_long,
+        features=jnp.concatenate(features),
+        of_kinds=jnp.concatenate([of_kind.T, shared, np.eye(len(_SIZES), dtype=dtype)], axis=1),
+        is_long=step > _LONG_STEP,
     )
 
 
-def telling_steps(found: Differences, context: int, luck: jax.Array, count: int) -> jax.Array:
+def telling_steps(found: ByKey, context: int, luck: jax.Array, count: int) -> jax.Array:
     """Draws steps to train on, of which those whose keys stand out are the likelier.
 
     Special days are too rare for steps at random to teach much. The draw sees the history alone, so
     it biases no forecast. ``luck`` has each step's logit with Gumbel noise.
     """
-    significance = at_keys(found.significance.max(axis=1), found.keys[:, context:])
+    significance = at_keys(found.significance.max(axis=0), found.keys[:, context:])
     return lax.top_k(luck + significance.max(axis=0).clip(max=_MOST_FOCUS), count)[1]
 
 
@@ -214,7 +242,7 @@ def _nearby_median(x: jax.Array, weights: jax.Array, lag: jax.Array) -> tuple[ja
 
 
 def _keys_of(window: Window) -> jax.Array:
-    """Returns the keys of every row, as `Differences` has them."""
+    """Returns the keys of every row, as `ByKey` has them."""
     date, step = Date.of(window.days), window.step
     is_long, days = step > _LONG_STEP, jnp.where(step > _LONG_STEP, step, 1)
 
@@ -235,7 +263,7 @@ def _keys_of(window: Window) -> jax.Array:
     easter = in_steps(date.after_easter) + _BEFORE_EASTER
     keys = jnp.stack([_pattern_of(window), _holiday_of(window), easter])
     keys = jnp.concatenate([keys, jnp.where(is_long, by_week, jnp.stack(by_day))])
-    is_known = (keys >= 0) & (keys < np.diff(_STARTS)[:, None]) & (step < _MONTHLY)
+    is_known = (keys >= 0) & (keys < np.diff(_STARTS)[:, None]) & has_special_days(step)
     return jnp.where(is_known, keys + _STARTS[:-1, None], -1)
 
 
@@ -281,23 +309,37 @@ class Judge(nnx.Module):
         self.second = dense(_WIDTH, _WIDTH, rngs=rngs)
         self.out = dense(_WIDTH, _VIEWS, 0.3, rngs=rngs)
 
-    def __call__(self, found: Differences, keys: jax.Array | None = None) -> jax.Array:
-        """Returns ``[..., views]``: the odds against no effect of each of these keys, or of all."""
-        chex.assert_shape(found.features, (_KEYS, _FEATURES))
-        prior = jnp.where(found.is_long, self.priors[1], self.priors[0])
-        tables = found.features, prior.astype(found.features.dtype), found.significance
-        features, prior, significance = (x if keys is None else at_keys(x, keys) for x in tables)
-        of_kinds = self.of_kinds(found.of_kinds)
-        of_kinds = of_kinds[_KINDS.argmax(axis=1)] if keys is None else of_kinds[:, None]
-        hidden = jax.nn.relu(self.first(jnp.concatenate([features, 4 * prior], axis=-1)) + of_kinds)
-        hidden += jax.nn.relu(self.second(hidden))
-        logits = 3 * self.out(hidden) + _FIRST_SLOPE * significance - _FIRST_DOUBT
+    def __call__(self, found: ByKey) -> jax.Array:
+        """Returns ``[keys, views]``: the probability that each mean is the true effect.
+
+        Keys that share the same unusual rows compete for them. If the fourth Thursday has so far
+        been the last one too, each of those keys gets a half.
+        """
+        odds, history = self._odds(found).T, found.keys[:, : len(found.terms)]
+        weights = found.terms[:, 0]
+        left = weights / (1 + at_keys(odds.sum(axis=1), history).sum(axis=0))
+        shares = sums_by_key(jnp.tile(left, len(history)), history.ravel(), _KEYS)
+        return odds * (shares / (found.sums[:, 0].reshape(_KEYS, -1).sum(axis=1) + 1e-6))[:, None]
+
+    def _odds(self, found: ByKey) -> jax.Array:
+        """Returns the ``[views, keys]`` odds against no effect."""
+        chex.assert_shape(found.features, (_FEATURES, _KEYS))
+        dtype, significance = found.features.dtype, found.significance
+
+        def mapped(layer: nnx.Linear, x: jax.Array) -> jax.Array:
+            return jnp.asarray(layer(x.T)).T
+
+        prior = jnp.where(found.is_long, self.priors[1], self.priors[0]).astype(dtype)
+        hidden = mapped(self.first, jnp.concatenate([found.features, 4 * prior.T]))
+        hidden = jax.nn.relu(hidden + self.of_kinds(found.of_kinds).T @ _KINDS.T.astype(dtype))
+        hidden += jax.nn.relu(mapped(self.second, hidden))
+        logits = 3 * mapped(self.out, hidden) + _FIRST_SLOPE * significance - _FIRST_DOUBT
         odds = jnp.exp(_MOST_LOGIT * jnp.tanh(logits / _MOST_LOGIT)) * jnp.tanh(4 * significance)
         # Long odds fall faster, since the mean of a key with one wild value may be huge.
         return odds * odds / (odds + _LONG_ODDS)
 
-    def effect_at(self, odds: jax.Array, found: Differences, rows: jax.Array | slice) -> Effect:
-        """Returns the effect on some rows, given their keys' ``[kinds, rows, views]`` odds.
+    def effect_at(self, chances: jax.Array, found: ByKey, rows: jax.Array | slice) -> Effect:
+        """Returns the effect on some rows, given what a call has returned.
 
         A slice is of the history. Each of its days gets what the other days say of it, so that a
         surprise stays in the history.
@@ -310,10 +352,10 @@ class Judge(nnx.Module):
             sums -= at_keys(sums_by_key(found.terms[rows], runs, len(runs) + 1), runs)[None]
         count, total = jnp.split(sums, 2, axis=2)
         means = total * count.clip(0) / (count**2 + _LEAST_WEIGHT**2)
-        strength = self.strength[...].astype(odds.dtype)
-        total = 1 + odds.sum(axis=(0, 2))
-        by_view = (odds * means).sum(axis=0).T / total[None]
-        second = (odds * (means**2 + at_keys(found.scatter, keys))).sum(axis=(0, 2)) / total
+        strength, chances = self.strength[...].astype(means.dtype), at_keys(chances, keys)
+        total = chances.sum(axis=(0, 2)).clip(1)
+        by_view = (chances * means).sum(axis=0).T / total[None]
+        second = (chances * (means**2 + at_keys(found.scatter, keys))).sum(axis=(0, 2)) / total
         doubt = jnp.sqrt((second - by_view.sum(axis=0) ** 2).clip(1e-4))
         amount, own, of_peers = strength * by_view * found.sizes[:, None]
         return Effect((own + of_peers).clip(-1), amount, strength * doubt)

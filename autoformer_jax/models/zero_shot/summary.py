@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autoformer_jax.models.zero_shot.bounds import Bounds
 from autoformer_jax.models.zero_shot.evidence import SCORED_ROWS, Evidence, evidence_of
 from autoformer_jax.models.zero_shot.features import series_features, step_features
 from autoformer_jax.models.zero_shot.regression import (
@@ -140,6 +141,7 @@ class SeriesSummary(NamedTuple):
 def summarise(
     window: Window,
     trust: jax.Array,
+    bounds: Bounds,
     steps: jax.Array,
     *,
     rows: int,
@@ -151,6 +153,7 @@ def summarise(
     Args:
         window: The series.
         trust: As in `routine_of`.
+        bounds: Those of its recent rows.
         steps: The steps to forecast, counted from 0.
         rows: The last rows that are read by lag. The routine rests on all.
         lags: The only periods to choose among. Empty: any.
@@ -215,7 +218,7 @@ def summarise(
             evidence=evidence_of(x, weights, curves, periods.steps[0]),
             fit=fit[_BASE_OF_CANDIDATE],
         ),
-        features=series_features(series, periods, window, routine),
+        features=series_features(series, periods, window, routine, bounds),
         steps=steps,
         step_features=step_features(
             series, periods, steps, rests[0], known, effects.lead, routine.at(ahead)
@@ -240,7 +243,7 @@ def _effects(
         weights, logs = observed.astype(x.dtype), routine.logarithm.apply(window.values)
         centre, spread = centre_and_spread(logs, observed, power=1)
         logs = (logs - centre - routine.logs[0, : len(x)]) / spread.clip(1e-6) * weights
-        found = effects_of(x, logs, weights, covariates, periods.steps)
+        found = effects_of(x, logs, weights, covariates, periods.steps, routine.is_off)
         found = found._replace(curves=found.curves.at[-1].multiply(spread))
         return Effects(*(jnp.where(covariates.vary(observed), x, 0) for x in found))
 
