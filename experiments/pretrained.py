@@ -1,18 +1,25 @@
 """Measures the pretrained model on synthetic series.
 
 python -m experiments.pretrained periods [WORKDIR ...]   # random shapes of each period
+python -m experiments.pretrained loss [WORKDIR ...]      # held-out series of the generator
 python -m experiments.pretrained speed                   # 10,000 series of 512 rows
 """
 
 import argparse
+import functools
 import math
 import resource
 import time
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from flax import nnx
 
 import autoformer_jax as af
+from autoformer_jax.data.generator.series import synthetic_window
+from autoformer_jax.ops.observed import forward_filled
 
 PERIODS, CALENDAR_LAGS = range(13, 61), (4, 7, 12, 24, 52, 168)
 _ROWS, _HORIZON, _NOISE = 400, 48, 0.3
@@ -34,6 +41,29 @@ def errors_by_period(model: af.models.Model | None, each: int = 20) -> "pd.Serie
     return pd.Series(errors / (_NOISE * math.sqrt(2 / math.pi))).groupby(periods).mean()
 
 
+def held_out_loss(model: af.models.Model | None, count: int = 4096) -> float:
+    """Returns the quantile loss on the generator's windows, over that of repeating the last value.
+
+    It is the geometric mean over the windows, whose seeds training draws once in a million.
+    """
+    model = model or af.models.pretrained(dated=True)
+
+    @jax.jit
+    def ratios(model: af.models.Model, seeds: jax.Array) -> jax.Array:
+        window = functools.partial(synthetic_window, context=2048, horizon=48, past=1, future=2)
+        batch = jax.vmap(window)(seeds)
+        history, observed = batch.inputs.history, jnp.asarray(batch.inputs.observed)
+        naive = abs(batch.target - forward_filled(history, observed)[:, -1:, :1]).mean(axis=(1, 2))
+        loss = 2 * af.training.pinball_loss(model(batch.inputs), batch).mean(axis=(1, 2))
+        return jnp.where(naive > 0, loss / naive, jnp.nan)
+
+    model = nnx.clone(model)
+    model.shapes = af.models.pretrained(past=1, future=2, dated=True).shapes
+    seeds = np.arange(count, dtype=np.uint32).reshape(-1, 64)
+    found = np.concatenate([ratios(model, each) for each in seeds])
+    return float(np.exp(np.nanmean(np.log(found.clip(0.01, 100)))))
+
+
 def speed(count: int = 10_000, rows: int = 512) -> str:
     """Forecasts a day of so many hourly series, and returns the time and the peak memory."""
     random, hours = np.random.default_rng(0), np.arange(rows)
@@ -50,14 +80,18 @@ def speed(count: int = 10_000, rows: int = 512) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["periods", "speed"])
+    parser.add_argument("study", choices=["periods", "loss", "speed"])
     parser.add_argument("workdirs", nargs="*", help="Of other pretrainings. None: the shipped one.")
     arguments = parser.parse_args()
     if arguments.study == "speed":
         print(speed())
         return
     for workdir in arguments.workdirs or [None]:
-        errors = errors_by_period(af.runs.load_model(workdir) if workdir else None)
+        model = af.runs.load_model(workdir) if workdir else None
+        if arguments.study == "loss":
+            print(f"{workdir or 'Shipped'}: {held_out_loss(model):.4f}")
+            continue
+        errors = errors_by_period(model)
         others = errors[[all(lag % period for lag in CALENDAR_LAGS) for period in PERIODS]]
         print(
             f"{workdir or 'Shipped'}: {errors.mean():.3f} over all periods, {errors.max():.3f} on"

@@ -3,7 +3,7 @@
 python -m experiments.suite FOLDER [--model=pretrained] [--develop] [--tasks NAME ...]
 
 The folder has NAME.parquet for each task, with the columns series, time, y and any covariates.
-Its tasks.json gives each one's horizon, windows and season, and any future and static columns.
+Its tasks.json gives each one's horizon, windows and season, and its covariates by role.
 """
 
 import argparse
@@ -23,14 +23,19 @@ Task = dict[str, Any]
 Predict = Callable[[pd.DataFrame, pd.DataFrame], np.ndarray]
 
 
-def ours(task: Task, rows: pd.DataFrame | None, weights: Path | None = None) -> Predict:
+def ours(
+    task: Task, rows: pd.DataFrame | None, weights: Path | None = None, without: str | None = None
+) -> Predict:
     """Returns the default forecaster fitted to ``rows``, or without them the pretrained one."""
     import autoformer_jax as af  # Chronos-2 runs without it, and each is timed with its imports.
 
-    roles: Any = {role: task.get(role) for role in ("future", "static")}
+    roles: Any = {role: task.get(role) for role in ("past", "future", "static")}
     roles |= {"time": "time", "targets": "y", "series_id": "series", "verbose": False}
     if rows is None:
-        model = af.runs.load_model(weights) if weights else None
+        model = af.runs.load_model(weights) if weights else af.models.pretrained(dated=True)
+        model = switched_off(model, without)
+        roles |= {"cross_series": without != "peers"}
+        roles |= {"context": 2048} if without == "long_history" else {}
         forecaster = af.Forecaster.pretrained(task["horizon"], model=model, **roles)
     else:
         forecaster = af.Forecaster(task["horizon"], **roles).fit(rows)
@@ -43,6 +48,21 @@ def ours(task: Task, rows: pd.DataFrame | None, weights: Path | None = None) -> 
         return forecast.sort_values(["series", "time"])[columns].to_numpy()
 
     return predict
+
+
+def switched_off(model: Any, part: str | None) -> Any:
+    """Sets a part's weights to 0, which is how they are in a model from before that part."""
+    from autoformer_jax.models.zero_shot.summary import BY_CALENDAR
+
+    network = model.network
+    if part == "calendar":
+        network.judge.strength[...] *= 0
+        network.kinds[...] = network.kinds[...].at[BY_CALENDAR].set(0)
+    if part == "reader":
+        for layer in network.recalled_in, network.pull, network.reader.to_summary:
+            layer.kernel[...] *= 0
+            layer.bias[...] *= 0
+    return model
 
 
 def seasonal_naive(task: Task) -> Predict:
@@ -61,7 +81,7 @@ def seasonal_naive(task: Task) -> Predict:
 
 
 def chronos(task: Task) -> Predict:
-    """Returns Chronos-2 on the last 2,048 rows. It needs the package chronos-forecasting."""
+    """Returns Chronos-2 on the last 8,192 rows. It needs the package chronos-forecasting."""
     from chronos import Chronos2Pipeline
 
     pipeline = Chronos2Pipeline.from_pretrained("amazon/chronos-2")
@@ -69,7 +89,7 @@ def chronos(task: Task) -> Predict:
 
     def predict(history: pd.DataFrame, future: pd.DataFrame) -> np.ndarray:
         forecast = pipeline.predict_df(
-            history[[*columns, "y"]].groupby("series").tail(2048),
+            history[[*columns, "y", *task.get("past", [])]].groupby("series").tail(8192),
             future[columns] if "future" in task else None,
             id_column="series",
             timestamp_column="time",
@@ -93,7 +113,9 @@ def score(
     for number in reversed(range(task["windows"])):
         history = table[window > number]
         ahead = table[(window == number) & table["series"].isin(history["series"].unique())]
-        errors = ahead[["y"]].to_numpy() - predict(history, ahead.drop(columns="y"))
+        errors = ahead[["y"]].to_numpy() - predict(
+            history, ahead.drop(columns=["y", *task.get("past", [])])
+        )
         changes = history.groupby("series")["y"].diff(task["season"]).abs()
         units = changes.groupby(history["series"]).mean()[ahead["series"]].to_numpy()
         losses = 2 * (errors * DECILES - errors.clip(max=0)).mean(axis=1)
@@ -110,6 +132,8 @@ def main() -> None:
     models = "pretrained", "fitted", "naive", "chronos"
     parser.add_argument("--model", default="pretrained", choices=models)
     parser.add_argument("--weights", type=Path, help="The work folder of another pretraining.")
+    parts = "calendar", "long_history", "peers", "reader"
+    parser.add_argument("--without", choices=parts, help="A part of the pretrained model.")
     parser.add_argument("--develop", action="store_true", help="Score the rows before the test's.")
     arguments = parser.parse_args()
     tasks = json.loads((arguments.folder / "tasks.json").read_text())
@@ -122,7 +146,8 @@ def main() -> None:
         def make(rows: pd.DataFrame, task: Task = task) -> Predict:
             if arguments.model in ("naive", "chronos"):
                 return seasonal_naive(task) if arguments.model == "naive" else chronos(task)
-            return ours(task, rows if arguments.model == "fitted" else None, arguments.weights)
+            fitted = rows if arguments.model == "fitted" else None
+            return ours(task, fitted, arguments.weights, arguments.without)
 
         figures = {key: round(value, 4) for key, value in score(make, table, task).items()}
         print(json.dumps({"task": name, **figures}), flush=True)

@@ -41,6 +41,8 @@ class _Layout(Reading):
     """For the pretrained model: covariates that are also known over the horizon."""
     static: tuple[str, ...] = ()
     """For the pretrained model: columns that describe a series, which it passes over."""
+    cross_series: bool = True
+    """For the pretrained model: let each series' forecast learn from the table's other series."""
     calendar: tuple[str, ...] | None = None
     """With --weights: the cycles of the marks that they were trained with, such as day week."""
     calendar_step: str | None = None

@@ -120,8 +120,13 @@ def lags(request: Request) -> pd.DataFrame:
 
 def inputs(request: Request) -> Inputs:
     """Returns the windows as the model and its export take them."""
-    (panel, origins), model = request.cut(slice(0, len(request.series))), request.fitted.model
-    preprocessor = request.preprocessor
+    preprocessor, model = request.preprocessor, request.fitted.model
+    shapes, windows = model.shapes, len(request.series) * len(request.config.targets)
+    forms = (shapes.of_inputs() | shapes.of_extra_inputs(preprocessor.needs)).values()
+    needed = 12 * windows / len(shapes.targets) * sum(np.prod(shape) for shape, _ in forms)
+    remedy = "Give fewer series at a time, or the forecaster a shorter context."
+    require_memory(f"Windows of {shapes.context:,} rows for these series", needed, remedy)
+    panel, origins = request.cut(slice(0, len(request.series)))
     if preprocessor.needs.scales_itself and not request.fitted.knows_series:
         ones = np.ones((len(preprocessor.keys), panel.frame.shape[1]))
         preprocessor = dataclasses.replace(preprocessor, scaler=Scaler(0 * ones, ones))

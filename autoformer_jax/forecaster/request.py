@@ -156,7 +156,7 @@ class Request:
         """The cells that count as gaps, as `screening.faults` gives them."""
         return faults(self.panel, self.config, self.series, self.origins)
 
-    def floors(self, windows: slice, has_floor: np.ndarray | None) -> Values:
+    def floors(self, windows: slice, has_floor: Any) -> Values:
         """Returns ``[windows, targets]``, the least forecast of each.
 
         It is the lower bound. With none, it is 0 for a target that has not been negative before,

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.config import SYNTHETIC, DataConfig
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.errors import MissingCodeError
 from autoformer_jax.evaluation.calibration import MAIN_BAND, OWN_SCORES
@@ -224,5 +224,7 @@ def comparable(settings: Record, record: Record) -> Record:
 
 def is_same_data(dataset: Dataset, record: Record) -> bool:
     """Compares the fingerprints. Before format version 3, it was of the rows without faults."""
+    if "cross_series" not in record["data"] and dataset.config.corpus == (SYNTHETIC,):
+        return True  # It goes on with today's generator.
     forms = (dataset, dataclasses.replace(dataset, given=None)) if dataset.given else (dataset,)
     return any(each.fingerprint() == record["data_fingerprint"] for each in forms)

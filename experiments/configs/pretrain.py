@@ -1,4 +1,4 @@
-"""Makes the weights of the pretrained model, from synthetic series alone.
+"""Makes weights for the pretrained model from synthetic series alone, on two cores.
 
 python -m experiments.train --config=experiments/configs/pretrain.py
 """
@@ -13,16 +13,17 @@ def muon(learning_rate: float) -> optax.GradientTransformation:
     return optax.contrib.muon(learning_rate, beta=0.9, weight_decay=0.03, consistent_rms=0.2)
 
 
-def get_config() -> af.Config:
+def pretraining(model: af.models.PretrainedConfig, *, batch_size: int, steps: int) -> af.Config:
+    """Returns the config that trains this model on windows of its ``training_context``."""
     return af.Config(
         data=af.DataConfig(
             corpus=("synthetic",),
-            context=2048,
+            context=model.training_context,
             horizon=720,
             past=("past",),
             future=("future_1", "future_2"),
         ),
-        model=af.models.PretrainedConfig(sampled_steps=21, recent=1024),
+        model=model,
         train=af.TrainConfig(
             loss="pinball",
             spectrum_weight=0,
@@ -30,10 +31,15 @@ def get_config() -> af.Config:
             optimizer=muon,
             learning_rate=2e-3,
             warmup_steps=100,
-            batch_size=64,
+            batch_size=batch_size,
             epochs=1,
-            steps_per_epoch=6000,
+            steps_per_epoch=steps,
             steps_per_dispatch=4,
             checkpoint_every=500,
         ),
     )
+
+
+def get_config() -> af.Config:
+    model = af.models.PretrainedConfig(weights="random", sampled_steps=21, recent=1024)
+    return pretraining(model, batch_size=64, steps=24_000)

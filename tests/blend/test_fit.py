@@ -138,9 +138,7 @@ class TestOneFit:
         forecast = forecaster.predict(history, future=ahead, quantiles=0.9, parts=True)
         inputs = forecaster.inputs(history, future=ahead)
         program = jax.export.deserialize(af.interop.export(forecaster.model).serialize())
-        out = program.call(
-            inputs.history, inputs.history_marks, inputs.future_marks, inputs.categories
-        )
+        out = program.call(*vars(inputs).values())
         deviation = forecaster._fitted.preprocessor.scaler.deviation[:, :1, None]
         for name in ("forecast", "trend", "seasonal", "q_0.9"):
             np.testing.assert_allclose(np.ravel(out[name] * deviation), forecast[name], atol=0.05)

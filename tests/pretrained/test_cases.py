@@ -9,6 +9,8 @@ from tests.samples import noise
 
 pytestmark = pytest.mark.slow
 DAYS = pd.date_range("2020-01-01", "2024-01-10")
+EASTERS = ["2017-04-16", "2018-04-01", "2019-04-21", "2020-04-12", "2021-04-04", "2022-04-17"]
+EASTERS += ["2023-04-09", "2024-03-31"]
 
 
 def forecast(times, values, horizon, **options):
@@ -57,7 +59,7 @@ def test_each_holiday_has_its_own_effect():
 @pytest.mark.parametrize("holidays", [None, "GB-ENG"])
 def test_easter_moves_between_the_weeks(holidays):
     weeks = pd.date_range("2017-01-02", "2024-05-27", freq="W-MON")
-    is_easter = weeks.isin(weeks + pd.offsets.Easter() - pd.Timedelta(days=6))
+    is_easter = (weeks + pd.Timedelta(days=6)).isin(pd.to_datetime(EASTERS))
     assert errors(weeks, 100 + 80 * is_easter, 2, 12, holidays=holidays).max() < 28
 
 
@@ -129,7 +131,7 @@ def test_a_short_line_goes_on():
 
 def test_a_temperature_may_cross_zero():
     days = pd.date_range("2023-04-01", "2023-12-31")
-    values = 9 - 13 * np.cos(2 * np.pi * (days.dayofyear - 15) / 365) + noise(len(days))
+    values = 9 - 13 * np.cos(2 * np.pi * (days.day_of_year - 15) / 365) + noise(len(days))
     horizon = len(days) - int(np.argmax(values < 0))
     assert holds(forecast(days, values, horizon), values[-horizon:], 95) > 0.7
 

@@ -1,3 +1,4 @@
+import importlib
 import json
 
 import jax
@@ -9,6 +10,7 @@ from flax import nnx
 import autoformer_jax as af
 from autoformer_jax.cli.launch import Launch, parse_launch
 from autoformer_jax.cli.main import main
+from autoformer_jax.layers.initial import Undrawn
 from autoformer_jax.models.zero_shot.network import WEIGHTS
 from autoformer_jax.training.objective import window_losses
 from experiments import ship_weights, suite
@@ -69,6 +71,14 @@ def test_the_config_learns_with_a_corpus_mixed_in_and_its_weights_can_be_used(tm
     assert main(["forecast", str(tmp_path / "new.csv"), "--horizon=2", f"--weights={workdir}"]) == 0
     own = af.Forecaster.pretrained(2, model=model).predict(table([60]))["forecast"]
     assert f"{own[0]:.9f}"[:5] in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["pretrain", "pretrain_gpu", "pretrain_pod"])
+def test_each_config_warms_up_on_synthetic_series_alone_and_its_weights_fit_in_2_mb(name):
+    config = importlib.import_module(f"experiments.configs.{name}").get_config()
+    model = config.model.build(af.models.pretrained(dated=True).shapes, rngs=Undrawn())
+    assert sum(x.nbytes for x in jax.tree.leaves(af.training.params_of(model))) < 1_950_000
+    assert (config.data.corpus, config.train.warmup_steps > 0) == (("synthetic",), True)
 
 
 def test_the_model_of_that_name_has_the_shipped_weights_unless_random_ones_are_asked_for():

@@ -21,6 +21,11 @@ def test_schedules(name, shares):
     assert found == pytest.approx(shares, abs=1e-6)
 
 
+def test_a_warm_up_rises_in_a_line_to_the_schedule():
+    config = af.TrainConfig(schedule="constant", warmup_steps=4)
+    assert [learning_rate_at(config, 10, step, base=4.0) for step in range(6)] == [1, 2, 3, 4, 4, 4]
+
+
 @pytest.mark.parametrize(("decay", "clip"), [(0.0, None), (0.1, None), (0.0, 1.0)])
 def test_equals_adamw_by_hand(decay, clip):
     optimizer = make_optimizer(af.TrainConfig(clip_norm=clip), 0.1, decay)

@@ -248,7 +248,9 @@ class Pretrained(Model):
                     windows.shifts.any(), jax.vmap(Window.on_local_clock), lambda x: x, windows
                 )
             needed = vary.any(), has_special_days(windows.step).any()
-            return jax.vmap(lambda *own: of_one(*own, *needed))(windows, steps, luck, added)
+            return Forecast(
+                *jax.vmap(lambda *own: of_one(*own, *needed))(windows, steps, luck, added)
+            )
 
         size = int(np.clip(_ROWS_IN_CACHE // self.shapes.context, 1, _LARGEST_GROUP))
         arguments = windows, steps, luck if added is None else None, added, vary

@@ -128,7 +128,7 @@ def effects_of(
     own: list[_Group] = [(future, "linear"), (jnp.concatenate(smooth), "smoothed")]
     chosen, off = most_useful(x, weights, future), is_off[None]
     cycle = _waves(time, periods[0], _EFFECT_HARMONICS)
-    own += _nonlinear_terms(*(each[chosen] for each in (future, *smooth[1:])), cycle, off)
+    own += _nonlinear_terms(future[chosen], smooth[1][chosen], smooth[2][chosen], cycle, off)
     own += [(leading, "leading")]
     knots = jnp.clip(1 + time[None] / np.array(_KNOTS, x.dtype)[:, None], 0, 1)
     others: list[_Group] = [(jnp.ones((1, rows), x.dtype), "level"), (knots, "knots")]

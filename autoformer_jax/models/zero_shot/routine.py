@@ -121,7 +121,7 @@ def routine_of(
     # takes the curve of the row that had its local time, or else of that a day before.
     stride = jnp.ceil(_SCORED_WEEKS * week.clip(max=length) / SCORED_ROWS).astype(jnp.int32)
     sample = length - 1 - stride * np.arange(SCORED_ROWS, dtype=np.int32)
-    local = np.arange(length, len(is_off), dtype=np.int32) + window.shifts[length:]
+    local = window.shifts[length:] + np.arange(length, len(is_off), dtype=np.int32)
     local = jnp.where(local < len(is_off), local, local - day.astype(jnp.int32))
     others = jnp.concatenate([local, sample]).clip(0)
 

@@ -86,6 +86,8 @@ def _layout() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 # The last is the share that the first period and the second have in each candidate.
 _PLACES, _BASE_OF_CANDIDATE, PERIOD_OF_CANDIDATE = _layout()
 CANDIDATES = len(_PLACES)
+# Those that rest on the routine of the series itself.
+BY_CALENDAR = np.isin(np.array(_BASES)[_BASE_OF_CANDIDATE], _ROUTINES).nonzero()[0]
 # The candidate that rests on most of the history.
 ROUTINE = _PLACES.tolist().index(_BASES.index("weekday"))
 # What another curve leaves of a series has no zero, and its proportional profile is not used.
