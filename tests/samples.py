@@ -1,5 +1,6 @@
 """Small inputs that several test files share."""
 
+import contextlib
 import dataclasses
 import json
 from pathlib import Path
@@ -115,3 +116,13 @@ def write_benchmark(path, values, columns=None):
     columns = columns or [f"c{i}" for i in range(values.shape[1])]
     pd.DataFrame(values, index=times, columns=columns).to_csv(path)
     return path
+
+
+@contextlib.contextmanager
+def optimised():
+    """Has the compiler optimise, which pays if the pretrained model takes hundreds of steps."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", True)

@@ -13,7 +13,7 @@ import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.data.windows import cut_windows
 from autoformer_jax.evaluation.calibration import Calibration
-from tests.samples import FIXTURES, noise
+from tests.samples import FIXTURES, noise, optimised
 from tests.tables import hourly, load
 
 HORIZON, BRIEF = 12, af.TrainConfig(epochs=2, steps_per_epoch=150)
@@ -91,9 +91,10 @@ def fitted(tmp_path_factory):
     flags += [f"--data.path={folder / 'shops.csv'}", f"--workdir={folder / 'run'}"]
     command = ["train", f"--data.horizon={HORIZON}", "--train.epochs=2", *flags]
     command += ["--train.steps_per_epoch=150"]
-    assert main([*command, "--train.max_steps=20"]) == 0
-    first = json.loads((folder / "run" / "results.json").read_text())
-    assert main(command) == 0
+    with optimised():
+        assert main([*command, "--train.max_steps=20"]) == 0
+        first = json.loads((folder / "run" / "results.json").read_text())
+        assert main(command) == 0
     return af.Forecaster.load(folder / "run", verbose=False), folder / "run", command, first
 
 

@@ -93,6 +93,7 @@ def forecast_of(
         rows=rows,
         lags=lags,
         regresses=regresses,
+        breadth=lax.stop_gradient(network.breadth[...].astype(usual.dtype)),
     )
     series = summary.series
     spread = jnp.maximum(series.scale.spread, found.unit)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from autoformer_jax.layers.initial import dense, normal
+from autoformer_jax.layers.initial import dense, filled, normal
 from autoformer_jax.models.weights import params_of, with_params
 from autoformer_jax.models.zero_shot import evidence
 from autoformer_jax.models.zero_shot.features import FARTHEST_ZERO, SERIES_FEATURES, STEP_FEATURES
@@ -75,7 +75,11 @@ class ResidualBlock(nnx.Module):
 
 
 class Network(nnx.Module):
-    """Takes the `SeriesSummary` of one series. No weight depends on its length or its horizon."""
+    """Takes the `SeriesSummary` of one series. No weight depends on its length or its horizon.
+
+    Attributes:
+        breadth: As in `effects_of`. It is not trained, and is 0 in weights from before those terms.
+    """
 
     def __init__(
         self, width: int, channels: int, depth: int, *, bfloat16: bool, rngs: nnx.Rngs
@@ -95,7 +99,7 @@ class Network(nnx.Module):
         self.local_in = linear(_LOCAL_FEATURES, width)
         self.local_block = ResidualBlock(width, rngs=rngs)
         self.head = linear(width, _CORRECTIONS + len(_NORMAL_GAPS), 0.05)
-        self.judge = Judge(rngs=rngs)
+        self.judge, self.breadth = Judge(rngs=rngs), nnx.Param(filled((), 1.0))
         self.reader = Reader(width, channels, depth, bfloat16=bfloat16, rngs=rngs)
         self.recalled_in = linear(RECALLED, width, 0)
         self.recalled_block = ResidualBlock(width, rngs=rngs)

@@ -104,6 +104,7 @@ def effects_of(
     covariates: Covariates,
     periods: jax.Array,
     is_off: jax.Array,
+    breadth: jax.Array,
 ) -> Effects:
     """Regresses a series on its covariates, beside a level and two seasons.
 
@@ -114,6 +115,7 @@ def effects_of(
         covariates: Its covariates.
         periods: Its two periods.
         is_off: ``[history + horizon]``, 1 on a day off.
+        breadth: The size of the terms for days off, slow knees and random mixtures.
     """
     chex.assert_shape([x, weights], (len(x),))
     chex.assert_shape([covariates.past, covariates.past_observed], (None, len(x)))
@@ -126,9 +128,11 @@ def effects_of(
     leading, lead = _leading(x, weights, past, covariates.past_observed, rows)
     smooth = [_smoothed(future, window) for window in _SMOOTHING]
     own: list[_Group] = [(future, "linear"), (jnp.concatenate(smooth), "smoothed")]
-    chosen, off = most_useful(x, weights, future), is_off[None]
+    chosen, off = most_useful(x, weights, future), breadth * is_off[None]
     cycle = _waves(time, periods[0], _EFFECT_HARMONICS)
-    own += _nonlinear_terms(future[chosen], smooth[1][chosen], smooth[2][chosen], cycle, off)
+    own += _nonlinear_terms(
+        future[chosen], smooth[1][chosen], smooth[2][chosen], cycle, off, breadth
+    )
     own += [(leading, "leading")]
     knots = jnp.clip(1 + time[None] / np.array(_KNOTS, x.dtype)[:, None], 0, 1)
     others: list[_Group] = [(jnp.ones((1, rows), x.dtype), "level"), (knots, "knots")]
@@ -248,7 +252,12 @@ def knees(covariates: jax.Array) -> jax.Array:
 
 
 def _nonlinear_terms(
-    future: jax.Array, smooth: jax.Array, slow: jax.Array, waves: jax.Array, off: jax.Array
+    future: jax.Array,
+    smooth: jax.Array,
+    slow: jax.Array,
+    waves: jax.Array,
+    off: jax.Array,
+    breadth: jax.Array,
 ) -> list[_Group]:
     """Returns columns for effects that are nonlinear, change over the cycle, or interact."""
     varies = (future != 0).any(axis=1, keepdims=True).astype(future.dtype)
@@ -265,10 +274,10 @@ def _nonlinear_terms(
     usual = _sine(calendar + others[0, :, None] / _TURNS)
     return [
         (knees(future), "knees"),
-        (knees(jnp.concatenate([smooth, slow])), "smoothed"),
+        (jnp.concatenate([knees(smooth), breadth * knees(slow)]), "smoothed"),
         (cyclic, "cyclic"),
         (future[first] * future[second], "products"),
-        (_sine(turns + calendar) - usual, "random"),
+        (breadth * (_sine(turns + calendar) - usual), "random"),
     ]
 
 

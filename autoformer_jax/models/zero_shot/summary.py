@@ -149,6 +149,7 @@ def summarise(
     rows: int,
     lags: tuple[int, ...],
     regresses: jax.Array,
+    breadth: jax.Array,
 ) -> SeriesSummary:
     """Finds a series' periods one after the other, and makes and measures its candidates.
 
@@ -160,6 +161,7 @@ def summarise(
         rows: The last rows that are read by lag. The routine rests on all.
         lags: The only periods to choose among. Empty: any.
         regresses: Whether the work on covariates is needed. Under ``vmap``, give one for all.
+        breadth: As in `effects_of`.
     """
     chex.assert_rank([window.step, steps, regresses], [0, 1, 0])
     recent = window.last(rows)
@@ -180,7 +182,7 @@ def summarise(
 
     _, (periods, own, rests) = jax.lax.scan(next_period, (x, jnp.zeros_like(zero)), length=2)
     routine = routine_of(window, standard, trust, periods.steps[0], length)
-    effects = _effects(recent, standard[-length:], routine, periods, regresses)
+    effects = _effects(recent, standard[-length:], routine, periods, regresses, breadth)
     bases, fit = _bases(recent, series, routine, effects, periods.steps[0], ahead)
 
     def next_stage(longest: Curves, stage: Any) -> tuple[Curves, Curves]:
@@ -231,7 +233,12 @@ def summarise(
 
 
 def _effects(
-    window: Window, x: jax.Array, routine: Routine, periods: Period, regresses: jax.Array
+    window: Window,
+    x: jax.Array,
+    routine: Routine,
+    periods: Period,
+    regresses: jax.Array,
+    breadth: jax.Array,
 ) -> Effects:
     """Returns the covariates' effects: on the standard scale, and last on the logarithm."""
     covariates, observed = window.covariates, window.observed
@@ -245,7 +252,7 @@ def _effects(
         weights, logs = observed.astype(x.dtype), routine.logarithm.apply(window.values)
         centre, spread = centre_and_spread(logs, observed, power=1)
         logs = (logs - centre - routine.logs[0, : len(x)]) / spread.clip(1e-6) * weights
-        found = effects_of(x, logs, weights, covariates, periods.steps, routine.is_off)
+        found = effects_of(x, logs, weights, covariates, periods.steps, routine.is_off, breadth)
         found = found._replace(curves=found.curves.at[-1].multiply(spread))
         return Effects(*(jnp.where(covariates.vary(observed), x, 0) for x in found))
 
