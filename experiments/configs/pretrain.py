@@ -10,7 +10,9 @@ import autoformer_jax as af
 
 def muon(learning_rate: float) -> optax.GradientTransformation:
     """Returns the optimiser: Muon for the matrices, and Adam for the rest."""
-    return optax.contrib.muon(learning_rate, beta=0.9, weight_decay=0.03, consistent_rms=0.2)
+    own = optax.contrib.muon(learning_rate, beta=0.9, weight_decay=0.03, consistent_rms=0.2)
+    # Of millions of random windows one may overflow, which must not end a run of hours.
+    return optax.chain(optax.zero_nans(), own)
 
 
 def pretraining(model: af.models.PretrainedConfig, *, batch_size: int, steps: int) -> af.Config:

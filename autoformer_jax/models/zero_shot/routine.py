@@ -33,7 +33,8 @@ _LIFT, _SIGNED_LIFT = 0.15, 3.0
 class Logarithm(NamedTuple):
     """The way to a scale on which effects that multiply add up."""
 
-    shift: jax.Array
+    low: jax.Array
+    lift: jax.Array
     unit: jax.Array
 
     @classmethod
@@ -42,13 +43,13 @@ class Logarithm(NamedTuple):
         low = x.min().clip(max=0)
         mean = (x - low) @ weights / weights.sum().clip(1)
         unit = jnp.where(mean > 0, mean, 1)
-        return cls(jnp.where(low < 0, _SIGNED_LIFT, _LIFT) * unit - low, unit)
+        return cls(low, jnp.where(low < 0, _SIGNED_LIFT, _LIFT).astype(x.dtype), unit)
 
     def apply(self, x: jax.Array) -> jax.Array:
-        return jnp.log((x + self.shift) / self.unit)
+        return jnp.log((x - self.low) / self.unit + self.lift)
 
     def undo(self, z: jax.Array) -> jax.Array:
-        return jnp.exp(z.clip(max=10)) * self.unit - self.shift
+        return (jnp.exp(z.clip(max=10)) - self.lift) * self.unit + self.low
 
 
 class Routine(NamedTuple):
