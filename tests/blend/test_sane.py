@@ -142,7 +142,6 @@ def test_airline_passengers_get_nested_bands_and_beat_the_seasonal_naive_forecas
     assert mae["model"] < 0.6 * mae["seasonal_naive"]
 
 
-@pytest.mark.xfail(reason="The pretrained model does not know the calendar.")
 def test_a_peak_at_christmas_is_forecast_from_under_three_years():
     weeks = pd.date_range("2010-02-05", periods=156, freq="W-FRI")
     is_peak = (weeks.month == 12) & (weeks.day >= 18) & (weeks.day <= 24)

@@ -37,6 +37,7 @@ class Bounds(NamedTuple):
         shrink with its level. Those of a temperature stay as large on the way down.
         """
         held = x[last_observed(observed, axis=0).clip(0)]
+        last, (x, held) = held[-1], lax.stop_gradient((x, held))
         is_pair, before = observed & (observed.cumsum() > 1), delay(held, 1)
         changes = jnp.where(is_pair, x - before, 0)
         # Only time spent in the lower half of the way to its mean says what happens near 0.
@@ -49,7 +50,7 @@ class Bounds(NamedTuple):
         # The logarithm of the likelihood ratio of changes of one size to proportional ones.
         is_additive = pairs * jnp.log((relative + 1e-30) / (plain + 1e-30)) + logs
         may_cross = (plain > 0) & (zeros < 2) & (is_additive > np.log(_PRIOR_ODDS))
-        return cls(held[-1], sums[:2], (negative == 0) & ~may_cross)
+        return cls(last, sums[:2], (negative == 0) & ~may_cross)
 
     def applied(self, quantiles: jax.Array, *, in_order: bool) -> jax.Array:
         """Keeps ``[steps, QUANTILES]`` to them. ``in_order`` says that the steps are.
