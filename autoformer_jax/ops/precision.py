@@ -60,9 +60,15 @@ def _backward(saved: tuple[jax.Array, jax.Array], g: jax.Array) -> tuple[jax.Arr
 rounded_product.defvjp(_forward, _backward)
 
 
-def compiler_options(*, is_large: bool = False) -> dict[str, Any]:
-    """Returns XLA's options for a program, which matter on a CPU alone."""
+def compiler_options(*, is_large: bool = False, is_brief: bool = False) -> dict[str, Any]:
+    """Returns XLA's options for a program, which matter on a CPU alone.
+
+    ``is_brief`` says that it runs for less time than it takes to compile.
+    """
     options: dict[str, Any] = {}
+    if is_brief and jax.default_backend() == "cpu" and not jax.config.values["jax_disable_most_optimizations"]:
+        # Short loops over many small arrays then compile in half the time, and run as fast.
+        options |= {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 128}
     if jax.__version_info__ < (0, 11):
         # They compile in twice the time, and repay that only on large arrays.
         options["xla_cpu_use_fusion_emitters"] = is_large

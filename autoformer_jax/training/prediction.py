@@ -168,7 +168,7 @@ def forward_program(structure: Any) -> Any:
     """Returns the forward pass on one device of the model with this tree, for its leaves."""
     return jax.jit(
         lambda leaves, inputs: _one_batch(structure, leaves, {}, inputs),
-        compiler_options=compiler_options(),
+        compiler_options=compiler_options(is_brief=True),
     )
 
 

@@ -50,7 +50,7 @@ _SAMPLED_DAYS, _SAMPLED_STEPS = 3 * DAYS_IN_YEAR, 12
 # The most that the peers' slopes may add to a series' logarithm.
 _MOST_EFFECT = 3
 # Up to so many series are forecast one by one, and more in batches of the second number.
-_FEW_SERIES, _BATCH = 32, 16
+_FEW_SERIES, _BATCH = 32, 8
 # The least context, horizon and marks that a few series are padded to, and that many are.
 _PADDED_FEW, _PADDED_MANY = (RECENT_ROWS, 192, 5), (256, 24, 1)
 # What it needs if it is dated, as does any model that holds it.
