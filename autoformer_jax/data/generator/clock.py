@@ -65,7 +65,9 @@ class Clock(NamedTuple):
     def drawn(cls, draws: Draws, context: int) -> "Clock":
         """Draws one whose first row to forecast is the one after ``context``."""
         step, _, least, most, counts = jnp.asarray(_CLOCKS)[draws.pick(_CLOCKS[:, 1])]
-        history = jnp.where(draws.chance(0.06), draws.size(2, 40) - 1, draws.size(least, most))
+        # Products and shops are new more often than meters are.
+        is_new = draws.chance(jnp.where(step < 1, 0.05, 0.12))
+        history = jnp.where(is_new, draws.size(2, 40) - 1, draws.size(least, most))
         time = jnp.arange(draws.rows) - context
         length = jnp.round(step.clip(max=1) * SECONDS_IN_DAY).astype(jnp.int32).clip(1)
         # A step of a day or more has the whole day, so its seconds stay 0.

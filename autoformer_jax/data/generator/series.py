@@ -79,7 +79,7 @@ def synthetic_window(
         marks = jnp.concatenate([jnp.full((1, draws.rows), step), covariates[past:]]).T
         channels = jnp.concatenate([values[None], covariates[:past]]).T
         seen = jnp.stack([observed, *[clock.in_history] * past], axis=1)
-        has_peers = is_dated & draws.chance(0.45)
+        has_peers = is_dated & draws.chance(jnp.where(clock.history < 40, 0.7, 0.45))
         peers = jnp.where(has_peers, _peers(draws, clock, signal, events, special), jnp.nan)
         inputs = Inputs(
             history=jnp.where(seen, channels, 0)[:context],
@@ -336,6 +336,6 @@ def _peers(draws: Draws, clock: Clock, signal: _Signal, events: Path, special: S
     logs += size * draws.size(0.1, 1.3) * standardized(signal.other)
     logs += draws.between(0, 0.7) * signal.level + draws.maybe(0.6, 0.1, 0.6) * signal.rest
     logs += signal.noise * draws.size(0.1, 0.7) * draws.noise()
-    history = clock.history + draws.maybe(jnp.where(clock.history < 30, 0.8, 0.3), 20, 2000)
+    history = clock.history + draws.maybe(jnp.where(clock.history < 40, 0.85, 0.3), 20, 2000)
     values = jnp.exp((logs - logs.mean(where=clock.in_history)).clip(-8, 8))
     return jnp.where(clock.time >= -history, values, jnp.nan)
