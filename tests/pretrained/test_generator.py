@@ -1,4 +1,6 @@
+import dataclasses
 import functools
+import types
 
 import jax
 import numpy as np
@@ -9,6 +11,8 @@ import autoformer_jax as af
 from autoformer_jax.data.generator.draws import Draws, faded
 from autoformer_jax.data.generator.series import synthetic_window
 from autoformer_jax.data.streams.synthetic import SyntheticSeries
+from autoformer_jax.training.feeds import SyntheticFeed, feed_for
+from autoformer_jax.training.sharding import DeviceMesh
 from tests.samples import noise
 from tests.streams.samples import corpus_of, table
 
@@ -100,3 +104,21 @@ def test_a_corpus_without_covariates_mixes_with_the_generator(tmp_path):
         af.data.load_dataset(config)
     with pytest.raises(af.UserError, match="one target"):
         af.data.load_dataset(af.DataConfig(corpus="synthetic", horizon=8, targets=("a", "b")))
+
+
+@pytest.mark.slow
+def test_the_windows_on_the_devices_depend_on_the_seed_and_the_step_alone():
+    data = af.DataConfig(corpus="synthetic", context=32, horizon=8, **ROLES)
+    dataset = af.data.load_dataset(data, marks=af.models.PretrainedConfig().marks)
+    config = af.TrainConfig(batch_size=4, steps_per_dispatch=2)
+    feed = feed_for(dataset, config, DeviceMesh.local(), None)
+    assert isinstance(feed, SyntheticFeed)
+
+    def targets(seed, step):
+        schedule = types.SimpleNamespace(config=dataclasses.replace(config, seed=seed))
+        return np.asarray(feed.windows([(schedule, step, None)]).target)
+
+    first, second, other = targets(0, 0), targets(0, 1), targets(1, 0)
+    np.testing.assert_array_equal(first[:, 1], second[:, 0])
+    windows = np.concatenate([first, second[:, 1:], other], axis=1).reshape(20, -1)
+    assert len(np.unique(windows, axis=0)) >= 18  # A few may be 0 throughout.
