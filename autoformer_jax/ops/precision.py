@@ -66,7 +66,11 @@ def compiler_options(*, is_large: bool = False, is_brief: bool = False) -> dict[
     ``is_brief`` says that it runs for less time than it takes to compile.
     """
     options: dict[str, Any] = {}
-    if is_brief and jax.default_backend() == "cpu" and not jax.config.values["jax_disable_most_optimizations"]:
+    if (
+        is_brief
+        and jax.default_backend() == "cpu"
+        and not jax.config.values["jax_disable_most_optimizations"]
+    ):
         # Short loops over many small arrays then compile in half the time, and run as fast.
         options |= {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 128}
     if jax.__version_info__ < (0, 11):

@@ -77,6 +77,17 @@ def shock(draws: Draws, clock: Clock, cycle: jax.Array) -> Path:
     return (since >= 0) * recovery
 
 
+def episodes(draws: Draws, clock: Clock) -> Path:
+    """Returns a normal value during each outage, storm or campaign, and else 0.
+
+    They last for days, and keep to no date. After one year, they look like holidays.
+    """
+    days = draws.size(1, 14) / jnp.where(clock.step > 0, clock.step, 1)
+    length = jnp.maximum(days, draws.size(0.5, 4)).clip(1)
+    starts = draws.events(length * draws.size(15, 150))
+    return (faded(starts * 1.0, length) > 0.37) * draws.held(draws.normal(draws.rows), starts)
+
+
 def cycle_at(draws: Draws, period: jax.Array, time: Path) -> Path:
     """Returns a random cycle with mean 0 and deviation 1, at these times."""
     orders, grid = jnp.arange(1, _HARMONICS + 1), jnp.arange(_POINTS)

@@ -232,8 +232,10 @@ def _covariates(
 
 
 def _upset(draws: Draws, clock: Clock, signal: _Signal) -> Path:
-    size = (signal.noise * draws.maybe(0.12, 3, 40)).clip(max=draws.size(0.3, 2))
-    return draws.sign(0.4) * size * parts.shock(draws, clock, signal.cycle)
+    chances = jnp.stack([0.12, jnp.where(clock.step > 7, 0.1, 0.35)])
+    sizes = (signal.noise * draws.maybe(chances, 3, 40, 2)).clip(max=draws.size(0.3, 2))
+    shock = draws.sign(0.4) * parts.shock(draws, clock, signal.cycle)
+    return sizes[0] * shock + sizes[1] * parts.episodes(draws, clock)
 
 
 def _measured(draws: Draws, clock: Clock, logs: Path, signal: _Signal) -> Path:
