@@ -52,7 +52,8 @@ def mixed(monkeypatch):
 
     def forward(self, inputs, options):
         last = inputs.history[:, -1:].repeat(2, axis=1)
-        return af.Outputs(forecast=last, quantiles={0.1: last - 1, 0.9: last + 1})
+        quantiles, extras = {0.1: last - 1, 0.9: last + 1}, {"has_floor": jnp.zeros((1, 1), bool)}
+        return af.Outputs(forecast=last, quantiles=quantiles, extras=extras)
 
     def mix(history, shift=8.0, deviations=(0, np.inf)):
         candidates = MaskedConfig(shift=4.0), ShiftConfig(shift=shift)

@@ -113,6 +113,13 @@ def test_a_shock_that_is_over_does_not_return():
     np.testing.assert_allclose(found["forecast"], mean[-12:], rtol=0.08)
 
 
+@pytest.mark.parametrize("step", ["D", "h"])
+def test_an_outage_does_not_return_after_a_year(step):
+    times = pd.date_range("2022-02-01", "2023-08-20", freq=step)[:-1]
+    mean = np.where((times >= "2022-08-09") & (times < "2022-08-14"), 20, 100)
+    assert errors(times, mean, 3, int((times >= "2023-08-06").sum())).max() < 20
+
+
 def test_a_running_total_never_falls():
     total = 10.0 * np.random.default_rng(1).poisson(0.15, len(DAYS)).cumsum()
     found = forecast(DAYS, total, 60)
