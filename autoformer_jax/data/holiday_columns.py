@@ -8,6 +8,7 @@ import pandas as pd
 
 from autoformer_jax.batch import HOLIDAY_NAMES
 from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.marks import calendar_rows
 from autoformer_jax.data.public_holidays import (
     COLUMNS,
     calendar_of,
@@ -60,15 +61,21 @@ def with_holidays(panel: Panel, config: DataConfig) -> Panel:
     return dataclasses.replace(panel, frame=frame)
 
 
-def holiday_names(panel: Panel, config: DataConfig) -> np.ndarray:
-    """Returns for each row a number that stands for the name of its first holiday, or else 0."""
+def calendar_with_holidays(panel: Panel, config: DataConfig) -> np.ndarray:
+    """Returns ``[rows, 4]``, as in `Inputs.calendar`.
+
+    With holidays it is known which end dates a step, so each has its first day and first holiday.
+    """
+    rows = calendar_rows(panel.frame.index)
     if config.holidays is None:
-        return np.zeros(len(panel.frame), int)
+        return rows
     codes, firsts, ends = _spans(panel, _dating(panel, config))
     days = days_between(config.holidays, firsts.min(), ends.max())
     numbers = np.append(numbered_names(config.holidays, days) % HOLIDAY_NAMES + 1, 0)
     first, stop = np.searchsorted(days, firsts), np.searchsorted(days, ends)
-    return np.asarray(np.where(first < stop, numbers[first], 0)[codes])
+    rows[:, 0] = firsts.view(np.int64)[codes]
+    rows[:, -1] = np.where(first < stop, numbers[first], 0)[codes]
+    return rows
 
 
 def _dating(panel: Panel, config: DataConfig) -> np.ndarray:

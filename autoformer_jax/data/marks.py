@@ -114,13 +114,13 @@ def step_marks(clock: Indices, ends: Indices) -> tuple[Lookup, ...]:
     return (Lookup(table, positions.astype(np.min_scalar_type(len(distinct)))),)
 
 
-def calendar_rows(times: pd.Index, holidays: np.ndarray) -> NDArray[np.int32]:
-    """Returns ``[rows, 4]``, as in `Inputs.calendar`, given the number of each row's holiday."""
+def calendar_rows(times: pd.Index) -> NDArray[np.int32]:
+    """Returns ``[rows, 4]``, as in `Inputs.calendar`, with no holidays."""
     clock = clock_of(times)
     is_dated = clock != UNDATED
     days, time = np.divmod(clock * is_dated, DAY)
     offsets = (clock - instants_of(times)) * is_dated
-    return np.stack([days, time // MILLION, offsets // MILLION, holidays], axis=1).astype(np.int32)
+    return np.stack([days, time // MILLION, offsets // MILLION, 0 * days], axis=1).astype(np.int32)
 
 
 def clock_of(times: pd.Index) -> Indices:

@@ -13,8 +13,8 @@ import pandas as pd
 from autoformer_jax.batch import Needs, Shapes
 from autoformer_jax.data.benchmarks import SOURCES
 from autoformer_jax.data.config import DataConfig
-from autoformer_jax.data.holiday_columns import holiday_names
-from autoformer_jax.data.marks import Calendar, calendar_rows, clock_of, resolution_of, step_marks
+from autoformer_jax.data.holiday_columns import calendar_with_holidays
+from autoformer_jax.data.marks import Calendar, clock_of, resolution_of, step_marks
 from autoformer_jax.data.peers import Peers
 from autoformer_jax.data.scaling import Scaler, StaticEncoding, Transform, Values
 from autoformer_jax.data.windows import ScaledPanel, ScaledRows
@@ -182,7 +182,7 @@ class Preprocessor:
             "channels_observed": observed[:, :channels],
         }
         if self.needs.calendar:
-            arrays["clock"] = calendar_rows(times, holiday_names(panel, self.config))
+            arrays["clock"] = calendar_with_holidays(panel, self.config)
         if self.static and panel.static is not None:
             arrays |= self.static.encode(panel.static, dtype)
             arrays["starts"] = panel.starts.astype(np.int32)

@@ -8,12 +8,13 @@ import autoformer_jax as af
 from autoformer_jax.training.hosts import connect
 from tests.devices.ten_steps import LIMIT
 from tests.processes import run_pair
-from tests.samples import PAPER_THEN_DEFAULT, changed
+from tests.samples import changed
 
 pytestmark = pytest.mark.usefixtures("float64", "no_run_plots")
+PRESETS = "paper", "default"
 
 
-@pytest.fixture(scope="module", params=PAPER_THEN_DEFAULT)
+@pytest.fixture(scope="module", params=[pytest.param(x, marks=pytest.mark.slow) for x in PRESETS])
 def preset(request):
     return request.param
 

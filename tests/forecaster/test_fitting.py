@@ -28,6 +28,7 @@ def test_a_day_of_february_is_forecast_near_a_thousand(capsys):
     assert "280 for training (to 2024-01-26 23:00:00), 40 for" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_temperature_forecast_is_used():
     temperature = 15 + 5 * np.float64(noise(400))
     table = TABLE.assign(load=2 * temperature, temperature=temperature)

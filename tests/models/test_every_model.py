@@ -52,6 +52,8 @@ def trend_by_hand(model, inputs, forecast):
 
 def test_a_forecast_has_its_models_trend_and_owes_nothing_to_its_batch(config):
     model, inputs = config.build(SHAPES, rngs=nnx.Rngs(0)), random_inputs(SHAPES)
+    extra = SHAPES.of_extra_inputs(config.needs).items()
+    inputs = dataclasses.replace(inputs, **{k: np.zeros((3, *x), dtype) for k, (x, dtype) in extra})
     # The others start with weights of 0 in places, which would hide what lies behind them.
     model = model if config.name == "pretrained" else shaken(model)
     out = jax.device_get(forward(model, inputs))

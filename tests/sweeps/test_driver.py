@@ -175,6 +175,7 @@ def test_a_sweep_that_is_killed_and_resumed_gives_the_same_table(request, config
     assert newest(tmp_path / "best").checksum() == newest(unbroken[0] / "best").checksum()
 
 
+@pytest.mark.slow
 def test_a_stopped_sweep_goes_on_in_chunks_on_other_devices_to_the_same_table(unbroken, tmp_path):
     with pytest.raises(af.Stopped, match="The sweep is saved"):
         af.sweeps.run(SWEEP, tmp_path, on_metrics=lambda _: signal.raise_signal(signal.SIGTERM))

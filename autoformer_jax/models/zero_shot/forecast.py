@@ -16,6 +16,7 @@ from autoformer_jax.models.zero_shot.special_days import (
     Judge,
     by_key,
     differences_of,
+    has_special_days,
     telling_steps,
 )
 from autoformer_jax.models.zero_shot.summary import PERIOD_OF_CANDIDATE, SeriesSummary, summarise
@@ -80,6 +81,8 @@ def forecast_of(
         lambda: _special_days(network.judge, window, found, recent, steps, luck),
         lambda: (steps, *none),
     )
+    # A series without keys gets the same, whether or not another has called for that work.
+    effect = effect._replace(doubt=jnp.where(has_special_days(window.step), effect.doubt, 0))
     usual = window.values[recent] - before.ratio * found.usual[recent] - before.amount
     # Training reaches the judge through the horizon alone, which spares the summary's gradient.
     usual = lax.stop_gradient(usual) if training else usual
