@@ -1,7 +1,7 @@
 """What the series of a panel have in common: their mean path, and their covariates' slopes.
 
 Both are sums over the series, so their order and their ids do not matter. Neither depends, at any
-time, on a later row of any series.
+time, on a later row of any series, but for the future covariates of a forecast's own horizon.
 """
 
 import dataclasses
@@ -82,13 +82,18 @@ class Peers:
         found = pd.Index(self.times).get_indexer(pd.Index(instants_of(panel.frame.index)))
         return np.where(found[:, None] < 0, np.nan, self.means[found])
 
-    def slopes_at(self, panel: Panel, targets: int) -> Values:
-        """Returns ``[rows, targets, covariates]`` for another panel, by each covariate's unit."""
+    def slopes_at(self, panel: Panel, targets: int, horizon: int) -> Values:
+        """Returns ``[rows, targets, covariates]`` for another panel, by each covariate's unit.
+
+        A covariate's size counts the horizon after each row, in which it is known. So a series'
+        first promotion has the usual effect, and no value has more than those that were measured.
+        """
         if not (len(self.times) and self.covariates):
             return np.zeros((len(panel.frame), targets, self.covariates))
         latest = np.searchsorted(self.solved, instants_of(panel.frame.index), side="right") - 1
         slopes = np.where(latest[:, None, None] < 0, 0, self.slopes[latest])
-        return np.nan_to_num(slopes / _sizes(panel, self.covariates)[:, None])
+        ahead = np.minimum(np.arange(len(slopes)) + horizon, panel.by_row(panel.ends) - 1)
+        return np.nan_to_num(slopes / _sizes(panel, self.covariates)[ahead, None])
 
 
 def _sizes(panel: Panel, covariates: int) -> Values:

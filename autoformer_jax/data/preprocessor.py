@@ -137,7 +137,7 @@ class Preprocessor:
         if self.needs.peers:
             peers = peers or Peers.of(panel, config)
             future = scaler.deviation[series, len(columns) - len(config.known_ahead) :]
-            slopes = peers.slopes_at(panel, len(targets)) * future[:, None]
+            slopes = peers.slopes_at(panel, len(targets), config.sizes.horizon) * future[:, None]
             found: dict[str, Any] = {
                 "peers": peers.means_at(panel, len(targets)),
                 "peer_slopes": slopes,

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import autoformer_jax as af
@@ -108,8 +108,8 @@ class TestEveryCandidate:
         assert forecast["mean"].mean() == pytest.approx(3, rel=0.25)
         assert forecast["lo_95"].min() >= 0
 
-    @pytest.mark.xfail(reason="A pooled effect follows a price far out of its range.", strict=False)
     @settings(max_examples=25)
+    @example(3396595)
     @given(st.integers(0, 2**32 - 1))
     def test_awkward_panels_get_finite_ordered_quantiles_of_a_sane_size(self, forecaster, seed):
         random, parts = np.random.default_rng(seed), []

@@ -26,7 +26,7 @@ def shops(count=6, rows=80, seed=0):
 def peers_of(table, **settings):
     config, panel = read_series(table, af.DataConfig(**vars(CONFIG) | settings))
     peers = Peers.of(panel, config)
-    return peers.means_at(panel, 1)[:, 0], peers.slopes_at(panel, 1)[:, 0, 0]
+    return peers.means_at(panel, 1)[:, 0], peers.slopes_at(panel, 1, config.horizon)[:, 0, 0]
 
 
 def test_the_mean_is_of_each_series_as_a_multiple_of_its_mean_so_far():
@@ -39,6 +39,13 @@ def test_the_slope_is_pooled_over_series_whose_covariates_differ_in_size():
     slopes = peers_of(shops(40))[1].reshape(40, 80)[:, -1]
     # Lifting the sales by 0.15 of their mean flattens the logarithm by as much.
     np.testing.assert_allclose(slopes * np.arange(1, 41), -2 / 1.15, rtol=0.03)
+
+
+@pytest.mark.parametrize("price", [1, 1e6])
+def test_a_covariate_that_is_new_to_a_series_has_the_effect_that_was_measured(price):
+    table = shops(40)
+    table.loc[:79, "price"] = np.append(np.zeros(78), [price, price])
+    assert peers_of(table)[1][77] * price == pytest.approx(-2 / 1.15, rel=0.1)
 
 
 @given(st.integers(0, 2**16), st.integers(5, 70))

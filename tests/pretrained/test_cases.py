@@ -133,7 +133,6 @@ def test_a_shock_that_is_over_does_not_return():
     np.testing.assert_allclose(found["forecast"], mean[-12:], rtol=0.08)
 
 
-@fails("A part of it returns.")
 @pytest.mark.parametrize("step", ["D", "h"])
 def test_an_outage_does_not_return_after_a_year(step):
     times = pd.date_range("2022-02-01", "2023-08-20", freq=step)[:-1]

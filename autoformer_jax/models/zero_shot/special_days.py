@@ -46,6 +46,8 @@ _SIZES = {
 _STARTS = np.cumsum([0, *_SIZES.values()], dtype=np.int32)
 _KEYS = int(_STARTS[-1])
 _KINDS = np.repeat(np.eye(len(_SIZES), dtype=np.float32), list(_SIZES.values()), axis=0)
+# The first two kinds are days that the user has marked.
+_IS_MARKED = _KINDS[:, :2].any(axis=1)
 # An effect may differ between so many parts of the day. The past fades over so many days.
 _PARTS, _MEMORY = 8, 12 * DAYS_IN_YEAR
 # A row is compared with the median of those so many weeks away, or rows if they are weeks or more.
@@ -112,6 +114,8 @@ class ByKey(NamedTuple):
         sizes: As in `Differences`.
         scatter: ``[keys, views]``, the variance around the means, in those sizes.
         significance: ``[views, keys]``, the logarithm of 1 plus the square of a t statistic.
+        recurs: ``[views, keys]``, from 0 to 1. What has happened on a date only once may be an
+            accident, so a key counts from its second time on, unless the user has marked it.
         features: ``[features, keys]``.
         of_kinds: ``[kinds, features]``, those that all keys of a kind share.
         is_long: Whether the rows are weeks or longer.
@@ -125,6 +129,7 @@ class ByKey(NamedTuple):
     sizes: jax.Array
     scatter: jax.Array
     significance: jax.Array
+    recurs: jax.Array
     features: jax.Array
     of_kinds: jax.Array
     is_long: jax.Array
@@ -205,6 +210,7 @@ def by_key(window: Window, found: Differences) -> ByKey:
         sizes=found.sizes,
         scatter=(scatter + (1 + scatter) / (times + 0.5)).T,
         significance=significance,
+        recurs=jnp.where(_IS_MARKED[None], 1, (times - 1).clip(0, 1)),
         features=jnp.concatenate(features),
         of_kinds=jnp.concatenate([of_kind.T, shared, np.eye(len(_SIZES), dtype=dtype)], axis=1),
         is_long=step > _LONG_STEP,
@@ -336,7 +342,7 @@ class Judge(nnx.Module):
         logits = 3 * mapped(self.out, hidden) + _FIRST_SLOPE * significance - _FIRST_DOUBT
         odds = jnp.exp(_MOST_LOGIT * jnp.tanh(logits / _MOST_LOGIT)) * jnp.tanh(4 * significance)
         # Long odds fall faster, since the mean of a key with one wild value may be huge.
-        return odds * odds / (odds + _LONG_ODDS)
+        return found.recurs * odds * odds / (odds + _LONG_ODDS)
 
     def effect_at(self, chances: jax.Array, found: ByKey, rows: jax.Array | slice) -> Effect:
         """Returns the effect on some rows, given what a call has returned.
