@@ -40,6 +40,8 @@ class ModelConfig:
     takes_steps: ClassVar[bool] = True
     # True: it starts from trained weights, so a blend gives it only a few small steps.
     is_fine_tuned: ClassVar[bool] = False
+    # True: it is many short loops, which a CPU compiles four times as fast if it optimises less.
+    has_short_loops: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         DEFINED.insert(0, cls)

@@ -21,7 +21,7 @@ from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.sharding import DeviceMesh, stacked
 from autoformer_jax.training.state import with_raw_keys
-from autoformer_jax.training.step import PADDING, has_large_arrays
+from autoformer_jax.training.step import PADDING, compiling_of
 
 # The limits of one call to the devices.
 _MOST_VALUES = 3_000_000
@@ -97,7 +97,7 @@ def forecasts_of_each(
         placed = mesh.split(stacked(arrays, width))
     else:
         placed = _shared(model, leaves[0], mesh), mesh.share(members.settings[0])
-    forward = _forward(mesh, flat[0][1], bool(width), has_large_arrays(model))
+    forward = _forward(mesh, flat[0][1], bool(width), **compiling_of(model))
 
     require_integer("batch_size", batch_size, 1)
     # A power of two, so that tables with other counts of series share a few programs.
@@ -173,7 +173,7 @@ def forward_program(structure: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=32)
-def _forward(mesh: DeviceMesh, structure: Any, has_members: bool, is_large: bool) -> Any:
+def _forward(mesh: DeviceMesh, structure: Any, has_members: bool, **options: Any) -> Any:
     """Runs the first ``count`` of ``[batches, batch, ...]``, which share one call's buffers."""
 
     one_batch = functools.partial(_one_batch, structure)
@@ -193,8 +193,8 @@ def _forward(mesh: DeviceMesh, structure: Any, has_members: bool, is_large: bool
         return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), outputs)
 
     if has_members:
-        return mesh.jit_members(forward, stacked=(True, True, False, False), is_large=is_large)
-    return mesh.jit(forward, split=(False, False, True, True), split_result=True, is_large=is_large)
+        return mesh.jit_members(forward, stacked=(True, True, False, False), **options)
+    return mesh.jit(forward, split=(False, False, True, True), split_result=True, **options)
 
 
 def forget_traced_models() -> None:

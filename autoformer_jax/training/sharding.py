@@ -129,6 +129,7 @@ class DeviceMesh:
         split_result: bool = False,
         donate: Sequence[int] = (),
         is_large: bool = False,
+        is_brief: bool = False,
     ) -> Any:
         """Compiles ``function`` to run on each device's part of the arguments marked in ``split``.
 
@@ -142,7 +143,7 @@ class DeviceMesh:
             out_specs=self._sharding(split=split_result).spec,
             check_vma=False,  # The step sums its own gradient, as it must under pmap.
         )
-        options = compiler_options(is_large=is_large)
+        options = compiler_options(is_large=is_large, is_brief=is_brief)
         return jax.jit(mapped, donate_argnums=tuple(donate), compiler_options=options)
 
     def jit_members(

@@ -237,10 +237,11 @@ def jitted_dispatch(
     return _cached_jit(program) if ours else _jit(program)
 
 
-def has_large_arrays(model: Model) -> bool:
-    """Says whether a network has a wide token for every step, as the paper's has."""
+def compiling_of(model: Model) -> dict[str, Any]:
+    """Returns the arguments of `compiler_options`. Large is a wide token for every step."""
     config = model.config
-    return getattr(config, "patch", 1) == 1 and getattr(config, "d_model", 0) >= 64
+    is_large = getattr(config, "patch", 1) == 1 and getattr(config, "d_model", 0) >= 64
+    return {"is_large": is_large, "is_brief": config.has_short_loops}
 
 
 def _jit(program: _Program) -> Any:
@@ -251,7 +252,7 @@ def _jit(program: _Program) -> Any:
         update = make_update(model, program.config, steps_per_epoch=period, axis_name=axis_name)
         return make_dispatch(update, model.shapes)(state, rows, windows, count, hyperparams)
 
-    options: dict[str, Any] = {"donate": [0], "is_large": has_large_arrays(model)}
+    options: dict[str, Any] = {"donate": [0], **compiling_of(model)}
     if program.has_members:  # They never exchange a number, so neither do the devices.
         return mesh.jit_members(dispatch, stacked=(True, False, True, True, True), **options)
     return mesh.jit(dispatch, split=(False, False, True, False, False), **options)

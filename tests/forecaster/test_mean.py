@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import autoformer_jax as af
 from autoformer_jax.forecaster.distribution import mean_of_demand
+from tests.samples import optimised
 
 RATES = (0.01, 0.02, 0.05, 0.2)
 
@@ -58,8 +59,9 @@ def test_the_mean_follows_an_item_that_is_delisted_and_one_that_sells_at_weekend
 def test_the_default_fit_has_those_means_too():
     table = panel(np.concatenate([sales(rate, 50) for rate in RATES]))
     train = af.TrainConfig(max_steps=32)
-    forecaster = af.Forecaster(14, series_id="item", train=train, verbose=False).fit(table)
-    found = forecaster.predict(table, mean=True)["mean"].to_numpy().reshape(len(RATES), -1)
+    with optimised():
+        forecaster = af.Forecaster(14, series_id="item", train=train, verbose=False).fit(table)
+        found = forecaster.predict(table, mean=True)["mean"].to_numpy().reshape(len(RATES), -1)
     np.testing.assert_allclose(found.mean(axis=1), 100 * np.array(RATES), rtol=0.2)
 
 

@@ -68,6 +68,7 @@ class BlendConfig(ModelConfig):
     season: int = 1
     future: int = 0
     needs = ANY_HISTORY
+    has_short_loops = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
