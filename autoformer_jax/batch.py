@@ -11,6 +11,8 @@ from autoformer_jax.errors import UserError, require_choice, require_integer
 
 Marks = Literal["cycles", "features", "indices", "step"]
 HOLIDAY_NAMES = 48
+# Before its logarithm is taken, a series gains this share of its mean, so that 0 is not far off.
+LIFT = 0.15
 # The rows that a model of any history reads closely. Longer contexts cost little more: the second
 # holds two years of hours, and the last five weeks of minutes.
 RECENT_ROWS = 2048

@@ -9,14 +9,13 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
+from autoformer_jax.batch import LIFT
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.scaling import Values
 from autoformer_jax.tables.panel import Indices, Panel, instants_of
 
 # A mean needs so many series. None counts as more than so many times its own mean.
 _FEWEST_SERIES, _MOST_RATIO = 4, 20
-# Before its logarithm is taken, a series gains this share of its mean, so that 0 is not far off.
-_LIFT = 0.15
 # The slopes are solved anew whenever the count of times has grown by this factor.
 _GROWTH = 1.05
 # The penalty on a slope, in units of the squared change of a covariate by its whole size.
@@ -66,7 +65,7 @@ class Peers:
         stops = counts.astype(np.int64)
         slopes = np.zeros((len(stops), targets, covariates))
         if covariates:
-            lift = _LIFT * mean
+            lift = LIFT * mean
             rises = np.log(((own + lift) / (by_series.shift() + lift)).to_numpy())
             known = panel.filled[:, -covariates:]
             changes = np.nan_to_num(np.diff(known, axis=0, prepend=0) / _sizes(panel, covariates))
@@ -104,13 +103,20 @@ def _sizes(panel: Panel, covariates: int) -> Values:
 
 
 def _slopes(changes: Values, rises: Values, stretches: Indices, count: int) -> Values:
-    """Regresses ``[rows, targets]`` rises on the changes, up to each of so many stretches' ends."""
+    """Regresses ``[rows, targets]`` rises on the changes, up to each of so many stretches' ends.
+
+    Each slope is shrunk by its standard error, so that one that may be chance is near 0.
+    """
     order = np.argsort(stretches, kind="stable")
     parts = np.split(order, np.searchsorted(stretches[order], np.arange(1, count + 1)))[:count]
     width, slopes = changes.shape[1], []
     for rise in rises.T:
-        rows = np.where(np.isnan(rise)[:, None], 0, np.column_stack([changes, rise]))
+        rows = np.where(np.isnan(rise)[:, None], 0, np.column_stack([changes, rise, 1 + 0 * rise]))
         products = np.cumsum([rows[part].T @ rows[part] for part in parts], axis=0)
-        system = products[:, :width, :width] + _PENALTY * np.eye(width)
-        slopes.append(np.linalg.solve(system, products[:, :width, width:])[..., 0])
+        inverse = np.linalg.inv(products[:, :width, :width] + _PENALTY * np.eye(width))
+        found = np.einsum("nij,nj->ni", inverse, products[:, width, :width])
+        left = products[:, width, width] - (found * products[:, width, :width]).sum(axis=1)
+        variance = left / (products[:, -1, -1] - width).clip(1e-9)
+        doubt = variance[:, None] * np.diagonal(inverse, axis1=1, axis2=2)
+        slopes.append(found * (1 - doubt / (found**2).clip(1e-18)).clip(0, 1))
     return np.stack(slopes, axis=1)

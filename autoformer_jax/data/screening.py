@@ -174,7 +174,7 @@ def warn_of_unfamiliar_covariates(panel: Panel, config: DataConfig, scaler: Scal
     if len(found := np.argwhere(abs(values - mean) > UNFAMILIAR * deviation)):
         _log.warning(
             f"{_cell(panel, found[0, 0], first + found[0, 1])}. It was never near that before, or"
-            " hardly varied, so the model cannot know its effect."
+            " hardly varied, so the model cannot know its effect from this series."
         )
     return bool(len(found))
 

@@ -48,6 +48,11 @@ def test_a_covariate_that_is_new_to_a_series_has_the_effect_that_was_measured(pr
     assert peers_of(table)[1][77] * price == pytest.approx(-2 / 1.15, rel=0.1)
 
 
+def test_a_slope_that_is_chance_is_mostly_zero():
+    tables = [shops(seed=seed).assign(price=shops(seed=seed + 99)["price"]) for seed in range(20)]
+    assert np.mean([peers_of(table)[1][-1] == 0 for table in tables]) >= 0.4
+
+
 @given(st.integers(0, 2**16), st.integers(5, 70))
 def test_nothing_depends_on_later_rows_or_on_the_order_and_ids(seed, rows):
     table = shops(seed=seed)

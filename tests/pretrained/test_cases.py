@@ -206,3 +206,23 @@ def test_a_new_series_borrows_its_season_from_the_others():
 
 def test_what_it_borrows_does_not_depend_on_the_series_order_or_ids():
     np.testing.assert_allclose(new_shop(50)[0], new_shop()[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("day", "deviation"), [(21, 2), (10, 150)])
+def test_a_monthly_bill_is_forecast_in_a_series_that_is_otherwise_zero(day, deviation):
+    is_due = DAYS.day == day
+    found = forecast(DAYS, is_due * (1000 + deviation * noise(len(DAYS))), 60)["forecast"]
+    np.testing.assert_allclose(found, 1000 * is_due[-60:], rtol=0.15, atol=20)
+
+
+@pytest.mark.parametrize("factor", [2, 1, 0.6])
+def test_a_first_promotion_has_the_effect_that_it_has_on_the_other_series(factor):
+    is_on = np.random.default_rng(0).random((8, 200)) < 0.1
+    is_on[0] = np.arange(200) == 190
+    mean = 100 * np.where(is_on, factor, 1)
+    shop, day = np.indices(mean.shape).reshape(2, -1)
+    values = mean.ravel() * (1 + 0.03 * noise(mean.size))
+    table = pd.DataFrame({"shop": shop, "day": DAYS[day], "y": values, "on": is_on.ravel()})
+    forecaster = af.Forecaster.pretrained(14, series_id="shop", future="on", verbose=False)
+    found = forecaster.predict(table[(shop > 0) | (day > 160)], origin=DAYS[186])
+    np.testing.assert_allclose(found["forecast"][:14], mean[0, 186:], rtol=0.1)

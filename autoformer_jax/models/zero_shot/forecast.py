@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from autoformer_jax.batch import LIFT
 from autoformer_jax.models.zero_shot.bounds import Bounds
 from autoformer_jax.models.zero_shot.evidence import USUAL_ERROR
 from autoformer_jax.models.zero_shot.network import Network
@@ -83,10 +84,14 @@ def forecast_of(
     )
     # A series without keys gets the same, whether or not another has called for that work.
     effect = effect._replace(doubt=jnp.where(has_special_days(window.step), effect.doubt, 0))
+    # Only the peers can tell the effect of a covariate that changes for the first time.
+    is_positive = window.values[recent].min() >= 0
+    first = jnp.where(is_positive, (1 + LIFT) * jnp.expm1(window.peers[context + steps, 2]), 0)
+    effect = effect._replace(ratio=effect.ratio + (1 + effect.ratio) * first.clip(-1))
     usual = window.values[recent] - before.ratio * found.usual[recent] - before.amount
     # Training reaches the judge through the horizon alone, which spares the summary's gradient.
     usual = lax.stop_gradient(usual) if training else usual
-    usual = jnp.where(window.values[recent].min() >= 0, usual.clip(0), usual)
+    usual = jnp.where(is_positive, usual.clip(0), usual)
     usual = jnp.where(window.observed, window.values.at[recent].set(usual), 0)
     summary = summarise(
         window._replace(values=usual),

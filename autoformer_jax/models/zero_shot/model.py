@@ -92,6 +92,7 @@ class PretrainedConfig(ModelConfig):
     dated: bool = True
     sampled_steps: int | None = None
     ignores: ClassVar[tuple[str, ...]] = ("static",)
+    has_short_loops = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -297,15 +298,17 @@ class Pretrained(Model):
             parts = [days, share * SECONDS_IN_DAY, 0 * days, 0 * days]
             calendar = jnp.stack(parts, axis=2).astype(jnp.int32)
         targets, shape = len(shapes.targets), (len(values), rows)
-        peers, effect = jnp.full(shape, jnp.nan, step.dtype), jnp.zeros(shape, step.dtype)
+        peers, effects = jnp.full(shape, jnp.nan, step.dtype), jnp.zeros((*shape, 2), step.dtype)
         if inputs.peers is not None:
             peers = peers.at[:, : shapes.context].set(
                 lax.collapse(inputs.peers.swapaxes(1, 2), 0, 2)
             )
         if inputs.peer_slopes is not None and future:
-            slopes = lax.collapse(inputs.peer_slopes, 0, 2)[:, None, -future:]
+            slopes = lax.collapse(inputs.peer_slopes, 0, 2)[:, -future:, None]
+            vary = jax.vmap(Covariates.future_vary)(covariates, observed)
+            slopes = jnp.where(jnp.stack([vary, ~vary], axis=2), slopes, 0)
             changes = covariates.future - covariates.future[..., shapes.context - 1, None]
-            effect = (slopes @ jnp.nan_to_num(changes))[:, 0].clip(-_MOST_EFFECT, _MOST_EFFECT)
+            effects = (jnp.nan_to_num(changes).mT @ slopes).clip(-_MOST_EFFECT, _MOST_EFFECT)
         days, seconds, offsets, holidays = jnp.unstack(calendar.repeat(targets, axis=0), axis=2)
         step = step.repeat(targets)
         ahead = (offsets - offsets[:, shapes.context - 1, None]).astype(step.dtype) / SECONDS_IN_DAY
@@ -317,7 +320,7 @@ class Pretrained(Model):
             days=days,
             seconds=seconds,
             holidays=holidays,
-            peers=jnp.stack([peers, effect], axis=2),
+            peers=jnp.concatenate([peers[..., None], effects], axis=2),
             shifts=jnp.round(ahead / step[:, None].clip(1e-9)).astype(jnp.int32),
         )
 

@@ -79,8 +79,12 @@ class Covariates(NamedTuple):
     def vary(self, observed: jax.Array) -> jax.Array:
         """Says whether any of them changes over the rows at which the series is observed."""
         past = _range(self.past, self.past_observed & observed[None])
-        future = _range(self.future[:, : len(observed)], observed[None])
-        return (past[0] < past[1]).any() | (future[0] < future[1]).any()
+        return (past[0] < past[1]).any() | self.future_vary(observed).any()
+
+    def future_vary(self, observed: jax.Array) -> jax.Array:
+        """Says that of each future one."""
+        low, high = _range(self.future[:, : len(observed)], observed[None])
+        return (low < high).ravel()
 
 
 class Effects(NamedTuple):

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autoformer_jax.batch import LIFT
 from autoformer_jax.models.zero_shot.evidence import SCORED_ROWS
 from autoformer_jax.models.zero_shot.window import Window
 from autoformer_jax.ops.cycles import decompose_by_period, delay, fade_cycles
@@ -25,9 +26,8 @@ _POOLED = (0.05, 0.3, 1.0)
 _DOUBLINGS, _SATURDAY, _MONTHS, _SCORED_WEEKS = 7, 5, 12, 2
 # A smoothed curve is a mean over one part in so many of a day or a year.
 _SMOOTHED_PARTS = 16
-# Before its logarithm is taken, a series gains this share of its mean, so that 0 is not far off.
-# One with both signs gains the second, which makes the logarithm nearly linear.
-_LIFT, _SIGNED_LIFT = 0.15, 3.0
+# A series with both signs gains this in place of `LIFT`, which makes its logarithm nearly linear.
+_SIGNED_LIFT = 3.0
 
 
 class Logarithm(NamedTuple):
@@ -43,7 +43,7 @@ class Logarithm(NamedTuple):
         low = x.min().clip(max=0)
         mean = (x - low) @ weights / weights.sum().clip(1)
         unit = jnp.where(mean > 0, mean, 1)
-        return cls(low, jnp.where(low < 0, _SIGNED_LIFT, _LIFT).astype(x.dtype), unit)
+        return cls(low, jnp.where(low < 0, _SIGNED_LIFT, LIFT).astype(x.dtype), unit)
 
     def apply(self, x: jax.Array) -> jax.Array:
         return jnp.log((x - self.low) / self.unit + self.lift)

@@ -62,7 +62,7 @@ _VIEWS, _WIDTH = 3, 16
 _FEATURES, _KIND_FEATURES = 4 * _VIEWS + 2, _VIEWS + 6 + len(_SIZES)
 # Before training, a key's logit is this multiple of its significance, less the second number.
 _FIRST_SLOPE, _FIRST_DOUBT, _MOST_LOGIT = 2.0, 9.0, 15
-_LONG_ODDS, _MOST_FOCUS = 0.05, 6
+_LONG_ODDS, _PROVEN_LOGIT, _MOST_FOCUS = 0.05, 5, 6
 # A mean from less weight than this is shrunk to 0.
 _LEAST_WEIGHT = 0.01
 _TINY = 1e-9
@@ -116,6 +116,7 @@ class ByKey(NamedTuple):
         significance: ``[views, keys]``, the logarithm of 1 plus the square of a t statistic.
         recurs: ``[views, keys]``, from 0 to 1. What has happened on a date only once may be an
             accident, so a key counts from its second time on, unless the user has marked it.
+        proof: ``[keys]``, the logarithm of a t test's Bayes factor for the amount.
         features: ``[features, keys]``.
         of_kinds: ``[kinds, features]``, those that all keys of a kind share.
         is_long: Whether the rows are weeks or longer.
@@ -130,6 +131,7 @@ class ByKey(NamedTuple):
     scatter: jax.Array
     significance: jax.Array
     recurs: jax.Array
+    proof: jax.Array
     features: jax.Array
     of_kinds: jax.Array
     is_long: jax.Array
@@ -211,6 +213,7 @@ def by_key(window: Window, found: Differences) -> ByKey:
         scatter=(scatter + (1 + scatter) / (times + 0.5)).T,
         significance=significance,
         recurs=jnp.where(_IS_MARKED[None], 1, (times - 1).clip(0, 1)),
+        proof=(times[0] - 1).clip(0) / 2 * jnp.log1p(power / (scatter + 2 / times))[0],
         features=jnp.concatenate(features),
         of_kinds=jnp.concatenate([of_kind.T, shared, np.eye(len(_SIZES), dtype=dtype)], axis=1),
         is_long=step > _LONG_STEP,
@@ -342,7 +345,10 @@ class Judge(nnx.Module):
         logits = 3 * mapped(self.out, hidden) + _FIRST_SLOPE * significance - _FIRST_DOUBT
         odds = jnp.exp(_MOST_LOGIT * jnp.tanh(logits / _MOST_LOGIT)) * jnp.tanh(4 * significance)
         # Long odds fall faster, since the mean of a key with one wild value may be huge.
-        return found.recurs * odds * odds / (odds + _LONG_ODDS)
+        odds = found.recurs * odds * odds / (odds + _LONG_ODDS)
+        # What has happened often and alike counts, however unlike the network's training it is.
+        least = jnp.exp((found.proof - _MOST_LOGIT).clip(max=_PROVEN_LOGIT))
+        return odds.at[0].add((least - odds.sum(axis=0)).clip(0))
 
     def effect_at(self, chances: jax.Array, found: ByKey, rows: jax.Array | slice) -> Effect:
         """Returns the effect on some rows, given what a call has returned.

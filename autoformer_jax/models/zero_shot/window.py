@@ -21,8 +21,8 @@ class Window(NamedTuple):
         days: ``[context + horizon]``, as in `Inputs.calendar`, like the next two.
         seconds: Each row's time of day.
         holidays: The number of each row's holiday, or 0.
-        peers: ``[context + horizon, 2]``: `Inputs.peers`, and the effect that its covariates would
-            have on their logarithm.
+        peers: ``[context + horizon, 3]``: `Inputs.peers`, and the effects on their logarithm of
+            those of its covariates that have varied, and of the others.
         shifts: The rows by which the local clock is further ahead of UTC than at the origin.
     """
 
