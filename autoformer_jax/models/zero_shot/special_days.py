@@ -47,7 +47,7 @@ _STARTS = np.cumsum([0, *_SIZES.values()], dtype=np.int32)
 _KEYS = int(_STARTS[-1])
 _KINDS = np.repeat(np.eye(len(_SIZES), dtype=np.float32), list(_SIZES.values()), axis=0)
 # The first two kinds are days that the user has marked.
-_IS_MARKED = _KINDS[:, :2].any(axis=1)
+_IS_MARKED = np.arange(_KEYS) < _STARTS[2]
 # An effect may differ between so many parts of the day. The past fades over so many days.
 _PARTS, _MEMORY = 8, 12 * DAYS_IN_YEAR
 # A row is compared with the median of those so many weeks away, or rows if they are weeks or more.
