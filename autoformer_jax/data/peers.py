@@ -105,18 +105,22 @@ def _sizes(panel: Panel, covariates: int) -> Values:
 def _slopes(changes: Values, rises: Values, stretches: Indices, count: int) -> Values:
     """Regresses ``[rows, targets]`` rises on the changes, up to each of so many stretches' ends.
 
-    Each slope is shrunk by its standard error, so that one that may be chance is near 0.
+    Each slope is shrunk by its standard error, so that one that may be chance is near 0. That is
+    the sandwich estimate under no effect, by which a slope that rests on one row is all chance.
     """
     order = np.argsort(stretches, kind="stable")
     parts = np.split(order, np.searchsorted(stretches[order], np.arange(1, count + 1)))[:count]
-    width, slopes = changes.shape[1], []
+
+    def products(rows: Values) -> Values:
+        return np.cumsum([rows[part].T @ rows[part] for part in parts], axis=0)
+
+    slopes = []
     for rise in rises.T:
-        rows = np.where(np.isnan(rise)[:, None], 0, np.column_stack([changes, rise, 1 + 0 * rise]))
-        products = np.cumsum([rows[part].T @ rows[part] for part in parts], axis=0)
-        inverse = np.linalg.inv(products[:, :width, :width] + _PENALTY * np.eye(width))
-        found = np.einsum("nij,nj->ni", inverse, products[:, width, :width])
-        left = products[:, width, width] - (found * products[:, width, :width]).sum(axis=1)
-        variance = left / (products[:, -1, -1] - width).clip(1e-9)
-        doubt = variance[:, None] * np.diagonal(inverse, axis1=1, axis2=2)
-        slopes.append(found * (1 - doubt / (found**2).clip(1e-18)).clip(0, 1))
+        counted = np.where(np.isnan(rise)[:, None], 0, changes)
+        scores = counted * np.nan_to_num(rise)[:, None]
+        inverse = np.linalg.inv(products(counted) + _PENALTY * np.eye(changes.shape[1]))
+        sums = np.cumsum([scores[part].sum(axis=0) for part in parts], axis=0)
+        found = np.einsum("nij,nj->ni", inverse, sums)
+        variance = np.diagonal(inverse @ products(scores) @ inverse, axis1=1, axis2=2)
+        slopes.append(found * (1 - variance / (found**2).clip(1e-18)).clip(0, 1))
     return np.stack(slopes, axis=1)

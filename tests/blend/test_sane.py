@@ -109,6 +109,7 @@ class TestEveryCandidate:
         assert forecast["lo_95"].min() >= 0
 
     @settings(max_examples=25)
+    @example(989)
     @example(3396595)
     @given(st.integers(0, 2**32 - 1))
     def test_awkward_panels_get_finite_ordered_quantiles_of_a_sane_size(self, forecaster, seed):

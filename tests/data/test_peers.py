@@ -53,6 +53,12 @@ def test_a_slope_that_is_chance_is_mostly_zero():
     assert np.mean([peers_of(table)[1][-1] == 0 for table in tables]) >= 0.4
 
 
+def test_a_slope_that_rests_on_one_row_is_zero():
+    table = shops().assign(y=100.0, price=1.0)
+    table.loc[20:79, ["y", "price"]] = 1e5, 2
+    assert peers_of(table)[1][-1] == pytest.approx(0, abs=1e-9)
+
+
 @given(st.integers(0, 2**16), st.integers(5, 70))
 def test_nothing_depends_on_later_rows_or_on_the_order_and_ids(seed, rows):
     table = shops(seed=seed)
