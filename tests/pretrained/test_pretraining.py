@@ -49,7 +49,11 @@ def test_the_suites_score_is_the_scaled_quantile_loss():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_run_plots")
-def test_the_config_learns_with_a_corpus_mixed_in_and_its_weights_can_be_used(tmp_path, capsys):
+def test_the_config_learns_with_a_corpus_mixed_in_and_its_weights_can_be_used(
+    tmp_path, capsys, monkeypatch
+):
+    # Each window of the baseline's sample is a series that must be drawn.
+    monkeypatch.setattr("autoformer_jax.data.streams.dataset._LINE_WINDOWS", 512)
     corpus, workdir = corpus_of(tmp_path, {"own": table([200] * 8)}), tmp_path / "run"
     command = f"train --config={CONFIG} --workdir={workdir} --data.corpus synthetic {corpus}"
     sizes = "--data.context=48 --data.horizon=24 --model.width=16 --train.batch_size=16"
