@@ -285,9 +285,12 @@ def _scores_for(
 
 def _ranked(allowed: Values, sizes: Values, weights: Values) -> tuple[Values, Values]:
     """Returns ``[count, ...]`` sizes from the largest to 0, and the allowed weight left at each."""
-    order, zero = np.argsort(-sizes, axis=0), np.zeros((1, *sizes.shape[1:]))
-    above = np.concatenate([zero, np.take_along_axis(weights, order, axis=0).cumsum(axis=0)])
-    return np.concatenate([np.take_along_axis(sizes, order, axis=0), zero]), allowed - above
+    # Sorting and gathering are several times as fast along the last axis of a contiguous array.
+    sizes, weights = (np.ascontiguousarray(np.moveaxis(x, 0, -1)) for x in (sizes, weights))
+    order, zero = np.argsort(-sizes), np.zeros((*sizes.shape[:-1], 1))
+    ends = np.concatenate([np.take_along_axis(sizes, order, -1), zero], axis=-1)
+    above = np.concatenate([zero, np.take_along_axis(weights, order, -1).cumsum(-1)], axis=-1)
+    return np.moveaxis(ends, -1, 0), allowed - np.moveaxis(above, -1, 0)
 
 
 def _exceeded_by(allowed: Values, sizes: Values, weights: Values) -> Values:

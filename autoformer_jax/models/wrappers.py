@@ -77,7 +77,7 @@ def one_target_each(inputs: Inputs, shapes: Shapes) -> Inputs:
     """Returns ``batch * targets`` windows of one target, with a window's targets side by side."""
     count = len(shapes.targets)
     fields = {name: x.repeat(count, axis=0) for name, x in vars(inputs).items()}
-    for name in fields.keys() & {"history", "observed"}:
+    for name in sorted(fields.keys() & {"history", "observed"}):
         own = getattr(inputs, name)[..., :count].swapaxes(1, 2).reshape(-1, shapes.context, 1)
         xp = np if isinstance(own, np.ndarray) else jnp
         fields[name] = xp.concatenate([own, fields[name][..., count:]], axis=-1)

@@ -1,6 +1,9 @@
 """No cache serves the program of other code."""
 
 import dataclasses
+import os
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -83,3 +86,25 @@ def test_our_folder_is_given_none_of_xlas_own_caches():
         assert jax.config.values[names[1]] == before[1]
     finally:
         jax.config.update(names[0], before[0])
+
+
+_PRINT_PROGRAM = """
+import jax, numpy as np, autoformer_jax as af
+from flax import nnx
+shapes = af.Shapes(context=32, horizon=2, channels=1, marks=2)
+config = af.models.BlendConfig(candidates=("recipe",), whole_context=8)
+marks = {"history_marks": np.zeros((32, 2)), "future_marks": np.zeros((2, 2))}
+inputs = af.Inputs(history=np.ones((32, 1)), observed=np.ones((32, 1), bool), **marks)
+print(jax.jit(config.build(shapes, rngs=nnx.Rngs(0)).__call__).lower(inputs).as_text())
+"""
+
+
+@pytest.mark.slow
+def test_a_blend_has_the_same_program_in_every_process_so_that_the_cache_serves_it():
+    programs = {
+        subprocess.check_output(
+            [sys.executable, "-c", _PRINT_PROGRAM], env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in "123"
+    }
+    assert len(programs) == 1
