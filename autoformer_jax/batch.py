@@ -185,10 +185,10 @@ class Inputs:
 def last_rows(inputs: Inputs, context: int) -> Inputs:
     """Returns the windows with no more than so many rows of their context."""
     first = max(inputs.history.shape[-2] - context, 0)
+    by_row = vars(inputs).keys() & {"history", "history_marks", "observed", "calendar", "peers"}
     # A set's order differs between processes. So would the program, which no cache then serves.
-    names = "history", "history_marks", "observed", "calendar", "peers"
-    by_row = [name for name in vars(inputs) if name in names]
-    return dataclasses.replace(inputs, **{x: getattr(inputs, x)[..., first:, :] for x in by_row})
+    cut = {name: getattr(inputs, name)[..., first:, :] for name in sorted(by_row)}
+    return dataclasses.replace(inputs, **cut)
 
 
 @jax.tree_util.register_dataclass
