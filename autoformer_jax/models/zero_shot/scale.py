@@ -79,6 +79,11 @@ class Scale(NamedTuple):
         outer = _SOFTNESS * jnp.sinh((within - inner) / _SOFTNESS)
         return self.centre + self.spread * (inner + outer + (z - within))
 
+    def redo(self, x: jax.Array) -> jax.Array:
+        """Inverts `undo`, for a curve that may leave the series' range."""
+        within = x.clip(self.low, self.high)
+        return self.apply(within) + self.in_spreads(x) - self.in_spreads(within)
+
     def in_spreads(self, x: jax.Array) -> jax.Array:
         """Returns the distances from the centre, without compressing them."""
         return (x - self.centre) / jnp.where(self.spread > 0, self.spread, 1)
@@ -100,10 +105,10 @@ class Series(NamedTuple):
     scale: Scale
 
     @classmethod
-    def of(cls, x: jax.Array, observed: jax.Array) -> "Series":
+    def of(cls, x: jax.Array, observed: jax.Array, scale: Scale) -> "Series":
         """Takes ``[time]`` values in any unit."""
         x, stale = jnp.where(observed, x, 0), observed[::-1].argmax().astype(jnp.int32)
-        scale, weights = Scale.of(x, observed), observed.astype(x.dtype)
+        weights = observed.astype(x.dtype)
         values, weights = delay(jnp.stack([scale.apply(x) * weights, weights]), stale)
         return cls(values, weights, stale, scale)
 
