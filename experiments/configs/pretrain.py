@@ -43,5 +43,7 @@ def pretraining(model: af.models.PretrainedConfig, *, batch_size: int, steps: in
 
 
 def get_config() -> af.Config:
-    model = af.models.PretrainedConfig(weights="random", sampled_steps=21, recent=1024)
+    model = af.models.PretrainedConfig(
+        weights="random", sampled_steps=21, recent=1024, training_context=18_432
+    )
     return pretraining(model, batch_size=64, steps=24_000)
