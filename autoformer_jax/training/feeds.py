@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import itertools
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -27,9 +26,14 @@ from autoformer_jax.training.step import PADDING
 
 # The synthetic windows that are drawn at once on an accelerator, and in a CPU's cache.
 _DRAWN_AT_ONCE = (4096, 8)
-# Synthetic histories of up to so many rows come in this share of the dispatches, since a short one
-# that is padded costs as much as a long one. Long ones are rarer than in the world, for their cost.
-_SHARE_OF_LENGTH = {256: 0.5, RECENT_ROWS: 0.42, np.inf: 0.08}
+# A short history that is padded costs as much as a long one, so each dispatch has one of these
+# contexts, or the config's if that is less. Beside each are the lengths of the histories that it
+# draws, and its share of the dispatches. Long ones are rarer than in the world, for their cost.
+_CONTEXTS = (
+    (256, (0, 256), 0.4),
+    (RECENT_ROWS, (256, np.inf), 0.51),
+    (np.inf, (RECENT_ROWS, np.inf), 0.09),
+)
 # Multiples of this fill the unit interval evenly.
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -159,13 +163,16 @@ class SyntheticFeed:
 
     def __init__(self, dataset: StreamedDataset, config: TrainConfig, mesh: DeviceMesh) -> None:
         data, self._config, self._mesh = dataset.config, config, mesh
-        ends = [rows for rows in _SHARE_OF_LENGTH if rows < data.sizes.context]
-        self._borders = np.cumsum([_SHARE_OF_LENGTH[rows] for rows in ends])
+        shorter = [x for x in _CONTEXTS if x[0] < data.sizes.context]
+        self._borders = np.cumsum([share for *_, share in shorter])
+        longest = data.sizes.context, (_CONTEXTS[len(shorter)][1][0], np.inf)
 
-        def drawn(lengths: tuple[float, float], seeds: jax.Array, mask: jax.Array) -> Batch:
+        def drawn(
+            rows: int, lengths: tuple[float, float], seeds: jax.Array, mask: jax.Array
+        ) -> Batch:
             window = functools.partial(
                 synthetic_window,
-                context=int(min(data.sizes.context, lengths[1])),
+                context=rows,
                 horizon=int(min(data.sizes.horizon, lengths[1])),
                 past=len(data.past),
                 future=len(data.future),
@@ -177,8 +184,8 @@ class SyntheticFeed:
             return dataclasses.replace(shaped, mask=mask)
 
         self._drawn = [
-            mesh.jit(functools.partial(drawn, lengths), split=(True, True), split_result=True)
-            for lengths in itertools.pairwise([0, *ends, np.inf])
+            mesh.jit(functools.partial(drawn, *own[:2]), split=(True, True), split_result=True)
+            for own in [*shorter, longest]
         ]
 
     def windows(self, plans: Sequence[NextSteps]) -> Any:

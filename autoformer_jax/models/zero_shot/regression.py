@@ -30,7 +30,7 @@ _SMOOTHING = (4, 12, 48)
 _RANDOM_FEATURES, _TURNS = 32, 0.14
 # The harmonics of the first period that an effect may vary with, and those of the two seasons.
 _EFFECT_HARMONICS, _SEASON_HARMONICS = 2, (4, 5)
-# With `breadth`, the first season has so many, and its shape changes with so many of the second
+# With older rows, the first season has so many, and its shape changes with so many of the second
 # season's, and of the year's.
 _FINE_HARMONICS, _SHAPING_HARMONICS = 8, (3, 1)
 # The prior variance of each kind of coefficient, in each of the three regressions.
@@ -163,7 +163,8 @@ def effects_of(
     own += [(jnp.pad(leading, [(0, 0), (older, 0)]), "leading")]
     knots = jnp.clip(1 + time[None] / np.array(_KNOTS, x.dtype)[:, None], 0, 1)
     levels: list[_Group] = [(jnp.ones((1, rows), x.dtype), "level"), (knots, "knots")]
-    seasons = _seasons(time, periods, off, breadth)
+    is_long = breadth * (weights[:older].sum() / _BLOCK).clip(max=1)
+    seasons = _seasons(time, periods, off, is_long)
 
     columns = jnp.concatenate([group for group, _ in own + seasons + levels])
     priors = [_PRIORS[kind] for group, kind in own + seasons + levels for _ in range(len(group))]
@@ -172,7 +173,6 @@ def effects_of(
     # What the older rows say is summed once, for both targets.
     before = jnp.concatenate([columns[:, :older], x[None, :older], logs[None, :older]])
     before = _products_within_blocks(before, weights[:older]) * breadth * _OLDER_WEIGHT
-    is_long = breadth * (weights[:older].sum() / _BLOCK).clip(max=1)
     columns, weights = columns[:, older:], weights[older:]
     fading_weights = weights[None] * fading(recent, _SPANS, x.dtype).T
 
@@ -197,17 +197,17 @@ def effects_of(
 
 
 def _seasons(
-    time: np.ndarray, periods: jax.Array, off: jax.Array, breadth: jax.Array
+    time: np.ndarray, periods: jax.Array, off: jax.Array, is_long: jax.Array
 ) -> list[_Group]:
     """Returns columns for two seasons. The first differs on days off, and over longer periods."""
     is_fine = np.tile(np.arange(_FINE_HARMONICS) >= _SEASON_HARMONICS[0], 2)[:, None]
-    first = _waves(time, periods[0], _FINE_HARMONICS) * jnp.where(is_fine, breadth, 1)
+    first = _waves(time, periods[0], _FINE_HARMONICS) * jnp.where(is_fine, is_long, 1)
     slower = [_waves(time, *own) for own in zip(periods[1:], _SHAPING_HARMONICS, strict=True)]
     shapes = _waves(time, periods[0], _EFFECT_HARMONICS)[:, None] * jnp.concatenate(slower)[None]
     return [
         (jnp.concatenate([first, off, off * first]), "first season"),
         (_waves(time, periods[1], _SEASON_HARMONICS[1]), "second season"),
-        (breadth * lax.collapse(shapes, 0, 2), "shape"),
+        (is_long * lax.collapse(shapes, 0, 2), "shape"),
     ]
 
 
