@@ -36,7 +36,7 @@ def pretraining(model: af.models.PretrainedConfig, *, batch_size: int, steps: in
             batch_size=batch_size,
             epochs=1,
             steps_per_epoch=steps,
-            steps_per_dispatch=4,
+            steps_per_dispatch=2,
             checkpoint_every=500,
         ),
     )

@@ -227,7 +227,7 @@ def test_a_first_promotion_has_the_effect_that_it_has_on_the_other_series(factor
     np.testing.assert_allclose(found["forecast"][:14], mean[0, 186:], rtol=0.1)
 
 
-def test_an_effect_that_only_older_rows_have_shown_is_forecast():
+def test_older_rows_teach_an_effect_that_the_recent_ones_lack():
     """The first warm week of a year needs cooling, as the last two summers did."""
     hours = pd.date_range("2022-04-01", "2024-04-01", freq="h")[:-1]
     weather = np.convolve(noise(len(hours) + 47), np.ones(48), "valid") / 48**0.5
@@ -235,6 +235,9 @@ def test_an_effect_that_only_older_rows_have_shown_is_forecast():
     heat[-48:] = 25
     mean = 100 + 3 * abs(heat - 15)
     table = pd.DataFrame({"hour": hours, "y": mean + 2 * noise(len(hours), seed=1), "heat": heat})
-    forecaster = af.Forecaster.pretrained(48, future="heat", verbose=False)
-    found = forecaster.predict(table[:-48], future=table[-48:])["forecast"]
-    assert abs(found - mean[-48:]).mean() < 10
+
+    def error(**options):
+        forecaster = af.Forecaster.pretrained(48, future="heat", verbose=False, **options)
+        return abs(forecaster.predict(table[:-48], future=table[-48:])["forecast"] - 130).mean()
+
+    assert error() < 0.6 * error(context=2048)

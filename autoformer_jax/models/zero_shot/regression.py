@@ -1,5 +1,6 @@
 """Learns what covariates do to a series, by ridge regression within its own history."""
 
+import math
 from typing import NamedTuple
 
 import chex
@@ -112,9 +113,12 @@ class Effects(NamedTuple):
 
 
 def rows_read(context: int, recent: int, horizon: int) -> np.ndarray:
-    """Returns the rows that the regressions read: some older ones, the recent and those to come."""
+    """Returns the rows that the regressions read: some older ones, the recent and those to come.
+
+    The oldest block may begin before the context, at negative rows, which count as gaps.
+    """
     older = max(context - recent, 0)
-    count = min(older // (_STRIDE * _BLOCK), _MOST_BLOCKS) * _BLOCK
+    count = min(math.ceil(older / (_STRIDE * _BLOCK)), _MOST_BLOCKS) * _BLOCK
     sample = older - _STRIDE * np.arange(count, 0, -1)
     return np.concatenate([sample, np.arange(older, context + horizon)]).astype(np.int32)
 
@@ -148,7 +152,8 @@ def effects_of(
     chex.assert_shape([x, logs], (rows - horizon,))
     chex.assert_shape([covariates.past, covariates.past_observed], (None, context))
     chex.assert_shape(periods, (3,))
-    time, weights = (read - context + 1).astype(x.dtype), observed[read[: len(x)]].astype(x.dtype)
+    time, before = (read - context + 1).astype(x.dtype), read[: len(x)]
+    weights = (observed[before] & (before >= 0)).astype(x.dtype)
     future = standardized(covariates.future, observed[None])
     future, *smooth = (y[:, read] for y in (future, *(_smoothed(future, n) for n in _SMOOTHING)))
     past_observed = covariates.past_observed[:, -recent:]
@@ -171,8 +176,8 @@ def effects_of(
     sizes = np.sqrt(priors).T.astype(x.dtype)
     count, with_seasons = (sum(len(group) for group, _ in part) for part in (own, own + seasons))
     # What the older rows say is summed once, for both targets.
-    before = jnp.concatenate([columns[:, :older], x[None, :older], logs[None, :older]])
-    before = _products_within_blocks(before, weights[:older]) * breadth * _OLDER_WEIGHT
+    sums = jnp.concatenate([columns[:, :older], x[None, :older], logs[None, :older]])
+    sums = _products_within_blocks(sums, weights[:older]) * breadth * _OLDER_WEIGHT
     columns, weights = columns[:, older:], weights[older:]
     fading_weights = weights[None] * fading(recent, _SPANS, x.dtype).T
 
@@ -183,7 +188,7 @@ def effects_of(
         row_weights *= jnp.where(carried > 0, delay(weights, 1), 1)
         rows = (rows - carried * delay(rows, 1)) * row_weights[None]
         kept, sizes = jnp.append(np.arange(len(size)), len(size) + is_log), jnp.append(size, 1)
-        earlier = before[kept][:, kept] * jnp.outer(sizes, sizes) * reads_older * (1 - carried)
+        earlier = sums[kept][:, kept] * jnp.outer(sizes, sizes) * reads_older * (1 - carried)
         solution, features = _regression(
             rows, earlier, row_weights @ row_weights, _FIRST_NOISE * (1 - carried), count
         )

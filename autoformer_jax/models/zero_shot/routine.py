@@ -175,7 +175,7 @@ def _shocks(rest: jax.Array, weights: jax.Array, cycle: jax.Array) -> jax.Array:
     usual, reliance = nearby_median(rest, weights, cycle.round().astype(jnp.int32))
     away = (rest - usual) * weights
     size = (away / (UNUSUAL * usual_size(away, weights * reliance))) ** 4
-    return away * (1 - 1 / (1 + size)) * (reliance >= _HALF_OF_NEIGHBOURS)
+    return jnp.where(reliance >= _HALF_OF_NEIGHBOURS, away * (1 - 1 / (1 + size)), 0)
 
 
 def _moving_sum(x: jax.Array, reach: jax.Array) -> jax.Array:

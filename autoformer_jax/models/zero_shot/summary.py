@@ -174,7 +174,7 @@ def summarise(
     # Recent rows of a minute may hold only a weekend, so the scale is that of a week or more.
     age = (len(window.values) - read).astype(window.step.dtype)
     is_near = (age <= length) | ((window.step > 0) & (age * window.step <= CYCLES_IN_DAYS["week"]))
-    scale = Scale.of(window.values[read], window.observed[read] & is_near)
+    scale = Scale.of(window.values[read], window.observed[read] & (read >= 0) & is_near)
     series = Series.of(recent.values, recent.observed, scale)
     standard = jnp.where(window.observed, series.scale.apply(window.values), 0)
     ahead = length + steps
@@ -254,7 +254,7 @@ def _effects(
 ) -> Effects:
     """Returns the covariates' effects: on the standard scale, and last on the logarithm."""
     covariates, read = window.covariates, rows_read(len(standard), recent, horizon=0)
-    x, observed, last = standard[read], window.observed[read], window.last(recent)
+    x, last = standard[read], window.last(recent)
     nothing = Effects(
         curves=jnp.zeros_like(x, shape=(REGRESSIONS, len(last.days))),
         features=jnp.zeros_like(x, shape=(REGRESSIONS, FIT_FEATURES)),
@@ -262,9 +262,13 @@ def _effects(
     )
 
     def regress() -> Effects:
-        weights, logs = observed.astype(x.dtype), routine.logarithm.apply(window.values[read])
+        logs = routine.logarithm.apply(window.values[read])
         centre, spread = centre_and_spread(logs[-recent:], last.observed, power=1)
-        logs = (logs - centre - routine.logs[0, : len(x)]) / spread.clip(1e-6) * weights
+        logs = (
+            (logs - centre - routine.logs[0, : len(x)])
+            / spread.clip(1e-6)
+            * window.observed[read].astype(x.dtype)
+        )
         year = jnp.where(window.step > 0, DAYS_IN_YEAR / window.step.clip(1e-9), 1)
         cycles = jnp.append(periods.steps, year)
         found = effects_of(
