@@ -79,11 +79,6 @@ class Scale(NamedTuple):
         outer = _SOFTNESS * jnp.sinh((within - inner) / _SOFTNESS)
         return self.centre + self.spread * (inner + outer + (z - within))
 
-    def redo(self, x: jax.Array) -> jax.Array:
-        """Inverts `undo`, for a curve that may leave the series' range."""
-        within = x.clip(self.low, self.high)
-        return self.apply(within) + self.in_spreads(x) - self.in_spreads(within)
-
     def in_spreads(self, x: jax.Array) -> jax.Array:
         """Returns the distances from the centre, without compressing them."""
         return (x - self.centre) / jnp.where(self.spread > 0, self.spread, 1)

@@ -306,7 +306,7 @@ def _bases(
     before = jnp.where(delay(sums[2:], 1) > 0.5, delay(levels, 1), levels)
 
     def multiplied(curves: jax.Array, level: jax.Array) -> jax.Array:
-        new, usual = (series.scale.redo(logarithm.undo(x)) for x in (level + curves[-2:], level))
+        new, usual = (series.scale.apply(logarithm.undo(x)) for x in (level + curves[-2:], level))
         return jnp.concatenate([curves[:-2], new - usual])
 
     has_routine, vary = window.step < _YEARLY, window.covariates.vary(window.observed)
