@@ -197,7 +197,6 @@ def new_shop(shop=0, **options):
     return forecaster.predict(table).query(f"shop == {shop}")["forecast"].to_numpy(), mean[-12:]
 
 
-@fails("It borrows too little.")
 def test_a_new_series_borrows_its_season_from_the_others():
     (together, mean), (alone, _) = new_shop(), new_shop(cross_series=False)
     assert abs(together - mean).mean() < 0.6 * abs(alone - mean).mean()

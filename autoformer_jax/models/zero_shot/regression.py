@@ -66,9 +66,10 @@ _REDUNDANCY_POWER, _MOST_CORRELATION = 0.6, 0.97
 # Of the older rows it reads one in so many, which is prime to the calendar's periods, and up to so
 # many blocks of so many. Each block has a level of its own, and each of its rows this weight.
 _STRIDE, _MOST_BLOCKS, _BLOCK, _OLDER_WEIGHT = 11, 48, 32, 3.0
-# The regressions that read those. Their curves then hold their seasons too, which on a short
-# history would fit its noise.
-_READS_OLDER = (1.0, 0.0, 1.0)
+# How far each regression leans on those rows. The second follows effects that change, and takes
+# little more from them than what the recent rows have not shown. A curve holds its seasons by as
+# much, since without older rows they would fit the noise.
+_READS_OLDER = (1.0, 0.05, 1.0)
 
 # Columns ``[count, rows]``, and their kind among the `_PRIORS`.
 _Group = tuple[jax.Array, str]
