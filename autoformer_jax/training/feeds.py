@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from autoformer_jax.batch import RECENT_ROWS, Batch
+from autoformer_jax.batch import Batch
 from autoformer_jax.data.config import SYNTHETIC
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.generator.series import synthetic_window
@@ -26,16 +26,6 @@ from autoformer_jax.training.step import PADDING
 
 # The synthetic windows that are drawn at once on an accelerator, and in a CPU's cache.
 _DRAWN_AT_ONCE = (4096, 8)
-# A short history that is padded costs as much as a long one, so each dispatch has one of these
-# contexts, or the config's if that is less. Beside each are the lengths of the histories that it
-# draws, and its share of the dispatches. Long ones are rarer than in the world, for their cost.
-_CONTEXTS = (
-    (256, (0, 256), 0.4),
-    (RECENT_ROWS, (256, np.inf), 0.51),
-    (np.inf, (RECENT_ROWS, np.inf), 0.09),
-)
-# Multiples of this fill the unit interval evenly.
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 class NextSteps(NamedTuple):
@@ -163,41 +153,30 @@ class SyntheticFeed:
 
     def __init__(self, dataset: StreamedDataset, config: TrainConfig, mesh: DeviceMesh) -> None:
         data, self._config, self._mesh = dataset.config, config, mesh
-        shorter = [x for x in _CONTEXTS if x[0] < data.sizes.context]
-        self._borders = np.cumsum([share for *_, share in shorter])
-        longest = data.sizes.context, (_CONTEXTS[len(shorter)][1][0], np.inf)
+        sizes: Any = {"context": data.sizes.context, "horizon": data.sizes.horizon}
+        window = functools.partial(
+            synthetic_window, **sizes, past=len(data.past), future=len(data.future)
+        )
 
-        def drawn(
-            rows: int, lengths: tuple[float, float], seeds: jax.Array, mask: jax.Array
-        ) -> Batch:
-            window = functools.partial(
-                synthetic_window,
-                context=rows,
-                horizon=int(min(data.sizes.horizon, lengths[1])),
-                past=len(data.past),
-                future=len(data.future),
-                lengths=lengths,
+        def drawn(seeds: jax.Array, mask: jax.Array) -> Batch:
+            batch = jax.lax.map(
+                window,
+                seeds.ravel(),
+                batch_size=min(seeds.size, _DRAWN_AT_ONCE[mesh.devices[0].platform == "cpu"]),
             )
-            size = min(seeds.size, _DRAWN_AT_ONCE[mesh.devices[0].platform == "cpu"])
-            batch = jax.lax.map(window, seeds.ravel(), batch_size=size)
             shaped: Batch = jax.tree.map(lambda x: x.reshape(*seeds.shape, *x.shape[1:]), batch)
             return dataclasses.replace(shaped, mask=mask)
 
-        self._drawn = [
-            mesh.jit(functools.partial(drawn, *own[:2]), split=(True, True), split_result=True)
-            for own in [*shorter, longest]
-        ]
+        self._drawn = mesh.jit(drawn, split=(True, True), split_result=True)
 
     def windows(self, plans: Sequence[NextSteps]) -> Any:
-        """Returns the windows of one run, on the devices. Dispatches differ in their shape."""
+        """Returns the windows of one run, on the devices."""
         ((schedule, step, _),), size = plans, self._config.batch_size
         steps = range(step, step + self._config.steps_per_dispatch)
         bits = [np.random.Philox(key=[schedule.config.seed, n]).random_raw(size) for n in steps]
         seeds = np.stack(bits, axis=1).astype(np.uint32)
         own = self._mesh.own_rows(seeds), self._mesh.own_rows(np.ones(seeds.shape, bool))
-        # The first has the longest, by which the trainer checks its memory.
-        turn = 1 - (step // len(steps) * _GOLDEN) % 1
-        return self._drawn[np.searchsorted(self._borders, turn)](*map(self._mesh.join, own))
+        return self._drawn(*map(self._mesh.join, own))
 
     def prepare_after(self, plans: Sequence[NextSteps]) -> None:
         """Does nothing, since the devices do all the work."""

@@ -172,11 +172,10 @@ class Trainer:
         statistics = nnx.state(model, nnx.BatchStat)
         self._mesh = _without_padding(mesh, self._config, width) if statistics else mesh
         self._feed = feed_for(data, self._config, self._mesh, width)
-        self._step = jitted_dispatch(model, self._config, self._mesh, has_members=bool(width))
-        self._programs: dict[Any, Any] = {}
+        step = jitted_dispatch(model, self._config, self._mesh, has_members=bool(width))
         state, traced = self._place_slots([example])
         inputs = self._inputs([NextSteps(example.schedule, example.snapshot.progress.step, 1)])
-        self.compiled = self._program(state, *inputs, traced)
+        self.compiled = step.lower(state, *inputs, traced).compile()
         if not width:  # A sweep narrows itself.
             require_room_for_step(self.compiled, self._mesh)
 
@@ -227,14 +226,7 @@ class Trainer:
 
     def dispatch(self, *arguments: object) -> Any:
         """Takes several steps on the devices."""
-        return self._program(*arguments)(*arguments)
-
-    def _program(self, state: Any, rows: Any, windows: Any, *others: Any) -> Any:
-        """Returns the compiled step for windows of this shape."""
-        shapes = tuple(x.shape for x in jax.tree.leaves(windows))
-        if shapes not in self._programs:
-            self._programs[shapes] = self._step.lower(state, rows, windows, *others).compile()
-        return self._programs[shapes]
+        return self.compiled(*arguments)
 
     def _take_stock(
         self, outcomes: dict[Slot, Any], counts: list[int], states: States, callbacks: Callbacks

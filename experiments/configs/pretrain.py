@@ -36,14 +36,12 @@ def pretraining(model: af.models.PretrainedConfig, *, batch_size: int, steps: in
             batch_size=batch_size,
             epochs=1,
             steps_per_epoch=steps,
-            steps_per_dispatch=2,
+            steps_per_dispatch=4,
             checkpoint_every=500,
         ),
     )
 
 
 def get_config() -> af.Config:
-    model = af.models.PretrainedConfig(
-        weights="random", sampled_steps=21, recent=1024, training_context=18_432
-    )
+    model = af.models.PretrainedConfig(weights="random", sampled_steps=21, recent=1024)
     return pretraining(model, batch_size=64, steps=24_000)

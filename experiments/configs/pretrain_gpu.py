@@ -7,12 +7,7 @@ import autoformer_jax as af
 from experiments.configs.pretrain import pretraining
 
 LARGEST = af.models.PretrainedConfig(
-    weights="random",
-    width=160,
-    encoder_width=48,
-    depth=2,
-    training_context=18_432,
-    sampled_steps=48,
+    weights="random", width=160, encoder_width=48, depth=2, training_context=6144, sampled_steps=48
 )
 
 

@@ -122,19 +122,3 @@ def test_the_windows_on_the_devices_depend_on_the_seed_and_the_step_alone():
     np.testing.assert_array_equal(first[:, 1], second[:, 0])
     windows = np.concatenate([first, second[:, 1:], other], axis=1).reshape(20, -1)
     assert len(np.unique(windows, axis=0)) >= 18  # A few may be 0 throughout.
-
-
-@pytest.mark.slow
-def test_short_histories_come_in_dispatches_of_their_own():
-    data = af.DataConfig(corpus="synthetic", context=300, horizon=8)
-    dataset = af.data.load_dataset(data, marks=af.models.PretrainedConfig().marks)
-    config = af.TrainConfig(batch_size=16, steps_per_dispatch=1)
-    feed, contexts = feed_for(dataset, config, DeviceMesh.local(), None), []
-    for step in range(20):
-        batch = feed.windows([(types.SimpleNamespace(config=config), step, None)])
-        observed = np.asarray(batch.inputs.observed)[:, 0, :, 0]
-        contexts.append(observed.shape[1])
-        rows = contexts[-1] - observed.argmax(axis=1)
-        assert np.median(rows) < 200 if contexts[-1] == 256 else np.median(rows) == 300
-    assert (contexts[0], sorted(set(contexts))) == (300, [256, 300])
-    assert 7 <= contexts.count(256) <= 9

@@ -20,20 +20,19 @@ _CLOCKS = np.array(
         (_YEAR / 12, 16, 20, 600, 0.22),
         (7, 10, 40, 1400, 0.2),
         (_WORKDAY, 2, 100, 5000, 0.1),
-        (1, 19, 90, 6000, 0.3),
+        (1, 19, 90, 5000, 0.3),
         *((hours * _HOUR, 1.5, 1500, 5000, 0.15) for hours in (12, 8, 6)),
-        (_HOUR, 20, 400, 30_000, 0.12),
-        (_HOUR / 2, 3, 700, 30_000, 0.1),
-        (_HOUR / 4, 4, 1000, 30_000, 0.1),
-        (_HOUR / 6, 2.5, 1000, 30_000, 0.15),
-        (_HOUR / 12, 3, 1000, 30_000, 0.25),
-        (_HOUR / 60, 2.5, 1000, 100_000, 0.2),
-        (_HOUR / 360, 0.7, 1000, 30_000, 0.1),
+        (_HOUR, 20, 400, 9000, 0.12),
+        (_HOUR / 2, 3, 700, 9000, 0.1),
+        (_HOUR / 4, 4, 1000, 9000, 0.1),
+        (_HOUR / 6, 2.5, 1000, 9000, 0.15),
+        (_HOUR / 12, 3, 1000, 9000, 0.25),
+        (_HOUR / 60, 0.7, 1000, 9000, 0.2),
+        (_HOUR / 360, 0.7, 1000, 9000, 0.1),
         (0, 8, 60, 2500, 0.1),
     ],
     np.float32,
 )
-_TRIES = 32
 
 
 def typical_lengths(most: int) -> dict[float, int]:
@@ -63,17 +62,12 @@ class Clock(NamedTuple):
     seconds: Path
 
     @classmethod
-    def drawn(cls, draws: Draws, context: int, lengths: tuple[float, float]) -> "Clock":
-        """Draws one whose first row to forecast is the one after ``context``.
-
-        It is the first of many whose history, before the context cuts it, lies between ``lengths``.
-        """
-        steps, _, least, most, counts = jnp.asarray(_CLOCKS)[draws.pick(_CLOCKS[:, 1], _TRIES)].T
+    def drawn(cls, draws: Draws, context: int) -> "Clock":
+        """Draws one whose first row to forecast is the one after ``context``."""
+        step, _, least, most, counts = jnp.asarray(_CLOCKS)[draws.pick(_CLOCKS[:, 1])]
         # Products and shops are new more often than meters are.
-        is_new = draws.chance(jnp.where(steps < 1, 0.05, 0.15), _TRIES)
-        rows = jnp.where(is_new, draws.size(2, 40, _TRIES) - 1, draws.size(least, most, _TRIES))
-        chosen = ((lengths[0] < rows) & (rows <= lengths[1])).argmax()
-        step, history, counts = steps[chosen], rows[chosen], counts[chosen]
+        is_new = draws.chance(jnp.where(step < 1, 0.05, 0.12))
+        history = jnp.where(is_new, draws.size(2, 40) - 1, draws.size(least, most))
         time = jnp.arange(draws.rows) - context
         length = jnp.round(step.clip(max=1) * SECONDS_IN_DAY).astype(jnp.int32).clip(1)
         # A step of a day or more has the whole day, so its seconds stay 0.
@@ -127,8 +121,7 @@ def special_days(draws: Draws, clock: Clock, date: Date, noise: jax.Array) -> Sp
     kind = draws.pick((5, 3, 2, 2.5, 0.7), *each)
     kind = kind.at[:2].set(0)
     common = jnp.array(_COMMON_DATES)[draws.pick([1] * len(_COMMON_DATES), *each)]
-    # Christmas and the new year show on the day itself, or on its eve.
-    common = common.at[:2, 0].set(jnp.array([_CHRISTMAS, _CHRISTMAS + 7]) - draws.chance(0.5, 2))
+    common = common.at[:2, 0].set(jnp.array([_CHRISTMAS, _CHRISTMAS + 7]))
     day = jnp.where(kind == 0, common, jnp.floor(draws.between(0, 365, *each)))
     # One that keeps its weekday, as the fourth Thursday of a month does, is the first from a date.
     month, week = jnp.floor(draws.between(0, 11, *each)), draws.pick((1, 1, 1, 1, 1), *each)

@@ -39,22 +39,15 @@ class _Signal(NamedTuple):
 
 
 def synthetic_window(
-    seed: jax.Array,
-    *,
-    context: int,
-    horizon: int,
-    past: int = 0,
-    future: int = 0,
-    lengths: tuple[float, float] = (0, np.inf),
+    seed: jax.Array, *, context: int, horizon: int, past: int = 0, future: int = 0
 ) -> Batch:
     """Draws one window, with no batch axis, and with so many past and future covariates.
 
     Its first mark is the days in a step. A covariate that the series lacks is 0 throughout.
-    ``lengths`` is as in `Clock.drawn`.
     """
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         draws = Draws(seed, rows := context + horizon)
-        clock = materialised(Clock.drawn(draws, context, lengths))
+        clock = materialised(Clock.drawn(draws, context))
         date = materialised(Date.of(clock.days))
         stream = iter([Draws(seed, draws.rows) for seed in draws.seeds(4)])
         noise = draws.size(draws.one_of((1, 0.003), (1, 0.03)), 0.3)
@@ -342,7 +335,7 @@ def _peers(draws: Draws, clock: Clock, signal: _Signal, events: Path, special: S
     size = jnp.sqrt((signal.seasonal**2).mean()) + signal.noise / 2
     logs = shares[0] * signal.seasonal + shares[1] * (events + jnp.log1p(-0.97 * special.closed))
     logs += draws.maybe(0.6, 0.2, 2) * delay(events, draws.between(1, 50))  # They have others too.
-    logs += size * draws.size(0.04, 1.3) * standardized(signal.other)
+    logs += size * draws.size(0.1, 1.3) * standardized(signal.other)
     logs += draws.between(0, 0.7) * signal.level + draws.maybe(0.6, 0.1, 0.6) * signal.rest
     logs += signal.noise * draws.size(0.1, 0.7) * draws.noise()
     history = clock.history + draws.maybe(jnp.where(clock.history < 40, 0.85, 0.3), 20, 2000)

@@ -12,7 +12,6 @@ import numpy as np
 
 from autoformer_jax.batch import LIFT
 from autoformer_jax.models.zero_shot.evidence import SCORED_ROWS
-from autoformer_jax.models.zero_shot.special_days import UNUSUAL, nearby_median, usual_size
 from autoformer_jax.models.zero_shot.window import Window
 from autoformer_jax.ops.cycles import decompose_by_period, delay, fade_cycles
 from autoformer_jax.ops.dates import DAYS_IN_YEAR, weekday_of
@@ -27,8 +26,6 @@ _POOLED = (0.05, 0.3, 1.0)
 _DOUBLINGS, _SATURDAY, _MONTHS, _SCORED_WEEKS = 7, 5, 12, 2
 # A smoothed curve is a mean over one part in so many of a day or a year.
 _SMOOTHED_PARTS = 16
-# A shock is judged against at least three of the six nearby cycles, which has this weight.
-_HALF_OF_NEIGHBOURS = 0.2
 # A series with both signs gains this in place of `LIFT`, which makes its logarithm nearly linear.
 _SIGNED_LIFT = 3.0
 
@@ -56,7 +53,7 @@ class Logarithm(NamedTuple):
 
 
 class Routine(NamedTuple):
-    """Curves over some rows of the context and the horizon, each from earlier cycles alone.
+    """Curves over the recent rows and the horizon. Each is made from earlier cycles alone.
 
     Attributes:
         curves: ``[LEVELS_OF_KEYS + 2, rows]``, on the standard scale: one for each key, and the
@@ -68,8 +65,6 @@ class Routine(NamedTuple):
         errors: ``[LEVELS_OF_KEYS + 1]``, the logarithm of the mean error of each curve, after
             that of none.
         is_off: ``[rows]``, 1 on a weekend or a holiday.
-        shocks: ``[rows]``, how far a row lies from those of the nearby weeks or years, if that is
-            far more than usual, and else 0. It looks both ways, and is 0 for the rows to come.
     """
 
     curves: jax.Array
@@ -79,16 +74,15 @@ class Routine(NamedTuple):
     unrest: jax.Array
     errors: jax.Array
     is_off: jax.Array
-    shocks: jax.Array
 
     def at(self, rows: jax.Array | slice) -> "Routine":
         """Returns it for these of its rows."""
-        by_row = ("curves", "logs", "counts", "unrest", "is_off", "shocks")
+        by_row = ("curves", "logs", "counts", "unrest", "is_off")
         return self._replace(**{name: getattr(self, name)[..., rows] for name in by_row})
 
 
 def routine_of(
-    window: Window, standard: jax.Array, trust: jax.Array, period: jax.Array, rows: np.ndarray
+    window: Window, standard: jax.Array, trust: jax.Array, period: jax.Array, recent: int
 ) -> Routine:
     """Measures one series.
 
@@ -97,7 +91,7 @@ def routine_of(
         standard: ``[context]``, its values on the standard scale.
         trust: ``[2, context]``, the weight of each of its rows, and of its peers'.
         period: The rows in its cycle, if it has no dates or has not seen two days.
-        rows: Those of the context to give the curves for, beside the rows to come.
+        recent: The last rows of the context to give the curves for.
     """
     dtype, length, step = standard.dtype, len(standard), window.step.clip(1e-9)
     is_daily, is_holiday = window.step < _LONG_STEP, window.holidays > 0
@@ -123,16 +117,17 @@ def routine_of(
     trust = trust[np.array([0, 0, 2, 0, 0])]
     terms = jnp.concatenate([values * trust, trust[1:3]])
     terms = jnp.pad(terms, [(0, 0), (0, len(is_off) - length)])
+    first = length - recent
     # Errors are measured on a sample of the last weeks. After a change of the clocks, a row to come
     # takes the curve of the row that had its local time, or else of that a day before.
     stride = jnp.ceil(_SCORED_WEEKS * week.clip(max=length) / SCORED_ROWS).astype(jnp.int32)
     sample = length - 1 - stride * np.arange(SCORED_ROWS, dtype=np.int32)
     local = window.shifts[length:] + np.arange(length, len(is_off), dtype=np.int32)
     local = jnp.where(local < len(is_off), local, local - day.astype(jnp.int32))
-    others = jnp.concatenate([rows, local, sample]).clip(0)
+    others = jnp.concatenate([local, sample]).clip(0)
 
     def kept(x: jax.Array) -> jax.Array:
-        return x[..., others]
+        return jnp.concatenate([x[..., first:length], x[..., others]], axis=-1)
 
     def sums_of(key: tuple[jax.Array, ...]) -> jax.Array:
         """Sums the earlier rows that lie whole periods back, of those that are marked."""
@@ -165,17 +160,8 @@ def routine_of(
         unrest=means[1, 4] - abs(curves[1]),
         errors=jnp.log(errors @ counted / counted.sum().clip(1) + 1e-3),
         is_off=is_off.astype(dtype),
-        shocks=kept(jnp.pad(_shocks(rest[0], weights[0], span), (0, terms.shape[1] - length))),
     )
     return routine.at(slice(-SCORED_ROWS))
-
-
-def _shocks(rest: jax.Array, weights: jax.Array, cycle: jax.Array) -> jax.Array:
-    """Returns the outlying part of a series less its trend."""
-    usual, reliance = nearby_median(rest, weights, cycle.round().astype(jnp.int32))
-    away = (rest - usual) * weights
-    size = (away / (UNUSUAL * usual_size(away, weights * reliance))) ** 4
-    return jnp.where(reliance >= _HALF_OF_NEIGHBOURS, away * (1 - 1 / (1 + size)), 0)
 
 
 def _moving_sum(x: jax.Array, reach: jax.Array) -> jax.Array:

@@ -55,8 +55,6 @@ _NEIGHBOURS = (-3, -2, -1, 1, 2, 3)
 # Putting each of these pairs in order sorts six values, many times as fast as `sort` does.
 _SORTING_NETWORK = [(0, 5), (1, 3), (2, 4), (1, 2), (3, 4), (0, 3)]
 _SORTING_NETWORK += [(2, 5), (0, 1), (2, 3), (4, 5), (1, 2), (3, 4)]
-# A difference of so many usual sizes is unusual.
-UNUSUAL = 6
 # A row of more days than the first has no weekday, and than the second no special day.
 _LONG_STEP, _MONTHLY = 2, 20
 # An effect is seen as an amount, as a ratio, and as the ratio that the series' peers show.
@@ -151,11 +149,11 @@ def differences_of(window: Window) -> Differences:
     size = (abs(both) * weights).sum(1, keepdims=True) / weights.sum(1, keepdims=True).clip(1)
     both = both / jnp.where(size > 0, size, 1)
     lag = jnp.where(step > _LONG_STEP, 1, jnp.round(7 / step.clip(_TINY))).clip(1, length)
-    usual, reliance = jax.vmap(nearby_median, (0, 0, None))(both, weights, lag.astype(jnp.int32))
+    usual, reliance = jax.vmap(_nearby_median, (0, 0, None))(both, weights, lag.astype(jnp.int32))
     counted = weights * reliance * (step > 0).astype(dtype)
     differences = jnp.where(counted > 0, both - usual, 0)
-    unit = usual_size(differences, counted)
-    trust = weights / (1 + (differences / (UNUSUAL * unit)) ** 2) ** 2
+    unit = _usual_size(differences, counted)
+    trust = weights / (1 + (differences / (6 * unit)) ** 2)
 
     # A ratio to a usual value near 0 says little, and one of a series with both signs nothing.
     is_positive = (both.min(axis=1, keepdims=True) >= 0).astype(dtype)
@@ -164,7 +162,7 @@ def differences_of(window: Window) -> Differences:
     counted *= jnp.exp(-age / _MEMORY) * (step * _PARTS).clip(max=1)
     seen = jnp.concatenate([differences[:1], differences * usual / (usual**2 + _TINY)])
     counted = jnp.concatenate([counted[:1], counted * usual * inverse * is_positive])
-    sizes = usual_size(seen, counted)
+    sizes = _usual_size(seen, counted)
     return Differences(
         usual=usual[0] * size[0],
         unit=unit[0, 0] * size[0, 0],
@@ -232,13 +230,13 @@ def telling_steps(found: ByKey, context: int, luck: jax.Array, count: int) -> ja
     return lax.top_k(luck + significance.max(axis=0).clip(max=_MOST_FOCUS), count)[1]
 
 
-def usual_size(x: jax.Array, weights: jax.Array) -> jax.Array:
+def _usual_size(x: jax.Array, weights: jax.Array) -> jax.Array:
     """Returns the square of the mean root over the last axis, which rare values hardly move."""
     roots = (jnp.sqrt(abs(x) + _TINY) * weights).sum(axis=-1, keepdims=True)
     return jnp.asarray((roots / (weights.sum(axis=-1, keepdims=True) + _TINY)) ** 2 + 1e-4)
 
 
-def nearby_median(x: jax.Array, weights: jax.Array, lag: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _nearby_median(x: jax.Array, weights: jax.Array, lag: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Returns the median of each row's observed `_NEIGHBOURS`, and the weight that it deserves."""
     length = len(x)
     padded = jnp.pad(jnp.where(weights > 0, x, jnp.inf), length, constant_values=jnp.inf)

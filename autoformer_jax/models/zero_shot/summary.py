@@ -15,10 +15,9 @@ from autoformer_jax.models.zero_shot.regression import (
     REGRESSIONS,
     Effects,
     effects_of,
-    rows_read,
 )
 from autoformer_jax.models.zero_shot.routine import Routine, routine_of
-from autoformer_jax.models.zero_shot.scale import Scale, Series
+from autoformer_jax.models.zero_shot.scale import Series
 from autoformer_jax.models.zero_shot.seasons import (
     PROFILES,
     Curves,
@@ -28,13 +27,12 @@ from autoformer_jax.models.zero_shot.seasons import (
     profiles,
 )
 from autoformer_jax.models.zero_shot.window import Window
-from autoformer_jax.ops.cycles import CYCLES_IN_DAYS, delay
-from autoformer_jax.ops.dates import DAYS_IN_YEAR
+from autoformer_jax.ops.cycles import delay
 from autoformer_jax.ops.normalization import centre_and_spread
 
 # Curves that come from the calendar, the covariates and the peers, in the order of `_bases`.
 _ROUTINES = ("time", "kind of day", "weekday", "kind of day, smoothed", "weekday, smoothed")
-_BASES = ("flat", *_ROUTINES, "slow effect", "quick effect", "shocks", "product", "peers' product")
+_BASES = ("flat", *_ROUTINES, "slow effect", "quick effect", "product", "peers' product")
 
 
 class _Stage(NamedTuple):
@@ -65,8 +63,6 @@ _PLAN: list[str | _Stage] = [
     _Stage("product", 0, ("4", "32")),
     "peers' product",
     _Stage("peers' product", 0, ("32",)),
-    "shocks",
-    _Stage("shocks", 0, ("4", "32")),
 ]
 _STAGES = [x for x in _PLAN if isinstance(x, _Stage)]
 _LONGEST = PROFILES.index("32")
@@ -169,13 +165,7 @@ def summarise(
     """
     chex.assert_rank([window.step, steps, regresses], [0, 1, 0])
     recent = window.last(rows)
-    length = len(recent.values)
-    read = rows_read(len(window.values), length, horizon=0)
-    # Recent rows of a minute may hold only a weekend, so the scale is that of a week or more.
-    age = (len(window.values) - read).astype(window.step.dtype)
-    is_near = (age <= length) | ((window.step > 0) & (age * window.step <= CYCLES_IN_DAYS["week"]))
-    scale = Scale.of(window.values[read], window.observed[read] & (read >= 0) & is_near)
-    series = Series.of(recent.values, recent.observed, scale)
+    series, length = Series.of(recent.values, recent.observed), len(recent.values)
     standard = jnp.where(window.observed, series.scale.apply(window.values), 0)
     ahead = length + steps
     x, weights, zero = series.values, series.weights, series.scale.zero
@@ -191,9 +181,8 @@ def summarise(
         return (rest, period.steps), (period, own, rest)
 
     _, (periods, own, rests) = jax.lax.scan(next_period, (x, jnp.zeros_like(zero)), length=2)
-    routine = routine_of(window, standard, trust, periods.steps[0], read)
-    effects = _effects(window, standard, length, routine, periods, regresses, breadth)
-    routine = routine.at(slice(len(read) - length, None))
+    routine = routine_of(window, standard, trust, periods.steps[0], length)
+    effects = _effects(recent, standard[-length:], routine, periods, regresses, breadth)
     bases, fit = _bases(recent, series, routine, effects, periods.steps[0], ahead)
 
     def next_stage(longest: Curves, stage: Any) -> tuple[Curves, Curves]:
@@ -245,37 +234,27 @@ def summarise(
 
 def _effects(
     window: Window,
-    standard: jax.Array,
-    recent: int,
+    x: jax.Array,
     routine: Routine,
     periods: Period,
     regresses: jax.Array,
     breadth: jax.Array,
 ) -> Effects:
     """Returns the covariates' effects: on the standard scale, and last on the logarithm."""
-    covariates, read = window.covariates, rows_read(len(standard), recent, horizon=0)
-    x, last = standard[read], window.last(recent)
+    covariates, observed = window.covariates, window.observed
     nothing = Effects(
-        curves=jnp.zeros_like(x, shape=(REGRESSIONS, len(last.days))),
+        curves=jnp.zeros_like(x, shape=(REGRESSIONS, covariates.future.shape[1])),
         features=jnp.zeros_like(x, shape=(REGRESSIONS, FIT_FEATURES)),
         lead=jnp.zeros_like(x, shape=()),
     )
 
     def regress() -> Effects:
-        logs = routine.logarithm.apply(window.values[read])
-        centre, spread = centre_and_spread(logs[-recent:], last.observed, power=1)
-        logs = (
-            (logs - centre - routine.logs[0, : len(x)])
-            / spread.clip(1e-6)
-            * window.observed[read].astype(x.dtype)
-        )
-        year = jnp.where(window.step > 0, DAYS_IN_YEAR / window.step.clip(1e-9), 1)
-        cycles = jnp.append(periods.steps, year)
-        found = effects_of(
-            x, logs, window.observed, covariates, recent, cycles, routine.is_off, breadth
-        )
+        weights, logs = observed.astype(x.dtype), routine.logarithm.apply(window.values)
+        centre, spread = centre_and_spread(logs, observed, power=1)
+        logs = (logs - centre - routine.logs[0, : len(x)]) / spread.clip(1e-6) * weights
+        found = effects_of(x, logs, weights, covariates, periods.steps, routine.is_off, breadth)
         found = found._replace(curves=found.curves.at[-1].multiply(spread))
-        return Effects(*(jnp.where(last.covariates.vary(last.observed), x, 0) for x in found))
+        return Effects(*(jnp.where(covariates.vary(observed), x, 0) for x in found))
 
     if not len(covariates.past) + len(covariates.future):
         return nothing
@@ -293,9 +272,7 @@ def _bases(
     """Returns the `_BASES` for the history and these rows ``ahead``, and each one's ``fit``."""
     length, weights, logarithm = len(window.values), series.weights, routine.logarithm
     logs = routine.logs + jnp.stack([effects.curves[-1], window.peers[:, 1]])
-    curves = jnp.concatenate(
-        [0 * logs[:1], routine.curves, effects.curves[:-1], routine.shocks[None], logs]
-    )
+    curves = jnp.concatenate([0 * logs[:1], routine.curves, effects.curves[:-1], logs])
     past, future = delay(curves[:, :length], series.stale), curves[:, ahead]
 
     # The last two are added to the logarithm of the level that the rows before each one had.
@@ -316,15 +293,9 @@ def _bases(
         *[has_routine] * len(_ROUTINES),
         vary,
         vary,
-        True,
         has_routine | vary,
         has_peers,
     ]
     bases = Curves.known(multiplied(past, before), multiplied(future, levels[:, -1:]))
-    regressions = np.array([_BASES.index(x) for x in ("slow effect", "quick effect", "product")])
-    fit = (
-        jnp.zeros_like(past, shape=(len(_BASES), FIT_FEATURES))
-        .at[regressions]
-        .set(effects.features)
-    )
+    fit = jnp.pad(effects.features, [(1 + len(_ROUTINES), 1), (0, 0)])
     return bases._replace(is_usable=jnp.stack(usable)), fit
