@@ -1,6 +1,7 @@
 """The blocks that fill the slots of an encoder or decoder layer, and the norm that ends a stack."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ from autoformer_jax.ops.folded import Projections, folded_auto_correlation
 from autoformer_jax.ops.lags import Selection
 from autoformer_jax.ops.layout import channels_first, channels_last
 from autoformer_jax.ops.normalization import seasonal_norm
+from autoformer_jax.ops.shard import on_each_part
 
 # Up to this length, a moving average is fastest as a matrix product.
 _SHORT = 160
@@ -39,7 +41,8 @@ class Decomposition(nnx.Module):
         window = options.settings["window"] if self.window is None else self.window
         x = channels_first(x)
         if isinstance(window, int) and x.shape[-1] <= _SHORT:
-            seasonal, trend = decompose_short(x, window, self.edges)
+            short = functools.partial(decompose_short, window=window, edges=self.edges)
+            (seasonal, trend), _ = on_each_part(lambda x, *_: (short(x), None), x, axis=1)
         else:
             seasonal, trend = ops.decompose(x, window=window, edges=self.edges, axis=-1)
         return channels_last(seasonal), channels_last(trend)
@@ -93,14 +96,18 @@ class AutoCorrelationLayer(nnx.Module):
     def __call__(
         self, x: jax.Array, source: jax.Array, options: ForwardOptions = EVALUATION
     ) -> ops.AutoCorrelation:
-        selection = dataclasses.replace(
-            self.selection,
-            keep=options.settings.get("kept_lags"),
-            share_lags=options.shard if options.training and self.selection.share_lags else False,
-        )
-        correlate = self._by_groups if self.groups > 1 else self._folded
-        found = correlate(channels_first(x), channels_first(source), selection)
-        return dataclasses.replace(found, values=channels_last(found.values))
+        def of_part(arrays: Any, layer: Any, shard: ops.Shard) -> tuple[ops.AutoCorrelation, None]:
+            selection = dataclasses.replace(
+                self.selection,
+                keep=options.settings.get("kept_lags"),
+                share_lags=shard if options.training and self.selection.share_lags else False,
+            )
+            correlate = layer._by_groups if self.groups > 1 else layer._folded
+            found = correlate(*map(channels_first, arrays), selection)
+            return dataclasses.replace(found, values=channels_last(found.values)), None
+
+        found: ops.AutoCorrelation = on_each_part(of_part, (x, source), self, options.shard)[0]
+        return found
 
     def _folded(self, x: jax.Array, source: jax.Array, selection: Selection) -> ops.AutoCorrelation:
         names = ("query", "key", "value", "out")

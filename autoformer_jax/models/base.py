@@ -1,6 +1,7 @@
 """What all models share: a config that builds them, and one way to be called."""
 
 import dataclasses
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -16,8 +17,9 @@ from autoformer_jax.batch import Inputs, Marks, Needs, Outputs, Shapes
 from autoformer_jax.config_fields import use_plain_values
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.layers.options import ForwardOptions, Settings, dropout_stream
-from autoformer_jax.models.weights import prepared_for
+from autoformer_jax.models.weights import BUFFER, prepared_for
 from autoformer_jax.ops.precision import full_precision
+from autoformer_jax.ops.shard import on_each_part
 
 # Every config class that this process has defined, the newest first.
 DEFINED: list[type["ModelConfig"]] = []
@@ -249,24 +251,36 @@ class Model(nnx.Module):
         window = None if window is None else jnp.asarray(window)
         given = {"dropout": dropout, "window": window, "lags": lags}
         values |= {name: x for name, x in given.items() if x is not None} | dict(settings or {})
-        rate = values.get("dropout", self.config.dropout_rate)
-        shard = shard or ops.Shard()
-        options = ForwardOptions(
-            training=training,
-            key=key if training else None,
-            settings=Settings(values),
-            dropout=dropout_stream(key, rate if training else 0.0, shard),
-            shard=shard,
-            remat=remat,
-        )
         inputs = jax.tree.map(jnp.asarray, inputs)
         single = inputs.history.ndim == 2
         inputs = self._checked(jax.tree.map(lambda x: x[None], inputs) if single else inputs)
+
+        def of_part(inputs: Inputs, model: Model, shard: ops.Shard) -> tuple[Outputs, Any]:
+            rate = values.get("dropout", self.config.dropout_rate)
+            options = ForwardOptions(
+                training=training,
+                key=key if training else None,
+                settings=Settings(values),
+                dropout=dropout_stream(key, rate if training else 0.0, shard),
+                shard=shard,
+                remat=remat,
+            )
+            copy = prepared_for(model, options)
+            outputs = self._completed(copy.forward(inputs, options), len(inputs.history))
+            if not training:
+                return outputs, None
+            before, after = nnx.state(model, BUFFER), nnx.state(copy, BUFFER)
+            if all(map(operator.is_, jax.tree.leaves(before), jax.tree.leaves(after))):
+                return outputs, None
+            return outputs, after if model is self else jax.tree.map(shard.agreed, before, after)
+
         fast = getattr(self.config, "precision", None) == "tensorfloat32"
-        precision = jax.default_matmul_precision("tensorfloat32") if fast else full_precision()
-        with precision, prepared_for(self, options) as model:
-            outputs = self._completed(model.forward(inputs, options), inputs.history.shape[0])
-        return jax.tree.map(lambda x: x[0], outputs) if single else outputs
+        with jax.default_matmul_precision("tensorfloat32") if fast else full_precision():
+            outputs, buffers = on_each_part(of_part, inputs, self, shard)
+        if buffers is not None:
+            nnx.update(self, buffers)
+        result: Outputs = jax.tree.map(lambda x: x[0], outputs) if single else outputs
+        return result
 
     def _checked(self, inputs: Inputs) -> Inputs:
         """Asserts the shapes, and brings the numbers to the dtype to compute in."""

@@ -1,7 +1,5 @@
 """A model's arrays as plain pytrees: its weights, and its buffers."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import chex
@@ -15,7 +13,7 @@ M = TypeVar("M", bound=nnx.Module)
 Params = dict[str, Any]
 
 # Fixed tables are computed from the config, and random streams are seeded anew at each call.
-_BUFFER = nnx.Not(nnx.Any(nnx.Param, FixedTable, nnx.RngState))
+BUFFER = nnx.Not(nnx.Any(nnx.Param, FixedTable, nnx.RngState))
 
 
 def params_of(model: nnx.Module) -> Params:
@@ -28,7 +26,7 @@ def buffers_of(model: nnx.Module) -> Params:
 
     A call with ``training=True`` updates a model's buffers, so read them after it.
     """
-    return nnx.to_pure_dict(nnx.state(model, _BUFFER))
+    return nnx.to_pure_dict(nnx.state(model, BUFFER))
 
 
 def with_params(model: M, params: Params, buffers: Params | None = None) -> M:
@@ -39,7 +37,7 @@ def with_params(model: M, params: Params, buffers: Params | None = None) -> M:
         params: Weights, as `params_of` gives them.
         buffers: Buffers, as `buffers_of` gives them. None: the model's own.
     """
-    states = list(nnx.state(model, nnx.Param, _BUFFER, ...))
+    states = list(nnx.state(model, nnx.Param, BUFFER, ...))
     for i, arrays in enumerate((params, buffers)):
         if arrays is not None:
             chex.assert_trees_all_equal_shapes(nnx.to_pure_dict(states[i]), arrays)
@@ -48,9 +46,8 @@ def with_params(model: M, params: Params, buffers: Params | None = None) -> M:
     return merged
 
 
-@contextlib.contextmanager
-def prepared_for(model: M, options: ForwardOptions) -> Iterator[M]:
-    """Yields a copy whose Flax layers follow the options, and in training takes its buffers back.
+def prepared_for(model: M, options: ForwardOptions) -> M:
+    """Returns a copy whose Flax layers follow the options.
 
     Batch norms and dropouts are put in the right mode, a batch norm takes its statistics over all
     devices, and random streams are seeded by the step's key, or in evaluation by a fixed one.
@@ -60,14 +57,9 @@ def prepared_for(model: M, options: ForwardOptions) -> Iterator[M]:
     mode()
     for number, (_, node) in enumerate(nnx.iter_graph(copy)):
         if isinstance(node, nnx.BatchNorm) and node.axis_name is None:
-            node.axis_name = options.shard.axis_name
+            node.axis_name = options.shard.axis_name  # type: ignore[assignment]
         if isinstance(node, nnx.RngStream):
             key = jax.random.key(0) if options.key is None else options.key
             key = jax.random.fold_in(jax.random.fold_in(key, 2**30 + number), options.shard.index())
             node.key = nnx.RngKey(jax.random.split(key, node.count.shape), tag=node.tag)
-    before = jax.tree.leaves(nnx.state(copy, _BUFFER)) if options.training else []
-    yield copy
-    if before:
-        after = nnx.state(copy, _BUFFER)
-        if any(a is not b for a, b in zip(before, jax.tree.leaves(after), strict=False)):
-            nnx.update(model, after)
+    return copy

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import chex
 import jax
@@ -14,7 +14,7 @@ from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.ops.lags import Selection
 from autoformer_jax.ops.observed import as_mask
 from autoformer_jax.ops.precision import as_floating, at_least_float32, full_precision
-from autoformer_jax.ops.shard import Shard
+from autoformer_jax.ops.shard import Shard, on_each_part
 
 Per = Literal["sample", "head", "channel"]
 Memory = Literal["oldest", "newest"]
@@ -143,13 +143,20 @@ def auto_correlation(
                 "serve both. Give keys_observed a mask, or True if all keys were observed."
             )
         keys_observed = observed
-    masks = None
-    if keys_observed is not None:
-        q, query_mask = _zero_gaps(q, True if observed is None else observed, axes)
-        (k, key_mask), (v, _) = (_zero_gaps(x, keys_observed, axes) for x in (k, v))
-        masks = query_mask, fit_length(key_mask, min(length, k.shape[1]), memory)
-    k, v = (fit_length(x, length, memory) for x in (k, v))
-    found = by_groups(q, k, v, selection, axes, masks)
+
+    def of_part(arrays: Any, keep: Any, shard: Shard) -> tuple[AutoCorrelation, None]:
+        (q, k, v, observed, keys_observed), masks = arrays, None
+        if keys_observed is not None:
+            q, query_mask = _zero_gaps(q, True if observed is None else observed, axes)
+            (k, key_mask), (v, _) = (_zero_gaps(x, keys_observed, axes) for x in (k, v))
+            masks = query_mask, fit_length(key_mask, min(length, k.shape[1]), memory)
+        k, v = (fit_length(x, length, memory) for x in (k, v))
+        own = dataclasses.replace(selection, keep=keep, share_lags=share_lags and shard)
+        return by_groups(q, k, v, own, axes, masks), None
+
+    given = [None if x is None else jnp.asarray(x) for x in (observed, keys_observed)]
+    shard = share_lags if isinstance(share_lags, Shard) else Shard()
+    found: AutoCorrelation = on_each_part(of_part, (q, k, v, *given), keep, shard)[0]
     return jax.tree.map(lambda x: x[0], found) if one_sample else found
 
 

@@ -130,10 +130,13 @@ def _moving_sums(x: jax.Array, before: int, after: int, repeat: bool, axis: int)
     """
 
     def sums(x: jax.Array, ends: tuple[int, int], repeat: bool) -> jax.Array:
-        padding = [ends if i == axis else (0, 0) for i in range(x.ndim)]
-        padded = jnp.pad(x, padding, mode="edge" if repeat else "constant")
-        if not repeat:  # XLA would merge the zeros into the window, which is slower on a CPU.
-            padded = lax.optimization_barrier(padded)
+        if repeat:  # `jnp.pad` would slice every axis, which one that is sharded refuses.
+            first, last = (lax.index_in_dim(x, end, axis) for end in (0, -1))
+            parts = [first.repeat(ends[0], axis), x, last.repeat(ends[1], axis)]
+            padded = jnp.concatenate(parts, axis)
+        else:  # XLA would merge the zeros into the window, which is slower on a CPU.
+            padding = [ends if i == axis else (0, 0) for i in range(x.ndim)]
+            padded = lax.optimization_barrier(jnp.pad(x, padding))
         return _window_sums(padded, before + after + 1, axis)
 
     def transposed(_: object, y: jax.Array) -> jax.Array:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from autoformer_jax.ops.observed import as_mask
+from autoformer_jax.ops.shard import on_each_part
 
 
 def aggregate_by_key(
@@ -37,10 +38,15 @@ def aggregate_by_key(
     chex.assert_rank(x, 3)
     chex.assert_shape(keys, x.shape[:2])
     chex.assert_type([x, keys], [float, int])
+
+    def of_sample(x: jax.Array, keys: jax.Array, counts: jax.Array) -> jax.Array:
+        terms = jnp.stack([jnp.where(counts, x, 0), counts.astype(x.dtype)], axis=-1)
+        sums = at_keys(sums_by_key(terms, keys, size), keys)
+        return sums[..., 0] / sums[..., 1].clip(1)
+
     counts = jnp.broadcast_to(as_mask(True if observed is None else observed, x, 1), x.shape)
-    terms = jnp.stack([jnp.where(counts, x, 0), counts.astype(x.dtype)], axis=-1)
-    sums = jax.vmap(lambda terms, keys: at_keys(sums_by_key(terms, keys, size), keys))(terms, keys)
-    return sums[..., 0] / sums[..., 1].clip(1)
+    means, _ = on_each_part(lambda own, *_: (jax.vmap(of_sample)(*own), None), (x, keys, counts))
+    return jnp.asarray(means)
 
 
 def sums_by_key(terms: jax.Array, keys: jax.Array, size: int) -> jax.Array:

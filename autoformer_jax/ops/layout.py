@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from autoformer_jax.ops.precision import full_precision, rounded_product
+from autoformer_jax.ops.shard import Shard, on_each_part
 
 
 def channels_first(x: jax.Array) -> jax.Array:
@@ -31,9 +32,19 @@ def per_channel(vector: jax.Array, like: jax.Array) -> jax.Array:
 @full_precision()
 def map_channels(kernel: jax.Array, x: jax.Array, *, bfloat16: bool = False) -> jax.Array:
     """Applies an ``[inputs, outputs]`` kernel. With ``bfloat16``, the factors are rounded to it."""
-    matrix, flat = kernel.astype(x.dtype).T, lax.collapse(x, 1)
-    mapped = rounded_product(matrix, flat) if bfloat16 else matrix @ flat
-    return mapped.reshape(len(matrix), *x.shape[1:])
+
+    def of_part(x: jax.Array, kernel: jax.Array, _: Shard) -> tuple[jax.Array, None]:
+        matrix, flat = kernel.astype(x.dtype).T, lax.collapse(x, 1)
+        if (
+            bfloat16
+        ):  # Within `shard_map`, this zero makes the kernel's gradient a sum over devices.
+            mapped = rounded_product(matrix + jnp.zeros_like(flat, shape=()), flat)
+        else:
+            mapped = matrix @ flat
+        return mapped.reshape(len(matrix), *x.shape[1:]), None
+
+    result: jax.Array = on_each_part(of_part, x, kernel, axis=1)[0]
+    return result
 
 
 def to_patches(x: jax.Array, patch: int, *, before: int = 0) -> jax.Array:

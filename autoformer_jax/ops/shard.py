@@ -1,11 +1,16 @@
-"""A device's part of a batch, and the sum over all parts."""
+"""A device's part of a batch, the sum over all parts, and the way from a mesh to those parts."""
 
 import dataclasses
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -18,7 +23,7 @@ class Shard:
     Attributes:
         mask: ``[batch]``, false for a sample that is only padding. Its values must be finite.
             For one sample without a batch axis, it is a scalar.
-        axis_name: The axis of ``shard_map``, ``pmap`` or ``vmap`` over which the batch is split.
+        axis_name: The axis or axes of ``shard_map``, ``pmap`` or ``vmap`` that split the batch.
 
     Example:
         >>> import numpy as np
@@ -29,7 +34,7 @@ class Shard:
     """
 
     mask: jax.Array | None = None
-    axis_name: str | None = None
+    axis_name: str | tuple[str, ...] | None = None
 
     def local_sum(self, x: jax.Array) -> jax.Array:
         """Sums ``[batch, ...]`` over the real samples of this part, and returns ``[...]``."""
@@ -43,6 +48,87 @@ class Shard:
         """Returns the sum of every device's ``x``."""
         return x if self.axis_name is None else lax.psum(x, self.axis_name)
 
+    def agreed(self, old: jax.Array, new: jax.Array) -> Any:
+        """Returns a buffer after the devices' mean change, or for whole numbers their largest."""
+        if jnp.issubdtype(old.dtype, jnp.inexact):
+            return old + lax.pmean(new - old, self.axis_name or ())
+        return lax.pmax(new, self.axis_name or ())
+
     def index(self) -> jax.Array | int:
         """Returns the position of this part among all parts, counted from 0."""
         return 0 if self.axis_name is None else lax.axis_index(self.axis_name)
+
+
+def on_each_part(
+    function: Callable[[Any, Any, Shard], tuple[Any, Any]],
+    batch: Any,
+    shared: Any = None,
+    shard: Shard | None = None,
+    *,
+    axis: int = 0,
+) -> tuple[Any, Any]:
+    """Calls ``function(batch, shared, shard)`` with each device's part of a batch on a mesh.
+
+    Left to itself, XLA gathers the whole batch for an FFT, a top-k or a loop over the samples.
+    Without a mesh, or within `jax.shard_map`, the one part is all that was given.
+
+    Args:
+        function: Returns arrays with the batch axis, and arrays that all parts agree on.
+        batch: Arrays with the batch axis. In any but the first, its size may be 1.
+        shared: Arrays that each device needs whole, such as weights.
+        shard: Describes ``batch``, which may itself be a part.
+        axis: The position of the batch axis.
+    """
+    first, shard = jax.tree.leaves(batch)[0], shard or Shard()
+    meshes = (jax.typeof(x).sharding.mesh for x in jax.tree.leaves([batch, shared]))
+    mesh = next((x for x in meshes if not x.empty), jax.sharding.get_abstract_mesh())
+    names = _batch_axes(first, axis, mesh)
+    if not (names or mesh.explicit_axes):
+        return function(batch, shared, shard)
+    split, whole = PartitionSpec(*[None] * axis, names), PartitionSpec()
+
+    def of_part(own: Any, shared: Any) -> tuple[Any, Any]:
+        outer = (shard.axis_name,) if isinstance(shard.axis_name, str) else shard.axis_name or ()
+        return function(own[0], shared, Shard(mask=own[1], axis_name=(*outer, *names) or None))
+
+    def spec_of(x: Any) -> PartitionSpec:
+        return split if jnp.shape(x)[axis : axis + 1] == (first.shape[axis],) else whole
+
+    def placed(x: Any, spec: PartitionSpec) -> Any:
+        explicit = [tuple(name for name in names if name in mesh.explicit_axes)]
+        spec = PartitionSpec(*[None] * axis, *explicit) if spec is split else spec
+        return jax.sharding.reshard(x, NamedSharding(mesh, spec)) if mesh.explicit_axes else x
+
+    arguments = (batch, shard.mask), shared
+    specs = jax.tree.map(spec_of, arguments[0]), jax.tree.map(lambda _: whole, shared)
+    mapped = jax.shard_map(
+        of_part,
+        mesh=mesh,
+        in_specs=specs,
+        out_specs=(split, whole),
+        axis_names={*names, *mesh.explicit_axes},
+        check_vma=False,
+    )
+    # It is compiled, since `shard_map` would else place each operation on the mesh by itself.
+    result: tuple[Any, Any] = jax.jit(lambda x: mapped(*jax.tree.map(placed, x, specs)))(arguments)
+    return result
+
+
+def _batch_axes(x: jax.Array, axis: int, mesh: AbstractMesh) -> tuple[str, ...]:
+    """Returns the axes of the mesh over which to split an axis of ``x``.
+
+    A traced array shows only its explicit ones. Of the automatic ones, those are taken that
+    divide it into the most parts, which are at least as many as it came in.
+    """
+    own = jax.typeof(x).sharding.spec[axis] or ()
+    explicit = (own,) if isinstance(own, str) else tuple(own)
+    automatic = [name for name in mesh.auto_axes if mesh.shape[name] > 1]
+    choices = [
+        (*explicit, *chosen)
+        for count in range(len(automatic) + 1)
+        for chosen in itertools.combinations(automatic, count)
+    ]
+    parts = {axes: math.prod(mesh.shape[name] for name in axes) for axes in choices}
+    return max(
+        (axes for axes in choices if x.shape[axis] % parts[axes] == 0), key=parts.__getitem__
+    )

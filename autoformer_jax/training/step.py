@@ -84,7 +84,7 @@ def make_update(
         sums, buffers = _accumulated(sums_of, buffers, batch, key, config.microbatches)
         loss, gradients = _means(sums, axis_name)
         if axis_name:
-            buffers = jax.tree.map(lambda a, b: _agreed(a, b, axis_name), state.buffers, buffers)
+            buffers = jax.tree.map(ops.Shard(axis_name=axis_name).agreed, state.buffers, buffers)
         rate = learning_rate_at(config, steps_per_epoch, state.step, hyperparams.learning_rate)
         optimizer = make_optimizer(config, rate, hyperparams.weight_decay)
         state = apply_gradients(config, optimizer, state, gradients, loss)
@@ -165,13 +165,6 @@ def _means(sums: Sums, axis_name: str | None) -> tuple[jax.Array, Params]:
         sums = unflatten(lax.psum(flat, axis_name))
     total, count, gradients = sums
     return total / count, jax.tree.map(lambda x: x / count.astype(x.dtype), gradients)
-
-
-def _agreed(old: jax.Array, new: jax.Array, axis_name: str) -> Any:
-    """Returns a buffer after the devices' mean change, or for whole numbers their largest."""
-    if jnp.issubdtype(old.dtype, jnp.inexact):
-        return old + lax.pmean(new - old, axis_name)
-    return lax.pmax(new, axis_name)
 
 
 def make_dispatch(update: Update, shapes: Shapes) -> Callable[..., Any]:

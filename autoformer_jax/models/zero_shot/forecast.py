@@ -9,7 +9,7 @@ from jax import lax
 from autoformer_jax.batch import LIFT
 from autoformer_jax.models.zero_shot.bounds import Bounds
 from autoformer_jax.models.zero_shot.evidence import USUAL_ERROR
-from autoformer_jax.models.zero_shot.network import Network
+from autoformer_jax.models.zero_shot.network import Hold, Network
 from autoformer_jax.models.zero_shot.seasons import Period
 from autoformer_jax.models.zero_shot.special_days import (
     Differences,
@@ -90,7 +90,8 @@ def forecast_of(
     effect = effect._replace(ratio=effect.ratio + (1 + effect.ratio) * first.clip(-1))
     usual = window.values[recent] - before.ratio * found.usual[recent] - before.amount
     # Training reaches the judge through the horizon alone, which spares the summary's gradient.
-    usual = lax.stop_gradient(usual) if training else usual
+    hold: Hold = lax.stop_gradient if training else lambda x: x
+    usual = hold(usual)
     usual = jnp.where(is_positive, usual.clip(0), usual)
     usual = jnp.where(window.observed, window.values.at[recent].set(usual), 0)
     summary = summarise(
@@ -106,11 +107,11 @@ def forecast_of(
     series = summary.series
     spread = jnp.maximum(series.scale.spread, found.unit)
     amount = effect.amount / jnp.where(spread > 0, spread, 1)
-    mixture = network(summary, effect._replace(amount=amount), added)
+    mixture = network(summary, effect._replace(amount=amount), added, hold)
 
     quantiles = series.scale.undo(mixture.quantiles)
     special = effect.ratio * quantiles[:, MEDIAN] + effect.amount
-    band = mixture.doubt * (abs(special) + lax.stop_gradient(effect.doubt) * found.unit)
+    band = mixture.doubt * (abs(special) + hold(effect.doubt) * found.unit)
     scores = normal_scores(QUANTILES)[None].astype(band.dtype)
     quantiles += effect.ratio[:, None] * quantiles + effect.amount[:, None] + band[:, None] * scores
     quantiles = bounds.applied(quantiles, in_order=not training)

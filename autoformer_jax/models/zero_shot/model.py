@@ -389,6 +389,11 @@ def pretrained(
     if it has no value. The sizes below set its ``shapes``, which an export keeps. A call may have
     any others.
 
+    Its gradients by the history, the covariates and the weights are exact, but for the length of a
+    step, which is held fixed. Its periods and bounds are chosen, so the forecast can jump where a
+    choice changes. With ``training=True``, the gradient leaves out what the network reads of its
+    own forecast.
+
     Args:
         horizon: Steps to forecast. It was trained for up to 720.
         context: Steps of history.

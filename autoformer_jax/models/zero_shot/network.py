@@ -2,6 +2,7 @@
 
 import functools
 import importlib.resources
+from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
@@ -40,6 +41,9 @@ _MOST_WIDTH, _MOST_GAP = 6, 4
 _CORRECTIONS = 4
 # The features of a special day's effect. Its own band is about this share of it at first.
 _EFFECT_FEATURES, _EFFECT_BAND = 3, 0.1
+
+# `stop_gradient` in training, and else the identity, so that a forecast's gradient is exact.
+Hold = Callable[[jax.Array], jax.Array]
 
 
 def offsets_of(gaps: jax.Array) -> jax.Array:
@@ -106,10 +110,13 @@ class Network(nnx.Module):
         self.distrust, self.pull = linear(width, 2, 0), linear(width, READER_HEADS, 0)
         self.effect_band = linear(width, 1, 0)
 
-    def __call__(self, summary: SeriesSummary, effect: Effect, added: jax.Array | None) -> Mixture:
+    def __call__(
+        self, summary: SeriesSummary, effect: Effect, added: jax.Array | None, hold: Hold
+    ) -> Mixture:
         """Takes the effect of special days on each step, with its amount on the standard scale.
 
         ``added`` is ``[steps, width]``: what fine-tuning has learned to tell it of each step.
+        ``hold`` is applied to what it reads of its own forecast.
         """
         candidates, seen = summary.candidates, summary.candidates.evidence
         count, steps = len(candidates.is_usable), len(summary.steps)
@@ -122,7 +129,7 @@ class Network(nnx.Module):
         is_usable = candidates.is_usable & self.kinds[...].any(axis=1)
         state, tokens, rows, merit = self._encode(summary, is_usable[:, None])
         sizes = jnp.arcsinh(jnp.stack([4 * effect.ratio, effect.amount, effect.doubt], axis=1))
-        of_steps = jnp.concatenate([summary.step_features, jax.lax.stop_gradient(sizes)], axis=1)
+        of_steps = jnp.concatenate([summary.step_features, hold(sizes)], axis=1)
         state = state[None] + self.step_in(of_steps)
         state = state if added is None else state + added
         keys = self.key(tokens)
@@ -153,7 +160,7 @@ class Network(nnx.Module):
         unit = jnp.exp((of_errors * (shares @ seen.errors)).sum(axis=1))
         recalled = self.reader.recall(rows, summary, state, seasonal)
         state, quantiles, seasonal = self._finish(
-            summary, state, shares, level + rise, seasonal, unit, recalled, rows.level
+            summary, state, shares, level + rise, seasonal, unit, recalled, rows.level, hold
         )
         band = _MOST_GAP * jnp.tanh(self.effect_band(state)[:, 0] / _MOST_GAP)
         return Mixture(quantiles, seasonal, shares, _EFFECT_BAND * jnp.exp(band))
@@ -198,6 +205,7 @@ class Network(nnx.Module):
         unit: jax.Array,
         recalled: jax.Array,
         level: jax.Array,
+        hold: Hold,
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Corrects the mix in view of where it lies, and spreads the quantiles around it."""
         chex.assert_shape([trend, seasonal, unit], (len(state),))
@@ -213,10 +221,10 @@ class Network(nnx.Module):
         local = [jnp.arcsinh(x / unit) / 2 for x in distances]
         local += [jnp.log(unit) / 2, jnp.arcsinh(mix), grown.clip(max=1)]
         local += [jnp.log(growth(mix, now, zero)).clip(-3, 3)]
-        local_state = self.local_in(jax.lax.stop_gradient(jnp.stack(local, axis=1)))
+        local_state = self.local_in(hold(jnp.stack(local, axis=1)))
         # Where the rows that are like each step lay, how far apart, and how restless they were.
         rests, squares, changes = jnp.unstack(recalled[..., :MEASURES], axis=2)
-        away, size = rests + level - trend[:, None], jax.lax.stop_gradient(unit)[:, None]
+        away, size = rests + level - trend[:, None], hold(unit)[:, None]
         spreads = jnp.sqrt((squares - rests**2).clip(0) + (size / 20) ** 2)
         measures = [
             jnp.arcsinh(away / size),
