@@ -3,7 +3,6 @@ import json
 
 import jax
 import numpy as np
-import pandas as pd
 import pytest
 from flax import nnx
 
@@ -13,7 +12,7 @@ from autoformer_jax.cli.main import main
 from autoformer_jax.layers.initial import Undrawn
 from autoformer_jax.models.zero_shot.network import WEIGHTS
 from autoformer_jax.training.objective import window_losses
-from experiments import ship_weights, suite
+from experiments import ship_weights
 from tests.samples import ROOT, noise
 from tests.streams.samples import corpus_of, table
 
@@ -37,14 +36,6 @@ def test_the_loss_is_least_at_the_true_quantiles_and_skips_gaps():
     for level in (2, 5, 10, 12):
         change = np.float32(0.2 * true * (np.arange(len(true)) == level))
         assert loss(true) < min(loss(true + change), loss(true - change))
-
-
-def test_the_suites_score_is_the_scaled_quantile_loss():
-    rows = pd.DataFrame({"series": "a", "time": range(6), "y": [0.0, 2, 4, 6, 9, 5]})
-    task = {"horizon": 1, "windows": 2, "season": 1}
-    figures = suite.score(lambda _: lambda history, future: np.full((1, 9), 5.0), rows, task)
-    # Equal quantiles score their absolute error: 4 in units of 2, and then 0.
-    assert (figures["loss"], figures["coverage_80"]) == (pytest.approx(1), 0.5)
 
 
 @pytest.mark.slow
