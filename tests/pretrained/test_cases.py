@@ -226,3 +226,19 @@ def test_a_first_promotion_has_the_effect_that_it_has_on_the_other_series(factor
     forecaster = af.Forecaster.pretrained(14, series_id="shop", future="on", verbose=False)
     found = forecaster.predict(table[(shop > 0) | (day > 160)], origin=DAYS[186])
     np.testing.assert_allclose(found["forecast"][:14], mean[0, 186:], rtol=0.1)
+
+
+def test_older_rows_teach_an_effect_that_the_recent_ones_lack():
+    """The first warm week of a year needs cooling, as the last two summers did."""
+    hours = pd.date_range("2022-04-01", "2024-04-01", freq="h")[:-1]
+    weather = np.convolve(noise(len(hours) + 47), np.ones(48), "valid") / 48**0.5
+    heat = 12 - 11 * np.cos(2 * np.pi * (hours.day_of_year.to_numpy() - 20) / 365) + 2 * weather
+    heat[-48:] = 25
+    mean = 100 + 3 * abs(heat - 15)
+    table = pd.DataFrame({"hour": hours, "y": mean + 2 * noise(len(hours), seed=1), "heat": heat})
+
+    def error(**options):
+        forecaster = af.Forecaster.pretrained(48, future="heat", verbose=False, **options)
+        return abs(forecaster.predict(table[:-48], future=table[-48:])["forecast"] - 130).mean()
+
+    assert error() < error(context=2048)

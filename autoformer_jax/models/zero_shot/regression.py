@@ -1,5 +1,6 @@
 """Learns what covariates do to a series, by ridge regression within its own history."""
 
+import math
 from typing import NamedTuple
 
 import chex
@@ -30,6 +31,9 @@ _SMOOTHING = (4, 12, 48)
 _RANDOM_FEATURES, _TURNS = 32, 0.14
 # The harmonics of the first period that an effect may vary with, and those of the two seasons.
 _EFFECT_HARMONICS, _SEASON_HARMONICS = 2, (4, 5)
+# With older rows, the first season has so many, and its shape changes with so many of the second
+# season's, and of the year's.
+_FINE_HARMONICS, _SHAPING_HARMONICS = 8, (3, 1)
 # The prior variance of each kind of coefficient, in each of the three regressions.
 _PRIORS = {
     "linear": (0.3, 0.2, 0.3),
@@ -43,6 +47,7 @@ _PRIORS = {
     "knots": (0.1, 0.1, 0.1),
     "first season": (0.2, 0.2, 0.2),
     "second season": (0.1, 0.1, 0.02),
+    "shape": (0.009, 0.009, 0.002),
 }
 # The noise's variance before it has been measured, and the least that it is taken to be.
 _FIRST_NOISE, _LEAST_NOISE = 0.1, 1e-4
@@ -58,8 +63,14 @@ REGRESSIONS, FIT_FEATURES = len(_CARRIED), 4
 # Errors that are correlated raise the penalty by this power of their redundancy. A power of 1 would
 # take them for pure repeats. Their correlation is held below 1, where the redundancy is infinite.
 _REDUNDANCY_POWER, _MOST_CORRELATION = 0.6, 0.97
+# Of the older rows it reads one in so many, which is prime to the calendar's periods, and up to so
+# many blocks of so many. Each block has a level of its own, and each of its rows this weight.
+_STRIDE, _MOST_BLOCKS, _BLOCK, _OLDER_WEIGHT = 11, 48, 32, 3.0
+# Which regressions read those rows. The second follows effects that change, and does not. The
+# curves of the others hold their seasons too, which without older rows would fit the noise.
+_READS_OLDER = (1.0, 0.0, 1.0)
 
-# Columns ``[count, history + horizon]``, and their kind among the `_PRIORS`.
+# Columns ``[count, rows]``, and their kind among the `_PRIORS`.
 _Group = tuple[jax.Array, str]
 
 
@@ -91,7 +102,7 @@ class Effects(NamedTuple):
     """What each regression puts down to the covariates.
 
     Attributes:
-        curves: ``[REGRESSIONS, history + horizon]``.
+        curves: ``[REGRESSIONS, recent + horizon]``.
         features: ``[REGRESSIONS, FIT_FEATURES]``, on how far to trust each one.
         lead: The rows by which the past covariates come before the series, or 0 if none does.
     """
@@ -101,11 +112,23 @@ class Effects(NamedTuple):
     lead: jax.Array
 
 
+def rows_read(context: int, recent: int, horizon: int) -> np.ndarray:
+    """Returns the rows that the regressions read: some older ones, the recent and those to come.
+
+    The oldest block may begin before the context, at negative rows, which count as gaps.
+    """
+    older = max(context - recent, 0)
+    count = min(math.ceil(older / (_STRIDE * _BLOCK)), _MOST_BLOCKS) * _BLOCK
+    sample = older - _STRIDE * np.arange(count, 0, -1)
+    return np.concatenate([sample, np.arange(older, context + horizon)]).astype(np.int32)
+
+
 def effects_of(
     x: jax.Array,
     logs: jax.Array,
-    weights: jax.Array,
+    observed: jax.Array,
     covariates: Covariates,
+    recent: int,
     periods: jax.Array,
     is_off: jax.Array,
     breadth: jax.Array,
@@ -113,71 +136,108 @@ def effects_of(
     """Regresses a series on its covariates, beside a level and two seasons.
 
     Args:
-        x: ``[history]``, on its standard scale.
+        x: The series on its standard scale, at those of `rows_read` that are in the context.
         logs: The target of the last regression, of about that size.
-        weights: 1 where it was observed, and else 0.
-        covariates: Its covariates.
-        periods: Its two periods.
-        is_off: ``[history + horizon]``, 1 on a day off.
-        breadth: The size of the terms for days off, slow knees and random mixtures.
+        observed: ``[context]``, true for the values that count.
+        covariates: Its covariates, over the whole context.
+        recent: The last rows of the context, which are all read.
+        periods: Its two periods, and the rows in a year.
+        is_off: 1 on a day off, at `rows_read`.
+        breadth: 1, or 0 for weights from before the calendar. It turns on the older rows, the
+            seasons in the curves, and the terms for days off, slow knees and random mixtures.
     """
-    chex.assert_shape([x, weights], (len(x),))
-    chex.assert_shape([covariates.past, covariates.past_observed], (None, len(x)))
-    chex.assert_axis_dimension_gt(covariates.future, 1, len(x))
-    chex.assert_shape(periods, (2,))
-    rows, observed = covariates.future.shape[1], weights[None] > 0
-    time = (np.arange(rows) - len(x) + 1).astype(x.dtype)
-    future = standardized(covariates.future, observed)
-    past = standardized(covariates.past, covariates.past_observed & observed)
-    leading, lead = _leading(x, weights, past, covariates.past_observed, rows)
-    smooth = [_smoothed(future, window) for window in _SMOOTHING]
+    context, horizon = len(observed), covariates.future.shape[1] - len(observed)
+    read = rows_read(context, recent, horizon)
+    rows, older = len(read), len(x) - recent
+    chex.assert_shape([x, logs], (rows - horizon,))
+    chex.assert_shape([covariates.past, covariates.past_observed], (None, context))
+    chex.assert_shape(periods, (3,))
+    time, before = (read - context + 1).astype(x.dtype), read[: len(x)]
+    weights = (observed[before] & (before >= 0)).astype(x.dtype)
+    future = standardized(covariates.future, observed[None])
+    future, *smooth = (y[:, read] for y in (future, *(_smoothed(future, n) for n in _SMOOTHING)))
+    past_observed = covariates.past_observed[:, -recent:]
+    past = standardized(covariates.past[:, -recent:], past_observed & observed[None, -recent:])
+    leading, lead = _leading(x[older:], weights[older:], past, past_observed, rows - older)
     own: list[_Group] = [(future, "linear"), (jnp.concatenate(smooth), "smoothed")]
-    chosen, off = most_useful(x, weights, future), breadth * is_off[None]
+    chosen, off = most_useful(x[older:], weights[older:], future[:, older:]), breadth * is_off[None]
     cycle = _waves(time, periods[0], _EFFECT_HARMONICS)
     own += _nonlinear_terms(
         future[chosen], smooth[1][chosen], smooth[2][chosen], cycle, off, breadth
     )
-    own += [(leading, "leading")]
+    own += [(jnp.pad(leading, [(0, 0), (older, 0)]), "leading")]
     knots = jnp.clip(1 + time[None] / np.array(_KNOTS, x.dtype)[:, None], 0, 1)
-    others: list[_Group] = [(jnp.ones((1, rows), x.dtype), "level"), (knots, "knots")]
-    season = _waves(time, periods[0], _SEASON_HARMONICS[0])
-    others += [(jnp.concatenate([season, off, off * season]), "first season")]
-    others += [(_waves(time, periods[1], _SEASON_HARMONICS[1]), "second season")]
+    levels: list[_Group] = [(jnp.ones((1, rows), x.dtype), "level"), (knots, "knots")]
+    is_long = breadth * (weights[:older].sum() / _BLOCK).clip(max=1)
+    seasons = _seasons(time, periods, off, is_long)
 
-    columns = jnp.concatenate([group for group, _ in own + others])
-    priors = [_PRIORS[kind] for group, kind in own + others for _ in range(len(group))]
+    columns = jnp.concatenate([group for group, _ in own + seasons + levels])
+    priors = [_PRIORS[kind] for group, kind in own + seasons + levels for _ in range(len(group))]
     sizes = np.sqrt(priors).T.astype(x.dtype)
-    count = sum(len(group) for group, _ in own)
-    fading_weights = weights[None] * fading(len(x), _SPANS, x.dtype).T
+    count, with_seasons = (sum(len(group) for group, _ in part) for part in (own, own + seasons))
+    # What the older rows say is summed once, for both targets.
+    sums = jnp.concatenate([columns[:, :older], x[None, :older], logs[None, :older]])
+    sums = _products_within_blocks(sums, weights[:older]) * breadth * _OLDER_WEIGHT
+    columns, weights = columns[:, older:], weights[older:]
+    fading_weights = weights[None] * fading(recent, _SPANS, x.dtype).T
 
     def fit(own: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        target, size, carried, row_weights = own
-        rows = jnp.concatenate([columns[:, : len(x)] * size[:, None], target[None]])
+        is_log, reads_older, size, carried, row_weights = own
+        target = jnp.where(is_log, logs, x)[older:]
+        rows = jnp.concatenate([columns[:, :recent] * size[:, None], target[None]])
         row_weights *= jnp.where(carried > 0, delay(weights, 1), 1)
         rows = (rows - carried * delay(rows, 1)) * row_weights[None]
+        kept, sizes = jnp.append(np.arange(len(size)), len(size) + is_log), jnp.append(size, 1)
+        earlier = sums[kept][:, kept] * jnp.outer(sizes, sizes) * reads_older * (1 - carried)
         solution, features = _regression(
-            rows, row_weights @ row_weights, _FIRST_NOISE * (1 - carried), count
+            rows, earlier, row_weights @ row_weights, _FIRST_NOISE * (1 - carried), count
         )
-        return (solution * size)[:count] @ columns[:count], features
+        shown = jnp.where(np.arange(with_seasons) < count, 1, reads_older * is_long)
+        return (solution * size)[:with_seasons] * shown @ columns[:with_seasons], features
 
-    curves, features = lax.map(
-        fit, (jnp.stack([x, x, logs]), sizes, np.array(_CARRIED, x.dtype), fading_weights)
-    )
+    is_log = (np.arange(REGRESSIONS) == REGRESSIONS - 1).astype(np.int32)
+    reads_older, carried = np.array([_READS_OLDER, _CARRIED], x.dtype)
+    curves, features = lax.map(fit, (is_log, reads_older, sizes, carried, fading_weights))
     return Effects(curves, features, lead)
 
 
+def _seasons(
+    time: np.ndarray, periods: jax.Array, off: jax.Array, is_long: jax.Array
+) -> list[_Group]:
+    """Returns columns for two seasons. The first differs on days off, and over longer periods."""
+    is_fine = np.tile(np.arange(_FINE_HARMONICS) >= _SEASON_HARMONICS[0], 2)[:, None]
+    first = _waves(time, periods[0], _FINE_HARMONICS) * jnp.where(is_fine, is_long, 1)
+    slower = [_waves(time, *own) for own in zip(periods[1:], _SHAPING_HARMONICS, strict=True)]
+    shapes = _waves(time, periods[0], _EFFECT_HARMONICS)[:, None] * jnp.concatenate(slower)[None]
+    return [
+        (jnp.concatenate([first, off, off * first]), "first season"),
+        (_waves(time, periods[1], _SEASON_HARMONICS[1]), "second season"),
+        (is_long * lax.collapse(shapes, 0, 2), "shape"),
+    ]
+
+
+def _products_within_blocks(rows: jax.Array, weights: jax.Array) -> jax.Array:
+    """Returns the inner products of ``[count, time]`` rows, each less its mean in every block."""
+    shape = len(weights) // _BLOCK, _BLOCK
+    rows, weights = rows.reshape(len(rows), *shape), weights.reshape(1, *shape)
+    means = (rows * weights).sum(axis=2, keepdims=True) / weights.sum(axis=2, keepdims=True).clip(1)
+    rows = lax.collapse((rows - means) * weights, 1)
+    return rows @ rows.T
+
+
 def _regression(
-    rows: jax.Array, total: jax.Array, guess: jax.Array, count: int
+    rows: jax.Array, earlier: jax.Array, total: jax.Array, guess: jax.Array, count: int
 ) -> tuple[jax.Array, jax.Array]:
     """Regresses the last row on the others, with the noise's variance as the penalty.
 
     It solves twice: with a ``guess`` of that variance, and with what the first solution leaves.
-    ``total`` is the rows' weight. The features are those of the first ``count`` coefficients.
+    ``earlier`` has the inner products of older rows, and ``total`` is the weight of these. The
+    features are those of the first ``count`` coefficients.
     """
     products = rows @ rows.T
 
     def solve(noise: jax.Array, _: None) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-        solution, freedom = ridge(products, noise)
+        solution, freedom = ridge(products + earlier, noise)
         errors = rows[-1] - solution @ rows[:-1]
         correlation = (errors[1:] @ errors[:-1] / (errors @ errors + 1e-9)).clip(
             0, _MOST_CORRELATION

@@ -53,7 +53,7 @@ class Logarithm(NamedTuple):
 
 
 class Routine(NamedTuple):
-    """Curves over the recent rows and the horizon. Each is made from earlier cycles alone.
+    """Curves over some rows of the context and the horizon, each from earlier cycles alone.
 
     Attributes:
         curves: ``[LEVELS_OF_KEYS + 2, rows]``, on the standard scale: one for each key, and the
@@ -82,7 +82,7 @@ class Routine(NamedTuple):
 
 
 def routine_of(
-    window: Window, standard: jax.Array, trust: jax.Array, period: jax.Array, recent: int
+    window: Window, standard: jax.Array, trust: jax.Array, period: jax.Array, rows: np.ndarray
 ) -> Routine:
     """Measures one series.
 
@@ -91,7 +91,7 @@ def routine_of(
         standard: ``[context]``, its values on the standard scale.
         trust: ``[2, context]``, the weight of each of its rows, and of its peers'.
         period: The rows in its cycle, if it has no dates or has not seen two days.
-        recent: The last rows of the context to give the curves for.
+        rows: Those of the context to give the curves for, beside the rows to come.
     """
     dtype, length, step = standard.dtype, len(standard), window.step.clip(1e-9)
     is_daily, is_holiday = window.step < _LONG_STEP, window.holidays > 0
@@ -117,17 +117,16 @@ def routine_of(
     trust = trust[np.array([0, 0, 2, 0, 0])]
     terms = jnp.concatenate([values * trust, trust[1:3]])
     terms = jnp.pad(terms, [(0, 0), (0, len(is_off) - length)])
-    first = length - recent
     # Errors are measured on a sample of the last weeks. After a change of the clocks, a row to come
     # takes the curve of the row that had its local time, or else of that a day before.
     stride = jnp.ceil(_SCORED_WEEKS * week.clip(max=length) / SCORED_ROWS).astype(jnp.int32)
     sample = length - 1 - stride * np.arange(SCORED_ROWS, dtype=np.int32)
     local = window.shifts[length:] + np.arange(length, len(is_off), dtype=np.int32)
     local = jnp.where(local < len(is_off), local, local - day.astype(jnp.int32))
-    others = jnp.concatenate([local, sample]).clip(0)
+    others = jnp.concatenate([rows, local, sample]).clip(0)
 
     def kept(x: jax.Array) -> jax.Array:
-        return jnp.concatenate([x[..., first:length], x[..., others]], axis=-1)
+        return x[..., others]
 
     def sums_of(key: tuple[jax.Array, ...]) -> jax.Array:
         """Sums the earlier rows that lie whole periods back, of those that are marked."""

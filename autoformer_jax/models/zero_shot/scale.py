@@ -100,10 +100,10 @@ class Series(NamedTuple):
     scale: Scale
 
     @classmethod
-    def of(cls, x: jax.Array, observed: jax.Array) -> "Series":
+    def of(cls, x: jax.Array, observed: jax.Array, scale: Scale) -> "Series":
         """Takes ``[time]`` values in any unit."""
         x, stale = jnp.where(observed, x, 0), observed[::-1].argmax().astype(jnp.int32)
-        scale, weights = Scale.of(x, observed), observed.astype(x.dtype)
+        weights = observed.astype(x.dtype)
         values, weights = delay(jnp.stack([scale.apply(x) * weights, weights]), stale)
         return cls(values, weights, stale, scale)
 

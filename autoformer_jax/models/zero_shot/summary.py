@@ -15,9 +15,10 @@ from autoformer_jax.models.zero_shot.regression import (
     REGRESSIONS,
     Effects,
     effects_of,
+    rows_read,
 )
 from autoformer_jax.models.zero_shot.routine import Routine, routine_of
-from autoformer_jax.models.zero_shot.scale import Series
+from autoformer_jax.models.zero_shot.scale import Scale, Series
 from autoformer_jax.models.zero_shot.seasons import (
     PROFILES,
     Curves,
@@ -27,7 +28,8 @@ from autoformer_jax.models.zero_shot.seasons import (
     profiles,
 )
 from autoformer_jax.models.zero_shot.window import Window
-from autoformer_jax.ops.cycles import delay
+from autoformer_jax.ops.cycles import CYCLES_IN_DAYS, delay
+from autoformer_jax.ops.dates import DAYS_IN_YEAR
 from autoformer_jax.ops.normalization import centre_and_spread
 
 # Curves that come from the calendar, the covariates and the peers, in the order of `_bases`.
@@ -165,7 +167,13 @@ def summarise(
     """
     chex.assert_rank([window.step, steps, regresses], [0, 1, 0])
     recent = window.last(rows)
-    series, length = Series.of(recent.values, recent.observed), len(recent.values)
+    length = len(recent.values)
+    read = rows_read(len(window.values), length, horizon=0)
+    # Recent rows of a minute may hold only a weekend, so the scale is that of a week or more.
+    age = (len(window.values) - read).astype(window.step.dtype)
+    is_near = (age <= length) | ((window.step > 0) & (age * window.step <= CYCLES_IN_DAYS["week"]))
+    scale = Scale.of(window.values[read], window.observed[read] & (read >= 0) & is_near)
+    series = Series.of(recent.values, recent.observed, scale)
     standard = jnp.where(window.observed, series.scale.apply(window.values), 0)
     ahead = length + steps
     x, weights, zero = series.values, series.weights, series.scale.zero
@@ -181,8 +189,9 @@ def summarise(
         return (rest, period.steps), (period, own, rest)
 
     _, (periods, own, rests) = jax.lax.scan(next_period, (x, jnp.zeros_like(zero)), length=2)
-    routine = routine_of(window, standard, trust, periods.steps[0], length)
-    effects = _effects(recent, standard[-length:], routine, periods, regresses, breadth)
+    routine = routine_of(window, standard, trust, periods.steps[0], read)
+    effects = _effects(window, standard, length, routine, periods, regresses, breadth)
+    routine = routine.at(slice(len(read) - length, None))
     bases, fit = _bases(recent, series, routine, effects, periods.steps[0], ahead)
 
     def next_stage(longest: Curves, stage: Any) -> tuple[Curves, Curves]:
@@ -234,27 +243,37 @@ def summarise(
 
 def _effects(
     window: Window,
-    x: jax.Array,
+    standard: jax.Array,
+    recent: int,
     routine: Routine,
     periods: Period,
     regresses: jax.Array,
     breadth: jax.Array,
 ) -> Effects:
     """Returns the covariates' effects: on the standard scale, and last on the logarithm."""
-    covariates, observed = window.covariates, window.observed
+    covariates, read = window.covariates, rows_read(len(standard), recent, horizon=0)
+    x, last = standard[read], window.last(recent)
     nothing = Effects(
-        curves=jnp.zeros_like(x, shape=(REGRESSIONS, covariates.future.shape[1])),
+        curves=jnp.zeros_like(x, shape=(REGRESSIONS, len(last.days))),
         features=jnp.zeros_like(x, shape=(REGRESSIONS, FIT_FEATURES)),
         lead=jnp.zeros_like(x, shape=()),
     )
 
     def regress() -> Effects:
-        weights, logs = observed.astype(x.dtype), routine.logarithm.apply(window.values)
-        centre, spread = centre_and_spread(logs, observed, power=1)
-        logs = (logs - centre - routine.logs[0, : len(x)]) / spread.clip(1e-6) * weights
-        found = effects_of(x, logs, weights, covariates, periods.steps, routine.is_off, breadth)
+        logs = routine.logarithm.apply(window.values[read])
+        centre, spread = centre_and_spread(logs[-recent:], last.observed, power=1)
+        logs = (
+            (logs - centre - routine.logs[0, : len(x)])
+            / spread.clip(1e-6)
+            * window.observed[read].astype(x.dtype)
+        )
+        year = jnp.where(window.step > 0, DAYS_IN_YEAR / window.step.clip(1e-9), 1)
+        cycles = jnp.append(periods.steps, year)
+        found = effects_of(
+            x, logs, window.observed, covariates, recent, cycles, routine.is_off, breadth
+        )
         found = found._replace(curves=found.curves.at[-1].multiply(spread))
-        return Effects(*(jnp.where(covariates.vary(observed), x, 0) for x in found))
+        return Effects(*(jnp.where(last.covariates.vary(last.observed), x, 0) for x in found))
 
     if not len(covariates.past) + len(covariates.future):
         return nothing
@@ -272,7 +291,9 @@ def _bases(
     """Returns the `_BASES` for the history and these rows ``ahead``, and each one's ``fit``."""
     length, weights, logarithm = len(window.values), series.weights, routine.logarithm
     logs = routine.logs + jnp.stack([effects.curves[-1], window.peers[:, 1]])
-    curves = jnp.concatenate([0 * logs[:1], routine.curves, effects.curves[:-1], logs])
+    curves = jnp.concatenate(
+        [0 * logs[:1], routine.curves, effects.curves[:-1], logs]
+    )
     past, future = delay(curves[:, :length], series.stale), curves[:, ahead]
 
     # The last two are added to the logarithm of the level that the rows before each one had.
