@@ -16,7 +16,8 @@ import pandas as pd
 
 from autoformer_jax.cli import table
 from autoformer_jax.cli.flags import parse_flags
-from autoformer_jax.runs.comparison import ScoredRun, comparison_of, read_runs
+from autoformer_jax.runs.comparison import comparison_of
+from autoformer_jax.runs.scored_runs import ScoredRun, read_runs
 from autoformer_jax.storage.files import as_path
 
 RESULTS = Path(__file__).parent / "results"
@@ -28,7 +29,7 @@ def record(folder: Path) -> None:
     for run in read_runs(as_path(folder)):
         test = {name: x for name, x in run.test.items() if name != "by_target"}
         scores: Any = pd.json_normalize({"test": test}).to_dict("records")[0]
-        cells = {"data": run.data, **scores, **run.settings}
+        cells = {"data": run.data, "weights": run.weights, **scores, **run.settings}
         rows.append({name: json.dumps(x) for name, x in cells.items()})
     pd.DataFrame(rows).to_csv(RESULTS / f"{folder.name}.csv", index=False, lineterminator="\n")
 
@@ -46,7 +47,8 @@ def runs_of(study: str) -> list[ScoredRun]:
             for parent in parents:
                 branch = branch.setdefault(parent, {})
             branch[last] = settings.pop(name)
-        runs.append(ScoredRun(settings, data, test))
+        weights = settings.pop("weights", None)
+        runs.append(ScoredRun(settings, data, test, weights))
     return runs
 
 

@@ -11,12 +11,18 @@ from typing import TypeVar
 import jax
 
 from autoformer_jax.cli.flags import flag_names, parse_flags
+from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.loading import load_dataset
+from autoformer_jax.data.loading import load_for_model
+from autoformer_jax.data.scaling import StaticEncoding
 from autoformer_jax.errors import UserError, require_choice
+from autoformer_jax.forecaster.fitting import settings_behind_weights
 from autoformer_jax.forecaster.prediction import key_columns
 from autoformer_jax.models.registry import as_model
 from autoformer_jax.runs.config import UNNAMED, Config, load_config
+from autoformer_jax.runs.folder import WorkFolder
+from autoformer_jax.runs.stored_config import from_json
+from autoformer_jax.runs.stored_values import MissingCode
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.hosts import Hosts, connect
 from autoformer_jax.training.sharding import DeviceMesh
@@ -64,8 +70,11 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
     first = argparse.ArgumentParser(prog=prog, add_help=False, allow_abbrev=False)
     first.add_argument("--config", type=Path)
     first.add_argument("--model.name", dest="model")
+    first.add_argument("--start_from")
     known = first.parse_known_args(argv)[0]
     base = Config() if known.config is None else load_config(known.config)
+    if known.start_from and hasattr(form, "start_from"):
+        base = _like_run(known.start_from, base, flag_names(argv))
     model = as_model(known.model or base.model.name, base.model)
     for setting in (name[6:] for name in flag_names(argv) if name.startswith("model.")):
         name = setting.partition(".")[0]
@@ -84,10 +93,28 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
     return launch
 
 
-def load_for(config: Config) -> Dataset:
+def _like_run(folder: str, given: Config, flags: list[str]) -> Config:
+    """Gives each part that the config leaves at its defaults the settings of the run in a folder.
+
+    Other data takes only those that the weights depend on.
+    """
+    stored = from_json(WorkFolder(folder).read_record(), given)
+    data = stored.data
+    if {"data.name", "data.path", "data.corpus"} & set(flags):
+        data = DataConfig(**settings_behind_weights(data, bool(data.path) and "data.path" in flags))
+    has_own_code = any(isinstance(x, MissingCode) for x in vars(stored.train).values())
+    return dataclasses.replace(
+        given,
+        data=data if given.data == DataConfig() else given.data,
+        model=stored.model if given.model is UNNAMED else given.model,
+        train=stored.train if given.train == TrainConfig() and not has_own_code else given.train,
+    )
+
+
+def load_for(config: Config, static: StaticEncoding | None = None) -> Dataset:
     """Loads its data in every process. A table must be one that forecasts can be written for."""
     dataset = Hosts(DeviceMesh.of()).each(
-        lambda: load_dataset(config.data, marks=config.model.marks)
+        lambda: load_for_model(config.data, config.model.needs, static)
     )
     if config.data.path:
         key_columns(dataset.config)

@@ -7,6 +7,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from autoformer_jax.models import ZeroShotConfig
+
 _BASELINES = {"repeat_last": "repeat-last", "seasonal_naive": "seasonal naive"}
 _MOST_ROWS = 20
 
@@ -37,8 +39,11 @@ def print_results(results: dict[str, Any]) -> None:
     for units in ("Scaled", "Original units"):
         for metric in ("MSE", "MAE"):
             table.add_column(f"{units}\n{metric}", justify="right")
-    for split in ("validation", "test"):
-        scores = results[split]
+    parts = {split: results[split] for split in ("validation", "test")}
+    parts |= {f"test on {name}": x for name, x in results["test"].get("by_corpus", {}).items()}
+    for split, scores in parts.items():
+        if scores["mse"] is None:
+            continue
         table.add_row(split, results["model"], *_cells(scores), style="bold")
         for name, label in (_BASELINES | {"line": "least-squares line"}).items():
             if name != results["model"]:
@@ -46,6 +51,8 @@ def print_results(results: dict[str, Any]) -> None:
 
     console = _console()
     weights = f"weights of step {results['best_step']:,}" if results["steps"] else "solved weights"
+    if results["model"] == ZeroShotConfig.name:
+        weights = "pretrained weights"
     if "candidates" in results:
         console.print(_candidates(results), "")
     console.print(table)

@@ -31,7 +31,10 @@ def command(argv: Sequence[str], prog: str) -> None:
     speaks = join_processes(launch)
     launch = _pinned(launch, argv)
     cells = cells_of(launch)
-    name = folder_name(launch, sweep_identity(sweep_to_json(launch)), "-sweep")
+    identity = sweep_identity(sweep_to_json(launch))
+    if not launch.sweep.prune:  # More seeds go into the same folder.
+        del identity["sweep.repeats"]
+    name = folder_name(launch, identity, "-sweep")
     folder = SweepFolder(launch.workdir or f"runs/{name}")
     with progress_bar(shown=speaks) as advance:
         table = sweeps.run(

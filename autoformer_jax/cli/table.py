@@ -8,6 +8,7 @@ import tyro
 
 from autoformer_jax import runs
 from autoformer_jax.cli.flags import parse_flags
+from autoformer_jax.runs.comparison import LEVEL
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,17 +20,20 @@ class Arguments:
     output: tuple[str, ...] = ()
     """Also write the table into these .csv, .md or .tex files."""
     metrics: tuple[str, ...] = ("mse", "mae")
-    """Of mse, mae and pinball."""
+    """Of mse, mae, mase, quantile_loss and pinball."""
     baselines: tuple[str, ...] = ()
     """Those to show beside the models, of line, seasonal_naive and repeat_last."""
     original_units: bool = False
     """Give the errors in the data's own units, and not on scaled values."""
+    level: float = LEVEL
+    """How often the paired test may claim a difference between two equal models."""
 
 
 def command(argv: Sequence[str], prog: str) -> None:
     arguments = parse_flags(Arguments, argv, prog)
     options = {
-        name: getattr(arguments, name) for name in ("metrics", "baselines", "original_units")
+        name: getattr(arguments, name)
+        for name in ("metrics", "baselines", "original_units", "level")
     }
     comparison = runs.compare(*arguments.folders, **options)
     for path in arguments.output:

@@ -239,8 +239,12 @@ class DataConfig(TableConfig):
     @property
     def label(self) -> str:
         """The name that messages and plots give the data."""
-        names = [PurePosixPath(x).name if isinstance(x, str) else "series" for x in self.corpus]
-        return "+".join(names)[:80] or (super().label if self.path else self.name)
+        return "+".join(self.corpus_names)[:80] or (super().label if self.path else self.name)
+
+    @property
+    def corpus_names(self) -> list[str]:
+        """The short name of each corpus."""
+        return [PurePosixPath(x).name if isinstance(x, str) else "series" for x in self.corpus]
 
     @property
     def target_floor(self) -> float:

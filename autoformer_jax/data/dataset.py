@@ -60,6 +60,10 @@ class Dataset(ScaledPanel):
         rows = int(np.median(self.splits.ends[:, 0] - self.panel.starts))
         return min(context_for(frequency, (), sizes.season, sizes.horizon, rows), sizes.context)
 
+    def corpora_of(self, origins: Indices) -> dict[str, Indices]:
+        """Returns the positions among these origins of each corpus's windows. A table has none."""
+        return {}
+
     def with_history(self, origins: Origins, rows: int) -> Indices:
         """Returns those origins that have at least so many rows of their series before them."""
         origins = np.asarray(origins, np.int64)

@@ -58,6 +58,7 @@ def fit_forecaster(
     *,
     refit: bool,
     earlier: Fitted | None = None,
+    start_from: Model | None = None,
     callbacks: Callbacks = (),
     quiet: bool = False,
     mesh: DeviceMesh | None = None,
@@ -72,15 +73,15 @@ def fit_forecaster(
         workdir: The folder that keeps the run and the forecaster. None: nothing is written.
         refit: Whether to train further, on all rows of a table.
         earlier: The forecaster whose weights it starts from.
+        start_from: Without one, the model whose weights it starts from.
         callbacks: The user's.
         quiet: As in `Procedure.train`.
         mesh: The devices. None: all.
     """
     refit, folder = refit and not config.data.corpus, WorkFolder(workdir) if workdir else None
-    if earlier and earlier.held_out and not config.data.corpus:
-        # Weights that have seen this run's test rows would leave none to score.
-        earlier = earlier.held_out if _has_seen(earlier, dataset, dataset.splits.test) else earlier
-    weights = (params_of(earlier.model), buffers_of(earlier.model)) if earlier else ()
+    earlier = earlier and before_the_test(earlier, dataset)
+    start = earlier.model if earlier else start_from
+    weights = (params_of(start), buffers_of(start)) if start else ()
     run = set_up(config, dataset, mesh or DeviceMesh.of(), folder, *weights)
     train = procedure_for(config.model).train
     if folder is None:
@@ -109,6 +110,13 @@ def fit_forecaster(
         if not is_kept:
             writer.write(save)
     return fitted
+
+
+def before_the_test(earlier: Fitted, dataset: Dataset) -> Fitted:
+    """Returns it as it was before its refit if that saw these test rows, which leaves none."""
+    if earlier.held_out and not dataset.config.corpus:
+        return earlier.held_out if _has_seen(earlier, dataset, dataset.splits.test) else earlier
+    return earlier
 
 
 def calibrated(run: Run, trained: Trained, refit: bool, earlier: Fitted | None = None) -> Fitted:
@@ -157,9 +165,17 @@ def inheriting(data: DataConfig, earlier: Fitted) -> DataConfig:
     """Returns the settings with those that are left open taken from the starting weights'."""
     if earlier.is_pretrained:  # It has no data of its own.
         return data
-    there = _meaning(earlier.config.data, tables=earlier.knows_series and not data.corpus)
+    there = settings_behind_weights(
+        earlier.config.data, tables=earlier.knows_series and not data.corpus
+    )
     unset = {k: v for k, v in there.items() if getattr(data, k) == getattr(DataConfig, k)}
     return dataclasses.replace(data, **unset)
+
+
+def static_from(earlier: Fitted, data: DataConfig) -> StaticEncoding | None:
+    """Returns the encoding of static columns that the starting weights learned, if it applies."""
+    is_alike = len(data.static) == len(earlier.config.data.static)
+    return earlier.preprocessor.static if is_alike and not earlier.is_pretrained else None
 
 
 def require_same_model(earlier: Fitted, config: Config, dataset: Dataset) -> None:
@@ -171,7 +187,10 @@ def require_same_model(earlier: Fitted, config: Config, dataset: Dataset) -> Non
         kept.pop("model.weights", None)
         if earlier.is_pretrained:
             return kept
-        kept |= {f"data.{k}": stored_value(v) for k, v in _meaning(config.data, tables).items()}
+        kept |= {
+            f"data.{k}": stored_value(v)
+            for k, v in settings_behind_weights(config.data, tables).items()
+        }
         spelt = {name: str(value).casefold() for name, value in kept.items()}
         others = (
             {"having a time zone": zoned}
@@ -186,7 +205,7 @@ def require_same_model(earlier: Fitted, config: Config, dataset: Dataset) -> Non
         raise UserError(f"start_from has other settings: {changes}. Leave them out, or match them.")
 
 
-def _meaning(data: DataConfig, tables: bool) -> dict[str, Any]:
+def settings_behind_weights(data: DataConfig, tables: bool) -> dict[str, Any]:
     """Returns the settings that weights depend on, between two ``tables`` or with a corpus."""
     found = {name: getattr(data, name) for name in (*_INHERITED, *(_OF_TABLES if tables else ()))}
     return found if tables else found | {"calendar_step": data.calendar_step or data.frequency}

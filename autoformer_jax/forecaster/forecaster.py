@@ -27,6 +27,7 @@ from autoformer_jax.forecaster.fitting import (
     inheriting,
     pretrained_forecaster,
     require_same_model,
+    static_from,
 )
 from autoformer_jax.forecaster.history import read_request
 from autoformer_jax.forecaster.prediction import key_columns
@@ -201,9 +202,7 @@ class Forecaster:
             config = WorkFolder(workdir).continued(config, Hosts(DeviceMesh.of()))
         data = config.data
         with messages_to_stderr(shown=self.verbose):
-            alike = earlier and len(data.static) == len(earlier.config.data.static)
-            inherits = earlier and alike and not earlier.is_pretrained
-            static = earlier.preprocessor.static if earlier and inherits else None
+            static = static_from(earlier, data) if earlier else None
             try:
                 dataset = load_for_model(data, config.model.needs, static, cast(TableLike, table))
             except TooShortError as error:

@@ -12,12 +12,14 @@ a model is decorated with `ops.precision.full_precision`.
 from autoformer_jax.batch import Needs, Outputs
 from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.models.base import Model, ModelConfig
+from autoformer_jax.models.baselines.itransformer import ITransformerConfig
 from autoformer_jax.models.baselines.linear import DLinearConfig, LineConfig
+from autoformer_jax.models.baselines.patchtst import PatchTSTConfig
 from autoformer_jax.models.baselines.transformer import InformerConfig, TransformerConfig
 from autoformer_jax.models.blend.model import BlendConfig
 from autoformer_jax.models.recipe import Autoformer, AutoformerConfig
 from autoformer_jax.models.registry import register
-from autoformer_jax.models.zero_shot.model import PretrainedConfig, pretrained
+from autoformer_jax.models.zero_shot.model import PretrainedConfig, ZeroShotConfig, pretrained
 
 __all__ = [
     "Autoformer",
@@ -25,14 +27,17 @@ __all__ = [
     "BlendConfig",
     "DLinearConfig",
     "ForwardOptions",
+    "ITransformerConfig",
     "InformerConfig",
     "LineConfig",
     "Model",
     "ModelConfig",
     "Needs",
     "Outputs",
+    "PatchTSTConfig",
     "PretrainedConfig",
     "TransformerConfig",
+    "ZeroShotConfig",
     "pretrained",
     "register",
 ]

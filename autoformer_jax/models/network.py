@@ -1,4 +1,4 @@
-"""The settings that all models with an encoder and a decoder have."""
+"""The settings that models with an encoder and a decoder share, and those with an encoder alone."""
 
 import dataclasses
 from typing import Literal, get_args
@@ -48,13 +48,10 @@ class NetworkConfig(ModelConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_integer("model.d_model", self.d_model, 1, 8192)
-        require_integer("model.d_ff", self.d_ff, 1, 32768)
-        require_integer("model.encoder_layers", self.encoder_layers, 1, 64)
+        _require_encoder(self)
         require_integer("model.decoder_layers", self.decoder_layers, 1, 64)
         if self.overlap is not None:
             require_integer("model.overlap", self.overlap, 0)
-        require_number("model.dropout", self.dropout, allow_zero=True, below=1)
         require_choice("model.activation", self.activation, get_args(Activation))
         require_choice("model.embedding", self.embedding, get_args(EmbeddingKind))
         require_choice("model.precision", self.precision, get_args(Precision))
@@ -81,6 +78,38 @@ class NetworkConfig(ModelConfig):
                 " data.context."
             )
         return overlap
+
+
+@document_inherited_fields
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EncoderConfig(ModelConfig):
+    """The settings of a Transformer's encoder.
+
+    Attributes:
+        d_model: Width of the network.
+        d_ff: Width inside each feed-forward block.
+        encoder_layers: Layers in the encoder.
+        heads: Heads of attention. They must divide d_model.
+        dropout: Share of activations dropped in training.
+    """
+
+    d_model: int = 16
+    d_ff: int = 128
+    encoder_layers: int = 3
+    heads: int = 4
+    dropout: float = traced(0.3)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_encoder(self)
+        require_heads(self.heads, self.d_model)
+
+
+def _require_encoder(config: NetworkConfig | EncoderConfig) -> None:
+    require_integer("model.d_model", config.d_model, 1, 8192)
+    require_integer("model.d_ff", config.d_ff, 1, 32768)
+    require_integer("model.encoder_layers", config.encoder_layers, 1, 64)
+    require_number("model.dropout", config.dropout, allow_zero=True, below=1)
 
 
 def require_heads(heads: int, width: int) -> None:

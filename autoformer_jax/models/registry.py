@@ -66,9 +66,13 @@ def find_class(
 
 
 def as_model(name: str, like: ModelConfig) -> ModelConfig:
-    """Returns the config of the model of that name, with the settings that ``like`` shares."""
+    """Returns the config of the model of that name, with the settings that ``like`` shares.
+
+    One that ``like`` leaves at its default takes the other model's own default.
+    """
     if name == like.name:
         return like
     require_choice("model.name", name, CONFIGS, "A model of your own needs --config=FILE.")
     shared = {field.name for field in dataclasses.fields(CONFIGS[name])} - {"name"}
-    return CONFIGS[name](**{field: value for field, value in vars(like).items() if field in shared})
+    chosen = {x.name for x in dataclasses.fields(like) if getattr(like, x.name) != x.default}
+    return CONFIGS[name](**{field: getattr(like, field) for field in shared & chosen})

@@ -2,10 +2,11 @@
 
 from typing import Any, TypeVar
 
-import chex
 import jax
+import numpy as np
 from flax import nnx
 
+from autoformer_jax.errors import UserError
 from autoformer_jax.layers.embedding import FixedTable
 from autoformer_jax.layers.options import ForwardOptions
 
@@ -40,10 +41,29 @@ def with_params(model: M, params: Params, buffers: Params | None = None) -> M:
     states = list(nnx.state(model, nnx.Param, BUFFER, ...))
     for i, arrays in enumerate((params, buffers)):
         if arrays is not None:
-            chex.assert_trees_all_equal_shapes(nnx.to_pure_dict(states[i]), arrays)
+            _require_fit(arrays, nnx.to_pure_dict(states[i]))
             states[i] = jax.tree.unflatten(jax.tree.structure(states[i]), jax.tree.leaves(arrays))
     merged: M = nnx.merge(nnx.graphdef(model), *states, copy=True)
     return merged
+
+
+def _require_fit(given: Params, own: Params) -> None:
+    """Names the first array whose shape the model does not allow."""
+    there, here = (
+        {
+            jax.tree_util.keystr(path, simple=True, separator="."): list(np.shape(x))
+            for path, x in jax.tree.leaves_with_path(tree)
+        }
+        for tree in (given, own)
+    )
+    for name in sorted(there.keys() | here.keys()):
+        if there.get(name) != here.get(name):
+            raise UserError(
+                f"The weight {name} is {there.get(name, 'absent')}, and would be"
+                f" {here.get(name, 'absent')} in this model. Give the model's sizes, the context,"
+                " the horizon, the count of each kind of column, and the calendar that it was"
+                " trained with."
+            )
 
 
 def prepared_for(model: M, options: ForwardOptions) -> M:

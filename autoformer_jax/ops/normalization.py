@@ -32,6 +32,13 @@ def centre_and_spread(
     return centre, mean(jnp.square(distances) if power == 2 else abs(distances) ** power)
 
 
+def instance_norm(x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Standardises the last axis. Returns the result, and the mean and deviation that undo it."""
+    mean, variance = centre_and_spread(x)
+    deviation = jnp.sqrt(variance + _EPSILON).astype(x.dtype)
+    return (x - mean) / deviation, mean, deviation
+
+
 def layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array) -> jax.Array:
     """Normalises the channels of each step. The shapes are as in `seasonal_norm`."""
     chex.assert_rank(x, 3)

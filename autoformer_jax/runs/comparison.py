@@ -1,38 +1,26 @@
-"""A table for a paper: the test errors of any runs, as means and spreads over their seeds."""
+"""A table for a paper: any runs' test errors over their seeds, and which differences are real."""
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
-from pathlib import PurePath
+import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from etils import epath
 
-from autoformer_jax.data.config import DataConfig
-from autoformer_jax.errors import UserError, require_choice
-from autoformer_jax.runs.folder import FORMAT_VERSION, WorkFolder
-from autoformer_jax.runs.stored_config import identity, read_record
-from autoformer_jax.storage.files import PathLike, as_path, entries, exists, reading, write_output
+from autoformer_jax.errors import UserError, require_choice, require_number
+from autoformer_jax.evaluation.metrics import MODEL
+from autoformer_jax.evaluation.significance import Trials, paired_test
+from autoformer_jax.runs.scored_runs import ScoredRun, labels, read_runs
+from autoformer_jax.storage.files import PathLike, as_path, write_output
 from autoformer_jax.tables.writing import Grid, latex, markdown, write_table
+from autoformer_jax.training.scores import ORIGINAL
 
-METRICS = ("mse", "mae", "pinball")
+# Each with its heading.
+METRICS = {"mse": "MSE", "mae": "MAE", "mase": "MASE", "quantile_loss": "QL", "pinball": "pinball"}
+LEVEL = 0.05
 _FORMS = {".md": markdown, ".tex": latex}
-
-
-class ScoredRun(NamedTuple):
-    """What a table needs of a run.
-
-    Attributes:
-        settings: Those that tell it from other runs, by dotted name.
-        data: The name of its data.
-        test: Its test scores, as results.json holds them.
-    """
-
-    settings: dict[str, Any]
-    data: str
-    test: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,12 +28,17 @@ class Comparison:
     """Test errors by data set, horizon and model. Printing it gives the Markdown.
 
     Attributes:
-        frame: A row for each ``data``, ``horizon`` and ``model``, with its count of ``seeds``. For
-            each metric it has the ``_mean``, the sample deviation ``_std``, and whether that mean
-            is the ``_best`` on its data and horizon.
+        frame: A row for each ``data``, ``horizon`` and ``model``, with its counts of ``seeds`` and
+            ``weights``. For each metric it has the ``_mean``; the sample deviation ``_std``;
+            ``_p``, the p-value of its paired test against the lowest mean, or for that mean the
+            greatest of those; and whether it is the ``_best``: the lowest, by every test.
+        means: The same for the mean over the horizons, for each data set that has several.
+        level: That of the tests.
     """
 
     frame: pd.DataFrame
+    means: pd.DataFrame
+    level: float
 
     def markdown(self) -> str:
         """Returns a row for each data set and horizon, with the best of each metric in bold."""
@@ -63,18 +56,49 @@ class Comparison:
             write_table(self.frame, path)
 
     def __repr__(self) -> str:
-        return self.markdown().rstrip()
+        if self.frame["model"].nunique() < 2:
+            return self.markdown().rstrip()
+        note = f"Bold: lower than every other by a paired test, at the level {self.level:g}."
+        if any((self.frame[f"{x}_p"].isna() & self._lowest(x)).any() for x in self._metrics):
+            note += (
+                " Not all could be tested. That takes two seeds of each trained model, test windows"
+                " that start over three horizons, and each run's errors.parquet."
+            )
+        return f"{self.markdown()}\n{note}"
+
+    @property
+    def _metrics(self) -> list[str]:
+        return [name.removesuffix("_mean") for name in self.frame.columns if name.endswith("_mean")]
+
+    def _lowest(self, metric: str) -> pd.Series:
+        """Marks the rows that have a rival, and no rival with a lower mean."""
+        rivals = self.frame.groupby(["data", "horizon"])[f"{metric}_mean"]
+        is_lowest = self.frame[f"{metric}_mean"] == rivals.transform("min")
+        return is_lowest & (rivals.transform("count") > 1)
 
     def _grid(self) -> Grid:
-        metrics = [name[:-5] for name in self.frame.columns if name.endswith("_mean")]
-        columns = [(model, x) for model in self.frame["model"].unique() for x in metrics]
-        names = [f"{model} {x.upper()}" if metrics[1:] else model for model, x in columns]
+        frame, metrics = self.frame, self._metrics
+        columns = list(itertools.product(frame["model"].unique(), metrics))
+        names = [f"{model} {METRICS[x]}" if metrics[1:] else model for model, x in columns]
         rows: Grid = [[(name, False) for name in ("Data", "Horizon", *names)]]
-        for (data, horizon), own in self.frame.groupby(["data", "horizon"], sort=False):
-            by_model = own.set_index("model").to_dict("index")
-            cells = [_cell(by_model.get(model), metric) for model, metric in columns]
-            rows.append([(str(data), False), (str(horizon), False), *cells])
-        return rows
+        for data, part in itertools.product(frame["data"].unique(), (frame, self.means)):
+            for horizon, own in part[part["data"] == data].groupby("horizon"):
+                by_model = own.set_index("model").to_dict("index")
+                cells = [_cell(by_model.get(model), metric) for model, metric in columns]
+                rows.append([(str(data), False), (str(horizon), False), *cells])
+
+        def counts(marked: dict[str, pd.Series]) -> list[str]:
+            return [str(marked[x][frame["model"] == model].sum()) for model, x in columns]
+
+        totals = {}
+        if rows[2:] and frame["model"].nunique() > 1:
+            totals["Lowest"] = counts({x: self._lowest(x) for x in metrics})
+            if frame[[f"{x}_p" for x in metrics]].notna().any(axis=None):
+                totals["Wins"] = counts({x: frame[f"{x}_best"] for x in metrics})
+        if frame["weights"].notna().any():
+            spans = frame.groupby("model")["weights"].agg(_span)
+            totals["Weights"] = [spans[model] if x == metrics[0] else "" for model, x in columns]
+        return rows + [[(x, False) for x in (name, "", *own)] for name, own in totals.items()]
 
 
 def compare(
@@ -82,123 +106,140 @@ def compare(
     metrics: Sequence[str] = ("mse", "mae"),
     baselines: Sequence[str] = (),
     original_units: bool = False,
+    level: float = LEVEL,
 ) -> Comparison:
     """Gathers the test errors of finished runs. Those that differ in the seed alone are averaged.
 
+    A model is marked as the best only if a paired test finds its error lower than each rival's.
+    The test allows for windows that overlap, and for the spread of the seeds, so it needs two
+    seeds or more of each trained model.
+
     Args:
         *folders: Work folders, or folders that hold any. A sweep counts with its winning setting.
-        metrics: Of mse, mae and pinball.
+        metrics: Of mse, mae, mase, quantile_loss and pinball.
         baselines: Those to show beside the models, of line, seasonal_naive and repeat_last. Where
             runs differ in one, as the line does with the context, the best is shown.
         original_units: Give the errors in the data's own units, and not on scaled values.
+        level: How often the test may claim a difference between two equal models.
     """
     metrics, baselines = ([x] if isinstance(x, str) else x for x in (metrics, baselines))
     for name in metrics or [""]:
-        require_choice("A metric", name, METRICS[:2] if original_units else METRICS)
+        require_choice("A metric", name, list(METRICS)[: -1 if original_units else None])
     for name in baselines:
         require_choice("A baseline", name, ("line", "seasonal_naive", "repeat_last"))
+    require_number("level", level, below=1)
     listed = [x for one in folders for x in (one if isinstance(one, list | tuple) else [one])]
     runs = [run for folder in listed for run in read_runs(as_path(folder))]
     if not runs:
         raise UserError("Give one or more work folders.")
-    return comparison_of(runs, metrics, baselines, original_units=original_units)
+    return comparison_of(runs, metrics, baselines, original_units=original_units, level=level)
+
+
+class _Entry(NamedTuple):
+    """One model on one data set: its count of weights, and its errors by metric."""
+
+    weights: int | None
+    trials: dict[str, Trials]
 
 
 def comparison_of(
-    runs: list[ScoredRun], metrics: Sequence[str], baselines: Sequence[str], *, original_units: bool
+    runs: list[ScoredRun],
+    metrics: Sequence[str],
+    baselines: Sequence[str],
+    *,
+    original_units: bool,
+    level: float = LEVEL,
 ) -> Comparison:
     """Does what `compare` does, for runs that have been read."""
+
+    def entry(seeds: Sequence[ScoredRun], method: str) -> _Entry:
+        trials = {
+            x: Trials.of_seeds([_trials(run, method, x, original_units) for run in seeds])
+            for x in metrics
+        }
+        return _Entry(seeds[0].weights if method == MODEL else None, trials)
+
     # What tells apart two data sets of one name, and two models of one name on the same data.
-    tasks = _labels(runs, lambda run: (run.data, run.settings["data.horizon"]), of_data=True)
+    tasks = labels(runs, lambda run: (run.data, run.settings["data.horizon"]), of_data=True)
     keys = [(task, run.settings["data.horizon"]) for task, run in zip(tasks, runs, strict=True)]
     place = {id(run): key for run, key in zip(runs, keys, strict=True)}
-    models = _labels(runs, lambda run: (run.settings["model.name"], place[id(run)]), of_data=False)
-    cells = collections.defaultdict[Any, dict[Any, Any]](dict)
+    models = labels(runs, lambda run: (run.settings["model.name"], place[id(run)]), of_data=False)
+    by_seed = collections.defaultdict[Any, dict[Any, ScoredRun]](dict)
     for run, key, model in zip(runs, keys, models, strict=True):
-        cells[*key, model].setdefault(run.settings.get("train.seed"), run.test)
+        by_seed[key, model].setdefault(run.settings.get("train.seed"), run)
+    cells: dict[Any, dict[str, _Entry]] = {
+        key: {} for key in sorted(keys, key=lambda key: (tasks.index(key[0]), key[1]))
+    }
+    for (key, model), seeds in by_seed.items():
+        cells[key][model] = entry(list(seeds.values()), MODEL)
     # The line depends on a run's context, so each baseline is shown at its best.
-    for name in baselines:
-        pairs = [(key, run.test["baselines"][name]) for run, key in zip(runs, keys, strict=True)]
-        for key, errors in sorted(pairs, key=lambda pair: pair[1]["mse"]):
-            cells[*key, name].setdefault(None, errors)
-    return Comparison(_summary(cells, metrics, original_units))
+    for name, (key, entries) in itertools.product(baselines, cells.items()):
+        own = [run for run in runs if place[id(run)] == key]
+        best = min(own, key=lambda run: run.test["baselines"][name]["mse"])
+        entries.setdefault(name, entry([best], name))
+    frame = _frame(cells, level)
+    return Comparison(
+        frame, _frame(_over_horizons(cells), level).reindex(columns=frame.columns), level
+    )
 
 
-def _summary(cells: dict[Any, dict[Any, Any]], metrics: Sequence[str], units: bool) -> pd.DataFrame:
+def _trials(run: ScoredRun, method: str, metric: str, original_units: bool) -> Trials:
+    scores = run.test if method == MODEL else run.test["baselines"][method]
+    if is_original := original_units and metric != "mase":
+        scores = scores["original_units"]
+    seed = run.settings.get("train.seed") if method == MODEL else None
+    means = pd.Series([scores.get(metric)], [seed or 0], float)
+    return Trials(means, seed is not None, run.by_window(method, ORIGINAL * is_original + metric))
+
+
+def _over_horizons(cells: dict[Any, dict[str, _Entry]]) -> dict[Any, dict[str, _Entry]]:
+    """Averages each model that has all horizons of its data set."""
+    means: dict[Any, dict[str, _Entry]] = collections.defaultdict(dict)
+    for data, keys in itertools.groupby(cells, lambda key: key[0]):
+        first, *others = (cells[key] for key in keys)
+        for model in (x for x in first if others and all(x in own for own in others)):
+            each = [own[model].trials for own in (first, *others)]
+            trials = {x: Trials.of_horizons([own[x] for own in each]) for x in each[0]}
+            means[data, "Mean"][model] = _Entry(None, trials)
+    return means
+
+
+def _frame(cells: dict[Any, dict[str, _Entry]], level: float) -> pd.DataFrame:
     rows = []
-    for (data, horizon, model), by_seed in cells.items():
-        tests = pd.DataFrame([x["original_units"] if units else x for x in by_seed.values()])
-        row = {"data": data, "horizon": horizon, "model": model, "seeds": len(tests)}
-        for name, errors in tests.reindex(columns=list(metrics)).items():
-            row |= {f"{name}_mean": errors.mean(), f"{name}_std": errors.std(), f"{name}_best": 0}
-        rows.append(row)
-    frame = pd.DataFrame(rows)
-    frame = frame.iloc[np.lexsort((frame["horizon"], frame["data"].factorize()[0]))]
-    for name in metrics:
-        least = frame.groupby(["data", "horizon"])[f"{name}_mean"].transform("min")
-        frame[f"{name}_best"] = frame[f"{name}_mean"] == least
-    return frame.reset_index(drop=True)
-
-
-def _labels(runs: list[ScoredRun], group_of: Any, *, of_data: bool) -> list[str]:
-    """Names each run's data or model, with the settings in which the runs of a group differ."""
-    groups, shown = collections.defaultdict(list), collections.defaultdict[str, set[str]](set)
-    for run in runs:
-        groups[group_of(run)].append(run.settings)
-    for (name, _), own in groups.items():
-        differing = {k for x in own for k in x if any(y.get(k) != x[k] for y in own)}
-        shown[name] |= {
-            key
-            for key in differing - {"train.seed"}
-            if of_data == (key.startswith("data.") and key != "data.context")
+    for (data, horizon), entries in cells.items():
+        metrics = next(iter(entries.values())).trials
+        figures = [
+            _figures({model: own.trials[x] for model, own in entries.items()}, level).add_prefix(
+                f"{x}_"
+            )
+            for x in metrics
+        ]
+        sizes = {
+            "seeds": [max(len(x.means) for x in own.trials.values()) for own in entries.values()],
+            "weights": pd.array([own.weights for own in entries.values()], "Int64"),
         }
-
-    def label(run: ScoredRun) -> str:
-        name = group_of(run)[0]
-        # A table's folder is named only if its rows differ, and their hash if nothing else does.
-        keys = sorted(shown[name] - {"data.hash" if "data.hash" in shown[name] else "data.folder"})
-        keys = keys or sorted(shown[name] & {"data.hash"})
-        given = [f"{x.partition('.')[2]}={run.settings[x]}" for x in keys if x in run.settings]
-        return f"{name} ({', '.join(given)})" if given else str(name)
-
-    return [label(run) for run in runs]
+        keys = {"data": data, "horizon": horizon, "model": list(entries)}
+        rows.append(pd.concat([pd.DataFrame(keys | sizes, list(entries)), *figures], axis=1))
+    return pd.concat(rows or [pd.DataFrame()], ignore_index=True)
 
 
-def read_runs(folder: epath.Path) -> list[ScoredRun]:
-    """Returns the finished runs in a folder, as `compare` finds them."""
-    runs = []
-    for path in _work_folders(folder):
-        own = WorkFolder(path)
-        if not (results := own.read_results()):
-            raise UserError(f"{path} has not finished. Run its command again, or move it aside.")
-        record = read_record(own.record, FORMAT_VERSION, "train")
-        settings = identity(record) | {"data.hash": record.get("data_fingerprint", "")[:8]}
-        # A run that was cut short is another model than one that was not.
-        settings |= {"train.max_steps": record["train"]["max_steps"]}
-        if results.get("stopped_by") == "solved":
-            settings = {k: x for k, x in settings.items() if not k.startswith("train.")}
-        settings["data.folder"] = PurePath(record["data"]["path"] or "").parent.name
-        with reading(own.results):
-            runs.append(ScoredRun(settings, DataConfig(**record["data"]).label, results["test"]))
-    if not runs:
-        raise UserError(f"{folder} holds no work folder of a run or a sweep.")
-    return runs
+def _figures(trials: dict[str, Trials], level: float) -> pd.DataFrame:
+    """Tests the lowest mean against each rival. It must beat all, so the level needs no change."""
+    rows = {model: {"mean": x.means.mean(), "std": x.means.std()} for model, x in trials.items()}
+    frame = pd.DataFrame.from_dict(rows, "index").assign(p=np.nan, best=False)
+    if frame["mean"].count() > 1:
+        lowest, *rivals = frame["mean"].dropna().sort_values().index
+        found = [paired_test(trials[lowest], trials[model]) for model in rivals]
+        frame.loc[[lowest, *rivals], "p"] = [np.max(found), *found]
+        frame.loc[lowest, "best"] = bool(np.max(found) <= level)
+    return frame
 
 
-def _work_folders(folder: epath.Path) -> Iterator[epath.Path]:
-    if exists(folder / "sweep.json"):
-        if not exists(table := folder / "results.csv"):
-            raise UserError(f"{folder} has not finished. Run its command again, or move it aside.")
-        with reading(table), table.open("rb") as file:
-            winners = pd.read_csv(file).query("rank == 1")["member"].tolist()
-        yield from (
-            [folder / "members" / str(x) for x in winners] if winners[1:] else [folder / "best"]
-        )
-    elif exists(folder / "config.json"):
-        yield folder
-    elif exists(folder) and folder.is_dir():
-        for entry in sorted(entries(folder), key=str):
-            yield from _work_folders(entry)
+def _span(weights: pd.Series) -> str:
+    """Gives a model's count of weights, or their range over the horizons and data sets."""
+    known = weights.dropna()
+    ends = dict.fromkeys([known.min(), known.max()] if len(known) else [])
+    return " to ".join(f"{count:,}" for count in ends)
 
 
 def _cell(row: Any, metric: str) -> tuple[str, bool]:

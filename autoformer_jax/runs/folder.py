@@ -14,6 +14,7 @@ from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.migrations import comparable, is_same_data, migrated_checkpoint
 from autoformer_jax.runs.preparation import Run
 from autoformer_jax.runs.probes import require_unchanged
+from autoformer_jax.runs.provenance import provenance
 from autoformer_jax.runs.stored_config import (
     Stored,
     from_json,
@@ -50,6 +51,7 @@ class Folder:
         self.plot = self.path / plot
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self.errors = self.path / "errors.parquet"
         self.tensorboard = self.path / "tensorboard"
         self.profile = self.path / "profile"
 
@@ -78,9 +80,12 @@ class Folder:
         return config
 
     def write(self, record: dict[str, Any], version: int) -> None:
-        """Writes its record, and carries over the old record's ``inherited``."""
-        inherited = self.begun_record().get("inherited", {})
-        write_json(self.record, {"format_version": version, **record, "inherited": inherited})
+        """Writes its record, keeps the old one's ``inherited``, and adds to its ``code``."""
+        begun, now = self.begun_record(), provenance()
+        code = begun.get("code", [])
+        code = code if code[-1:] == [now] else [*code, now]
+        kept = {"inherited": begun.get("inherited", {}), "code": code}
+        write_json(self.record, {"format_version": version, **record, **kept})
 
     def newest_checkpoint(self) -> Checkpoint | None:
         """Returns the one to go on from. Results are never thrown away to start again."""
@@ -93,9 +98,10 @@ class Folder:
         return checkpoint and migrated_checkpoint(checkpoint, self.read_record())
 
     def drop_results(self) -> None:
-        """Deletes the results and their plot, which training is about to outdate."""
+        """Deletes the results, their plot and the errors, which training is about to outdate."""
         self.results.unlink(missing_ok=True)
         self.plot.unlink(missing_ok=True)
+        self.errors.unlink(missing_ok=True)
 
     def _is_claimed(self, *others: epath.Path) -> bool:
         """Says whether it has a record. Without one, it must have no file to be overwritten."""
@@ -106,7 +112,14 @@ class Folder:
         for record, kind in _KINDS.items():
             if (self.path / record).exists() and self.metrics.exists():
                 raise UserError(f"{self.path} is the folder of {kind}. Give another --workdir.")
-        for path in (*others, self.metrics, self.checkpoints.folder, self.plot, self.results):
+        for path in (
+            *others,
+            self.metrics,
+            self.checkpoints.folder,
+            self.plot,
+            self.errors,
+            self.results,
+        ):
             if path.exists():
                 raise UserError(
                     f"{path} exists, and no {self.record.name} says whose it is. Move it, or give"

@@ -88,7 +88,6 @@ def prepare(config: Config, dataset: Dataset, mesh: DeviceMesh, *weights: Any) -
     model, digest = build_model(model_config, dataset.shapes, config.train.seed), None
     probes = probe(model, config.train)
     if weights and weights[0] is not None:
-        _require_fit(weights[0], model)
         model = _in_full_width(with_params(model, *weights))
         digest = Checkpoint(number=0, arrays=by_name(weights), metadata={}).checksum()
     return Run(config, dataset, model, mesh, digest, probes).solved()
@@ -124,21 +123,7 @@ def resized(model: Model, shapes: Shapes, config: ModelConfig | None = None) -> 
     if type(other) is not type(model):  # It is a subclass, which its config does not build.
         other = nnx.clone(model)
         other.config, other.shapes = config, shapes
-    _require_fit(params_of(model), other, f" for {model.shapes}")
     return with_params(other, params_of(model), buffers_of(model))
-
-
-def _require_fit(weights: Any, model: Model, trained_for: str = "") -> None:
-    """Names a weight that the model's shapes do not allow."""
-    own, given = by_name(params_of(model)), by_name(weights)
-    for name in sorted(own.keys() | given.keys()):
-        there, here = (list(x[name].shape) if name in x else "absent" for x in (given, own))
-        if there != here:
-            raise UserError(
-                f"The weight {name} is {there}{trained_for}, and would be {here} for"
-                f" {model.shapes}. Give the context, the horizon, the count of each kind of column,"
-                " and the calendar that it was trained with."
-            )
 
 
 def describe(dataset: Dataset) -> str:

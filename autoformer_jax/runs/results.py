@@ -4,19 +4,22 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from etils import epath
 
 from autoformer_jax.analysis.plots import plot_forecasts
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.models import Model
+from autoformer_jax.models.weights import params_of
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.preparation import Run
 from autoformer_jax.runs.writer import Writer
 from autoformer_jax.storage.files import write_json
-from autoformer_jax.training.evaluation import score
+from autoformer_jax.tables.writing import write_table
 from autoformer_jax.training.prediction import all_forecasts
 from autoformer_jax.training.progress import Progress
+from autoformer_jax.training.scores import Scores
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.snapshot import Snapshot
 
@@ -29,35 +32,38 @@ class Trained(NamedTuple):
 
 
 def conclude(run: Run, last: Snapshot, writer: Writer | None = None, **details: Any) -> Trained:
-    """Scores a run that has ended, and adds ``details``. A ``writer`` gets that, and a plot."""
+    """Scores a run that has ended, and adds ``details``. A ``writer`` gets its files."""
     model, train = last.chosen_model(run.model), run.config.train
-    results = scores(run.config, model, run.dataset, last.progress, run.mesh)
+    results, test = scores(run.config, model, run.dataset, last.progress, run.mesh)
     results |= {"stopped_by": None, "resumed_from": None} | details
     if not results["stopped_by"]:
         per_epoch = train.epoch_length(run.dataset.training_windows)
         results["stopped_by"] = last.progress.stop_reason(train, per_epoch) or "solved"
     if writer:
         writer.write(plotter(run.config, model, run.dataset, run.mesh), writer.folder.plot)
+        writer.write(write_table, test.by_window(), writer.folder.errors)
         writer.write(write_json, writer.folder.results, results)
     return Trained(model, results)
 
 
 def scores(
     config: Config, model: Model, dataset: Dataset, progress: Progress, mesh: DeviceMesh
-) -> dict[str, Any]:
-    """Returns the scores of both held-out splits, and says which weights had them."""
-    of = functools.partial(
-        score, model, dataset, batch_size=config.train.batch_size, devices=mesh.devices
+) -> tuple[dict[str, Any], Scores]:
+    """Returns the means of both held-out splits with their weights' step, and the test's errors."""
+    test, validation = (
+        Scores(model, dataset, origins, config.train.batch_size, mesh)
+        for origins in (dataset.splits.test, dataset.splits.validation)
     )
     seasons = np.unique(dataset.seasons(dataset.splits.test)).tolist()
     return {
-        "test": of(dataset.splits.test),
-        "validation": of(dataset.splits.validation),
+        "test": test.summary(),
+        "validation": validation.summary(),
         "model": config.model.name,
+        "weights": sum(x.size for x in jax.tree.leaves(params_of(model))),
         "season": seasons if len(seasons) > 1 else seasons[0],
         "steps": progress.step,
         "best_step": progress.chosen_step,
-    }
+    }, test
 
 
 def plotter(

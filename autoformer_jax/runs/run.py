@@ -6,9 +6,10 @@ from typing import Any
 
 from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.data.loading import load_dataset
+from autoformer_jax.errors import UserError
 from autoformer_jax.messages import Metrics
-from autoformer_jax.models import BlendConfig, ModelConfig
-from autoformer_jax.models.weights import Params
+from autoformer_jax.models import BlendConfig, Model, ModelConfig
+from autoformer_jax.models.weights import Params, buffers_of, params_of
 from autoformer_jax.runs.blending import Blending
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.folder import WorkFolder
@@ -31,6 +32,7 @@ def train(
     *,
     dataset: Dataset | None = None,
     weights: Params | None = None,
+    start_from: Model | None = None,
     devices: Sequence[Device] | None = None,
     tensorboard: bool = False,
     profile: bool = False,
@@ -48,6 +50,8 @@ def train(
         workdir: The work folder, local or ``gs://``, which is created if need be.
         dataset: The data, if it is loaded already. Its settings then stand for ``config.data``.
         weights: Those to start from, as `params_of` gives them. None: drawn from the seed.
+        start_from: In their place, a model whose weights and buffers to start from, such as
+            `load_model` gives.
         devices: Those to split each batch over. None: all.
         tensorboard: Also write the metrics as TensorBoard events.
         profile: Record a JAX profile of the first two dispatches.
@@ -60,7 +64,12 @@ def train(
         Stopped: SIGTERM or Ctrl-C came during training, and a checkpoint was saved.
     """
     folder, callbacks = WorkFolder(workdir), checked_callbacks(callbacks)
-    run = set_up(config, dataset, DeviceMesh.of(devices), folder, weights)
+    if weights is not None and start_from is not None:
+        raise UserError("weights and start_from both say where to start. Give one.")
+    if not isinstance(start_from, Model | None):
+        raise UserError("start_from takes a model. Give af.runs.load_model(folder).")
+    arrays = (params_of(start_from), buffers_of(start_from)) if start_from else (weights,)
+    run = set_up(config, dataset, DeviceMesh.of(devices), folder, *arrays)
     options = {"tensorboard": tensorboard, "profile": profile}
     with Writer(folder, run.hosts, on_metrics=on_metrics, **options) as writer:
         return procedure_for(config.model).train(run, callbacks, writer).results

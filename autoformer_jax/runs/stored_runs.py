@@ -99,7 +99,7 @@ def evaluate(
         _log.warning("These scores are on another corpus than %s was trained on.", folder.path)
     if plot is not None:
         plotter(dataclasses.replace(stored, data=data), model, dataset, mesh)(as_path(plot))
-    return scores(stored, model, dataset, progress, mesh)
+    return scores(stored, model, dataset, progress, mesh)[0]
 
 
 def inspect(

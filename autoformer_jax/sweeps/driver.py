@@ -45,9 +45,9 @@ def run(
     """Trains each member of ``config.sweep``, and returns the table that results.csv holds.
 
     The winner's work folder is ``workdir/best``. Only the members that are kept are scored on the
-    test split. An unfinished sweep is resumed. The arguments are those of `runs.train`, but
-    ``devices`` share out the members, and each line of metrics names its ``member``. ``refit`` is
-    as in `Forecaster.fit`.
+    test split. An unfinished sweep is resumed, and a higher ``repeats`` adds seeds to it. The
+    arguments are those of `runs.train`, but ``devices`` share out the members, and each line of
+    metrics names its ``member``. ``refit`` is as in `Forecaster.fit`.
 
     With data sets, horizons or models as axes, each combination is a sweep in a folder of its own,
     and their tables are returned as one.
@@ -96,11 +96,16 @@ def _run(
                 f" {first}: {leaderboard[first].note} Lower train.learning_rate or set"
                 " train.clip_norm, in a new work folder."
             )
-        write_kept(plan, leaderboard, folder, mesh, refit=refit)
-        table = member_table(leaderboard, config.sweep)
-        if not hosts.ask_leader(folder.has_results):
-            writer.write(folder.write_results, table, summary_table(leaderboard), config)
-        return table
+        if not leaderboard.restart_dropped():
+            writer.write(folder.clear_best_for, members[leaderboard.kept()[0]])
+            write_kept(plan, leaderboard, folder, mesh, refit=refit)
+            table = member_table(leaderboard, config.sweep)
+            if not hosts.ask_leader(folder.has_results):
+                writer.write(folder.write_results, table, summary_table(leaderboard), config)
+            return table
+        _log.info("Another setting now wins. Its earlier seeds were not kept, and train again.")
+        writer.write(folder.checkpoints.save, leaderboard.next_checkpoint())
+    return _run(plan, folder, mesh, watching, callbacks, refit)
 
 
 def _train(

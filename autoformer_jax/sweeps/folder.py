@@ -7,15 +7,17 @@ import pandas as pd
 
 from autoformer_jax.analysis.plots import plot_sweep
 from autoformer_jax.data.dataset import Dataset
+from autoformer_jax.errors import UserError
 from autoformer_jax.messages import Metrics
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.folder import Folder, WorkFolder
 from autoformer_jax.runs.probes import Probes, require_unchanged
-from autoformer_jax.runs.stored_config import Stored, identity, read_record, to_json
+from autoformer_jax.runs.stored_config import Stored, identity, read_record, settings, to_json
 from autoformer_jax.runs.stored_values import stored_value
 from autoformer_jax.runs.sweep_config import Range
 from autoformer_jax.storage.files import (
     PathLike,
+    entries,
     exists,
     json_objects,
     reading,
@@ -62,9 +64,24 @@ class SweepFolder(Folder):
         """Returns the work folder of a member that is kept."""
         return WorkFolder(self.path / "members" / str(number))
 
-    def begun_members(self) -> int:
-        """Counts the members that it was begun with, or 0 if it has saved nothing."""
-        return len(self.begun_record().get("members", ()))
+    def begun_settings(self) -> int:
+        """Counts the settings that it was begun with, or 0 if it has saved nothing."""
+        record = self.begun_record()
+        return len(record["members"]) // int(record["sweep"]["repeats"]) if record else 0
+
+    def earlier_repeats(self, repeats: int) -> list[int]:
+        """Returns the counts of seeds below this one that it has had, in their order."""
+        record = self.begun_record()
+        had = [*record.get("earlier_repeats", ()), record["sweep"]["repeats"]] if record else []
+        return [count for count in had if count < repeats]
+
+    def clear_best_for(self, winner: Member) -> None:
+        """Sets aside the folder of a winner that more seeds have overturned."""
+        record, values = self.best.begun_record(), stored_value(winner.values)
+        if record and any(settings(record)[name] != x for name, x in values.items()):
+            former = self.path / "former_best"
+            former.mkdir(exist_ok=True)
+            self.best.path.rename(former / str(len(entries(former))))
 
     def read_record(self) -> dict[str, Any]:
         """Reads sweep.json."""
@@ -81,6 +98,13 @@ class SweepFolder(Folder):
             return
         with reading(self.record):
             there = sweep_identity(record)
+        if there["sweep.repeats"] < config.sweep.repeats:
+            if config.sweep.prune:
+                raise UserError(
+                    f"{self.path} has pruned its settings on fewer seeds, and cannot take more."
+                    " Sweep the winning setting by itself, in another --workdir."
+                )
+            there["sweep.repeats"] = config.sweep.repeats
         self._check_settings(record, there, sweep_identity(sweep_to_json(config)))
         self.check_data(record, dataset)
         for then, now in zip(record["probes"], probes, strict=False):
@@ -93,6 +117,7 @@ class SweepFolder(Folder):
         stored = {
             **sweep_to_json(config),
             "members": stored_value([member.values for member in members]),
+            "earlier_repeats": self.earlier_repeats(config.sweep.repeats),
             "data_fingerprint": dataset.fingerprint(),
             "probes": probes,
         }

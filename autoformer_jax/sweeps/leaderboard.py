@@ -85,6 +85,16 @@ class Leaderboard:
             self._standings[member.number] = Standing(progress=progress, stopped_by="pruned")
         return bool(others)
 
+    def restart_dropped(self) -> bool:
+        """Starts the kept members again whose weights are gone. Says whether there were any.
+
+        That happens if more seeds make a winner of a setting that had lost.
+        """
+        dropped = [number for number in self.kept() if number not in self._arrays]
+        for number in dropped:
+            self._standings[number] = Standing()
+        return bool(dropped)
+
     def snapshot(self, number: int, start: Snapshot) -> Snapshot:
         """Returns where a member stands, given where it started."""
         if number not in self._arrays:
@@ -129,10 +139,8 @@ class Leaderboard:
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         self.saves = checkpoint.number
-        self._standings = [
-            Standing(**stored | {"progress": Progress(**stored["progress"])})
-            for stored in checkpoint.metadata["members"]
-        ]
+        for number, stored in enumerate(checkpoint.metadata["members"]):
+            self._standings[number] = Standing(**stored | {"progress": Progress(**stored["progress"])})
         for group, numbers in self._by_group(checkpoint.arrays["held"]).items():
             for row, number in enumerate(numbers):
                 self._arrays[number] = {

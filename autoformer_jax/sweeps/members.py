@@ -65,7 +65,10 @@ def settings_of(config: Config) -> list[dict[str, Any]]:
 
 
 def members_of(
-    config: Config, untraceable: Iterable[str] = (), settings: list[dict[str, Any]] | None = None
+    config: Config,
+    untraceable: Iterable[str] = (),
+    settings: list[dict[str, Any]] | None = None,
+    earlier_repeats: Sequence[int] = (),
 ) -> list[Member]:
     """Returns a member for each seed of each setting.
 
@@ -73,15 +76,22 @@ def members_of(
         config: The sweep.
         untraceable: Settings that are declared as traced, and need a step for each value.
         settings: Those to try. None: all that `settings_of` gives.
+        earlier_repeats: The lower counts of seeds that the sweep has had. Their members come
+            first, and so keep their numbers.
     """
-    repeats = config.sweep.repeats
+    repeats, settings = config.sweep.repeats, settings or settings_of(config)
     seeds = [{"train.seed": config.train.seed + i} for i in range(repeats)] if repeats > 1 else [{}]
-    picks = [values | seed for values in settings or settings_of(config) for seed in seeds]
+    picks = [
+        (setting, values | seed)
+        for first, stop in itertools.pairwise([0, *earlier_repeats, repeats])
+        for setting, values in enumerate(settings)
+        for seed in seeds[first:stop]
+    ]
     traced = _SHARE_A_STEP | {f"model.{name}" for name in config.model._sweepable()}
     traced -= set(untraceable)
     groups: dict[str, int] = {}
     members = []
-    for number, values in enumerate(picks):
+    for number, (setting, values) in enumerate(picks):
         alone = with_settings(config, values)
         if "model.factor" in values and getattr(alone.model, "lags", None) is not None:
             raise UserError(
@@ -90,9 +100,7 @@ def members_of(
         static = [value for name, value in values.items() if name not in traced]
         group = groups.setdefault(repr([static, alone.train.own_parts()]), len(groups))
         members.append(
-            Member(
-                number=number, setting=number // repeats, values=values, config=alone, group=group
-            )
+            Member(number=number, setting=setting, values=values, config=alone, group=group)
         )
     for name, cause in members[0].config.train.unused_settings().items():
         unused = all(name in member.config.train.unused_settings() for member in members)

@@ -136,11 +136,12 @@ def plan_of(config: Config, folder: SweepFolder, mesh: DeviceMesh) -> Plan:
         schedules.append(StepSchedule(group[0].config.train, dataset.training_windows))
         spans[dataset.shapes.context] = _validation_of(dataset)
     # A sweep that an earlier version began with equal members keeps them.
-    if not config.sweep.points and hosts.ask_leader(folder.begun_members) != len(every):
+    if not config.sweep.points and hosts.ask_leader(folder.begun_settings) != len(settings):
         settings = [settings[number] for number in distinct(every, shapes)]
+    earlier_repeats = hosts.ask_leader(lambda: folder.earlier_repeats(config.sweep.repeats))
     return Plan(
         config=config,
-        members=members_of(config, untraceable, settings),
+        members=members_of(config, untraceable, settings, earlier_repeats),
         rungs=rungs(config.sweep.prune, len(settings), schedules),
         probes=probes,
         data_of=data_of,

@@ -16,8 +16,8 @@ dispatch, and `runs/` or `sweeps/` writes what is due. For one run it puts the s
 
 from autoformer_jax.models.weights import buffers_of, params_of, with_params
 from autoformer_jax.training.config import TrainConfig
-from autoformer_jax.training.evaluation import score
 from autoformer_jax.training.objective import pinball_loss
+from autoformer_jax.training.scores import score
 from autoformer_jax.training.sharding import split_batch
 from autoformer_jax.training.state import Hyperparams, TrainState, initial_state
 from autoformer_jax.training.step import make_update

@@ -64,7 +64,7 @@ def test_one_of_fixed_sizes_gets_its_context_scaled_and_has_bands_once_it_is_fit
 
 
 def test_weights_that_are_sized_otherwise_are_refused_by_name():
-    with pytest.raises(af.UserError, match=r"map\.bias is \[8\] for .*horizon=8.*would be \[4\]"):
+    with pytest.raises(af.UserError, match=r"map\.bias is \[8\], and would be \[4\].*the horizon"):
         pretrained(PlainConfig(), 4)
     config = af.AutoformerConfig(d_model=TINY_MODEL.d_model, d_ff=8)
     with pytest.raises(af.UserError, match="the calendar that it was trained with"):

@@ -24,7 +24,7 @@ SMALL = af.models.TransformerConfig(d_model=8, d_ff=8, encoder_layers=2, heads=2
     params=[
         pytest.param(name, marks=[pytest.mark.slow] if name == "pretrained" else [])
         for name in CONFIGS
-        if CONFIGS[name].__module__.startswith("autoformer_jax.")
+        if CONFIGS[name].__module__.startswith("autoformer_jax.") and name != "zero_shot"
     ]
 )
 def config(request):
@@ -44,7 +44,7 @@ def trend_by_hand(model, inputs, forecast):
             return np.einsum("bsc,sh->bhc", trend, weights["kernel"]) + weights["bias"][:, None]
         case "line":
             return history.mean(axis=1, keepdims=True).repeat(7, axis=1)
-        case "transformer" | "informer":
+        case "transformer" | "informer" | "patchtst" | "itransformer":
             return forecast
         case "pretrained":  # Its seasonal part is a learned mix, which tests/pretrained checks.
             return forecast - np.asarray(forward(model, inputs).seasonal)

@@ -46,10 +46,12 @@ class StreamedDataset(Dataset):
     Attributes:
         stream: Gives the training windows.
         periods: The seasonal period of each series of the panel.
+        sources: The position of each one's source.
     """
 
     stream: Stream
     periods: Indices
+    sources: Indices
 
     @classmethod
     def of(cls, stream: Stream) -> "StreamedDataset":
@@ -63,7 +65,8 @@ class StreamedDataset(Dataset):
         steps = [step for source in stream.sources for step in source.contents.typical_lengths]
         season = config.season or min(max(step.season for step in steps), _LONGEST_SEASON)
         history = max(config.sizes.context, season)
-        parts = stream.sample("validation", count, history), stream.sample("test", count, history)
+        samples = stream.sample("validation", count, history), stream.sample("test", count, history)
+        parts = [chunks for chunks, _ in samples]
         if not all(len(part.rows) for part in parts):
             raise UserError(
                 "No series has a window to validate and to test on. With a"
@@ -92,6 +95,7 @@ class StreamedDataset(Dataset):
             ),
             stream=stream,
             periods=both.seasons,
+            sources=np.concatenate([sources for _, sources in samples]),
         )
 
     @property
@@ -108,6 +112,12 @@ class StreamedDataset(Dataset):
         """Returns that period for the series of each window."""
         return self.periods[self.panel.series_of(origins)]
 
+    def corpora_of(self, origins: Indices) -> dict[str, Indices]:
+        """Returns the positions among these origins of each corpus's windows, by its name."""
+        names, sources = self.config.corpus_names, self.sources[self.panel.series_of(origins)]
+        names = [x if names.count(x) == 1 else f"{x} ({i + 1})" for i, x in enumerate(names)]
+        return {name: np.flatnonzero(sources == i) for i, name in enumerate(names)}
+
     def batches(self, batch_size: int, *, seed: int = 0) -> Any:
         """Returns a grain data set whose element ``n`` is the `Batch` of a run's step ``n``."""
         require_integer("batch_size", batch_size, 1)
@@ -122,7 +132,7 @@ class StreamedDataset(Dataset):
         moments = np.zeros((seen, seen + horizon))
         for first in range(_LINE_PARTS):
             part = slice(first, None, _LINE_PARTS)
-            chunks = self.stream.sample("train", _LINE_WINDOWS, self.shapes.context, part)
+            chunks, _ = self.stream.sample("train", _LINE_WINDOWS, self.shapes.context, part)
             if len(chunks.rows):
                 _, rows, origins = self.stream.scaled(chunks)
                 targets = np.asarray(self.shapes.select_targets(rows.values))

@@ -79,8 +79,10 @@ class Stream:
             .map(functools.partial(self._cut, len(positions)))
         )
 
-    def sample(self, split: Split, count: int, history: int, part: slice = slice(None)) -> Chunks:
-        """Returns up to ``count`` distinct windows, always the same, or a ``part`` of them."""
+    def sample(
+        self, split: Split, count: int, history: int, part: slice = slice(None)
+    ) -> tuple[Chunks, Indices]:
+        """Returns up to ``count`` fixed windows, or a ``part`` of them, and each one's source."""
         config, random = self.preprocessor.config, np.random.RandomState(0)
         samplers = [Sampler(source, split, config) for source in self.sources]
         shares = self._shares * [sampler.size > 0 for sampler in samplers]
@@ -94,7 +96,8 @@ class Stream:
         which = np.repeat(np.arange(len(points)), [len(own) for own in points])[part]
         out = Chunks.empty(len(which), config, history=history, spread=1)
         _read_each(samplers, which, np.concatenate(points)[part], out, np.arange(len(which)))
-        return out.take(np.flatnonzero(out.usable()))
+        usable = np.flatnonzero(out.usable())
+        return out.take(usable), which[usable]
 
     def scales_of(self, chunks: Chunks) -> np.ndarray:
         """Returns ``[chunks, 2, columns]``: what to subtract from each, and to divide it by."""

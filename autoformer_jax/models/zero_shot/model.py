@@ -150,6 +150,16 @@ class PretrainedConfig(ModelConfig):
         return Pretrained(self, shapes, rngs=rngs)
 
 
+@register
+@document_inherited_fields
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ZeroShotConfig(PretrainedConfig):
+    """The pretrained model as it is. A run of it only scores it, so that it can join a table."""
+
+    name: str = "zero_shot"
+    takes_steps = False
+
+
 class BySeries(NamedTuple):
     """A batch as one series for each target of each window.
 
