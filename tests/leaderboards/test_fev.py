@@ -67,7 +67,7 @@ def test_the_score_is_that_of_the_forecasters_own_predictions(task_on):
 def test_a_named_model_is_fitted_once_to_the_rows_before_the_first_window(task_on):
     table, seen = shops(days=210), []
     table["y"] = np.resize(WEEK, len(table)) * table["id"].map({"a": 1, "b": 9, "c": 3, "d": 5})
-    task = task_on(table, num_windows=3, static_columns=[], quantile_levels=[0.1, 0.9])
+    task = task_on(table, num_windows=3, quantile_levels=[0.1, 0.9])
     summary = fev_summary(task, recording(seen), model=LINE, context=14, name="mine")
     ends = [(step, len(rows) / 4) for step, rows in seen]
     assert ends == [("fit", 189), ("predict", 189), ("predict", 196), ("predict", 203)]
