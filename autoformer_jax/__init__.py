@@ -4,7 +4,17 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from autoformer_jax import data, interop, layers, models, ops, runs, sweeps, training
+    from autoformer_jax import (
+        data,
+        interop,
+        layers,
+        leaderboards,
+        models,
+        ops,
+        runs,
+        sweeps,
+        training,
+    )
     from autoformer_jax.analysis.changes import find_change
     from autoformer_jax.batch import Inputs, Outputs, Shapes
     from autoformer_jax.config_fields import traced
@@ -38,6 +48,7 @@ __all__ = [
     "find_periods",
     "interop",
     "layers",
+    "leaderboards",
     "models",
     "ops",
     "runs",

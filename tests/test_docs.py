@@ -24,9 +24,26 @@ def python_of(page):
     return "\n".join(examples_of(page))
 
 
+@pytest.mark.slow
+def test_the_papers_page_goes_from_a_mixer_to_latex(tmp_path):
+    exec(python_of("docs/papers.md"), names := {})
+    frame, lines = names["table"].frame, (tmp_path / "mixer.tex").read_text().splitlines()
+    assert dict(zip(frame["model"], frame["seeds"], strict=True)) == {
+        **dict.fromkeys(names["models"], 3),
+        "seasonal_naive": 1,
+    }
+    assert r"linear\_mixer MASE" in lines[2]
+    firsts = [" ".join(line.split(" & ")[:2]).strip() for line in lines[4:-2]]
+    assert firsts == ["jump 12", "jump 24", "jump Mean", "Lowest", "Wins", "Weights"]
+    assert "".join(lines[4:6]).count("textbf") == frame[["mse_best", "mase_best"]].sum().sum()
+    assert frame["mse_p"].between(0, 1).all()
+    assert (frame.query("model == 'seasonal_naive'")["mase_p"] < 0.05).all()
+
+
 def test_the_library_page_runs_as_one_program():
     names = {}
     exec(python_of("docs/library.md"), names)
+    assert len(names["sharded"].addressable_shards[0].data) == 2
     assert 24 in names["found"].lags.ravel().tolist()
     assert names["forecast"].shape == (1, 12, 1)
 

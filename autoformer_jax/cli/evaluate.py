@@ -15,7 +15,6 @@ from autoformer_jax.models import ZeroShotConfig
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.runs.run import procedure_for, set_up
 from autoformer_jax.storage.files import exists
-from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.sharding import DeviceMesh
 
 
@@ -52,9 +51,7 @@ class ZeroShotArguments:
 
 def _zero_shot(argv: Sequence[str], prog: str) -> dict[str, Any]:
     arguments, model = parse_flags(ZeroShotArguments, argv, prog), ZeroShotConfig()
-    config = runs.Config(
-        data=arguments.data, model=model, train=TrainConfig(**model.usual_training)
-    )
+    config = runs.Config(data=arguments.data, model=model)
     if arguments.workdir:
         return runs.train(config, arguments.workdir)
     return procedure_for(model).train(set_up(config, None, DeviceMesh.of(), None), ()).results

@@ -38,8 +38,12 @@ class Trials:
 
     @classmethod
     def of_horizons(cls, cells: Sequence["Trials"]) -> "Trials":
-        """Averages one model's horizons, over the seeds and the windows that all of them have."""
-        means = pd.concat([x.means for x in cells], axis=1).mean(axis=1, skipna=False).dropna()
+        """Averages one model's horizons. The spread is that of the seeds that all of them have."""
+        table = pd.concat([x.means for x in cells], axis=1)
+        shared = (
+            table.dropna().mean(axis=1) if table.notna().all(axis=1).any() else pd.Series([0.0])
+        )
+        means = shared - shared.mean() + table.mean().mean(skipna=False)
         return cls(means, any(x.has_seed for x in cells), _mean_windows(cells))
 
 

@@ -71,7 +71,8 @@ def prepare(config: Config, dataset: Dataset, mesh: DeviceMesh, *weights: Any) -
     """
     model_config, dataset = config.model, dataset.with_needs(config.model.needs)
     config = Config(data=dataset.config, model=model_config, train=config.train)
-    if getattr(model_config, "quantiles", ()) and config.train.loss in ("mse", "mae"):
+    levels = getattr(model_config, "quantiles", ())
+    if levels and model_config.takes_steps and config.train.loss in ("mse", "mae"):
         raise UserError(
             f"The loss {config.train.loss} is for a point forecast, and model.quantiles is set."
             " Set train.loss to pinball."

@@ -140,7 +140,9 @@ class Leaderboard:
     def _restore(self, checkpoint: Checkpoint) -> None:
         self.saves = checkpoint.number
         for number, stored in enumerate(checkpoint.metadata["members"]):
-            self._standings[number] = Standing(**stored | {"progress": Progress(**stored["progress"])})
+            self._standings[number] = Standing(
+                **stored | {"progress": Progress(**stored["progress"])}
+            )
         for group, numbers in self._by_group(checkpoint.arrays["held"]).items():
             for row, number in enumerate(numbers):
                 self._arrays[number] = {

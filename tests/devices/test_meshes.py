@@ -62,7 +62,7 @@ def ops_and_layers(layers, x):
     ]
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", [WAYS[0], *(pytest.param(x, marks=slow) for x in WAYS[1:])])
 def test_ops_and_layers(way):
     layers = [
         af.layers.AutoCorrelationLayer(4, rngs=nnx.Rngs(0)),
@@ -85,8 +85,9 @@ def built(name):
 OTHERS = ["paper", "line", "dlinear", "transformer", "informer", "patchtst", "itransformer"]
 
 
-@pytest.mark.parametrize("way", [WAYS[0], *(pytest.param(x, marks=slow) for x in WAYS[1:])])
-@pytest.mark.parametrize("name", ["autoformer", *(pytest.param(x, marks=slow) for x in OTHERS)])
+@slow
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("name", ["autoformer", *OTHERS])
 def test_models(name, way):
     check(way, forecast, built(name), random_inputs(SHAPES, 8))
 

@@ -18,11 +18,12 @@ pytestmark = pytest.mark.usefixtures("no_run_plots")
 
 SHAPES = af.Shapes(context=21, horizon=7, channels=3, marks=4, targets=(2, 0))
 SMALL = af.models.TransformerConfig(d_model=8, d_ff=8, encoder_layers=2, heads=2)
+SLOW = ("pretrained", "patchtst", "itransformer")
 
 
 @pytest.fixture(
     params=[
-        pytest.param(name, marks=[pytest.mark.slow] if name == "pretrained" else [])
+        pytest.param(name, marks=[pytest.mark.slow] if name in SLOW else [])
         for name in CONFIGS
         if CONFIGS[name].__module__.startswith("autoformer_jax.") and name != "zero_shot"
     ]

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import re
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -13,7 +14,7 @@ import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.runs.stored_config import to_json
 from autoformer_jax.tables.writing import latex, markdown
-from tests.samples import LINEAR_RUN, changed
+from tests.samples import LINEAR_RUN, changed, noise
 
 
 def finished(folder, config, mse):
@@ -33,9 +34,53 @@ def test_seeds_are_averaged_and_other_settings_are_told_apart(tmp_path):
     ).markdown() == (
         "| Data | Horizon | dlinear (window=5) | line | dlinear (window=7) |\n"
         "|---|---|---|---|---|\n"
-        "| sines | 4 | 1235 | **0.250** |  |\n"
-        "| sines | 8 | **0.200 ± 0.100** | 0.250 | 0.300 |\n"
+        "| sines | 4 | 1235 | 0.250 |  |\n"
+        "| sines | 8 | 0.200 ± 0.100 | 0.250 | 0.300 |\n"
+        "| sines | Mean | 617.4 | 0.250 |  |\n"
+        "| Lowest |  | 1 | 1 | 0 |\n"
     )
+
+
+def with_windows(folder, window, mses, horizon=8):
+    """Writes a run for each error. All share one hard stretch, and their own noise is small."""
+    for seed, mse in enumerate(mses):
+        own = {"model": {"window": window}, "train": {"seed": seed}, "data": {"horizon": horizon}}
+        finished(place := folder / f"{window}-{horizon}-{seed}", changed(LINEAR_RUN, **own), mse)
+        results = json.loads((place / "results.json").read_text()) | {"weights": 500 * horizon}
+        (place / "results.json").write_text(json.dumps(results))
+        starts, own_noise = np.arange(400), noise(400, seed=10 * window + seed)
+        errors = mse + np.sin(starts * np.pi / 200) + 0.01 * (own_noise - own_noise.mean())
+        windows = {"series": "", "start": starts, "end": starts + horizon - 1, "values": horizon}
+        pd.DataFrame({"method": "model", **windows, "mse": errors}).to_parquet(
+            place / "errors.parquet"
+        )
+
+
+def test_a_lead_within_the_seeds_noise_is_not_bold_and_a_steady_one_is(tmp_path):
+    with_windows(tmp_path, 5, [2.33, 2.5, 2.67])
+    with_windows(tmp_path, 7, [2.56, 2.56, 2.56])
+    with_windows(tmp_path, 5, [2.49, 2.5, 2.51], horizon=4)
+    with_windows(tmp_path, 7, [2.56, 2.56, 2.56], horizon=4)
+    table = af.runs.compare(tmp_path, metrics="mse")
+    assert table.markdown().splitlines()[2:] == [
+        "| sines | 4 | **2.500 ± 0.010** | 2.560 ± 0.000 |",
+        "| sines | 8 | 2.500 ± 0.170 | 2.560 ± 0.000 |",
+        "| sines | Mean | 2.500 ± 0.090 | 2.560 ± 0.000 |",
+        "| Lowest |  | 2 | 0 |",
+        "| Wins |  | 1 | 0 |",
+        "| Weights |  | 2,000 to 4,000 | 2,000 to 4,000 |",
+    ]
+    assert r"\textbf{2.500 $\pm$ 0.010}" in table.latex()
+    assert "Not all could be tested" not in repr(table)
+    assert not af.runs.compare(tmp_path, metrics="mse", level=0.001).frame["mse_best"].any()
+
+
+def test_one_seed_proves_nothing(tmp_path):
+    with_windows(tmp_path, 5, [2.0])
+    with_windows(tmp_path, 7, [3.0, 3.01])
+    table = af.runs.compare(tmp_path, metrics="mse")
+    assert "**" not in repr(table)
+    assert "two seeds" in repr(table)
 
 
 def test_a_tables_name_stays_text_in_each_form(tmp_path):
@@ -44,8 +89,8 @@ def test_a_tables_name_stays_text_in_each_form(tmp_path):
     paths = [tmp_path / f"table.{ending}" for ending in ("csv", "md", "tex")]
     assert main(["table", str(tmp_path), "--metrics", "mse", "--output", *map(str, paths)]) == 0
     assert pd.read_csv(paths[0])["data"][0] == "'=a|b_&%.csv"
-    assert r"| =a\|b\_\&%.csv | 8 | **0.500** |" in paths[1].read_text()
-    assert r"=a\textbar{}b\_\&\%.csv & 8 & \textbf{0.500} \\" in paths[2].read_text()
+    assert r"| =a\|b\_\&%.csv | 8 | 0.500 |" in paths[1].read_text()
+    assert r"=a\textbar{}b\_\&\%.csv & 8 & 0.500 \\" in paths[2].read_text()
 
 
 @given(st.text("a |\\&%\n{}*_$", max_size=8))

@@ -14,6 +14,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import autoformer_jax as af
+from autoformer_jax.cli.report import print_results
 from autoformer_jax.data.streams import dataset as streamed
 from autoformer_jax.data.streams import shards
 from autoformer_jax.data.streams.sampling import Sampler
@@ -224,3 +225,15 @@ def test_a_resident_table_keeps_a_few_bytes_of_calendar_for_a_row():
     hours = (origins[:, None] + np.arange(48)) % 24
     sines = on_device.inputs.future_marks[..., 0]
     np.testing.assert_allclose(sines, np.sin(2 * np.pi * hours / 24), atol=1e-6)
+
+
+def test_a_mixture_has_a_score_for_each_corpus(tmp_path, capsys, no_run_plots):
+    lines = [af.data.SeriesSource(np.arange(200.0)[None] ** power) for power in (0, 1)]
+    data = af.DataConfig(corpus=lines, corpus_weights=[3, 1], context=10, horizon=4)
+    results = af.runs.train(af.Config(data=data, model=af.models.LineConfig()), tmp_path)
+    flat, rising = results["test"]["by_corpus"].values()
+    assert flat["windows"] + rising["windows"] == results["test"]["windows"]
+    maes = [x["baselines"]["repeat_last"]["original_units"]["mae"] for x in (flat, rising)]
+    assert maes == pytest.approx([0, np.mean([1, 2, 3, 4])])
+    print_results(results)
+    assert "test on series (2)" in capsys.readouterr().out

@@ -291,9 +291,7 @@ def _bases(
     """Returns the `_BASES` for the history and these rows ``ahead``, and each one's ``fit``."""
     length, weights, logarithm = len(window.values), series.weights, routine.logarithm
     logs = routine.logs + jnp.stack([effects.curves[-1], window.peers[:, 1]])
-    curves = jnp.concatenate(
-        [0 * logs[:1], routine.curves, effects.curves[:-1], logs]
-    )
+    curves = jnp.concatenate([0 * logs[:1], routine.curves, effects.curves[:-1], logs])
     past, future = delay(curves[:, :length], series.stale), curves[:, ahead]
 
     # The last two are added to the logarithm of the level that the rows before each one had.
