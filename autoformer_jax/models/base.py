@@ -266,7 +266,7 @@ class Model(nnx.Module):
                 remat=remat,
             )
             copy = prepared_for(model, options)
-            outputs = self._completed(copy.forward(inputs, options), len(inputs.history))
+            outputs = self._completed(copy.forward(inputs, options), inputs.history.shape[0])
             if not training:
                 return outputs, None
             before, after = nnx.state(model, BUFFER), nnx.state(copy, BUFFER)

@@ -11,6 +11,7 @@ from autoformer_jax.ops.precision import full_precision
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.objective import errors_by_value, observed_mean
 from autoformer_jax.training.prediction import Members, forecasts_of_each, joined
+from autoformer_jax.training.scores import Truth
 from autoformer_jax.training.sharding import DeviceMesh
 
 
@@ -43,17 +44,19 @@ def validate(
 ) -> list[Validation]:
     """Scores each member on the validation windows. The caller reports one that has diverged."""
     metric, origins = config.select_by, dataset.splits.validation
-    errors, means = [Mean() for _ in members.models], [Mean() for _ in members.models]
+    errors, means = [list[Any]() for _ in members.models], [Mean() for _ in members.models]
     chunks = []
     with np.errstate(over="ignore", invalid="ignore"):
         for parts in forecasts_of_each(members, dataset, origins, config.batch_size, mesh):
+            truth = Truth(np.where(parts[0].observed, parts[0].batch.target, np.nan))
             for own, mean, part in zip(errors, means, parts, strict=True):
-                own.add((part.outputs.forecast - part.batch.target) ** 2, part.observed)
+                own.append([x.sum(axis=1) for x in truth.against(part.outputs.forecast)["mse"]])
                 if not callable(metric) and metric != "mse":
                     mean.add(errors_by_value(metric, part.outputs, part.batch), part.observed)
             if callable(metric):
                 chunks.append([part.outputs for part in parts])
-        scores = squared = [float(own.over(None)) for own in errors]
+        sums = [np.concatenate(own, axis=1) for own in errors]
+        scores = squared = [float(total.sum() / counts.sum()) for total, counts in sums]
         if callable(metric):
             batch = dataset.host_windows(np.asarray(origins))
             every = (joined(outputs) for outputs in zip(*chunks, strict=True))

@@ -44,7 +44,7 @@ class _Sums(NamedTuple):
 _ByMetric = dict[str, _Sums]
 
 
-class _Truth:
+class Truth:
     """``[windows, horizon, targets]`` values, of which those that are not NaN count."""
 
     def __init__(self, values: Values) -> None:
@@ -87,7 +87,7 @@ def _errors_by_method(dataset: Dataset, part: Forecasts) -> dict[str, _ByMetric]
     values[:, : dataset.config.lead] = np.nan
     faults = dataset.scale(values, rows) if dataset.given else np.nan
     target = np.where(part.observed, part.batch.target, faults)
-    truth, scaled = _Truth(values), _Truth(np.where(np.isnan(values), np.nan, target))
+    truth, scaled = Truth(values), Truth(np.where(np.isnan(values), np.nan, target))
     # Without transforms, errors in the two units differ by a factor.
     is_linear, deviation = not dataset.config.transforms, dataset.scales(rows)[1][:, 0]
     history = dataset.shapes.select_targets(dataset.host_windows(rows).inputs.history)

@@ -28,7 +28,8 @@ def test_a_stored_run_scores_what_it_scored(stored):
     for split in ("validation", "test"):
         assert now[split]["windows"] == then[split]["windows"]
         assert now[split]["mse"] == pytest.approx(then[split]["mse"], rel=1e-4)
-        assert now[split]["original_units"] == pytest.approx(then[split]["original_units"], 1e-4)
+        for metric, error in then[split]["original_units"].items():
+            assert now[split]["original_units"][metric] == pytest.approx(error, 1e-4)
 
 
 def test_a_stored_run_resumes(stored):

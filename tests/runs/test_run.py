@@ -58,7 +58,14 @@ def finished(unbroken, tmp_path):
 
 def test_a_run_learns_and_fills_its_folder(unbroken):
     folder, results = unbroken
-    names = {"config.json", "metrics.jsonl", "checkpoints", "forecast.png", "results.json"}
+    names = {
+        "config.json",
+        "metrics.jsonl",
+        "checkpoints",
+        "errors.parquet",
+        "forecast.png",
+        "results.json",
+    }
     assert {path.name for path in folder.iterdir()} - {".lock"} == names
     assert json.loads((folder / "results.json").read_text()) == results
     assert (results["steps"], results["stopped_by"]) == (100, "max_steps")

@@ -121,8 +121,10 @@ def test_one_command_gives_a_table_of_data_sets_horizons_and_models(tmp_path, ca
     over = ["data.name=sines,jump", "data.horizon=4,8", "model.name=dlinear,line"]
     flags = ["--data.rows=600", "--data.context=28", "--train.max_steps=4", "--sweep.repeats=3"]
     assert main(["sweep", f"--workdir={tmp_path}", *flags, "--sweep.over", *over]) == 0
-    assert capsys.readouterr().out == (text := (tmp_path / "table.md").read_text("utf-8"))
-    assert (text.count("±"), text.count("**"), len(text.splitlines())) == (8, 16, 6)
+    assert capsys.readouterr().out.startswith(text := (tmp_path / "table.md").read_text("utf-8"))
+    firsts = [line.split(" | ")[0][2:] for line in text.splitlines()[2:]]
+    assert firsts == [*["sines"] * 3, *["jump"] * 3, "Lowest", "Wins", "Weights"]
+    assert text.count("±") == 12
     errors = [
         json.loads(path.read_text())["test"]["mse"]
         for path in tmp_path.glob("jump-8-dlinear/members/*/results.json")
@@ -130,7 +132,7 @@ def test_one_command_gives_a_table_of_data_sets_horizons_and_models(tmp_path, ca
     row = pd.read_csv(tmp_path / "table.csv").set_index(["data", "horizon", "model"]).iloc[6]
     assert (row.name, row["seeds"], row["mse_best"]) == (("jump", 8, "dlinear"), 3, False)
     assert row["mse_std"] == pytest.approx(np.std(errors, ddof=1))
-    assert (tmp_path / "table.tex").read_text().count(r"\textbf") == 8
+    assert (tmp_path / "table.tex").read_text().count(r"\textbf") == text.count("**") / 2 > 0
 
 
 def test_windows_that_round_to_the_same_tokens_are_one_member(tmp_path, caplog):
