@@ -169,7 +169,9 @@ def effects_of(
     knots = jnp.clip(1 + time[None] / np.array(_KNOTS, x.dtype)[:, None], 0, 1)
     levels: list[_Group] = [(jnp.ones((1, rows), x.dtype), "level"), (knots, "knots")]
     is_long = breadth * (weights[:older].sum() / _BLOCK).clip(max=1)
-    seasons = _seasons(time, periods, off, is_long)
+    seasons = _seasons(time, periods, off)
+    if older:
+        seasons += [(is_long * group, kind) for group, kind in _finer_seasons(time, periods, off)]
 
     columns = jnp.concatenate([group for group, _ in own + seasons + levels])
     priors = [_PRIORS[kind] for group, kind in own + seasons + levels for _ in range(len(group))]
@@ -201,18 +203,24 @@ def effects_of(
     return Effects(curves, features, lead)
 
 
-def _seasons(
-    time: np.ndarray, periods: jax.Array, off: jax.Array, is_long: jax.Array
-) -> list[_Group]:
-    """Returns columns for two seasons. The first differs on days off, and over longer periods."""
-    is_fine = np.tile(np.arange(_FINE_HARMONICS) >= _SEASON_HARMONICS[0], 2)[:, None]
-    first = _waves(time, periods[0], _FINE_HARMONICS) * jnp.where(is_fine, is_long, 1)
-    slower = [_waves(time, *own) for own in zip(periods[1:], _SHAPING_HARMONICS, strict=True)]
-    shapes = _waves(time, periods[0], _EFFECT_HARMONICS)[:, None] * jnp.concatenate(slower)[None]
+def _seasons(time: np.ndarray, periods: jax.Array, off: jax.Array) -> list[_Group]:
+    """Returns columns for two seasons, of which the first differs on days off."""
+    first = _waves(time, periods[0], _SEASON_HARMONICS[0])
     return [
         (jnp.concatenate([first, off, off * first]), "first season"),
         (_waves(time, periods[1], _SEASON_HARMONICS[1]), "second season"),
-        (is_long * lax.collapse(shapes, 0, 2), "shape"),
+    ]
+
+
+def _finer_seasons(time: np.ndarray, periods: jax.Array, off: jax.Array) -> list[_Group]:
+    """Returns the first season's higher harmonics, and its changes over the longer periods."""
+    is_fine = np.tile(np.arange(_FINE_HARMONICS) >= _SEASON_HARMONICS[0], 2)
+    fine = _waves(time, periods[0], _FINE_HARMONICS)[is_fine]
+    slower = [_waves(time, *own) for own in zip(periods[1:], _SHAPING_HARMONICS, strict=True)]
+    shapes = _waves(time, periods[0], _EFFECT_HARMONICS)[:, None] * jnp.concatenate(slower)[None]
+    return [
+        (jnp.concatenate([fine, off * fine]), "first season"),
+        (lax.collapse(shapes, 0, 2), "shape"),
     ]
 
 
