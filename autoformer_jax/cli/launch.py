@@ -6,7 +6,7 @@ import logging
 import signal
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 
@@ -71,10 +71,14 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
     first.add_argument("--config", type=Path)
     first.add_argument("--model.name", dest="model")
     first.add_argument("--start_from")
+    for name in ("name", "path", "corpus"):
+        first.add_argument(f"--data.{name}", dest=name, nargs="*" if name == "corpus" else "?")
     known = first.parse_known_args(argv)[0]
     base = Config() if known.config is None else load_config(known.config)
     if known.start_from and hasattr(form, "start_from"):
-        base = _like_run(known.start_from, base, flag_names(argv))
+        base = _like_run(
+            known.start_from, base, name=known.name, path=known.path, corpus=known.corpus
+        )
     model = as_model(known.model or base.model.name, base.model)
     for setting in (name[6:] for name in flag_names(argv) if name.startswith("model.")):
         name = setting.partition(".")[0]
@@ -93,15 +97,20 @@ def parse_launch(form: type[L], argv: Sequence[str], prog: str) -> L:
     return launch
 
 
-def _like_run(folder: str, given: Config, flags: list[str]) -> Config:
+def _like_run(folder: str, given: Config, **source: Any) -> Config:
     """Gives each part that the config leaves at its defaults the settings of the run in a folder.
 
-    Other data takes only those that the weights depend on.
+    Data of another ``source`` takes only those that the weights depend on.
     """
     stored = from_json(WorkFolder(folder).read_record(), given)
     data = stored.data
-    if {"data.name", "data.path", "data.corpus"} & set(flags):
-        data = DataConfig(**settings_behind_weights(data, bool(data.path) and "data.path" in flags))
+    if source := {name: x for name, x in source.items() if x}:
+        kept = settings_behind_weights(data, tables=bool(data.path) and "path" in source)
+        if "name" in source or not data.is_own:  # A benchmark has few settings.
+            names = ["context", "horizon"]
+            names += [] if "covariates" in stored.model.ignores else ["calendar", "harmonics"]
+            kept = {name: kept[name] for name in names}
+        data = DataConfig(**source, **kept)
     has_own_code = any(isinstance(x, MissingCode) for x in vars(stored.train).values())
     return dataclasses.replace(
         given,

@@ -100,6 +100,14 @@ class Dataset(ScaledPanel):
             digest.update(self.panel.static.to_json(orient="values").encode())
         return digest.hexdigest()
 
+    def targets_fingerprint(self) -> str:
+        """Returns that of the targets alone, which runs with different covariates share."""
+        if self.config.corpus:
+            return self.fingerprint()
+        panel = self.given or self.panel
+        alone = dataclasses.replace(panel, frame=panel.frame[self.target_names], static=None)
+        return dataclasses.replace(self, panel=alone, given=None).fingerprint()
+
     def with_needs(self, needs: Needs) -> "Dataset":
         """Returns the same rows and splits, scaled and marked for a model with these needs."""
         if needs == self.needs:

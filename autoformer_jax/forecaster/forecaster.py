@@ -46,7 +46,7 @@ from autoformer_jax.tables.config import IN_MEMORY, LAYOUT, READING
 from autoformer_jax.tables.files import TableLike, is_list_of_numbers
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.hosts import Hosts
-from autoformer_jax.training.sharding import DeviceMesh
+from autoformer_jax.training.sharding import DeviceMesh, own_meshes
 from autoformer_jax.training.trainer import Callback, checked_callbacks
 
 Names = str | Iterable[str] | None
@@ -117,6 +117,7 @@ class Forecaster:
         self._start: Fitted | None = None  # The pretrained one, which a fit starts from.
 
     @classmethod
+    @own_meshes()
     def pretrained(
         cls,
         horizon: int,
@@ -163,6 +164,7 @@ class Forecaster:
             made._data = dataclasses.replace(fitted.config.data, calendar=made._data.calendar or ())
         return made
 
+    @own_meshes()
     def fit(
         self,
         table: TableLike | SeriesSource | Sequence[PathLike | SeriesSource],
@@ -230,6 +232,7 @@ class Forecaster:
         train = self._train or TrainConfig(**model.usual_training)
         return Config(data=data, model=model, train=train)
 
+    @own_meshes()
     def update(self, table: TableLike, *, since: Any = None, **reading: Any) -> "Forecaster":
         """Takes in a table's new rows and new series, in a fraction of the time of a fit.
 
@@ -251,6 +254,7 @@ class Forecaster:
             self._fitted = updated(self._trained, panel, since=since)
         return self
 
+    @own_meshes()
     def predict(
         self,
         table: TableLike,
@@ -302,6 +306,7 @@ class Forecaster:
                 prediction.plot(request, forecast, plot, len(request.series))
         return forecast
 
+    @own_meshes()
     def plot(
         self,
         table: TableLike,
@@ -328,6 +333,7 @@ class Forecaster:
                 shown, prediction.predict(shown, requested), path, len(request.series)
             )
 
+    @own_meshes()
     def backtest(
         self,
         table: TableLike,
@@ -368,6 +374,7 @@ class Forecaster:
                 *self._trained.open(table, _checked(reading, self.backtest)), requested, when
             )
 
+    @own_meshes()
     def lags(
         self,
         table: TableLike,
@@ -390,6 +397,7 @@ class Forecaster:
             request = read_request(self._trained, table, options, future, origin, since, context)
             return prediction.lags(request)
 
+    @own_meshes()
     def inputs(self, table: TableLike, *, future: TableLike | None = None) -> Inputs:
         """Returns each series' scaled window, as `predict` gives it to the model or its export.
 
@@ -410,6 +418,7 @@ class Forecaster:
         self._fitted = store.save(self._trained, path, overwrite=overwrite)
 
     @classmethod
+    @own_meshes()
     def load(
         cls,
         path: PathLike,

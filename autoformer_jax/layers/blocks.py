@@ -96,17 +96,19 @@ class AutoCorrelationLayer(nnx.Module):
     def __call__(
         self, x: jax.Array, source: jax.Array, options: ForwardOptions = EVALUATION
     ) -> ops.AutoCorrelation:
-        def of_part(arrays: Any, layer: Any, shard: ops.Shard) -> tuple[ops.AutoCorrelation, None]:
+        def of_part(arrays: Any, shared: Any, shard: ops.Shard) -> tuple[ops.AutoCorrelation, None]:
+            layer, keep = shared
             selection = dataclasses.replace(
                 self.selection,
-                keep=options.settings.get("kept_lags"),
+                keep=keep,
                 share_lags=shard if options.training and self.selection.share_lags else False,
             )
             correlate = layer._by_groups if self.groups > 1 else layer._folded
             found = correlate(*map(channels_first, arrays), selection)
             return dataclasses.replace(found, values=channels_last(found.values)), None
 
-        found: ops.AutoCorrelation = on_each_part(of_part, (x, source), self, options.shard)[0]
+        shared = self, options.settings.get("kept_lags")
+        found: ops.AutoCorrelation = on_each_part(of_part, (x, source), shared, options.shard)[0]
         return found
 
     def _folded(self, x: jax.Array, source: jax.Array, selection: Selection) -> ops.AutoCorrelation:

@@ -255,7 +255,8 @@ class Model(nnx.Module):
         single = inputs.history.ndim == 2
         inputs = self._checked(jax.tree.map(lambda x: x[None], inputs) if single else inputs)
 
-        def of_part(inputs: Inputs, model: Model, shard: ops.Shard) -> tuple[Outputs, Any]:
+        def of_part(inputs: Inputs, shared: Any, shard: ops.Shard) -> tuple[Outputs, Any]:
+            model, key, values = shared
             rate = values.get("dropout", self.config.dropout_rate)
             options = ForwardOptions(
                 training=training,
@@ -276,7 +277,7 @@ class Model(nnx.Module):
 
         fast = getattr(self.config, "precision", None) == "tensorfloat32"
         with jax.default_matmul_precision("tensorfloat32") if fast else full_precision():
-            outputs, buffers = on_each_part(of_part, inputs, self, shard)
+            outputs, buffers = on_each_part(of_part, inputs, (self, key, values), shard)
         if buffers is not None:
             nnx.update(self, buffers)
         result: Outputs = jax.tree.map(lambda x: x[0], outputs) if single else outputs

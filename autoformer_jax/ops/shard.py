@@ -9,6 +9,7 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
@@ -75,7 +76,7 @@ def on_each_part(
     Args:
         function: Returns arrays with the batch axis, and arrays that all parts agree on.
         batch: Arrays with the batch axis. In any but the first, its size may be 1.
-        shared: Arrays that each device needs whole, such as weights.
+        shared: Anything that each device needs whole. All other arrays that it uses go here.
         shard: Describes ``batch``, which may itself be a part.
         axis: The position of the batch axis.
     """
@@ -87,7 +88,11 @@ def on_each_part(
         return function(batch, shared, shard)
     split, whole = PartitionSpec(*[None] * axis, names), PartitionSpec()
 
-    def of_part(own: Any, shared: Any) -> tuple[Any, Any]:
+    leaves, tree = jax.tree.flatten(shared)
+    arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, jax.Array | np.ndarray)}
+
+    def of_part(own: Any, arrays: dict[int, Any]) -> tuple[Any, Any]:
+        shared = jax.tree.unflatten(tree, [arrays.get(i, x) for i, x in enumerate(leaves)])
         outer = (shard.axis_name,) if isinstance(shard.axis_name, str) else shard.axis_name or ()
         return function(own[0], shared, Shard(mask=own[1], axis_name=(*outer, *names) or None))
 
@@ -99,14 +104,16 @@ def on_each_part(
         spec = PartitionSpec(*[None] * axis, *explicit) if spec is split else spec
         return jax.sharding.reshard(x, NamedSharding(mesh, spec)) if mesh.explicit_axes else x
 
-    arguments = (batch, shard.mask), shared
-    specs = jax.tree.map(spec_of, arguments[0]), jax.tree.map(lambda _: whole, shared)
+    arguments = (batch, shard.mask), arrays
+    specs = jax.tree.map(spec_of, arguments[0]), jax.tree.map(lambda _: whole, arrays)
+    # No names stand for all axes but those that a `vmap` maps over, which only JAX knows.
+    takes_all = mesh.explicit_axes and not mesh.manual_axes
     mapped = jax.shard_map(
         of_part,
         mesh=mesh,
         in_specs=specs,
         out_specs=(split, whole),
-        axis_names={*names, *mesh.explicit_axes},
+        axis_names=set() if takes_all else {*names, *mesh.explicit_axes},
         check_vma=False,
     )
     # It is compiled, since `shard_map` would else place each operation on the mesh by itself.

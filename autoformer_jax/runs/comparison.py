@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from autoformer_jax.runs.scored_runs import ScoredRun, labels, read_runs
 from autoformer_jax.storage.files import PathLike, as_path, write_output
 from autoformer_jax.tables.writing import Grid, latex, markdown, write_table
 from autoformer_jax.training.scores import ORIGINAL
+
+_log = logging.getLogger(__name__)
 
 # Each with its heading.
 METRICS = {"mse": "MSE", "mae": "MAE", "mase": "MASE", "quantile_loss": "QL", "pinball": "pinball"}
@@ -132,7 +135,15 @@ def compare(
     runs = [run for folder in listed for run in read_runs(as_path(folder))]
     if not runs:
         raise UserError("Give one or more work folders.")
-    return comparison_of(runs, metrics, baselines, original_units=original_units, level=level)
+    if all(run.targets for run in runs):
+        runs = [x._replace(settings=x.settings | {"data.hash": str(x.targets)[:8]}) for x in runs]
+    table = comparison_of(runs, metrics, baselines, original_units=original_units, level=level)
+    if lacking := [name for name in metrics if table.frame[f"{name}_mean"].isna().all()]:
+        _log.warning(
+            f"No run has {lacking[0]}. The MASE needs a table or a benchmark, and pinball a model"
+            " with quantiles. Runs of an earlier release lack the MASE and the quantile loss."
+        )
+    return table
 
 
 class _Entry(NamedTuple):
@@ -176,7 +187,8 @@ def comparison_of(
     for name, (key, entries) in itertools.product(baselines, cells.items()):
         own = [run for run in runs if place[id(run)] == key]
         best = min(own, key=lambda run: run.test["baselines"][name]["mse"])
-        entries.setdefault(name, entry([best], name))
+        if all(run.settings["model.name"] != name for run in own):
+            entries[name] = entry([best], name)
     frame = _frame(cells, level)
     return Comparison(
         frame, _frame(_over_horizons(cells), level).reindex(columns=frame.columns), level

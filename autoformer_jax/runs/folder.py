@@ -213,6 +213,7 @@ class WorkFolder(Folder):
             "scaler": None if dataset.config.corpus else scaler,
             "static": dataset.static.columns,
             "data_fingerprint": dataset.fingerprint(),
+            "targets_fingerprint": dataset.targets_fingerprint(),
             "starting_weights": run.starting_weights,
             "probes": run.probes,
         }

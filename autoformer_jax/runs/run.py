@@ -20,12 +20,13 @@ from autoformer_jax.runs.writer import Writer
 from autoformer_jax.storage.files import PathLike
 from autoformer_jax.tables.config import IN_MEMORY
 from autoformer_jax.training.hosts import Hosts
-from autoformer_jax.training.sharding import Device, DeviceMesh
+from autoformer_jax.training.sharding import Device, DeviceMesh, own_meshes
 from autoformer_jax.training.trainer import Callback, checked_callbacks
 
 OnMetrics = Callable[[Metrics], None]
 
 
+@own_meshes()
 def train(
     config: Config,
     workdir: PathLike,

@@ -15,6 +15,12 @@ from autoformer_jax.runs.folder import FORMAT_VERSION, WorkFolder
 from autoformer_jax.runs.stored_config import identity, read_record
 from autoformer_jax.storage.files import entries, exists, reading
 
+# The settings of the data that change what a model is shown, and not what it is scored on.
+_INPUTS = (
+    *("context", "past", "future", "static", "categorical", "cross_series"),
+    *("calendar", "calendar_step", "harmonics", "holidays", "weekend"),
+)
+
 
 class ScoredRun(NamedTuple):
     """What a table needs of a run.
@@ -25,6 +31,7 @@ class ScoredRun(NamedTuple):
         test: Its test scores, as results.json holds them.
         weights: The count of its model's weights, if it was recorded.
         errors: Its errors.parquet, if it has one.
+        targets: A hash of its targets' rows, if it was recorded.
     """
 
     settings: dict[str, Any]
@@ -32,6 +39,7 @@ class ScoredRun(NamedTuple):
     test: dict[str, Any]
     weights: int | None = None
     errors: epath.Path | None = None
+    targets: str | None = None
 
     def by_window(self, method: str, metric: str) -> pd.DataFrame | None:
         """Returns the ``windows`` of `Trials`, for the model or a baseline."""
@@ -66,7 +74,16 @@ def read_runs(folder: epath.Path) -> list[ScoredRun]:
             own.errors if exists(own.errors) else None,
         )
         with reading(own.results):
-            runs.append(ScoredRun(settings, label, results["test"], results.get("weights"), errors))
+            runs.append(
+                ScoredRun(
+                    settings,
+                    label,
+                    results["test"],
+                    results.get("weights"),
+                    errors,
+                    record.get("targets_fingerprint"),
+                )
+            )
     if not runs:
         raise UserError(f"{folder} holds no work folder of a run or a sweep.")
     return runs
@@ -98,7 +115,7 @@ def labels(runs: list[ScoredRun], group_of: Any, *, of_data: bool) -> list[str]:
         shown[name] |= {
             key
             for key in differing - {"train.seed"}
-            if of_data == (key.startswith("data.") and key != "data.context")
+            if of_data == (key.startswith("data.") and key[5:] not in _INPUTS)
         }
 
     def label(run: ScoredRun) -> str:

@@ -28,7 +28,7 @@ from autoformer_jax.storage.files import PathLike, as_path, exists, reading
 from autoformer_jax.tables.config import IN_MEMORY
 from autoformer_jax.tables.files import TableLike
 from autoformer_jax.training.progress import Progress
-from autoformer_jax.training.sharding import Device, DeviceMesh
+from autoformer_jax.training.sharding import Device, DeviceMesh, own_meshes
 from autoformer_jax.training.snapshot import with_chosen_weights
 
 _log = logging.getLogger(__name__)
@@ -68,6 +68,7 @@ def member_folders(workdir: PathLike, member: Members) -> list[epath.Path]:
     return [folder / "members" / str(number) for number in numbers]
 
 
+@own_meshes()
 def evaluate(
     workdir: PathLike,
     *,
@@ -102,6 +103,7 @@ def evaluate(
     return scores(stored, model, dataset, progress, mesh)[0]
 
 
+@own_meshes()
 def inspect(
     workdir: PathLike, *others: PathLike, table: TableLike | None = None, config: ConfigLike = None
 ) -> Inspection:

@@ -24,13 +24,14 @@ from autoformer_jax.sweeps.leaderboard import Leaderboard, member_table, summary
 from autoformer_jax.sweeps.members import groups_of
 from autoformer_jax.sweeps.plan import Cell, Plan, cells_of, plan_of
 from autoformer_jax.training.hosts import Hosts
-from autoformer_jax.training.sharding import Device, DeviceMesh
+from autoformer_jax.training.sharding import Device, DeviceMesh, own_meshes
 from autoformer_jax.training.snapshot import Snapshot
 from autoformer_jax.training.trainer import Callback, Callbacks, checked_callbacks
 
 _log = logging.getLogger(__name__)
 
 
+@own_meshes()
 def run(
     config: Config,
     workdir: PathLike,

@@ -23,7 +23,7 @@ from autoformer_jax.training.prediction import (
     Forecasts,
     forecasts,
 )
-from autoformer_jax.training.sharding import Device, DeviceMesh
+from autoformer_jax.training.sharding import Device, DeviceMesh, own_meshes
 
 _NAIVE = ("repeat_last", "seasonal_naive")
 # This begins the name of a metric in the data's own units.
@@ -185,6 +185,7 @@ def _means(sums: _ByMetric, chosen: Any) -> dict[str, Any]:
     return scaled | {"original_units": original}
 
 
+@own_meshes()
 def score(
     model: Model,
     dataset: Dataset,

@@ -1,8 +1,9 @@
 """One axis over all devices, and the arrays and functions that live on it."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -19,6 +20,13 @@ T = TypeVar("T")
 Device = Any  # jax.Device, which is no class to a type checker.
 
 AXIS = "devices"
+
+
+@contextlib.contextmanager
+def own_meshes() -> Iterator[None]:
+    """Sets the user's mesh aside, for work that places its own arrays. This is a decorator."""
+    with jax.set_mesh(None):
+        yield
 
 
 def all_devices() -> Sequence[Device]:

@@ -20,6 +20,7 @@ from autoformer_jax.errors import UserError
 from autoformer_jax.models import Model
 from autoformer_jax.models.weights import Params, buffers_of, with_params
 from autoformer_jax.ops.precision import full_precision
+from autoformer_jax.ops.shard import on_each_part
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.objective import window_losses
 from autoformer_jax.training.sharding import AXIS, DeviceMesh, padded
@@ -51,13 +52,13 @@ def make_update(
         config: Gives the loss, the optimiser, the schedule and the options that save memory.
         steps_per_epoch: The schedule's unit of time.
         axis_name: The axis of `jax.pmap` or `jax.shard_map` over which the batch is split. Every
-            device then takes the step that one device takes with the whole batch.
+            device then takes the step that one device takes with the whole batch. A batch on a
+            mesh needs none.
     """
 
     @full_precision()  # For the products in a user's loss, optimiser or gradient rule.
-    def update(
-        state: TrainState, batch: Batch, hyperparams: Hyperparams
-    ) -> tuple[TrainState, jax.Array]:
+    def of_part(batch: Batch, shared: Any, devices: ops.Shard) -> tuple[None, Any]:
+        (state, hyperparams), axis_name = shared, devices.axis_name
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
         options = {name: getattr(hyperparams, name) for name in ("dropout", "window", "lags")}
         options |= {"settings": hyperparams.settings, "training": True, "remat": config.remat}
@@ -84,11 +85,14 @@ def make_update(
         sums, buffers = _accumulated(sums_of, buffers, batch, key, config.microbatches)
         loss, gradients = _means(sums, axis_name)
         if axis_name:
-            buffers = jax.tree.map(ops.Shard(axis_name=axis_name).agreed, state.buffers, buffers)
+            buffers = jax.tree.map(devices.agreed, state.buffers, buffers)
         rate = learning_rate_at(config, steps_per_epoch, state.step, hyperparams.learning_rate)
         optimizer = make_optimizer(config, rate, hyperparams.weight_decay)
         state = apply_gradients(config, optimizer, state, gradients, loss)
-        return dataclasses.replace(state, buffers=buffers), loss
+        return None, (dataclasses.replace(state, buffers=buffers), loss)
+
+    def update(state: TrainState, batch: Batch, hyperparams: Hyperparams) -> Any:
+        return on_each_part(of_part, batch, (state, hyperparams), ops.Shard(axis_name=axis_name))[1]
 
     return update
 
@@ -153,7 +157,7 @@ def _accumulated(
     return total
 
 
-def _means(sums: Sums, axis_name: str | None) -> tuple[jax.Array, Params]:
+def _means(sums: Sums, axis_name: str | tuple[str, ...] | None) -> tuple[jax.Array, Params]:
     """Returns the whole batch's loss and gradient, from each device's gradient of its own sum.
 
     A sum across devices inside the gradient would count once under `jax.shard_map`, and once for

@@ -7,6 +7,7 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from flax import nnx
 from jax.sharding import AxisType, NamedSharding
@@ -15,6 +16,7 @@ from jax.sharding import PartitionSpec as P
 import autoformer_jax as af
 from autoformer_jax.models.registry import as_model
 from tests.samples import noise, random_inputs, shaken
+from tests.tables import hourly
 
 SHAPES = af.Shapes(context=16, horizon=4, channels=2, marks=2, targets=(0,))
 SMALL = af.models.TransformerConfig(d_model=4, d_ff=4, heads=2)
@@ -129,6 +131,52 @@ def test_without_jit_and_with_sharded_weights():
         found = jax.device_put(model, P("data"))(jax.device_put(inputs, P("data"))).forecast
     assert found.sharding.spec[0] == "data"
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("way", WAYS[:2])
+def test_vmap_over_the_sharded_batch(way):
+    model, inputs = built("dlinear"), random_inputs(SHAPES, 8)
+
+    def each(model, x):
+        lagged = af.ops.auto_correlation(x.history, x.history**2, x.history).values
+        return model(x).forecast, lagged
+
+    mapped = jax.jit(jax.vmap(each, (None, 0)))
+    found = mapped(model, jax.device_put(inputs, NamedSharding(mesh_of(way), P("data"))))
+    for ours, theirs in zip(found, mapped(model, inputs), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+@slow
+@pytest.mark.parametrize("way", WAYS[:2])
+def test_our_step_and_scores_under_a_users_mesh(way):
+    dataset = af.data.load_dataset(af.DataConfig(rows=400, context=16, horizon=4))
+    config, train = af.models.PatchTSTConfig(encoder_layers=1), af.TrainConfig(optimizer=optax.sgd)
+    model, batch = config.build(dataset.shapes, rngs=nnx.Rngs(0)), dataset.batches(8)[0]
+    update = jax.jit(af.training.make_update(model, train, steps_per_epoch=10))
+    hyperparams = af.training.Hyperparams.from_configs(config, train)
+
+    def trained(batch):
+        state = af.training.initial_state(model, seed=0, config=train)
+        for _ in range(3):
+            state, loss = update(state, batch, hyperparams)
+        own = af.training.with_params(model, state.params, state.buffers)
+        return float(loss), af.training.score(own, dataset, dataset.splits.test)["mse"]
+
+    expected = trained(batch)
+    with jax.set_mesh(mesh_of(way)):
+        assert trained(jax.device_put(batch, P("data"))) == pytest.approx(expected, rel=1e-4)
+
+
+@slow
+def test_a_forecaster_ignores_the_users_mesh():
+    def forecast():
+        forecaster = af.Forecaster(4, model=af.models.DLinearConfig(), verbose=False)
+        return forecaster.fit(hourly()).predict(hourly())["forecast"]
+
+    expected = forecast()
+    with jax.set_mesh(mesh_of("explicit")):
+        np.testing.assert_array_equal(forecast(), expected)
 
 
 def seasonal_windows():

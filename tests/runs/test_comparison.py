@@ -15,6 +15,7 @@ from autoformer_jax.cli.main import main
 from autoformer_jax.runs.stored_config import to_json
 from autoformer_jax.tables.writing import latex, markdown
 from tests.samples import LINEAR_RUN, changed, noise
+from tests.tables import hourly
 
 
 def finished(folder, config, mse):
@@ -73,6 +74,17 @@ def test_a_lead_within_the_seeds_noise_is_not_bold_and_a_steady_one_is(tmp_path)
     assert r"\textbf{2.500 $\pm$ 0.010}" in table.latex()
     assert "Not all could be tested" not in repr(table)
     assert not af.runs.compare(tmp_path, metrics="mse", level=0.001).frame["mse_best"].any()
+
+
+def test_runs_with_other_covariates_and_contexts_share_a_row(tmp_path, no_run_plots):
+    hourly().assign(price=lambda x: noise(len(x))).to_csv(path := tmp_path / "t.csv", index=False)
+    for context, future in (24, ()), (48, ("price",)):
+        data = af.DataConfig(path=path, targets="load", future=future, context=context, horizon=4)
+        af.runs.train(af.Config(data=data, model=af.models.LineConfig()), tmp_path / str(context))
+    frame = af.runs.compare(tmp_path, baselines="line").frame
+    assert frame["data"].tolist() == ["t.csv", "t.csv"]
+    assert "price" in frame["model"][1]
+    assert frame["mse_p"].between(0, 1).all()
 
 
 def test_one_seed_proves_nothing(tmp_path):

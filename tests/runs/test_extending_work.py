@@ -67,24 +67,37 @@ def test_a_winner_that_more_seeds_overturn_is_set_aside(tmp_path):
     assert len(steps) == len(set(steps)) == len(metrics(tmp_path / "whole"))
 
 
+OTHER_DATA = {
+    "benchmark to benchmark": ["--data.name=jump", "--data.rows=600"],
+    "benchmark to table": ["--data.path=undated.csv"],
+    "table to itself": [],
+    "table to table": ["--data.path", "later.csv"],
+    "table to benchmark": ["--data.name=jump", "--data.rows=600"],
+}
+
+
 def weights_of(folder):
     return jax.tree.leaves(af.training.params_of(af.runs.load_model(folder)))
 
 
-@pytest.mark.parametrize("data", ["same", "other", pytest.param("table", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "data", ["same", *(pytest.param(x, marks=pytest.mark.slow) for x in OTHER_DATA)]
+)
 def test_a_run_starts_from_anothers_weights_and_settings(data, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     hourly().to_csv("load.csv", index=False)
-    first = ["--data.path=load.csv", *SMALL[1:]] if data == "table" else SMALL
+    hourly()[50:].to_csv("later.csv", index=False)
+    hourly().select_dtypes(float).to_csv("undated.csv", index=False)
+    first = ["--data.path=load.csv", *SMALL[1:]] if data.startswith("table") else SMALL
     assert main(["train", *first, "--model.name=dlinear", "--model.window=5", "--workdir=a"]) == 0
     flags = ["--start_from=a", "--train.learning_rate=1e-12", "--train.seed=1", "--workdir=b"]
-    flags += ["--data.name=jump", "--data.rows=600"] if data == "other" else []
+    flags += OTHER_DATA.get(data, [])
     assert main(["train", *flags]) == 0
     for before, after in zip(weights_of("a"), weights_of("b"), strict=True):
         np.testing.assert_allclose(after, before, atol=1e-7)
     assert af.runs.load_model("b").config.window == 5
     assert af.runs.compare("a", "b").frame["seeds"].tolist() == [1, 1]
-    assert main(["train", *flags[:-1], "--data.context=20", "--workdir=c"]) == 2
+    assert main(["train", *flags[:3], "--data.context=20", "--workdir=c"]) == 2
     assert "context" in capsys.readouterr().err
 
 

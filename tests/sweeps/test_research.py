@@ -121,7 +121,8 @@ def test_one_command_gives_a_table_of_data_sets_horizons_and_models(tmp_path, ca
     over = ["data.name=sines,jump", "data.horizon=4,8", "model.name=dlinear,line"]
     flags = ["--data.rows=600", "--data.context=28", "--train.max_steps=4", "--sweep.repeats=3"]
     assert main(["sweep", f"--workdir={tmp_path}", *flags, "--sweep.over", *over]) == 0
-    assert capsys.readouterr().out.startswith(text := (tmp_path / "table.md").read_text("utf-8"))
+    text = (tmp_path / "table.md").read_text("utf-8")
+    assert capsys.readouterr().out.startswith(text)
     firsts = [line.split(" | ")[0][2:] for line in text.splitlines()[2:]]
     assert firsts == [*["sines"] * 3, *["jump"] * 3, "Lowest", "Wins", "Weights"]
     assert text.count("±") == 12
