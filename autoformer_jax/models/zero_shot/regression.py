@@ -189,7 +189,8 @@ def effects_of(
         rows = jnp.concatenate([columns[:, :recent] * size[:, None], target[None]])
         row_weights *= jnp.where(carried > 0, delay(weights, 1), 1)
         rows = (rows - carried * delay(rows, 1)) * row_weights[None]
-        kept, sizes = jnp.append(np.arange(len(size)), len(size) + is_log), jnp.append(size, 1)
+        kept, sizes = jnp.arange(len(size) + 1, dtype=is_log.dtype), jnp.append(size, 1)
+        kept = kept.at[-1].add(is_log)
         earlier = sums[kept][:, kept] * jnp.outer(sizes, sizes) * reads_older * (1 - carried)
         solution, features = _regression(
             rows, earlier, row_weights @ row_weights, _FIRST_NOISE * (1 - carried), count
