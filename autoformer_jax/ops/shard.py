@@ -1,5 +1,6 @@
 """A device's part of a batch, the sum over all parts, and the way from a mesh to those parts."""
 
+import contextvars
 import dataclasses
 import itertools
 import math
@@ -11,7 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, PartitionSpec
+
+# True within `on_each_part`, so that the layers and ops of a model do not split its part again.
+_IS_PART = contextvars.ContextVar("is_part", default=False)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -84,7 +88,7 @@ def on_each_part(
     meshes = (jax.typeof(x).sharding.mesh for x in jax.tree.leaves([batch, shared]))
     mesh = next((x for x in meshes if not x.empty), jax.sharding.get_abstract_mesh())
     names = _batch_axes(first, axis, mesh)
-    if not (names or mesh.explicit_axes):
+    if _IS_PART.get() or not (names or mesh.explicit_axes):
         return function(batch, shared, shard)
     split, whole = PartitionSpec(*[None] * axis, names), PartitionSpec()
 
@@ -94,30 +98,39 @@ def on_each_part(
     def of_part(own: Any, arrays: dict[int, Any]) -> tuple[Any, Any]:
         shared = jax.tree.unflatten(tree, [arrays.get(i, x) for i, x in enumerate(leaves)])
         outer = (shard.axis_name,) if isinstance(shard.axis_name, str) else shard.axis_name or ()
-        return function(own[0], shared, Shard(mask=own[1], axis_name=(*outer, *names) or None))
+        before = _IS_PART.set(True)
+        try:
+            return function(own[0], shared, Shard(mask=own[1], axis_name=(*outer, *names) or None))
+        finally:
+            _IS_PART.reset(before)
 
     def spec_of(x: Any) -> PartitionSpec:
         return split if jnp.shape(x)[axis : axis + 1] == (first.shape[axis],) else whole
 
-    def placed(x: Any, spec: PartitionSpec) -> Any:
-        explicit = [tuple(name for name in names if name in mesh.explicit_axes)]
-        spec = PartitionSpec(*[None] * axis, *explicit) if spec is split else spec
-        return jax.sharding.reshard(x, NamedSharding(mesh, spec)) if mesh.explicit_axes else x
-
     arguments = (batch, shard.mask), arrays
     specs = jax.tree.map(spec_of, arguments[0]), jax.tree.map(lambda _: whole, arrays)
-    # No names stand for all axes but those that a `vmap` maps over, which only JAX knows.
-    takes_all = mesh.explicit_axes and not mesh.manual_axes
-    mapped = jax.shard_map(
-        of_part,
-        mesh=mesh,
-        in_specs=specs,
-        out_specs=(split, whole),
-        axis_names=set() if takes_all else {*names, *mesh.explicit_axes},
-        check_vma=False,
-    )
+    # The types of arrays show only the explicit axes.
+    typed = PartitionSpec(*[None] * axis, tuple(x for x in names if x in mesh.explicit_axes))
+
+    def placed(x: Any, spec: PartitionSpec) -> Any:
+        return (
+            jax.sharding.reshard(x, typed if spec is split else spec) if mesh.explicit_axes else x
+        )
+
+    mapped: Any = of_part
+    if names:
+        options: Any = {"in_specs": specs, "out_specs": (split, whole), "check_vma": False}
+        mapped = jax.shard_map(mapped, axis_names=set(names), **options)
+    # XLA is left to use the other axes, which may carry what a `vmap` maps over.
+    if others := tuple(name for name in mesh.explicit_axes if name not in names):
+        mapped = jax.sharding.auto_axes(mapped, axes=others, out_sharding=(typed, whole))
+
+    def on_mesh(arguments: Any) -> Any:
+        with jax.sharding.use_abstract_mesh(mesh):
+            return mapped(*jax.tree.map(placed, arguments, specs))
+
     # It is compiled, since `shard_map` would else place each operation on the mesh by itself.
-    result: tuple[Any, Any] = jax.jit(lambda x: mapped(*jax.tree.map(placed, x, specs)))(arguments)
+    result: tuple[Any, Any] = jax.jit(on_mesh)(arguments)
     return result
 
 

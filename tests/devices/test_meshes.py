@@ -148,6 +148,18 @@ def test_vmap_over_the_sharded_batch(way):
 
 
 @slow
+@pytest.mark.parametrize("batch", [P(), P("data")])
+def test_vmap_over_members_that_have_an_axis_of_the_mesh(batch):
+    model, inputs = built("paper"), random_inputs(SHAPES, 8)
+    members = jax.tree.map(lambda x: np.stack([x, -x]), model)
+    mapped = jax.jit(jax.vmap(forecast, (0, None)))
+    expected = mapped(members, inputs)
+    with jax.set_mesh(mesh_of("explicit", (2, 2), ("members", "data"))):
+        found = mapped(jax.device_put(members, P("members")), jax.device_put(inputs, batch))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@slow
 @pytest.mark.parametrize("way", WAYS[:2])
 def test_our_step_and_scores_under_a_users_mesh(way):
     dataset = af.data.load_dataset(af.DataConfig(rows=400, context=16, horizon=4))
