@@ -2,7 +2,10 @@
 
 import contextlib
 import dataclasses
+import os
 import re
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +18,7 @@ from jax.sharding import PartitionSpec as P
 
 import autoformer_jax as af
 from autoformer_jax.models.registry import as_model
-from tests.samples import noise, random_inputs, shaken
+from tests.samples import ROOT, noise, random_inputs, shaken
 from tests.tables import hourly
 
 SHAPES = af.Shapes(context=16, horizon=4, channels=2, marks=2, targets=(0,))
@@ -210,6 +213,13 @@ def test_the_pretrained_model(way):
 
 @slow
 def test_the_pretrained_models_gradients_on_a_mesh_are_those_of_finite_differences():
+    """It has a process of its own, since JAX remembers a constant's dtype from before float64."""
+    code = "from tests.devices.test_meshes import compare_gradients; compare_gradients()"
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=environment).returncode == 0
+
+
+def compare_gradients():
     def total(model, inputs):
         outputs = model(inputs)
         return outputs.forecast.sum() + outputs.quantiles[0.9].sum()
