@@ -2,21 +2,18 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 
 from autoformer_jax.cli.flags import parse_flags
-from autoformer_jax.cli.tables import OnTable
+from autoformer_jax.cli.tables import Ahead, Plotted
 from autoformer_jax.forecaster.store import require_room
 from autoformer_jax.storage.files import as_path
 from autoformer_jax.tables.writing import require_distinct, require_output, write_table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Arguments(OnTable):
+class Arguments(Plotted, Ahead):
     """Forecast past the end of each series in a table, as CSV on standard output."""
 
-    future: Path | None = None
-    """A file of the future covariates. None: they are in last rows whose targets are empty."""
     levels: tuple[float, ...] = ()
     """Percentages, for prediction intervals."""
     quantiles: tuple[float, ...] = ()
@@ -25,12 +22,6 @@ class Arguments(OnTable):
     """Add the mean. The forecast is the median."""
     parts: bool = False
     """Add the trend and the seasonal part."""
-    origin: str | None = None
-    """The time at which the forecast starts, with its lead. None: after each series' end."""
-    since: str | None = None
-    """Use no target's value from before this time, such as that of a break."""
-    context: int | None = None
-    """Use a history of this length, if the model's options allow it."""
     lags: str | None = None
     """Write the periods that the pretrained model finds into this .csv, .parquet or .xlsx file."""
     save: str | None = None
@@ -42,15 +33,16 @@ def command(argv: Sequence[str], prog: str) -> None:
     require_distinct(arguments.output, arguments.lags, arguments.plot, arguments.save)
     if arguments.save:
         require_room(as_path(arguments.save), overwrite=False)
-    for output in (arguments.output, arguments.lags):
-        require_output(output, arguments.table, arguments.future)
-    forecaster, options = arguments.open(arguments.context)
-    options |= {name: getattr(arguments, name) for name in ("future", "origin", "since", "context")}
+    require_output(arguments.lags, arguments.table, arguments.future)
+    forecaster, options = arguments.open_ahead()
     if arguments.lags:
         write_table(forecaster.lags(arguments.table, **options), arguments.lags)
     if arguments.save:
         forecaster.save(arguments.save)
-    shown = {
-        name: getattr(arguments, name) for name in ("levels", "quantiles", "mean", "parts", "plot")
-    }
-    write_table(forecaster.predict(arguments.table, **shown, **options), arguments.output)
+    options |= arguments.given("levels", "parts")
+    forecast = forecaster.predict(
+        arguments.table, **options, **arguments.given("quantiles", "mean")
+    )
+    if arguments.plot:
+        forecaster.plot(arguments.table, arguments.plot, series=arguments.choice, **options)
+    write_table(forecast, arguments.output)

@@ -17,7 +17,7 @@ from autoformer_jax.data.loading import load_for_model
 from autoformer_jax.data.scaling import StaticEncoding
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster.fitting import settings_behind_weights
-from autoformer_jax.forecaster.prediction import key_columns
+from autoformer_jax.forecaster.frames import key_columns
 from autoformer_jax.models.registry import as_model
 from autoformer_jax.runs.config import UNNAMED, Config, load_config
 from autoformer_jax.runs.folder import WorkFolder

@@ -1,4 +1,4 @@
-"""The arguments that `forecast` and `backtest` share."""
+"""The arguments of the commands that apply a forecaster to a table."""
 
 import dataclasses
 from pathlib import Path
@@ -7,11 +7,14 @@ from typing import Annotated, Any, Literal
 import tyro
 
 from autoformer_jax import runs
+from autoformer_jax.analysis.plots import require_picture
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster import Forecaster
+from autoformer_jax.forecaster.drawing import LARGEST, Choice
 from autoformer_jax.forecaster.store import locate
 from autoformer_jax.runs.folder import WorkFolder
 from autoformer_jax.tables.config import LAYOUT, READING, Reading
+from autoformer_jax.tables.writing import require_output
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,7 +43,7 @@ class _Layout(Reading):
     future: tuple[str, ...] = ()
     """For the pretrained model: covariates that are also known over the horizon."""
     static: tuple[str, ...] = ()
-    """For the pretrained model: columns that describe a series, which it passes over."""
+    """For the pretrained model: columns that describe a series, by which totals may group."""
     cross_series: bool = True
     """For the pretrained model: let each series' forecast learn from the table's other series."""
     calendar: tuple[str, ...] | None = None
@@ -49,6 +52,8 @@ class _Layout(Reading):
     """With --weights: the frequency that those marks were made for, such as 1h."""
     bounds: tuple[float | None, float | None] = (None, None)
     """For the pretrained model: the least and the greatest forecast."""
+    monotone: tuple[str, ...] = ()
+    """For the pretrained model: future covariates whose effect has one sign, as in price=-1."""
     robust: bool = True
     """For the pretrained model: count a value that is like no other as a gap."""
 
@@ -68,8 +73,6 @@ class OnTable:
     """In place of the pretrained model: the work folder of any run, whose model to use."""
     output: str | None = None
     """Write the result into this .csv, .parquet or .xlsx file."""
-    plot: str | None = None
-    """Also draw it into this .png, .svg or .pdf file."""
     config: Path | None = None
     """For a model of your own: the config file that defines it, which is run."""
     data: _Layout = dataclasses.field(default_factory=_Layout)
@@ -83,6 +86,10 @@ class OnTable:
                 f"{len(self.paths)} paths were given. Give TABLE --horizon=N, or FORECASTER TABLE."
             )
         return Path(self.paths[-1])
+
+    def given(self, *names: str) -> dict[str, Any]:
+        """Returns these arguments by name."""
+        return {name: getattr(self, name) for name in names}
 
     def open(self, context: int | None) -> tuple[Forecaster, dict[str, Any]]:
         """Returns the forecaster, and the options in ``data`` that its methods must be given.
@@ -108,3 +115,42 @@ class OnTable:
             raise UserError(f"{self.weights} is a saved forecaster. Give it before the table.")
         model = None if self.weights is None else runs.load_model(self.weights, config=self.config)
         return Forecaster.pretrained(self.horizon, context=context, model=model, **data), {}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Ahead(OnTable):
+    """Those of a command that looks past the end of each series."""
+
+    future: Path | None = None
+    """A file of the future covariates. None: they are in last rows whose targets are empty."""
+    origin: str | None = None
+    """The time at which the forecast starts, with its lead. None: after each series' end."""
+    since: str | None = None
+    """Use no target's value from before this time, such as that of a break."""
+    context: int | None = None
+    """Use a history of this length, if the model's options allow it."""
+
+    def open_ahead(self) -> tuple[Forecaster, dict[str, Any]]:
+        """Does what `open` does, with these arguments among the options."""
+        require_output(self.output, self.table, self.future)
+        forecaster, options = self.open(self.context)
+        return forecaster, options | self.given("future", "origin", "since", "context")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plotted:
+    """Those of a command that can draw its result."""
+
+    plot: str | None = None
+    """Also draw it into this .png, .svg or .pdf file."""
+    series: tuple[str, ...] = (LARGEST,)
+    """Those to draw: largest, total, for a backtest worst, or ids such as north or 'north|tea'."""
+
+    def __post_init__(self) -> None:
+        if self.plot:
+            require_picture(self.plot)
+
+    @property
+    def choice(self) -> Choice:
+        """`series`, as the plots take it."""
+        return self.series[0] if len(self.series) == 1 else list(self.series)

@@ -3,6 +3,8 @@
 import dataclasses
 import math
 import os
+import re
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
@@ -21,6 +23,7 @@ from autoformer_jax.errors import (
     require_integer,
     require_number,
 )
+from autoformer_jax.tables.cells import find_columns
 from autoformer_jax.tables.config import READING, TableConfig
 from autoformer_jax.tables.frequency import WEEKDAYS, Frequency
 
@@ -94,6 +97,10 @@ class DataConfig(TableConfig):
             pass over a covariate that is far from its training rows, and give a history that was
             never negative no negative forecast.
         bounds: The least and the greatest value of a forecast or a band. None: no bound.
+        monotone: The future covariates whose effect has one sign. With price=-1, or in Python
+            {"price": -1}, a higher price never raises a forecast. With 1 it never lowers one.
+        parts: What a forecast's trend and seasonal part are: sums of the parts that `explain`
+            gives, or the model's own, such as the two branches of Autoformer.
         season: Period of the seasonal naive forecast, in steps. None: the standard for the data.
         rows: Length of a synthetic series. None: its standard.
         seed: Seed of a synthetic series.
@@ -119,6 +126,8 @@ class DataConfig(TableConfig):
     cross_series: bool = True
     robust: bool = True
     bounds: tuple[float | None, float | None] = (None, None)
+    monotone: tuple[str, ...] = ()
+    parts: Literal["explained", "model"] = "explained"
     season: int | None = None
     rows: int | None = None
     seed: int = 0
@@ -144,6 +153,8 @@ class DataConfig(TableConfig):
         require_boolean("data.common_split", self.common_split)
         require_boolean("data.robust", self.robust)
         self._check_bounds()
+        self._check_monotone()
+        require_choice("data.parts", self.parts, ("explained", "model"))
         if (self.is_own or isinstance(SOURCES[self.name], Benchmark)) and (self.rows or self.seed):
             raise UserError(
                 f"data.rows and data.seed are for synthetic series, and {self.label} is a file."
@@ -201,6 +212,29 @@ class DataConfig(TableConfig):
             raise UserError(f"data.bounds is {bounds!r}. Give the lower bound first.")
         if finite != (None, None) and not self.is_own:
             raise UserError("data.bounds is for a table or a corpus of your own.")
+
+    def _check_monotone(self) -> None:
+        given: object = self.monotone
+        if isinstance(given, Mapping):
+            object.__setattr__(self, "monotone", [f"{name}={x}" for name, x in given.items()])
+        self._store_as_texts("monotone")
+        if not all(re.fullmatch(r".+=[+-]?1(\.0)?", x) for x in self.monotone):
+            raise UserError(
+                f"data.monotone is {given!r}. Give each covariate -1 or 1, as in"
+                " monotone={'price': -1} or --data.monotone price=-1."
+            )
+        self.signs  # noqa: B018  It refuses a name that is no future covariate's.
+
+    @property
+    def signs(self) -> dict[str, int]:
+        """The sign of each covariate in ``monotone``, under its name in ``future``."""
+        pairs = [x.rsplit("=", 1) for x in self.monotone]
+        future = [part for name in self.future for part in dict.fromkeys([name, *name.split(",")])]
+        try:
+            names = find_columns("data.monotone", [name for name, _ in pairs], future)
+        except UserError as error:
+            raise UserError(f"{error} It takes columns of numbers from data.future.") from None
+        return {name: int(float(sign)) for name, (_, sign) in zip(names, pairs, strict=False)}
 
     @property
     def limits(self) -> tuple[float, float]:

@@ -78,6 +78,19 @@ def calendar_with_holidays(panel: Panel, config: DataConfig) -> np.ndarray:
     return rows
 
 
+def holiday_names(panel: Panel, config: DataConfig) -> np.ndarray:
+    """Returns the names of each row's holidays as one text, which is empty if it has none."""
+    if config.holidays is None:
+        return np.full(len(panel.frame), "", object)
+    codes, firsts, ends = _spans(panel, _dating(panel, config))
+    days = days_between(config.holidays, firsts.min(), ends.max())
+    calendar = calendar_of(config.holidays)
+    names = [calendar.get_list(day)[0] for day in days.tolist()]
+    spans = zip(np.searchsorted(days, firsts), np.searchsorted(days, ends), strict=True)
+    texts = ["; ".join(dict.fromkeys(names[first:stop])) for first, stop in spans]
+    return np.take(np.array(texts, object), codes)
+
+
 def _dating(panel: Panel, config: DataConfig) -> np.ndarray:
     """Marks the series that are dated by their steps' last days."""
     if config.dated_by is None and _days_in_a_step(panel.frequency) > 1:

@@ -84,7 +84,7 @@ class Preprocessor:
     def for_series(self, panel: Panel) -> "Preprocessor":
         """Returns one that knows these series by just their keys, and says if any is new."""
         keys, positions = panel.keys, self.positions(panel.keys)
-        if self.static and panel.static is not None:
+        if self.static and self.static.columns and panel.static is not None:
             self.static.warn_of_new_categories(panel.static)
         if self.keys and (new := positions < 0).any():
             _log.info(
@@ -183,7 +183,7 @@ class Preprocessor:
         }
         if self.needs.calendar:
             arrays["clock"] = calendar_with_holidays(panel, self.config)
-        if self.static and panel.static is not None:
+        if self.static and self.static.columns and panel.static is not None:
             arrays |= self.static.encode(panel.static, dtype)
             arrays["starts"] = panel.starts.astype(np.int32)
         return ScaledRows(**arrays)

@@ -28,9 +28,6 @@ _FEWEST_OTHERS = 7
 _ABSURD = 1e30
 # In deviations of the training rows.
 _ANOTHER_LEVEL = 8
-# So many last rows are compared with the earlier ones. They stand out if they leave the range of
-# those by so many times the usual change from one row to the next.
-_LAST_ROWS, _USUAL_CHANGES = 8, 3
 
 
 def screened(panel: Panel, config: DataConfig) -> Panel:
@@ -70,8 +67,8 @@ def faults(panel: Panel, config: DataConfig, series: Indices, origins: Indices) 
             if absurd:
                 row, column = min(absurd)
                 raise UserError(
-                    f"{_cell(panel, start + row, column)}, which is too large to be measured. If"
-                    f" it marks a missing value, set data.missing to {history[row, column]}."
+                    f"{cell_text(panel, start + row, column)}, which is too large to be measured."
+                    f" If it marks a missing value, set data.missing to {history[row, column]}."
                 )
     return np.array(cells, np.int64).reshape(-1, 3)
 
@@ -126,44 +123,9 @@ def warn_of_faults(panel: Panel, cells: Indices) -> None:
     if len(distinct := np.unique(cells[:, 1:], axis=0)):
         more = f" So do {len(distinct) - 1:,} more values." if len(distinct) > 1 else ""
         _log.warning(
-            f"{_cell(panel, *distinct[0])}, far from all its other values, so it counts as a"
+            f"{cell_text(panel, *distinct[0])}, far from all its other values, so it counts as a"
             f" gap.{more} If that is wrong, turn data.robust off."
         )
-
-
-def warn_of_unusual_ends(panel: Panel, config: DataConfig, origins: Indices) -> bool:
-    """Names the first history whose last values are unlike all before them, if any.
-
-    They may be a new level, or readings that are not in yet, and only the user can tell which.
-    """
-    found = []
-    for start, origin in zip(panel.starts, origins, strict=True):
-        for target, x in enumerate(panel.frame.to_numpy()[start:origin, : len(config.targets)].T):
-            rows = np.flatnonzero(~np.isnan(x))
-            if count := _unusual_last(x[rows]):
-                found.append((start + rows[-count], target, count))
-    for row, target, count in found[:1]:
-        later = f", as are the {count - 1} after it" if count > 1 else ""
-        more = f" In all, {len(found):,} series have such values." if len(found) > 1 else ""
-        _log.warning(
-            f"{_cell(panel, row, target)}, which is well outside its earlier values{later}. The"
-            f" forecast takes that as real. Leave a value empty if it is unfinished or false.{more}"
-        )
-    return bool(found)
-
-
-def _unusual_last(x: Values) -> int:
-    """Counts the last values that all lie well above the earlier ones, or all well below."""
-    if len(x) <= _LAST_ROWS + _FEWEST_OTHERS:
-        return 0
-    earlier, last = x[:-_LAST_ROWS], x[-_LAST_ROWS:]
-    margin = _USUAL_CHANGES * abs(np.diff(earlier)).mean()
-    for sign in (1, -1):
-        before = np.maximum.accumulate(np.append((sign * earlier).max(), sign * last[:-1]))
-        after = np.minimum.accumulate(sign * last[::-1])[::-1]
-        if (is_apart := after > before + margin).any():
-            return _LAST_ROWS - int(is_apart.argmax())
-    return 0
 
 
 def warn_of_unfamiliar_covariates(panel: Panel, config: DataConfig, scaler: Scaler) -> bool:
@@ -173,8 +135,8 @@ def warn_of_unfamiliar_covariates(panel: Panel, config: DataConfig, scaler: Scal
     mean, deviation = (panel.by_row(x[:, first:]) for x in (scaler.mean, scaler.deviation))
     if len(found := np.argwhere(abs(values - mean) > UNFAMILIAR * deviation)):
         _log.warning(
-            f"{_cell(panel, found[0, 0], first + found[0, 1])}. It was never near that before, or"
-            " hardly varied, so the model cannot know its effect from this series."
+            f"{cell_text(panel, found[0, 0], first + found[0, 1])}. It was never near that before,"
+            " or hardly varied, so the model cannot know its effect from this series."
         )
     return bool(len(found))
 
@@ -185,13 +147,15 @@ def warn_of_another_level(data: ScaledPanel, origins: Indices) -> bool:
     if len(found := np.argwhere(abs(history).min(axis=1) > _ANOTHER_LEVEL)):
         window, target = found[0]
         _log.warning(
-            f"{_cell(data.panel, origins[window] - 1, target)}, and its whole context is far from"
-            " the training rows. If it is another series, give it a new id, or fit a model to it."
+            f"{cell_text(data.panel, origins[window] - 1, target)}, and its whole context is far"
+            " from the training rows. If it is another series, give it a new id, or fit a model to"
+            " it."
         )
     return bool(len(found))
 
 
-def _cell(panel: Panel, row: int, column: int) -> str:
+def cell_text(panel: Panel, row: int, column: int) -> str:
+    """Says which value a cell has, and when, for a message."""
     frame, series = panel.frame, panel.describe(int(panel.series_of(row)))
     value = frame.to_numpy()[row, column]
     return f"{frame.columns[column]!r} of {series} is {value:g} at {frame.index[row]}"

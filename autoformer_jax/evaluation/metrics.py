@@ -1,6 +1,5 @@
 """The scores of forecasts in original units, the units that scale them, and a backtest's sums."""
 
-import collections
 from collections.abc import Callable
 from typing import Any
 
@@ -71,68 +70,69 @@ def independent_windows(
 class Tally:
     """The sums from which every score of every method is made."""
 
-    def __init__(self, series: int, horizon: int, targets: tuple[str, ...]) -> None:
-        self._targets = targets
-        # By method and score: a numerator and a denominator, as [2, series or steps, targets].
-        self._by_series: dict[tuple[str, str], Values] = collections.defaultdict(
-            lambda: np.zeros((2, series, len(targets)))
-        )
-        self._by_step: dict[tuple[str, str], Values] = collections.defaultdict(
-            lambda: np.zeros((2, horizon, len(targets)))
-        )
+    def __init__(
+        self, series: Indices, origins: Indices, horizon: int, targets: tuple[str, ...]
+    ) -> None:
+        """Takes the number of each window's series, and of its origin."""
+        self._targets, self._groups = targets, {"series": series, "origin": origins}
+        self._counts = {name: x.max() + 1 for name, x in self._groups.items()} | {"step": horizon}
+        # By grouping, method and score: a numerator and a denominator, as [2, groups, targets].
+        self._sums: dict[str, dict[tuple[str, str], Values]] = {x: {} for x in self._counts}
 
     def add(
-        self, method: str, series: Indices, forecast: Values, truth: Values, units: Values
+        self, method: str, windows: Indices, forecast: Values, truth: Values, units: Values
     ) -> None:
         """Takes ``[windows, horizon, targets]`` values, and MASE's ``[windows, targets]`` units."""
         error = forecast - truth
         for name, terms in METRICS.items():
-            self._add((method, name), series, *terms(error, truth, units[:, None]))
+            self._add((method, name), windows, *terms(error, truth, units[:, None]))
 
     def add_quantiles(
         self,
-        series: Indices,
+        windows: Indices,
         quantile: Callable[[float], Values],
         truth: Values,
         bands: list[float],
     ) -> None:
         """Scores the model's quantiles by their loss, and by the coverage of these percentages."""
-        self._add((MODEL, "quantile_loss"), series, quantile_loss(lambda x: truth - quantile(x)))
+        self._add((MODEL, "quantile_loss"), windows, quantile_loss(lambda x: truth - quantile(x)))
         for percent in bands:
             low, high = quantile(0.5 - percent / 200), quantile(0.5 + percent / 200)
             inside = np.where(np.isnan(truth + low), np.nan, (low <= truth) & (truth <= high))
-            self._add((MODEL, f"coverage_{percent:g}"), series, inside)
+            self._add((MODEL, f"coverage_{percent:g}"), windows, inside)
 
     def _add(
-        self, key: tuple[str, str], series: Indices, values: Values, weights: Any = 1.0
+        self, key: tuple[str, str], windows: Indices, values: Values, weights: Any = 1.0
     ) -> None:
+        if key not in self._sums["step"]:
+            for name, count in self._counts.items():
+                self._sums[name][key] = np.zeros((2, count, len(self._targets)))
         counted = ~np.isnan(values)
         for i, x in enumerate((np.where(counted, values, 0), np.where(counted, weights, 0))):
-            self._by_step[key][i] += x.sum(axis=0)
-            np.add.at(self._by_series[key][i], series, x.sum(axis=1))
+            self._sums["step"][key][i] += x.sum(axis=0)
+            by_window = x.sum(axis=1)
+            for name, groups in self._groups.items():
+                np.add.at(self._sums[name][key][i], groups[windows], by_window)
+
+    def sums(self, grouping: str, score: str) -> Values:
+        """Returns the model's numerators and denominators, as ``[2, groups, targets]``."""
+        return self._sums[grouping][MODEL, score]
 
     def overall(self) -> pd.DataFrame:
         """Returns a row for each target and method."""
-        sums = {key: x.sum(axis=1, keepdims=True) for key, x in self._by_step.items()}
+        sums = {key: x.sum(axis=1, keepdims=True) for key, x in self._sums["step"].items()}
         return self._table(sums).drop(columns="position")
 
-    def by_step(self) -> pd.DataFrame:
-        """Returns a row for each target, method and step."""
-        table = self._table(self._by_step).rename(columns={"position": "step"})
-        return table.assign(step=table["step"] + 1)
-
-    def by_series(self, series: Indices) -> pd.DataFrame:
-        """Returns a row for each of these series, target and method, with its ``position``."""
-        table = self._table(self._by_series).sort_values("position", kind="stable")
-        return table[table["position"].isin(series)].reset_index(drop=True)
+    def by(self, grouping: str) -> pd.DataFrame:
+        """Returns a row for each target, method and ``position`` of a series, origin or step."""
+        return self._table(self._sums[grouping])
 
     def wins(self) -> tuple[int, int]:
         """Counts the series' targets on which the model's MAE is the lowest, and all with one."""
-        errors = {method: x for (method, name), x in self._by_series.items() if name == "mae"}
+        errors = {method: x for (method, name), x in self._sums["series"].items() if name == "mae"}
         own, counts = errors.pop(MODEL)
-        return int((own < np.min([x[0] for x in errors.values()], axis=0)).sum()), int(
-            (counts > 0).sum()
-        )
+        is_best = own < np.min([x[0] for x in errors.values()], axis=0)
+        return int(is_best.sum()), int((counts > 0).sum())
 
     def _table(self, sums: dict[tuple[str, str], Values]) -> pd.DataFrame:
         methods, names = (list(dict.fromkeys(x)) for x in zip(*sums, strict=True))

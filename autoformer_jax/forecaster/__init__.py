@@ -6,7 +6,7 @@ which needs its whole context. Windows are cut on the host into chunks of one sh
 table's length nor its gaps compile anything.
 """
 
-from autoformer_jax.forecaster.backtest import Backtest
+from autoformer_jax.forecaster.backtest_result import Backtest
 from autoformer_jax.forecaster.forecaster import Forecaster
 
 __all__ = ["Backtest", "Forecaster"]

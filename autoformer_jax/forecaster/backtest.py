@@ -1,16 +1,14 @@
 """A backtest: forecasts from one origin after another, with updates, and their scores."""
 
 import dataclasses
-import functools
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from autoformer_jax.analysis.plots import Outlook, plot_backtest
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.marks import clock_of
 from autoformer_jax.data.scaling import Values
@@ -18,109 +16,19 @@ from autoformer_jax.data.screening import screened
 from autoformer_jax.data.splits import TEST_FRACTION, origins_between
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.evaluation.metrics import MODEL, Tally, naive_mae
+from autoformer_jax.forecaster.anomalies import judged, surprises
+from autoformer_jax.forecaster.backtest_result import MOST_FORECASTS, Backtest
 from autoformer_jax.forecaster.distribution import RequestedColumns
 from autoformer_jax.forecaster.fitted import Fitted
-from autoformer_jax.forecaster.prediction import (
-    distributions,
-    forecast_frame,
-    key_columns,
-    times_after,
-)
+from autoformer_jax.forecaster.forecasting import distributions
+from autoformer_jax.forecaster.frames import key_columns
 from autoformer_jax.forecaster.request import Request
 from autoformer_jax.forecaster.updating import require_updatable, updated
 from autoformer_jax.messages import hushed
-from autoformer_jax.storage.files import PathLike
 from autoformer_jax.tables.frequency import DAY
 from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of
-from autoformer_jax.tables.writing import write_table
 
 _log = logging.getLogger(__name__)
-
-# A backtest of more rows than this is only scored.
-MOST_FORECASTS = 20_000_000
-_MOST_SHOWN = 4
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Backtest:
-    """Errors in original units. Printing it shows the scores and the verdict.
-
-    Attributes:
-        scores: A row for each ``target`` and ``method``, which is ``model``, ``repeat_last``,
-            ``seasonal_naive`` or ``weekly_naive``. It has ``mae``, ``rmse``, ``mase``, ``wape`` and
-            ``bias``. The model's also has ``quantile_loss``, and the share of values within each
-            interval, as in ``coverage_80``.
-        by_step: The same for each ``step`` of the horizon, from 1.
-        windows: The count of forecasts that were scored.
-        by_series: The same for each series that has any, under the table's id columns.
-    """
-
-    scores: pd.DataFrame
-    by_step: pd.DataFrame
-    windows: int
-    by_series: pd.DataFrame = dataclasses.field(default_factory=pd.DataFrame)
-    _frame: Callable[[], pd.DataFrame] | None = None
-    _outlooks: tuple[Outlook, ...] = ()
-    # How many series the model forecast better than any naive forecast did, and of how many.
-    _wins: tuple[int, int] = (0, 0)
-
-    @functools.cached_property
-    def forecasts(self) -> pd.DataFrame:
-        """The rows that `predict` gives at each ``origin``, with ``step`` and ``actual``."""
-        if self._frame is None:
-            raise UserError(
-                f"The backtest made more than {MOST_FORECASTS:,} rows, and kept only the scores."
-                " Give a longer stride, a later start or fewer series."
-            )
-        return self._frame()
-
-    @property
-    def verdict(self) -> str:
-        """For each target, whether the model's MAE is below that of every naive forecast."""
-        lines = []
-        for target, rows in self.scores.groupby("target", sort=False):
-            mae = rows.set_index("method")["mae"]
-            if mae.isna().all():
-                lines.append(f"{target}: there are no values to score.")
-                continue
-            best = str(mae.drop(MODEL).idxmin())
-            outcome = "beats every" if mae[MODEL] < mae[best] else "does not beat the best"
-            lines.append(
-                f"{target}: the model {outcome} naive forecast. Its MAE is {mae[MODEL]:.5g},"
-                f" against {mae[best]:.5g} for {best}."
-            )
-        return "\n".join(lines)
-
-    def save(self, path: PathLike) -> None:
-        """Writes `forecasts` into a .csv, .parquet or .xlsx file."""
-        write_table(self.forecasts, path)
-
-    def plot(self, path: PathLike | None = None) -> Any:
-        """Returns a figure of the first series' last forecasts, and of the errors by step.
-
-        With a ``path``, it is also written into that .png, .svg or .pdf file.
-        """
-        title = f"Backtest of {self.windows:,} forecasts"
-        return plot_backtest(self._outlooks, self.by_step, path, title=title)
-
-    def __repr__(self) -> str:
-        targets = self.scores["target"].unique()
-        shown = dataclasses.replace(
-            self, scores=self.scores[self.scores["target"].isin(targets[:_MOST_SHOWN])]
-        )
-        table = shown.scores.to_string(index=False, na_rep="-", float_format=lambda x: f"{x:.5g}")
-        lines = [table, "", f"Over {self.windows:,} windows.", shown.verdict]
-        if len(targets) > _MOST_SHOWN:
-            lines.append(f"The scores have {len(targets) - _MOST_SHOWN:,} more targets.")
-        if self._wins[1] > 1:
-            lines.append(
-                "The model's MAE is the lowest on {:,} of {:,} series.".format(*self._wins)
-            )
-        return "\n".join(lines)
-
-
-# The plot shows so many series and targets, each with up to so many forecasts.
-_PLOTTED, _PLOTTED_FORECASTS = 3, 14
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -157,7 +65,7 @@ def backtest(
     lengths, steps = origins - panel.starts[series], np.arange(config.lead, config.reach)
     shape = len(origins), len(config.targets), len(steps)
     is_kept, kept = np.prod(shape) <= MOST_FORECASTS, dict[str, Values]()
-    tally = Tally(len(panel.starts), len(steps), config.targets)
+    tally = Tally(series, pd.factorize(times, sort=True)[0], len(steps), config.targets)
     units = naive_mae(panel, len(config.targets), config.sizes.season, origins)
     seasons = _naive_seasons(panel, config)
     request = Request(
@@ -168,7 +76,12 @@ def backtest(
         context=fitted.context_for(panel, lengths),
         is_backtest=True,
     )
+    # Anomalies are found in the first steps of some windows, which then do not overlap.
+    apart, span = _apart(request)
+    first_steps = np.empty((3, len(config.targets), len(apart), span))
+    actual, blocks = request.of_windows(apart).actual(span), []
     for positions, block in _with_updates(request, updates):
+        blocks.append(block)
         for part, ahead in distributions(block):
             own, columns = positions[part], ahead.columns(requested)
             columns = {name: x[:, config.lead :] for name, x in columns.items()}
@@ -179,23 +92,36 @@ def backtest(
             # All methods are scored on the same values.
             truth = np.where(np.isnan(sum(forecasts.values())), np.nan, columns["actual"])
             for method, forecast in forecasts.items():
-                tally.add(method, series[own], forecast, truth, units[series[own]])
-            tally.add_quantiles(series[own], ahead.after_lead, truth, requested.levels)
+                tally.add(method, own, forecast, truth, units[series[own]])
+            tally.add_quantiles(own, ahead.after_lead, truth, requested.levels)
             for name, column in columns.items() if is_kept else ():
                 kept.setdefault(name, np.empty(shape))[own] = column.swapaxes(1, 2)
+            if (is_apart := np.isin(own, apart)).any():
+                places = np.searchsorted(apart, own).clip(max=len(apart) - 1)
+                first_steps[:, :, places[is_apart]] = judged(ahead, actual[places])[:, :, is_apart]
 
-    by_series = tally.by_series(series)
-    ids = pd.DataFrame(panel.id_columns(by_series.pop("position").to_numpy()))
-    frame = functools.partial(_frame, panel, config, series, lengths, kept)
+    # The first weights have seen none of the rows.
+    found = surprises(blocks[0].at(series[apart], lengths[apart]), actual, first_steps)
     return Backtest(
         scores=tally.overall(),
-        by_step=tally.by_step(),
-        by_series=pd.concat([ids, by_series.rename(columns=lambda x: _free(x, config))], axis=1),
         windows=len(origins),
-        _frame=frame if is_kept else None,
-        _outlooks=tuple(_outlooks(panel, config, series, lengths, kept)) if is_kept else (),
-        _wins=tally.wins(),
+        _request=request,
+        _blocks=blocks,
+        _requested=requested,
+        _tally=tally,
+        _surprises=found,
+        _kept=kept,
     )
+
+
+def _apart(request: Request) -> tuple[Indices, int]:
+    """Returns the positions of windows that are up to a horizon apart, and the steps between."""
+    series, origins, reach = request.series, request.origins, request.config.reach
+    gaps = np.diff(origins)[np.diff(series) == 0]
+    stride = int(np.median(gaps)) if len(gaps) else reach
+    every = max(reach // stride, 1)
+    from_last = np.searchsorted(series, series, side="right") - 1 - np.arange(len(series))
+    return np.flatnonzero(from_last % every == 0), min(every * stride, reach)
 
 
 def _origins(fitted: Fitted, panel: Panel, when: BacktestTimes) -> tuple[Indices, Indices]:
@@ -305,44 +231,3 @@ def _naive_seasons(panel: Panel, config: DataConfig) -> dict[str, int]:
     if (panel.frequency.resolution or DAY) < DAY and abs(week - round(week)) < 1e-6:
         seasons["weekly_naive"] = round(week)
     return seasons
-
-
-def _free(name: str, config: DataConfig) -> str:
-    """Returns the name of one of our columns, or another if the table's keys have it."""
-    return f"backtest_{name}" if name in (*config.id_columns, *key_columns(config)) else name
-
-
-def _frame(
-    panel: Panel, config: DataConfig, series: Indices, lengths: Indices, values: dict[str, Values]
-) -> pd.DataFrame:
-    count, targets, horizon = values["forecast"].shape
-    values = {_free(name, config) if name == "actual" else name: x for name, x in values.items()}
-    frame, keys = forecast_frame(panel, config, series, lengths, values), len(config.id_columns)
-    frame.insert(
-        keys, _free("origin", config), times_after(panel, series, lengths).repeat(targets * horizon)
-    )
-    frame.insert(keys + 1, _free("step", config), np.tile(np.arange(horizon) + 1, count * targets))
-    return frame
-
-
-def _outlooks(
-    panel: Panel, config: DataConfig, series: Indices, lengths: Indices, values: dict[str, Values]
-) -> Iterator[Outlook]:
-    """Yields the last forecasts that do not overlap, for the first series and targets."""
-    pairs = ((one, i) for one in np.unique(series) for i in range(len(config.targets)))
-    for _, (one, target) in zip(range(_PLOTTED), pairs, strict=False):
-        own, horizon = np.flatnonzero(series == one), config.reach - config.lead
-        own = own[np.unique((lengths[own] - lengths[own[0]]) // horizon, return_index=True)[1]]
-        own, only = (
-            own[-_PLOTTED_FORECASTS:],
-            dataclasses.replace(config, targets=(config.targets[target],)),
-        )
-        columns = {name: x[own, target, None] for name, x in values.items()}
-        actual = columns.pop("actual").ravel()
-        frame = forecast_frame(panel, only, series[own], lengths[own], columns)
-        frame = frame.set_index(key_columns(config)[0])
-        is_first = ~frame.index.duplicated()
-        label = f"{panel.keys[one]}\n{config.targets[target]}".strip()
-        yield Outlook(
-            label=label, history=pd.Series(actual, frame.index)[is_first], forecast=frame[is_first]
-        )

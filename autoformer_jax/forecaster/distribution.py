@@ -9,7 +9,6 @@ import dataclasses
 import functools
 import numbers
 from collections.abc import Callable, Iterable
-from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
@@ -18,13 +17,13 @@ from autoformer_jax.data.scaling import Values
 from autoformer_jax.data.windows import ScaledPanel
 from autoformer_jax.errors import UserError
 from autoformer_jax.evaluation.calibration import Calibration
+from autoformer_jax.evaluation.copula import LEVELS, MASSES
+from autoformer_jax.evaluation.surprise import scores
+from autoformer_jax.ops.quantiles import spans_median
 from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.prediction import Forecasts
 
 Numbers = Iterable[float] | float | None
-
-# The mean is taken over the quantiles at these normal scores.
-_SCORES = np.linspace(-3, 3, 31)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,9 +51,16 @@ class RequestedColumns:
         return cls(percentages, shares, mean, parts)
 
     @property
+    def named_levels(self) -> dict[str, float]:
+        """The level of each column that is a quantile."""
+        ends = {"lo": -200, "hi": 200}
+        bands = {f"{end}_{x:g}": 0.5 + x / side for x in self.levels for end, side in ends.items()}
+        return {"forecast": 0.5} | bands | {f"q_{level:g}": level for level in self.quantiles}
+
+    @property
     def count(self) -> int:
         """How many columns of numbers that makes."""
-        return 1 + 2 * len(self.levels) + len(self.quantiles) + self.mean + 2 * self.parts
+        return len(self.named_levels) + self.mean + 2 * self.parts
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -73,15 +79,23 @@ class Distribution:
     calibration: Calibration
     floors: Values
 
+    @property
+    def has_bands(self) -> bool:
+        """Whether the model gives quantiles, or has been calibrated. Else all but one are NaN."""
+        return bool(self.calibration.windows) or spans_median(list(self.part.outputs.quantiles))
+
+    def require_bands(self) -> None:
+        """Refuses a model that has none."""
+        if not self.has_bands:
+            raise UserError("This needs quantiles, and the model gives none until it is fitted.")
+
     def columns(self, requested: RequestedColumns) -> dict[str, Values]:
         """Returns the values of each column of a forecast."""
-        columns = {"forecast": (forecast := self.quantile(0.5))}
+        columns = {name: self.quantile(level) for name, level in requested.named_levels.items()}
+        forecast = columns["forecast"]
         if requested.mean:
-            columns["mean"] = self.mean()
-        for level in requested.levels:
-            columns[f"lo_{level:g}"], columns[f"hi_{level:g}"] = self.band(level)
-        columns |= {f"q_{level:g}": self.quantile(level) for level in requested.quantiles}
-        if requested.parts:
+            columns = {"forecast": forecast, "mean": self.mean()} | columns
+        if requested.parts and self.data.config.parts == "model":
             trend = self.data.unscale(self.part.outputs.trend, self.part.origins)
             columns |= {"trend": trend, "seasonal": forecast - trend}
         return columns
@@ -89,6 +103,10 @@ class Distribution:
     def quantile(self, level: float) -> Values:
         """Returns the quantile at a level between 0 and 1. That at 0.5 is the forecast."""
         values = self._forecast if level == 0.5 else self._calibrated(level)
+        return self.bounded(values)
+
+    def bounded(self, values: Values) -> Values:
+        """Brings values within the bounds."""
         return values.clip(self.floors[:, None], self.data.config.limits[1])
 
     def after_lead(self, level: float) -> Values:
@@ -101,18 +119,41 @@ class Distribution:
 
     def mean(self) -> Values:
         """Returns the expected value, which unlike the median adds up over steps and series."""
-        weights = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
-        body = tail = np.zeros(())
-        for level, weight in zip(map(NormalDist().cdf, _SCORES), weights, strict=True):
-            term = weight * self.quantile(level)
-            body, tail = (body, tail + term) if level > TAIL else (body + term, tail)
+        body, tail = (self.table @ (MASSES * own) for own in (LEVELS <= TAIL, LEVELS > TAIL))
         low, high = self.quantile(1 - TAIL), self.quantile(TAIL)
         (history, keys), mean = self._history(), np.empty_like(low)
         for target in range(mean.shape[2]):
             own = np.s_[:, :, target]
             band = low[own], high[own]
             mean[own] = mean_of_demand(body[own], tail[own], band, history[own], keys)
-        return mean.clip(self.floors[:, None], self.data.config.limits[1])
+        return self.bounded(mean)
+
+    @functools.cached_property
+    def table(self) -> Values:
+        """``[windows, horizon, targets, LEVELS]``, the quantiles that stand for all."""
+        return np.stack([self.quantile(level) for level in LEVELS], axis=-1)
+
+    def table_with(self, mean: Values) -> Values:
+        """Returns `table` with that mean. The tail takes up the difference, as far as it can."""
+        body = np.minimum(self.table, self.quantile(TAIL)[..., None])
+        tail = self.table - body
+        in_body, in_tail = body @ MASSES, tail @ MASSES
+        is_less = (mean < in_body) & (mean >= 0)
+        of_body = np.divide(mean, in_body, out=np.ones_like(mean), where=is_less)
+        of_tail = np.divide(mean - in_body, in_tail, out=np.ones_like(mean), where=in_tail > 0)
+        table = of_body[..., None] * body + of_tail.clip(0)[..., None] * tail
+        return np.asarray(table).clip(self.floors[:, None, :, None], self.data.config.limits[1])
+
+    def surprise(self, actual: Values) -> Values:
+        """Returns `evaluation.surprise.scores` for ``[windows, steps, targets]`` first steps."""
+        panel, (_, steps, targets) = self.data.panel, actual.shape
+        values = panel.frame.to_numpy()[:, :targets]
+        changes = abs(np.diff(values, axis=0, append=np.nan))
+        least = np.fmin.reduceat(np.where(changes > 0, changes, np.nan), panel.starts)
+        are_counts = panel.count_by_series(values > np.floor(values)) == 0
+        least = np.where(np.isnan(least), are_counts, least)
+        resolution = least[panel.series_of(self.part.origins), None]
+        return scores(actual, lambda level: self.quantile(level)[:, :steps], resolution)
 
     def _history(self) -> tuple[Values, Indices]:
         """Returns the ``[windows, context, targets]`` values, and `mean_of_demand`'s keys.

@@ -150,8 +150,6 @@ class Fitted:
             raise UserError(
                 f"The forecaster takes {count} targets, in place of {stored.targets}. Give as many."
             )
-        if not (self.model.shapes.static or self.model.shapes.categories):
-            panel = dataclasses.replace(panel, static=None)
         season = stored.season or panel.frequency.season
         data = dataclasses.replace(data, frequency=str(panel.frequency), season=season)
         _log.info(f"Targets: {', '.join(data.targets)[:300]}. Step: {data.frequency}.")

@@ -168,6 +168,7 @@ def inheriting(data: DataConfig, earlier: Fitted) -> DataConfig:
     there = settings_behind_weights(
         earlier.config.data, tables=earlier.knows_series and not data.corpus
     )
+    there["monotone"] = earlier.config.data.monotone
     unset = {k: v for k, v in there.items() if getattr(data, k) == getattr(DataConfig, k)}
     return dataclasses.replace(data, **unset)
 

@@ -1,25 +1,31 @@
 """The forecaster: it trains on a table, and gives dated forecasts in the table's units."""
 
+import contextlib
 import dataclasses
 import datetime
 import difflib
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import pandas as pd
 
-from autoformer_jax.analysis.plots import MOST_PANELS, require_picture
+from autoformer_jax.analysis.plots import require_picture
 from autoformer_jax.batch import Inputs
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.loading import load_for_model
 from autoformer_jax.data.sources import SeriesSource
 from autoformer_jax.data.splits import TooShortError
 from autoformer_jax.errors import UserError, require_choice
+from autoformer_jax.evaluation.surprise import RATE
 from autoformer_jax.forecaster import prediction, store
-from autoformer_jax.forecaster.backtest import Backtest, BacktestTimes, backtest
+from autoformer_jax.forecaster.anomalies import anomalies
+from autoformer_jax.forecaster.backtest import BacktestTimes, backtest
+from autoformer_jax.forecaster.backtest_result import Backtest
 from autoformer_jax.forecaster.distribution import Numbers, RequestedColumns
+from autoformer_jax.forecaster.drawing import LARGEST, Choice, plot_forecast
+from autoformer_jax.forecaster.explaining import explain
 from autoformer_jax.forecaster.fitted import Fitted, averaged, describe
 from autoformer_jax.forecaster.fitting import (
     fit_forecaster,
@@ -29,10 +35,13 @@ from autoformer_jax.forecaster.fitting import (
     require_same_model,
     static_from,
 )
+from autoformer_jax.forecaster.forecasting import warn_of_thin_calibration
+from autoformer_jax.forecaster.frames import key_columns
 from autoformer_jax.forecaster.history import read_request
-from autoformer_jax.forecaster.prediction import key_columns
+from autoformer_jax.forecaster.request import Request
+from autoformer_jax.forecaster.totals import By, Over, paths, require_draws, totals
 from autoformer_jax.forecaster.updating import require_updatable, updated
-from autoformer_jax.messages import messages_to_stderr
+from autoformer_jax.messages import hushed, messages_to_stderr
 from autoformer_jax.models import (
     AutoformerConfig,
     Model,
@@ -75,7 +84,7 @@ class Forecaster:
         train: How to train it, or the blend's recipe. None: ``TrainConfig()``.
         verbose: Print what is chosen and corrected on standard error. Else it goes to `logging`.
         **data: Any other setting of `DataConfig` for a table, such as ``lead``, ``holidays``,
-            ``absent``, ``bounds`` or ``timezone``.
+            ``absent``, ``bounds``, ``monotone`` or ``timezone``.
 
     Example:
         >>> import numpy as np, pandas as pd
@@ -254,7 +263,6 @@ class Forecaster:
             self._fitted = updated(self._trained, panel, since=since)
         return self
 
-    @own_meshes()
     def predict(
         self,
         table: TableLike,
@@ -279,14 +287,15 @@ class Forecaster:
             levels: Percentages, for intervals such as ``lo_80`` to ``hi_80``.
             quantiles: Levels between 0 and 1, for columns such as ``q_0.9``.
             mean: Add ``mean``, which adds up over steps and series, as the median does not.
-            parts: Add ``trend`` and ``seasonal``, which sum to the forecast.
+            parts: Add ``trend`` and ``seasonal``, which sum to the forecast. Of the parts that
+                `explain` gives, the first has the level and the covariates, and the other the rest.
             origin: The time at which the forecast starts, with its lead. Later targets are not
                 used, and steps that a series lacks before it are gaps. None: at each one's end.
             since: Use no target's value from before this time, such as that of a break. The
                 context's earlier rows are filled by repeating the later seasons backwards, or for
                 the pretrained model and the blend left empty.
             context: Use a history of this length, if the model's options allow it.
-            plot: Also draw it into this .png, .svg or .pdf file.
+            plot: Also draw the largest series into this .png, .svg or .pdf file.
             **reading: How these tables are written, such as ``separator`` or ``date_format``.
                 If pretrained or trained on a corpus, also their ``time``, ``series_id``,
                 ``targets``, ``frequency`` and ``timezone``, where those should not be found.
@@ -296,22 +305,143 @@ class Forecaster:
             ``forecast``, the median.
         """
         requested = RequestedColumns.of(levels, quantiles, mean, parts)
-        options = _checked(reading, self.predict)
         if plot is not None:
             require_picture(plot)
-        with messages_to_stderr(shown=self.verbose):
-            request = read_request(self._trained, table, options, future, origin, since, context)
+        with self._request(self.predict, table, reading, future, origin, since, context) as request:
             forecast = prediction.predict(request, requested)
-            if plot is not None:
-                prediction.plot(request, forecast, plot, len(request.series))
+            _draw(request, requested, plot)
         return forecast
 
+    def paths(
+        self,
+        table: TableLike,
+        *,
+        count: int = 200,
+        seed: int = 0,
+        future: TableLike | None = None,
+        origin: Any = None,
+        since: Any = None,
+        context: int | None = None,
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """Draws possible futures of all series together.
+
+        Each step follows the quantiles of `predict`. Steps and series move together as the model's
+        errors did on the table's earlier rows. The other arguments are as in `predict`.
+
+        Args:
+            table: The history.
+            count: How many to draw.
+            seed: The same seed gives the same paths.
+
+        Returns:
+            The rows of `predict` for each ``path``, which counts from 0, with its ``value``.
+        """
+        require_draws(count or 0, seed)
+        with self._request(self.paths, table, reading, future, origin, since, context) as request:
+            return paths(request, count, seed)
+
+    def totals(
+        self,
+        table: TableLike,
+        *,
+        by: By = None,
+        over: Over = None,
+        levels: Numbers = None,
+        quantiles: Numbers = None,
+        count: int | None = None,
+        seed: int = 0,
+        future: TableLike | None = None,
+        origin: Any = None,
+        since: Any = None,
+        context: int | None = None,
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """Forecasts sums over series and steps, with the quantiles of the sums of `paths`.
+
+        The arguments that are not named here are as in `predict`.
+
+        Args:
+            table: The history.
+            by: The id or static columns whose groups to sum. None: all series together.
+            over: The steps to sum: ``"horizon"``; a count, such as a lead time; or a frequency of
+                pandas, such as ``"W"`` or ``"MS"``. None: each step by itself.
+            count: The paths to draw. None: 4,000, or for a large table as few as 200.
+            seed: As in `paths`.
+
+        Returns:
+            A row for each group, target and period. Its time is its first, or a frequency's label.
+            It has the count of its ``steps``, which is short where the horizon cuts a period; the
+            ``forecast``, which is the median; and the ``mean``, which adds up exactly.
+
+        Example:
+            >>> import numpy as np, pandas as pd
+            >>> import autoformer_jax as af
+            >>> days = pd.date_range("2024-01-01", periods=280)
+            >>> table = pd.DataFrame({"day": days, "y": np.where(days.day_of_week < 5, 100, 50)})
+            >>> forecaster = af.Forecaster(14, model=af.models.LineConfig(), verbose=False)
+            >>> forecaster.fit(table).totals(table, over="W")["mean"].round(-1).tolist()
+            [600.0, 600.0]
+        """
+        requested = RequestedColumns.of(levels, quantiles, mean=True)
+        require_draws(count, seed)
+        with self._request(self.totals, table, reading, future, origin, since, context) as request:
+            warn_of_thin_calibration(request.fitted, requested)
+            return totals(request, by, over, requested, count, seed)
+
+    def explain(
+        self,
+        table: TableLike,
+        *,
+        future: TableLike | None = None,
+        origin: Any = None,
+        since: Any = None,
+        context: int | None = None,
+        plot: PathLike | None = None,
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """Splits each forecast into parts that sum to it. The arguments are as in `predict`.
+
+        The parts are the ``level``; each season, such as the ``weekly season``; the ``calendar``,
+        for special days without a name; each holiday, by its name; and each covariate, by its
+        column's name. A covariate's part is what it adds, as against its median in the history.
+
+        Returns:
+            The rows of `predict` for each ``part``, with its ``value``.
+        """
+        if plot is not None:
+            require_picture(plot)
+        with self._request(self.explain, table, reading, future, origin, since, context) as request:
+            parts = explain(request)
+            _draw(request, RequestedColumns([], [], parts=True), plot)
+        return parts
+
     @own_meshes()
+    def anomalies(
+        self, table: TableLike, *, rate: float = RATE, start: Any = None, **reading: Any
+    ) -> pd.DataFrame:
+        """Returns the rows that the model, from the rows before them, found most unlikely.
+
+        Args:
+            table: The rows. A series' first two seasons only serve as history.
+            rate: The share of ordinary values that may raise a false alarm, up to 0.1.
+            start: Judge only the rows from this time on, which is faster. None: all.
+            **reading: How the table is written, as in `predict`.
+
+        Returns:
+            A row for each such value: its series, time and ``target``; the ``actual`` value; the
+            ``expected`` one; and a ``score``, which is 6 for a chance of one in a million.
+        """
+        options = _checked(reading, self.anomalies)
+        with messages_to_stderr(shown=self.verbose):
+            return anomalies(*self._trained.open(table, options), rate, start)
+
     def plot(
         self,
         table: TableLike,
         path: PathLike | None = None,
         *,
+        series: Choice = LARGEST,
         future: TableLike | None = None,
         levels: Numbers = (80,),
         parts: bool = False,
@@ -320,18 +450,20 @@ class Forecaster:
         context: int | None = None,
         **reading: Any,
     ) -> Any:
-        """Returns a figure of the first eight forecasts, which a notebook shows inline.
+        """Returns a figure of some forecasts, on the local clock, which a notebook shows inline.
 
-        With a ``path``, it is also written there. The other arguments are as in `predict`.
+        The arguments that are not named here are as in `predict`.
+
+        Args:
+            table: The history.
+            path: Also write it into this .png, .svg or .pdf file.
+            series: ``"largest"`` for the eight largest, ``"total"`` for the sum of all, or a list
+                of ids or targets. An id of several columns is a tuple.
+            parts: Draw the parts that `explain` gives beside each forecast.
         """
         requested = RequestedColumns.of(levels, None, False, parts)
-        options = _checked(reading, self.plot)
-        with messages_to_stderr(shown=self.verbose):
-            request = read_request(self._trained, table, options, future, origin, since, context)
-            shown = request.of_windows(slice(MOST_PANELS))
-            return prediction.plot(
-                shown, prediction.predict(shown, requested), path, len(request.series)
-            )
+        with self._request(self.plot, table, reading, future, origin, since, context) as request:
+            return plot_forecast(request, requested, series, path)
 
     @own_meshes()
     def backtest(
@@ -369,12 +501,11 @@ class Forecaster:
         requested = RequestedColumns.of(levels, quantiles, mean)
         when = BacktestTimes(stride=stride, at=at, start=start, update_every=update_every)
         with messages_to_stderr(shown=self.verbose):
-            prediction.warn_of_thin_calibration(self._trained, requested)
+            warn_of_thin_calibration(self._trained, requested)
             return backtest(
                 *self._trained.open(table, _checked(reading, self.backtest)), requested, when
             )
 
-    @own_meshes()
     def lags(
         self,
         table: TableLike,
@@ -392,12 +523,9 @@ class Forecaster:
             about the share of the variance that repeats; and the ``weight`` that the forecast
             gives it. The second lag is scored on what the first leaves.
         """
-        options = _checked(reading, self.lags)
-        with messages_to_stderr(shown=self.verbose):
-            request = read_request(self._trained, table, options, future, origin, since, context)
+        with self._request(self.lags, table, reading, future, origin, since, context) as request:
             return prediction.lags(request)
 
-    @own_meshes()
     def inputs(self, table: TableLike, *, future: TableLike | None = None) -> Inputs:
         """Returns each series' scaled window, as `predict` gives it to the model or its export.
 
@@ -405,10 +533,17 @@ class Forecaster:
         blend's have NaN for a gap, and before a series begins.
         """
         context = self.model.shapes.context
-        with messages_to_stderr(shown=self.verbose):
-            return prediction.inputs(
-                read_request(self._trained, table, {}, future, context=context)
-            )
+        with self._request(self.inputs, table, {}, future, None, None, context) as request:
+            return prediction.inputs(request)
+
+    @contextlib.contextmanager
+    def _request(
+        self, method: Callable[..., Any], table: TableLike, reading: Mapping[str, Any], *when: Any
+    ) -> Iterator[Request]:
+        """Reads the tables for a method. ``when`` has the later arguments of `read_request`."""
+        options = _checked(reading, method)
+        with own_meshes(), messages_to_stderr(shown=self.verbose):
+            yield read_request(self._trained, table, options, *when)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Writes a new folder. ``overwrite`` replaces a saved forecaster, and nothing else.
@@ -467,6 +602,12 @@ class Forecaster:
         if self._fitted is None:
             raise UserError("The forecaster is not trained. Call fit, or use Forecaster.load.")
         return self._fitted
+
+
+def _draw(request: Request, requested: RequestedColumns, path: PathLike | None) -> None:
+    if path is not None:
+        with hushed():  # The forecast has said it all.
+            plot_forecast(request, requested, LARGEST, path)
 
 
 def _is_streamed(table: object) -> bool:

@@ -12,7 +12,7 @@ from autoformer_jax.data.screening import warn_of_faults
 from autoformer_jax.data.splits import observed_rows
 from autoformer_jax.errors import UserError, require_integer
 from autoformer_jax.forecaster.fitted import Fitted
-from autoformer_jax.forecaster.prediction import key_columns, times_after
+from autoformer_jax.forecaster.frames import key_columns, times_after
 from autoformer_jax.forecaster.request import FutureTable, Request, values_ahead
 from autoformer_jax.tables.config import READING
 from autoformer_jax.tables.files import TableLike

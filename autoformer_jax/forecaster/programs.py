@@ -37,11 +37,14 @@ _VALUES_AT_ONCE = 2_000_000
 
 
 def scaled_forecasts(
-    model: Model, data: ScaledPanel, origins: Indices, batch_size: int
+    model: Model, data: ScaledPanel, origins: Indices, batch_size: int, usual_count: int
 ) -> Iterator[Forecasts]:
-    """Yields the forecasts of every window in order. A model of one target takes each alone."""
+    """Yields the forecasts of every window in order. A model of one target takes each alone.
+
+    Standard sizes are those that suit the ``usual_count`` of windows in a call.
+    """
     targets = len(data.shapes.targets)
-    if sizes := model.standard_sizes(data.shapes, len(origins) * targets):
+    if sizes := model.standard_sizes(data.shapes, usual_count * targets):
         parts = _padded_forecasts(model, data, origins, *sizes)
     else:
         model = _with_context(model, data.shapes.context)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from autoformer_jax.data.scaling import Values
 from autoformer_jax.data.screening import faults
 from autoformer_jax.errors import UserError
 from autoformer_jax.forecaster.fitted import Fitted
+from autoformer_jax.storage.memory import require_memory
 from autoformer_jax.tables.aggregation import in_steps
 from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of, keys_of
 from autoformer_jax.tables.parsing import ParsedTable
@@ -124,6 +124,8 @@ class Request:
         since: The time before which no target's value is used, if any.
         future: The table of future covariates, if one was given.
         is_backtest: Whether the windows are past ones, of which nothing is warned.
+        hidden: ``[windows, targets]``, how many last values the model is not shown. None: none.
+        whole: The request that this one was made from by `at`, whose work it shares.
     """
 
     fitted: Fitted
@@ -134,6 +136,8 @@ class Request:
     since: Any = None
     future: FutureTable | None = None
     is_backtest: bool = False
+    hidden: Indices | None = None
+    whole: "Request | None" = None
 
     @functools.cached_property
     def config(self) -> DataConfig:
@@ -143,6 +147,8 @@ class Request:
     @functools.cached_property
     def preprocessor(self) -> Preprocessor:
         """The forecaster's, for this table's series and this context."""
+        if self.whole:
+            return self.whole.preprocessor
         own = dataclasses.replace(self.fitted.preprocessor, config=self.config)
         return own.for_series(self.panel)
 
@@ -172,6 +178,11 @@ class Request:
             )
         return np.where(may_cross, low, min(0, high))
 
+    @property
+    def are_counts(self) -> np.ndarray:
+        """``[windows, targets]``: whether each has had only whole numbers."""
+        return np.asarray(~self._has_had[1])
+
     @functools.cached_property
     def _has_had(self) -> np.ndarray:
         """``[2, windows, targets]``: whether each had a negative value, and one with a fraction."""
@@ -189,6 +200,8 @@ class Request:
     @functools.cached_property
     def peers(self) -> Peers | None:
         """Those of the whole table, if the model takes any."""
+        if self.whole:
+            return self.whole.peers
         if not self.fitted.preprocessor.needs.peers:
             return None
         return Peers.of(with_holidays(self.panel, self.config), self.config)
@@ -197,15 +210,40 @@ class Request:
         """Returns a request for these of its windows."""
         return dataclasses.replace(self, series=self.series[chosen], lengths=self.lengths[chosen])
 
-    def chunks(self) -> Iterator[tuple[slice, Panel, Indices]]:
-        """Yields the positions of some windows, and what `cut` returns for them."""
+    def at(self, series: Indices, lengths: Indices, hidden: Indices | None = None) -> "Request":
+        """Returns a request for past windows of the same table, in the order of their series."""
+        changes: Any = {"series": series, "lengths": lengths, "hidden": hidden, "future": None}
+        return dataclasses.replace(self, **changes, is_backtest=True, whole=self.whole or self)
+
+    def require_memory_for(self, what: str, *, columns: int, copies: int = 1) -> None:
+        """Refuses a frame too large to hold, with so many ``copies`` of a forecast's rows."""
+        config = self.config
+        rows = len(self.series) * len(config.targets) * (config.reach - config.lead) * copies
+        needed = 12.0 * rows * (columns + 3 + 2 * len(config.id_columns))
+        remedy = "Give some of the series at a time, or ask for fewer steps, quantiles or paths."
+        require_memory(f"{what} of {rows:,} rows", needed, remedy)
+
+    def actual(self, steps: int) -> Values:
+        """Returns ``[windows, steps, targets]`` from each origin on, or NaN past a series' end."""
+        rows = self.origins[:, None] + np.arange(steps)
+        values = self.panel.frame.to_numpy()[:, : len(self.config.targets)]
+        is_there = rows < self.panel.ends[self.series, None]
+        return np.where(is_there[..., None], values[rows.clip(max=len(values) - 1)], np.nan)
+
+    @functools.cached_property
+    def chunks(self) -> list[slice]:
+        """The positions of the windows to `cut` at once."""
         rows = (self.lengths - self._skipped + self.config.sizes.horizon).cumsum()
         most = min(_ROWS_AT_ONCE, _VALUES_AT_ONCE // self.panel.frame.shape[1] + 1)
         # Even chunks, since a small last one would be compiled for anew.
         shares = np.linspace(0, rows[-1], -(-rows[-1] // most) + 1)[1:]
         stops = np.unique(np.searchsorted(rows, shares - 0.5)) + 1
-        for first, stop in zip([0, *stops[:-1]], stops, strict=True):
-            yield slice(first, stop), *self.cut(slice(first, stop))
+        return list(map(slice, [0, *stops[:-1]], stops))
+
+    @property
+    def usual_chunk(self) -> int:
+        """The count of windows to compile for. One made by `at` compiles nothing new."""
+        return self.whole.usual_chunk if self.whole else len(self.series) // len(self.chunks)
 
     def cut(self, part: slice) -> tuple[Panel, Indices]:
         """Returns each of these windows as a series of its own, and the origins among those rows.
@@ -225,6 +263,8 @@ class Request:
         values[rows[is_cut], columns[is_cut]] = np.nan
         panel = panel.with_values(values)
 
+        if self.hidden is not None:
+            panel = _hiding(panel, config, origins, self.hidden[part], self.fitted.reads_gaps)
         if self.since is not None:
             replace = _without_earlier if self.fitted.reads_gaps else _with_backcast
             panel = replace(panel, config, origins, self.since)
@@ -253,6 +293,19 @@ class Request:
         is_new = fitted.preprocessor.positions(panel.keys)[self.series] < 0
         # A new series is scaled by all its rows.
         return np.where(is_new | (self.since is not None), 0, firsts - starts).clip(max=spare)
+
+
+def _hiding(
+    panel: Panel, config: DataConfig, origins: Indices, counts: Indices, as_gaps: bool
+) -> Panel:
+    """Replaces so many last values of each target by gaps, or else by the season before them."""
+    values = panel.frame.to_numpy(copy=True)
+    for window, target in np.argwhere(counts):
+        first = max(origins[window] - counts[window, target], panel.starts[window] + 1)
+        steps = np.arange(origins[window] - first)
+        repeated = panel.repeated(np.array([first]), steps, config.sizes.season, [target])
+        values[first + steps, target] = np.nan if as_gaps else repeated.ravel()
+    return panel.with_values(values)
 
 
 def _without_earlier(panel: Panel, config: DataConfig, _: Indices, since: Any) -> Panel:

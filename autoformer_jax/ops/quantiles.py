@@ -26,6 +26,11 @@ def normal_scores(levels: Any) -> np.ndarray:
     return np.asarray(np.vectorize(NormalDist().inv_cdf)(levels))
 
 
+def levels_at(scores: Any) -> np.ndarray:
+    """Undoes `normal_scores`."""
+    return np.asarray(np.vectorize(NormalDist().cdf)(scores))
+
+
 def spans_median(levels: Sequence[float]) -> bool:
     """Says whether quantiles at these levels make a band: there is one on each side of 0.5."""
     return min(levels, default=0.5) < 0.5 < max(levels, default=0.5)

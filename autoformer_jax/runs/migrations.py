@@ -71,6 +71,9 @@ def _earlier_data(record: Record, is_candidate: bool) -> Record:
     data, settings = record["data"], Record()
     if "robust" not in data and (data["path"] or data.get("corpus")):
         settings["robust"] = False
+    is_learned = record["model"]["name"] in ("blend", "pretrained", "zero_shot", "tuned")
+    if "parts" not in data and (data["path"] or data.get("corpus")):
+        settings |= {} if is_learned or is_candidate else {"parts": "model"}
     if "aggregate" not in data:
         if data.get("common_split") is None:
             is_blend = is_candidate or record["model"]["name"] == "blend"

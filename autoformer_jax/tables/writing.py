@@ -18,7 +18,7 @@ from autoformer_jax.storage.files import PathLike, as_path, is_remote, write_out
 
 # A spreadsheet would run such a cell as a formula. A negative number is left alone.
 _FORMULA = r"^(?!-[\d.]+$)(?=[=+\-@\t\r])"
-_OTHER_FORMATS = (".xls", ".xlsm", ".ods", ".json", ".feather", ".png", ".svg", ".pdf")
+_OTHER_FORMATS = (".xls", ".xlsm", ".ods", ".json", ".feather", ".png", ".svg", ".pdf", ".html")
 _WORKBOOK_ROWS = 2**20 - 1
 
 

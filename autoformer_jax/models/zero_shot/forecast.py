@@ -35,6 +35,7 @@ class Forecast(NamedTuple):
         steps: Those that it is for, counted from 0.
         quantiles: ``[steps, QUANTILES]``.
         seasonal: ``[steps]``, the part of the median that is not the trend.
+        special: ``[steps]``, the part of that which special days make.
         unit: ``[steps]``, the error to expect.
         periods: The two that were found.
         shares: ``[2]``, the weight of each of those.
@@ -44,6 +45,7 @@ class Forecast(NamedTuple):
     steps: jax.Array
     quantiles: jax.Array
     seasonal: jax.Array
+    special: jax.Array
     unit: jax.Array
     periods: Period
     shares: jax.Array
@@ -119,6 +121,7 @@ def forecast_of(
         steps=steps,
         quantiles=quantiles,
         seasonal=mixture.seasonal * series.scale.spread + special,
+        special=special,
         unit=_expected_error(summary, quantiles),
         periods=summary.periods,
         shares=mixture.shares.mean(axis=0) @ PERIOD_OF_CANDIDATE.astype(band.dtype),

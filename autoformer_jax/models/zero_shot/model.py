@@ -289,6 +289,7 @@ class Pretrained(Model):
                 "periods": by_window(jnp.where(periods.is_usable, periods.steps, jnp.nan)),
                 "scores": by_window(periods.score),
                 "shares": by_window(found.shares),
+                "special_days": by_window(found.special),
                 "has_floor": by_window(found.has_floor),
             },
             lags=(by_window(periods.steps.round().astype(jnp.int32)),),

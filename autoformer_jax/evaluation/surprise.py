@@ -1,0 +1,64 @@
+"""How unlikely a forecast found a value, and the stretches in which most values were unlikely."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from autoformer_jax.data.scaling import Values
+from autoformer_jax.tables.panel import Indices
+
+# The share of ordinary values that count as anomalies, unless another is asked for.
+RATE = 0.001
+# The chances of leaving the two bands through which the tails are drawn.
+INNER, _OUTER = 0.1, 0.02
+# No score is higher, not even that of a change in a series that was always the same.
+_MOST = 99
+
+
+def scores(actual: Values, quantile: Callable[[float], Values], resolution: Values) -> Values:
+    """Returns minus the decimal logarithm of the chance of a value so far out, on either side.
+
+    A model cannot know its rarest errors. So the tails are exponential, which is more cautious than
+    normal, and pass through the ends of the 90% band and the 98% band.
+
+    Args:
+        actual: The values.
+        quantile: Gives their forecast quantiles at a level.
+        resolution: The least change that each series has shown, such as 1 for counts. No tail is
+            narrower than that.
+    """
+    sides = []
+    for side in (-1, 1):
+        inner, outer = (quantile(0.5 + side * (1 - x) / 2) for x in (INNER, _OUTER))
+        width = np.maximum(side * (outer - inner), resolution)
+        beyond = side * (actual - inner) - resolution / 2
+        most = np.where(beyond > 0, np.inf, beyond - 1)
+        with np.errstate(over="ignore"):
+            sides.append(np.divide(beyond, width, out=most, where=width > 0))
+    return np.asarray(np.log10(INNER / _OUTER) * np.maximum(*sides) - np.log10(INNER)).clip(
+        0, _MOST
+    )
+
+
+def stretches(score: Values, series: Indices) -> pd.DataFrame:
+    """Follows runs of unlikely values by Page's cumulative sum.
+
+    A value outside the 98% band adds 1, any other takes 1 away, and a stretch lasts while that sum
+    is above 0.
+
+    Args:
+        score: ``[values]``, by series and then by time. NaN counts neither way.
+        series: That of each value.
+
+    Returns:
+        A row for each value within a stretch, under its position: the position of the stretch's
+        ``first``, and the ``excess`` of unlikely values and the ``peak`` of their scores so far.
+    """
+    total = pd.Series(np.nan_to_num(np.sign(score + np.log10(_OUTER)))).groupby(series).cumsum()
+    excess = (total - total.groupby(series).cummin().clip(upper=0)).to_numpy()
+    inside = np.flatnonzero(excess > 0)
+    begins = (np.diff(inside, prepend=-2) > 1) | (np.diff(series[inside], prepend=-1) != 0)
+    first = np.maximum.accumulate(np.where(begins, inside, 0))
+    peak = pd.Series(np.nan_to_num(score[inside])).groupby(first).cummax().to_numpy()
+    return pd.DataFrame({"first": first, "excess": excess[inside], "peak": peak}, inside)

@@ -1,0 +1,223 @@
+"""Finds the rows that a model, from the rows before them, found unlikely.
+
+The rows are forecast a few at a time. A model would soon take a failing meter for the new normal,
+and then be surprised by its repair. So while a stretch of unlikely values lasts, it is hidden from
+the forecasts that follow, until it has lasted so long that it counts as a change.
+"""
+
+import dataclasses
+import functools
+import logging
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from autoformer_jax.data.config import DataConfig
+from autoformer_jax.data.scaling import Values
+from autoformer_jax.data.screening import cell_text
+from autoformer_jax.errors import UserError
+from autoformer_jax.evaluation.surprise import INNER, RATE, stretches
+from autoformer_jax.forecaster.distribution import Distribution
+from autoformer_jax.forecaster.fitted import Fitted
+from autoformer_jax.forecaster.forecasting import distributions
+from autoformer_jax.forecaster.frames import free_name, key_columns
+from autoformer_jax.forecaster.request import Request
+from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of
+
+_log = logging.getLogger(__name__)
+
+# A forecast judges a season of rows, or at least so many, as far as its horizon allows.
+_LEAST_SPAN = 7
+# A stretch is hidden from up to so many forecasts, once one of its values has had this score.
+_MOST_HIDING, _CERTAIN = 8, 5
+# The chance that a warning or a verdict names a stretch where nothing is wrong.
+_FALSE_NAMING = 0.01
+# Before a forecast, the model judges up to so many series, whose last value is more than so many
+# median deviations from the median of those at its phase in so many seasons.
+_MOST_SUSPECTS, _SUSPECT, _SEASONS = 4, 4, 32
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Surprises:
+    """Some windows' first steps as a model judged them. The windows do not overlap.
+
+    Attributes:
+        panel: The table.
+        config: Its settings.
+        rows: ``[windows, steps]``, in order.
+        values: ``[3, targets, windows, steps]``: what happened, the forecast and the score.
+    """
+
+    panel: Panel
+    config: DataConfig
+    rows: Indices
+    values: Values
+
+    @functools.cached_property
+    def stretches(self) -> pd.DataFrame:
+        """As `surprise.stretches` gives them, for positions among all targets' values."""
+        targets = np.arange(len(self.config.targets))[:, None]
+        series = self.panel.series_of(self.rows[:, 0]) + len(self.panel.starts) * targets
+        return stretches(self.values[2].ravel(), series.repeat(self.rows.shape[1]))
+
+    def rows_of_anomalies(self, rate: float) -> list[Indices]:
+        """Returns those of each target, in order."""
+        return [np.unique(self.rows[scores > -np.log10(rate)]) for scores in self.values[2]]
+
+    def anomalies(self, rate: float, since: int | None = None) -> pd.DataFrame:
+        """Returns a row for each value whose chance was under the rate, from an instant on."""
+        target, window, step = np.nonzero(self.values[2] > -np.log10(rate))
+        rows, panel, config = self.rows[window, step], self.panel, self.config
+        series, times = panel.series_of(rows), panel.frame.index[rows]
+        columns: dict[str, Any] = panel.id_columns(series)
+        columns |= dict.fromkeys(key_columns(config), panel.in_table_zone(times))
+        columns["target"] = pd.Index(config.targets)[target]
+        for name, x in zip(("actual", "expected", "score"), self.values, strict=True):
+            columns[free_name(name, config, "anomaly")] = x[target, window, step]
+        order = np.lexsort((rows, target, series))
+        order = order if since is None else order[instants_of(times)[order] >= since]
+        return pd.DataFrame(columns).iloc[order].reset_index(drop=True)
+
+    def failures(self, among: int | None = None) -> pd.DataFrame:
+        """Returns the stretches that chance would not give among so many values, the worst first.
+
+        Each has its ``target``, its ``first`` and ``last`` row, its ``count`` of values, and their
+        ``actual`` and ``expected`` means. It ends where its excess of unlikely values is greatest.
+        """
+        found, flat = self.stretches, self.values.reshape(3, -1)
+        least = np.log10(max(among or np.isfinite(flat[2]).sum(), 1) / _FALSE_NAMING)
+        lasts = found.groupby("first")["excess"].idxmax()
+        lasts = lasts[found.loc[lasts, "peak"].to_numpy() > max(least, _CERTAIN)]
+        rows, failures = np.tile(self.rows.ravel(), len(self.config.targets)), []
+        for first, last in zip(lasts.index, lasts, strict=True):
+            own = flat[:, first : last + 1]
+            own = own[:, ~np.isnan(own[2])]
+            place = first // self.rows.size, rows[first], rows[last], own.shape[1]
+            failures.append((*place, *own[:2].mean(axis=1), own[2].sum()))
+        columns = ["target", "first", "last", "count", "actual", "expected", "score"]
+        return pd.DataFrame(failures, columns=columns).sort_values("score", ascending=False)
+
+
+def judged(ahead: Distribution, actual: Values) -> Values:
+    """Returns `Surprises.values` for the ``[windows, steps, targets]`` that followed."""
+    expected = ahead.quantile(0.5)[:, : actual.shape[1]]
+    return np.stack([actual, expected, ahead.surprise(actual)]).transpose(0, 3, 1, 2)
+
+
+def surprises(request: Request, actual: Values, values: Values | None = None) -> Surprises:
+    """Judges the values after some windows, which do not overlap, and hides lasting stretches.
+
+    Args:
+        request: The windows, by series and then by time.
+        actual: ``[windows, steps, targets]``.
+        values: What `judged` gives for them with nothing hidden, if that is known.
+    """
+
+    def judge(own: Request, actual: Values) -> Values:
+        return np.concatenate([judged(x, actual[part]) for part, x in distributions(own)], axis=2)
+
+    (windows, steps, targets), origins, series = actual.shape, request.origins, request.series
+    values = judge(request, actual) if values is None else values
+    rows, hidden = origins[:, None] + np.arange(steps), np.zeros((windows, targets), np.int64)
+    ends = np.arange(values[2].size, step=steps).reshape(targets, windows).T + steps - 1
+    follows = np.append(False, np.diff(series) == 0)[:, None]
+    while True:
+        found = Surprises(request.panel, request.config, rows, values)
+        before = found.stretches.reindex((ends - steps).ravel())
+        firsts = rows.ravel()[before["first"].fillna(0).to_numpy(int) % rows.size]
+        ages = origins[:, None] - firsts.reshape(hidden.shape)
+        is_open = follows & (before["peak"] > _CERTAIN).to_numpy().reshape(hidden.shape)
+        wanted = np.where(is_open & (ages <= _MOST_HIDING * steps), ages, 0)
+        # Only the first of a series' pending windows is sure to stay so.
+        if not len(pending := np.flatnonzero((wanted != hidden).any(axis=1))):
+            return found
+        own = pending[np.unique(series[pending], return_index=True)[1]]
+        hidden[own] = wanted[own]
+        again = request.at(series[own], request.lengths[own], hidden[own])
+        values[:, :, own] = judge(again, actual[own])
+
+
+def _span(config: DataConfig) -> int:
+    return min(max(config.sizes.season, _LEAST_SPAN), config.reach)
+
+
+def anomalies(fitted: Fitted, panel: Panel, rate: float, start: Any) -> pd.DataFrame:
+    """Does what `Forecaster.anomalies` describes."""
+    if not (isinstance(rate, float | np.floating) and 0 < rate <= INNER):
+        raise UserError(
+            f"rate is {rate!r}. Give a share above 0 and up to {INNER}, such as {RATE}."
+        )
+    config, times, since = fitted.config.data, panel.frame.index, None
+    key_columns(config)
+    span, rows = _span(config), np.arange(len(times))
+    least = max(fitted.least_history(config), 2 * span)
+    lengths = rows - panel.by_row(panel.starts)
+    is_origin = (lengths >= least) & ((lengths - least) % span == 0)
+    if start is not None:  # A stretch may have begun before it.
+        since = instant_of("start", start, times)
+        later = np.minimum(rows + (_MOST_HIDING + 1) * span, panel.by_row(panel.ends) - 1)
+        is_origin &= instants_of(times)[later] >= since
+    if not is_origin.any():
+        raise UserError(
+            f"Anomalies are found among the rows after a series' first {least:,}, and from any"
+            " start on. No series has such rows."
+        )
+    series, lengths = panel.series_of(rows[is_origin]), lengths[is_origin]
+    _log.info(f"Judging the rows by {len(series):,} forecasts of {span:,} steps.")
+    context = fitted.context_for(panel, lengths)
+    request = Request(
+        fitted=fitted,
+        panel=panel,
+        series=series,
+        lengths=lengths,
+        context=context,
+        is_backtest=True,
+    )
+    next(distributions(request.at(series[:1], lengths[:1])))[1].require_bands()
+    return surprises(request, request.actual(span)).anomalies(rate, since)
+
+
+def warn_of_last_rows(request: Request) -> None:
+    """Names a series whose last values are part of a stretch that the model found unlikely.
+
+    They may be a new level, or readings that are false or not in yet. Only the user can tell.
+    """
+    config, span, suspects = request.config, _span(request.config), _suspects(request)
+    lengths = request.lengths[suspects, None] - span * np.arange(_MOST_HIDING + 1, 0, -1)
+    is_possible = lengths >= max(request.fitted.least_history(config), 2 * span)
+    if not is_possible.any() or request.since is not None:
+        return
+    series = request.series[suspects, None].repeat(lengths.shape[1], axis=1)
+    past = request.at(series[is_possible], lengths[is_possible])
+    failures = surprises(past, past.actual(span)).failures(len(request.series) * span)
+    failures = failures[failures["last"].isin(request.origins - 1)]
+    for target, first, _, count, actual, expected, _ in failures[:1].itertuples(index=False):
+        found = f"where the model expected {expected:.4g}"
+        if count > 1:
+            found = (
+                f"and its {count:,} values from then on have a mean of {actual:.4g}, {found} from"
+                " the earlier ones"
+            )
+        more = " Other series end so too, which `anomalies` lists." if len(failures) > 1 else ""
+        _log.warning(
+            f"{cell_text(request.panel, first, target)}, {found}. The forecast takes that as"
+            f" real. Leave a value empty if it is unfinished or false.{more}"
+        )
+
+
+def _suspects(request: Request) -> Indices:
+    """Returns the few windows whose last value is worth the model's time, in order."""
+    config, panel = request.config, request.panel
+    rows = request.origins[:, None] - 1 - config.sizes.season * np.arange(_SEASONS)
+    values = panel.frame.to_numpy()[rows.clip(0), : len(config.targets)]
+    values[rows < panel.starts[request.series, None]] = np.nan
+    faults = request.faults[request.faults[:, 2] < len(config.targets)]  # Those have been named.
+    windows, _, targets = faults[faults[:, 1] == rows[faults[:, 0], 0]].T
+    values[windows, 0, targets] = np.nan
+    by_season = pd.DataFrame(values.swapaxes(0, 1).reshape(_SEASONS, -1))
+    distances = (by_season - by_season[1:].median()).abs()
+    ratios = (distances.iloc[0] / distances[1:].median()).fillna(0).to_numpy()
+    ratios = ratios.reshape(len(rows), -1).max(axis=1)
+    worst = np.argsort(-ratios, kind="stable")[:_MOST_SUSPECTS]
+    return np.sort(worst[ratios[worst] > _SUSPECT])
