@@ -24,26 +24,37 @@ LEVELS = levels_at(SCORES)
 MASSES = np.exp(-(SCORES**2) / 2) / np.exp(-(SCORES**2) / 2).sum()
 # Before any error is seen, two steps are taken to be halfway between unrelated and alike.
 _FIRST_CORRELATION = 0.5
+# A range of scores is widened by this, so that none is empty.
+_MARGIN = 0.01
 
 
-def scores_of(low: Values, high: Values, table: Values, random: np.random.Generator) -> Values:
-    """Returns the normal scores of some values, given the ``[..., SCORES]`` table of each.
+def scores_of(low: Values, high: Values, table: Values) -> Values:
+    """Returns ``[2, ...]``: the normal scores of some values, and the weight of each.
 
-    A value stands for all from ``low`` to ``high``, as a count does for those that round to it. It
-    gets a random level among theirs, as does one that several quantiles share, such as no sale.
+    A value stands for all from ``low`` to ``high``, as a count does for those that round to it. So
+    it may stand for a range of scores, as no sale does, and then gets their mean. Its weight is 1
+    less their variance, which is the factor by which it is expected to understate a correlation.
+
+    Args:
+        low: The least that each value stands for, or NaN, which has no weight.
+        high: The greatest.
+        table: ``[..., SCORES]``, the quantiles that were forecast.
     """
-    from scipy.special import ndtr, ndtri  # It is imported here because the import is slow.
+    from scipy.special import ndtr  # It is imported here because the import is slow.
 
-    def level(x: Values, is_below: np.ndarray) -> Values:
+    def score(x: Values, is_below: np.ndarray) -> Values:
         count = is_below.sum(axis=-1)
         below = (count - 1).clip(0, len(SCORES) - 2)
         left, right = (np.take_along_axis(table, below[..., None] + i, -1)[..., 0] for i in (0, 1))
         share = np.divide(x - left, right - left, out=1.0 * (count > 0), where=right > left)
-        return np.asarray(ndtr(SCORES[below] + share.clip(0, 1) * (SCORES[1] - SCORES[0])))
+        return np.asarray(SCORES[below] + share.clip(0, 1) * (SCORES[1] - SCORES[0]))
 
-    least, most = level(low, table < low[..., None]), level(high, table <= high[..., None])
-    scores = ndtri(least + (most - least) * random.random(low.shape))
-    return np.where(np.isnan(low + table[..., 0]), np.nan, scores)
+    least, most = score(low, table < low[..., None]), score(high, table <= high[..., None])
+    ends = np.stack([least - _MARGIN, most + _MARGIN])
+    density, mass = np.exp(-(ends**2) / 2) / np.sqrt(2 * np.pi), np.diff(ndtr(ends), axis=0)[0]
+    mean = (density[0] - density[1]) / mass
+    weight = mean**2 + np.diff(ends * density, axis=0)[0] / mass
+    return np.where(np.isnan(low + table[..., 0]), 0, np.stack([mean, weight]))
 
 
 def values_at(scores: Values, table: Values) -> Values:
@@ -74,23 +85,23 @@ class Copula:
 
     @classmethod
     def fit(
-        cls, scores: Values, sizes: Values, groupings: Sequence[Indices], independent: float
+        cls, found: Values, sizes: Values, groupings: Sequence[Indices], independent: float
     ) -> "Copula":
         """Estimates it from past errors.
 
         Args:
-            scores: ``[series, steps, origins]``, with NaN where there is none.
+            found: ``[2, series, steps, origins]``, as `scores_of` gives them.
             sizes: ``[series]``, the usual size of each one's errors, which is its weight in a sum.
             groupings: For each way to group the series, the number of each one's group.
             independent: What an origin counts for, which is less than 1 if the windows overlap.
         """
+        scores, weights = found
         chex.assert_shape([sizes, *groupings], (len(scores),))
-        is_known, scores = ~np.isnan(scores), np.nan_to_num(scores).astype(np.float32)
-        # The margins set the width, so each series' scores get a variance of 1.
-        counts = is_known.sum(axis=(1, 2), keepdims=True, dtype=np.float32)
-        scores *= np.sqrt(counts / (scores**2).sum(axis=(1, 2), keepdims=True).clip(1e-9))
-        used = np.flatnonzero(counts)
-        correlation = _over_steps(scores[used], is_known[used], independent)
+        # The margins set the width, so each series' scores are brought towards a variance of 1.
+        total, squares = (x.sum(axis=(1, 2), keepdims=True) for x in (weights, scores**2))
+        scores = scores * np.sqrt((total + PRIOR_WINDOWS) / (squares + PRIOR_WINDOWS))
+        used = np.flatnonzero(total)
+        correlation = _over_steps(scores[used], weights[used], independent)
         variances, modes = (np.flip(x, axis=-1) for x in np.linalg.eigh(correlation))
         root = modes * np.sqrt(variances.clip(0))
         root /= np.linalg.norm(root, axis=1, keepdims=True)
@@ -100,7 +111,7 @@ class Copula:
         slow, others = (_common_shares(x, groups[:, used]) for x in np.split(by_mode, [1], axis=1))
         shares = np.where(np.arange(len(root)) == 0, slow[:, None], others[:, None])
 
-        windows = independent * is_known.sum(axis=2, keepdims=True)
+        windows = independent * weights.sum(axis=2, keepdims=True)
         trust = windows / (windows + PRIOR_WINDOWS)
         own = scores * np.sqrt(trust / (scores**2).sum(axis=2, keepdims=True).clip(1e-9))
         return cls(root, groups, shares, own)
@@ -126,21 +137,20 @@ class Copula:
         return np.asarray(own + left * (self.root.astype(np.float32) @ pooled))
 
 
-def _over_steps(scores: Values, is_known: np.ndarray, independent: float) -> Values:
+def _over_steps(scores: Values, weights: Values, independent: float) -> Values:
     """Returns the correlation of each two steps, shrunk towards the mean for their distance."""
     steps = np.arange(scores.shape[1])
     products, counts = (
-        independent * np.tensordot(x, x, ((0, 2), (0, 2))).astype(float)
-        for x in (scores, is_known.astype(np.float32))
+        independent * np.tensordot(x, x, ((0, 2), (0, 2))).astype(float) for x in (scores, weights)
     )
-    sizes = np.sqrt((products.diagonal() + 1) / (counts.diagonal() + 1))
+    sizes = np.sqrt((products.diagonal() + 1) / (independent * weights.sum(axis=(0, 2)) + 1))
     products /= np.outer(sizes, sizes)
     lags = abs(steps[:, None] - steps)
     total, count = (np.bincount(lags.ravel(), x.ravel()) for x in (products, counts))
     by_lag = (total + _FIRST_CORRELATION) / (count + 1)
     # A matrix of so many steps needs about as many windows.
     correlation = (products + len(steps) * by_lag[lags]) / (counts + len(steps))
-    return np.where(lags == 0, 1, correlation)
+    return np.where(lags == 0, 1, correlation.clip(-1, 1))
 
 
 def _common_shares(errors: Values, groupings: Indices) -> Values:

@@ -45,20 +45,26 @@ def stretches(score: Values, series: Indices) -> pd.DataFrame:
     """Follows runs of unlikely values by Page's cumulative sum.
 
     A value outside the 98% band adds 1, any other takes 1 away, and a stretch lasts while that sum
-    is above 0.
+    is above 0. Its evidence is the score of a lone value. What more values have beyond that band's
+    score is summed, and divided by the root of their count, since neighbours' errors are alike.
 
     Args:
         score: ``[values]``, by series and then by time. NaN counts neither way.
         series: That of each value.
 
     Returns:
-        A row for each value within a stretch, under its position: the position of the stretch's
-        ``first``, and the ``excess`` of unlikely values and the ``peak`` of their scores so far.
+        A row for each value within a stretch, under its position, with what is known up to it: the
+        position of the stretch's ``first`` value; that of its ``last``, where the sum was greatest;
+        and its greatest ``evidence``.
     """
-    total = pd.Series(np.nan_to_num(np.sign(score + np.log10(_OUTER)))).groupby(series).cumsum()
+    beyond = np.nan_to_num(score + np.log10(_OUTER))
+    total = pd.Series(np.sign(beyond)).groupby(series).cumsum()
     excess = (total - total.groupby(series).cummin().clip(upper=0)).to_numpy()
     inside = np.flatnonzero(excess > 0)
     begins = (np.diff(inside, prepend=-2) > 1) | (np.diff(series[inside], prepend=-1) != 0)
     first = np.maximum.accumulate(np.where(begins, inside, 0))
-    peak = pd.Series(np.nan_to_num(score[inside])).groupby(first).cummax().to_numpy()
-    return pd.DataFrame({"first": first, "excess": excess[inside], "peak": peak}, inside)
+    sums = pd.Series(beyond[inside]).groupby(first).cumsum() / np.sqrt(inside - first + 1)
+    evidence = sums.groupby(first).cummax().to_numpy() - np.log10(_OUTER)
+    is_highest = excess[inside] == pd.Series(excess[inside]).groupby(first).cummax()
+    last = np.maximum.accumulate(np.where(is_highest, inside, 0))
+    return pd.DataFrame({"first": first, "last": last, "evidence": evidence}, inside)

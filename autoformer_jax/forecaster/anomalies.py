@@ -1,12 +1,11 @@
 """Finds the rows that a model, from the rows before them, found unlikely.
 
 The rows are forecast a few at a time. A model would soon take a failing meter for the new normal,
-and then be surprised by its repair. So while a stretch of unlikely values lasts, it is hidden from
-the forecasts that follow, until it has lasted so long that it counts as a change.
+and then be surprised by its repair. So a stretch of unlikely values is hidden from the forecasts
+that follow it, for as long again as it lasted, unless it is so long that it counts as a change.
 """
 
 import dataclasses
-import functools
 import logging
 from typing import Any
 
@@ -29,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 # A forecast judges a season of rows, or at least so many, as far as its horizon allows.
 _LEAST_SPAN = 7
-# A stretch is hidden from up to so many forecasts, once one of its values has had this score.
+# A stretch may be hidden for the length of so many spans, once it has this much evidence.
 _MOST_HIDING, _CERTAIN = 8, 5
 # The chance that a warning or a verdict names a stretch where nothing is wrong.
 _FALSE_NAMING = 0.01
@@ -54,12 +53,15 @@ class Surprises:
     rows: Indices
     values: Values
 
-    @functools.cached_property
-    def stretches(self) -> pd.DataFrame:
-        """As `surprise.stretches` gives them, for positions among all targets' values."""
-        targets = np.arange(len(self.config.targets))[:, None]
-        series = self.panel.series_of(self.rows[:, 0]) + len(self.panel.starts) * targets
-        return stretches(self.values[2].ravel(), series.repeat(self.rows.shape[1]))
+    def stretches(self, side: int = 0) -> pd.DataFrame:
+        """Returns those of `surprise.stretches`, for positions among all targets' values.
+
+        With a ``side`` of 1 or -1, only values above or below their forecasts count as unlikely.
+        """
+        (actual, expected, score), targets = self.values, np.arange(len(self.config.targets))
+        series = self.panel.series_of(self.rows[:, 0]) + len(self.panel.starts) * targets[:, None]
+        score = np.where(side * (actual - expected) < 0, 0, score)
+        return stretches(score.ravel(), series.repeat(self.rows.shape[1]))
 
     def rows_of_anomalies(self, rate: float) -> list[Indices]:
         """Returns those of each target, in order."""
@@ -83,14 +85,14 @@ class Surprises:
         """Returns the stretches that chance would not give among so many values, the worst first.
 
         Each has its ``target``, its ``first`` and ``last`` row, its ``count`` of values, and their
-        ``actual`` and ``expected`` means. It ends where its excess of unlikely values is greatest.
+        ``actual`` and ``expected`` means.
         """
-        found, flat = self.stretches, self.values.reshape(3, -1)
+        found, flat = pd.concat(map(self.stretches, (-1, 1))), self.values.reshape(3, -1)
         least = np.log10(max(among or np.isfinite(flat[2]).sum(), 1) / _FALSE_NAMING)
-        lasts = found.groupby("first")["excess"].idxmax()
-        lasts = lasts[found.loc[lasts, "peak"].to_numpy() > max(least, _CERTAIN)]
+        found = found.drop_duplicates("first", keep="last")
+        found = found[found["evidence"] > max(least, _CERTAIN)]
         rows, failures = np.tile(self.rows.ravel(), len(self.config.targets)), []
-        for first, last in zip(lasts.index, lasts, strict=True):
+        for first, last in zip(found["first"], found["last"], strict=True):
             own = flat[:, first : last + 1]
             own = own[:, ~np.isnan(own[2])]
             place = first // self.rows.size, rows[first], rows[last], own.shape[1]
@@ -117,25 +119,34 @@ def surprises(request: Request, actual: Values, values: Values | None = None) ->
     def judge(own: Request, actual: Values) -> Values:
         return np.concatenate([judged(x, actual[part]) for part, x in distributions(own)], axis=2)
 
-    (windows, steps, targets), origins, series = actual.shape, request.origins, request.series
     values = judge(request, actual) if values is None else values
-    rows, hidden = origins[:, None] + np.arange(steps), np.zeros((windows, targets), np.int64)
-    ends = np.arange(values[2].size, step=steps).reshape(targets, windows).T + steps - 1
-    follows = np.append(False, np.diff(series) == 0)[:, None]
-    while True:
-        found = Surprises(request.panel, request.config, rows, values)
-        before = found.stretches.reindex((ends - steps).ravel())
-        firsts = rows.ravel()[before["first"].fillna(0).to_numpy(int) % rows.size]
-        ages = origins[:, None] - firsts.reshape(hidden.shape)
-        is_open = follows & (before["peak"] > _CERTAIN).to_numpy().reshape(hidden.shape)
-        wanted = np.where(is_open & (ages <= _MOST_HIDING * steps), ages, 0)
+    rows = request.origins[:, None] + np.arange(actual.shape[1])
+    found = Surprises(request.panel, request.config, rows, values)
+    hidden = np.zeros((len(rows), actual.shape[2], 2), np.int64)
+    while len(pending := np.flatnonzero(((wanted := _to_hide(found)) != hidden).any(axis=(1, 2)))):
         # Only the first of a series' pending windows is sure to stay so.
-        if not len(pending := np.flatnonzero((wanted != hidden).any(axis=1))):
-            return found
-        own = pending[np.unique(series[pending], return_index=True)[1]]
-        hidden[own] = wanted[own]
-        again = request.at(series[own], request.lengths[own], hidden[own])
+        own = pending[np.unique(request.series[pending], return_index=True)[1]]
+        hidden[own], replaced = wanted[own], []
+        for place, target in np.argwhere(hidden[own, :, 1]):
+            positions = np.arange(*hidden[own[place], target])
+            expected = values[1, target].ravel()[positions]
+            replaced.append((place, target, rows.ravel()[positions], expected))
+        again = request.at(request.series[own], request.lengths[own], replaced)
         values[:, :, own] = judge(again, actual[own])
+    return found
+
+
+def _to_hide(found: Surprises) -> Indices:
+    """Returns ``[windows, targets, 2]``, a range of positions among `Surprises.rows`, or zeros."""
+    (windows, steps), size = found.rows.shape, found.rows.size
+    starts = np.arange(found.values[2].size, step=steps).reshape(-1, windows).T
+    before = found.stretches().reindex(starts.ravel() - 1, fill_value=0)
+    first, last, evidence = (before[name].to_numpy().reshape(starts.shape) for name in before)
+    # One that reached into the last window may not have ended.
+    stop = np.where(starts - last <= steps, starts, last + 1)
+    follows = np.diff(found.panel.series_of(found.rows[:, 0]), prepend=-1)[:, None] == 0
+    is_hidden = follows & (evidence > _CERTAIN) & (stop - first <= _MOST_HIDING * steps)
+    return np.where(is_hidden[..., None], np.stack([first, stop], axis=2) % size, 0)
 
 
 def _span(config: DataConfig) -> int:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -124,7 +125,8 @@ class Request:
         since: The time before which no target's value is used, if any.
         future: The table of future covariates, if one was given.
         is_backtest: Whether the windows are past ones, of which nothing is warned.
-        hidden: ``[windows, targets]``, how many last values the model is not shown. None: none.
+        replaced: A window's position, a target's, some rows of the table and the values that were
+            expected in them. The model gets gaps there or, if it reads none, those values.
         whole: The request that this one was made from by `at`, whose work it shares.
     """
 
@@ -136,7 +138,7 @@ class Request:
     since: Any = None
     future: FutureTable | None = None
     is_backtest: bool = False
-    hidden: Indices | None = None
+    replaced: Sequence[tuple[int, int, Indices, Values]] = ()
     whole: "Request | None" = None
 
     @functools.cached_property
@@ -210,9 +212,9 @@ class Request:
         """Returns a request for these of its windows."""
         return dataclasses.replace(self, series=self.series[chosen], lengths=self.lengths[chosen])
 
-    def at(self, series: Indices, lengths: Indices, hidden: Indices | None = None) -> "Request":
+    def at(self, series: Indices, lengths: Indices, replaced: Any = ()) -> "Request":
         """Returns a request for past windows of the same table, in the order of their series."""
-        changes: Any = {"series": series, "lengths": lengths, "hidden": hidden, "future": None}
+        changes: Any = {"series": series, "lengths": lengths, "replaced": replaced, "future": None}
         return dataclasses.replace(self, **changes, is_backtest=True, whole=self.whole or self)
 
     def require_memory_for(self, what: str, *, columns: int, copies: int = 1) -> None:
@@ -261,10 +263,15 @@ class Request:
         rows = rows[is_here] - self.origins[windows] + origins[windows - part.start]
         is_cut = rows >= panel.starts[windows - part.start]
         values[rows[is_cut], columns[is_cut]] = np.nan
+        for window, target, rows, expected in self.replaced:
+            if part.start <= window < part.stop:
+                rows = rows - self.origins[window] + origins[window - part.start]
+                is_cut = rows >= panel.starts[window - part.start]
+                values[rows[is_cut], target] = (
+                    np.nan if self.fitted.reads_gaps else expected[is_cut]
+                )
         panel = panel.with_values(values)
 
-        if self.hidden is not None:
-            panel = _hiding(panel, config, origins, self.hidden[part], self.fitted.reads_gaps)
         if self.since is not None:
             replace = _without_earlier if self.fitted.reads_gaps else _with_backcast
             panel = replace(panel, config, origins, self.since)
@@ -293,19 +300,6 @@ class Request:
         is_new = fitted.preprocessor.positions(panel.keys)[self.series] < 0
         # A new series is scaled by all its rows.
         return np.where(is_new | (self.since is not None), 0, firsts - starts).clip(max=spare)
-
-
-def _hiding(
-    panel: Panel, config: DataConfig, origins: Indices, counts: Indices, as_gaps: bool
-) -> Panel:
-    """Replaces so many last values of each target by gaps, or else by the season before them."""
-    values = panel.frame.to_numpy(copy=True)
-    for window, target in np.argwhere(counts):
-        first = max(origins[window] - counts[window, target], panel.starts[window] + 1)
-        steps = np.arange(origins[window] - first)
-        repeated = panel.repeated(np.array([first]), steps, config.sizes.season, [target])
-        values[first + steps, target] = np.nan if as_gaps else repeated.ravel()
-    return panel.with_values(values)
 
 
 def _without_earlier(panel: Panel, config: DataConfig, _: Indices, since: Any) -> Panel:

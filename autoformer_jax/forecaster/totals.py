@@ -56,25 +56,25 @@ def copula_of(request: Request) -> Copula:
     lengths = request.lengths[sample, None] - back
     own, origin = np.nonzero(lengths >= least)
 
-    scores: Any = np.full((len(panel.starts), targets, reach, len(back)), np.nan, np.float32)
-    sizes = np.zeros(scores.shape[:2])
+    scores: Any = np.zeros((2, len(panel.starts), targets, reach, len(back)), np.float32)
+    sizes = np.zeros(scores.shape[1:3])
     if len(own):
         past = request.at(request.series[sample[own]], lengths[own, origin])
         is_past = np.arange(reach) < back[origin, None]
         actual = np.where(is_past[..., None], past.actual(reach), np.nan)
         for part, ahead in distributions(past):
             series, half = past.series[part], past.are_counts[part, None] / 2
-            found = scores_of(actual[part] - half, actual[part] + half, ahead.table, random)
-            scores[series, :, :, origin[part]] = found.swapaxes(1, 2)
+            found = scores_of(actual[part] - half, actual[part] + half, ahead.table)
+            scores[:, series, :, :, origin[part]] = found.transpose(1, 0, 3, 2)
             low, high = ahead.band(80)
             np.add.at(sizes, series, np.nan_to_num(high - low).mean(axis=1))
-    if np.isnan(scores).all():
+    if not scores.any():
         _log.warning("The table is too short to show how errors move together. Totals are rough.")
     sizes /= np.where(sizes.any(axis=0), sizes.max(axis=0), 1)  # Targets have their own units.
     series, target = np.indices(sizes.shape).reshape(2, -1)
     codes = [pd.factorize(x, use_na_sentinel=False)[0] for _, x in labels_of(panel).items()]
     groupings = [target, *(targets * x[series] + target for x in codes), series, 0 * series]
-    scores = scores[:, :, config.lead :].reshape(sizes.size, -1, len(back))
+    scores = scores[..., config.lead :, :].reshape(2, sizes.size, -1, len(back))
     independent = (1 + (back[-1] - back[0]) / reach) / len(back)
     return Copula.fit(scores, sizes.ravel(), groupings, independent)
 
