@@ -25,9 +25,10 @@ _log = logging.getLogger(__name__)
 By = str | Iterable[str] | None
 Over = str | int | None
 
-# Past errors come from so many forecasts of one target or, for a large table, from this share of
-# its own count. They are from at least and at most so many origins, and a sample of the series.
-_PAST_FORECASTS, _PAST_SHARE, _ORIGINS = 2048, 1 / 3, (8, 48)
+# Past errors come from at least and at most so many origins: enough for so many forecasts.
+_ORIGINS, _ENOUGH = (8, 48), 256
+# The series are a sample if that would take more forecasts than this, and than this share of them.
+_MOST_FORECASTS, _MOST_SHARE = 2048, 1 / 3
 # Totals draw about so many values, as at least and at most so many paths.
 _DRAWN, _PATHS = 2**28, (200, 4000)
 _VALUES_AT_ONCE = 2**22
@@ -44,12 +45,12 @@ def copula_of(request: Request) -> Copula:
     """Returns one for each target of each of the table's series, from rows before the request."""
     config, panel, random = request.config, request.panel, np.random.default_rng(0)
     targets, windows, reach = len(config.targets), len(request.series), config.reach
-    budget = max(_PAST_FORECASTS // targets, int(_PAST_SHARE * windows), _ORIGINS[0])
+    budget = max(_MOST_FORECASTS // targets, int(_MOST_SHARE * windows), _ORIGINS[0])
     # The origins lie in the later half of the history, a horizon apart or else a third of one.
     least = request.fitted.least_history(config)
     usual = int(np.median(request.lengths))
     room = max(usual - max(usual // 2, least), 1)
-    nearest, count = min(reach, room), int(np.clip(budget // windows, *_ORIGINS))
+    nearest, count = min(reach, room), int(np.clip(_ENOUGH // (windows * targets), *_ORIGINS))
     stride = int(np.clip((room - nearest) // count, -(-reach // 3), reach))
     back = np.arange(nearest, room + 1, stride)[:count]
     sample = np.sort(random.permutation(windows)[: budget // len(back)])

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import lax
+from jax.typing import ArrayLike
 
 from autoformer_jax.batch import HOLIDAY_NAMES
 from autoformer_jax.layers.initial import dense, filled
@@ -303,6 +304,17 @@ def _pattern_of(window: Window) -> jax.Array:
     return jnp.where(pattern > 0, pattern, -1)
 
 
+def _split_patterns(keys: jax.Array, found: ByKey) -> tuple[jax.Array, jax.Array]:
+    """Returns the largest part of each pattern that the history has, and the rest, or else -1."""
+    patterns = np.arange(2**_FLAGS, dtype=np.int32)
+    is_seen = found.sums[: len(patterns) * _PARTS, 0].reshape(len(patterns), -1).any(axis=1)
+    fits = is_seen[None] & (keys[:, None].clip(0) & patterns[None] == patterns[None])
+    # Of equals it takes the later covariates, since a holiday's other keys go with those.
+    ranks = np.bitwise_count(patterns).astype(np.int32) * len(patterns) + patterns
+    seen = jnp.where(fits, ranks[None], 0).argmax(axis=1).astype(keys.dtype)
+    return jnp.where(seen > 0, seen, keys), jnp.where((seen > 0) & (keys > seen), keys - seen, -1)
+
+
 class Judge(nnx.Module):
     """Weighs each key's mean by its evidence, and by what it has learned of that key itself.
 
@@ -354,14 +366,27 @@ class Judge(nnx.Module):
         """Returns the effect on some rows, given what a call has returned.
 
         A slice is of the history. Each of its days gets what the other days say of it, so that a
-        surprise stays in the history.
+        surprise stays in the history. A later row whose covariates have never been on together gets
+        the sum of two patterns that have been seen.
         """
         keys, parts = found.keys[:, rows], found.parts[rows]
-        sums = at_keys(found.sums, keys * _PARTS + parts[None])
         if isinstance(rows, slice):
             cells = found.days[rows] * _PARTS + parts
             runs = jnp.cumsum(cells != delay(cells, 1), dtype=jnp.int32)
-            sums -= at_keys(sums_by_key(found.terms[rows], runs, len(runs) + 1), runs)[None]
+            own = at_keys(sums_by_key(found.terms[rows], runs, len(runs) + 1), runs)[None]
+            return self._effect(chances, found, keys, parts, own)
+        seen, rest = _split_patterns(keys[0], found)
+        keys = jnp.hstack([keys.at[0].set(seen), jnp.full_like(keys, -1).at[0].set(rest)])
+        both = self._effect(chances, found, keys, jnp.tile(parts, 2), 0)
+        (ratio, more), (amount, added), (doubt, other) = (x.reshape(2, -1) for x in both)
+        doubt = jnp.where(rest < 0, doubt, doubt + other)
+        return Effect(ratio + more + ratio * more, amount + added, doubt)
+
+    def _effect(
+        self, chances: jax.Array, found: ByKey, keys: jax.Array, parts: jax.Array, own: ArrayLike
+    ) -> Effect:
+        """Takes ``[kinds, rows]`` keys, and the rows' ``own`` terms, which are left out."""
+        sums = at_keys(found.sums, keys * _PARTS + parts[None]) - own
         count, total = jnp.split(sums, 2, axis=2)
         means = total * count.clip(0) / (count**2 + _LEAST_WEIGHT**2)
         strength, chances = self.strength[...].astype(means.dtype), at_keys(chances, keys)
