@@ -26,10 +26,11 @@ from autoformer_jax.tables.panel import Indices, Panel, instant_of, instants_of
 
 _log = logging.getLogger(__name__)
 
-# A forecast judges a season of rows, or at least so many, as far as its horizon allows.
-_LEAST_SPAN = 7
-# A stretch may be hidden for the length of so many spans, once it has this much evidence.
-_MOST_HIDING, _CERTAIN = 8, 5
+# A forecast judges a season of rows, as far as its horizon allows. A season counts for at least
+# so many.
+_LEAST_SEASON = 7
+# A stretch of up to so many seasons is hidden, once it has this much evidence.
+_LONGEST_STRETCH, _CERTAIN = 8, 5
 # The chance that a warning or a verdict names a stretch where nothing is wrong.
 _FALSE_NAMING = 0.01
 # Before a forecast, the model judges up to so many series, whose last value is more than so many
@@ -145,12 +146,17 @@ def _to_hide(found: Surprises) -> Indices:
     # One that reached into the last window may not have ended.
     stop = np.where(starts - last <= steps, starts, last + 1)
     follows = np.diff(found.panel.series_of(found.rows[:, 0]), prepend=-1)[:, None] == 0
-    is_hidden = follows & (evidence > _CERTAIN) & (stop - first <= _MOST_HIDING * steps)
+    longest = _LONGEST_STRETCH * _season(found.config)
+    is_hidden = follows & (evidence > _CERTAIN) & (last - first < longest)
     return np.where(is_hidden[..., None], np.stack([first, stop], axis=2) % size, 0)
 
 
+def _season(config: DataConfig) -> int:
+    return max(config.sizes.season, _LEAST_SEASON)
+
+
 def _span(config: DataConfig) -> int:
-    return min(max(config.sizes.season, _LEAST_SPAN), config.reach)
+    return min(_season(config), config.reach)
 
 
 def anomalies(fitted: Fitted, panel: Panel, rate: float, start: Any) -> pd.DataFrame:
@@ -165,9 +171,9 @@ def anomalies(fitted: Fitted, panel: Panel, rate: float, start: Any) -> pd.DataF
     least = max(fitted.least_history(config), 2 * span)
     lengths = rows - panel.by_row(panel.starts)
     is_origin = (lengths >= least) & ((lengths - least) % span == 0)
-    if start is not None:  # A stretch may have begun before it.
-        since = instant_of("start", start, times)
-        later = np.minimum(rows + (_MOST_HIDING + 1) * span, panel.by_row(panel.ends) - 1)
+    if start is not None:  # A stretch before it may still be hidden.
+        since, margin = instant_of("start", start, times), 2 * _LONGEST_STRETCH * _season(config)
+        later = np.minimum(rows + margin, panel.by_row(panel.ends) - 1)
         is_origin &= instants_of(times)[later] >= since
     if not is_origin.any():
         raise UserError(
@@ -195,7 +201,7 @@ def warn_of_last_rows(request: Request) -> None:
     They may be a new level, or readings that are false or not in yet. Only the user can tell.
     """
     config, span, suspects = request.config, _span(request.config), _suspects(request)
-    lengths = request.lengths[suspects, None] - span * np.arange(_MOST_HIDING + 1, 0, -1)
+    lengths = request.lengths[suspects, None] - span * np.arange(_LONGEST_STRETCH + 1, 0, -1)
     is_possible = lengths >= max(request.fitted.least_history(config), 2 * span)
     if not is_possible.any() or request.since is not None:
         return

@@ -133,7 +133,7 @@ class Backtest:
 
         Args:
             path: Also write it into this .png, .svg or .pdf file.
-            series: As in `Forecaster.plot`, or ``"worst"`` for those with the highest MAE.
+            series: As in `Forecaster.plot`, or ``"worst"`` for those with the highest WAPE.
         """
         outlooks, request = self._outlooks(series), self._request
         count = len(np.unique(request.series)) * len(request.config.targets)
@@ -184,7 +184,8 @@ class Backtest:
         if word in (LARGEST, WORST, TOTAL):
             errors, sizes = self._tally.sums("series", "wape")[:, scored]
             counts = self._tally.sums("series", "mae")[1, scored].clip(1)
-            pairs = drawing.ranked((errors if word == WORST else sizes) / counts, _PLOTTED)
+            wape = errors / np.where(sizes > 0, sizes, np.nan)
+            pairs = drawing.ranked(wape if word == WORST else sizes / counts, _PLOTTED)
         else:
             pairs = drawing.named(choice, [request.panel.keys[x] for x in scored], targets)
         return [self._outlook(scored[x], target) for x, target in pairs if self._kept]
@@ -247,9 +248,11 @@ class Backtest:
             page.table(self.totals)
             if count > 1:
                 page.figure(plot_outlooks(self._outlooks(TOTAL), None, title="", past="actual"))
-        page.section("The worst series", "Those with the highest MAE come first.")
+        page.section("The worst series", "Those with the highest WAPE come first.")
         own = self.by_series[self.by_series[self._free("method")] == MODEL]
-        page.table(own.nlargest(_LISTED // 2, self._free("mae")).drop(columns=self._free("method")))
+        page.table(
+            own.nlargest(_LISTED // 2, self._free("wape")).drop(columns=self._free("method"))
+        )
         if outlooks := self._outlooks(WORST):
             page.figure(plot_outlooks(outlooks, None, title="", past="actual"))
         page.section("Errors and coverage by step", "An 80% band should hold 80% of the values.")

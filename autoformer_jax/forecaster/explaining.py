@@ -117,7 +117,7 @@ def _parts_of_cut(
 
     gains = _gains(players, lambda held: forecast(held)[0])
     base, special, periods = forecast(frozenset().union(*players.values()))
-    seasons = _seasons(request, panel, origins, base - special, periods)
+    seasons = _seasons(request, chunk, base - special, periods)
     yield (_OF_LEVEL, _LEVEL), base - special - sum(seasons.values())
     yield from (((_OF_SEASON, name), x) for name, x in seasons.items())
 
@@ -159,11 +159,9 @@ def _forecast(
     return forecast, special, periods
 
 
-def _seasons(
-    request: Request, panel: Panel, origins: Indices, forecast: Values, found: Values
-) -> dict[str, Values]:
+def _seasons(request: Request, chunk: slice, forecast: Values, found: Values) -> dict[str, Values]:
     """Returns the parts of the calendar's cycles, and of another period if one was ``found``."""
-    frequency, config, values = panel.frequency, request.config, panel.frame.to_numpy()
+    frequency, config = request.panel.frequency, request.config
     step, day = frequency.length or np.inf, frequency.season
     cycles = {name: round(CYCLES_IN_DAYS[x] * DAY / step) for name, x in _SEASONS.items()}
     if frequency.has_opening_hours:  # Its days are shorter.
@@ -174,7 +172,7 @@ def _seasons(
         ratios = [max(x, other) / min(x, other) for x in cycles.values()]
         is_new = all(abs(ratio - round(ratio)) > _NEAR for ratio in ratios)
         periods = cycles | ({_OTHER_SEASON: round(other)} if is_new else {})
-        rows = values[panel.starts[window] : origins[window]]
+        rows = request.history(chunk.start + window)
         own = rows[:, target], rows[:, forecast.shape[2] :], forecast[window, :, target]
         for name, part in seasons_of(*own, periods).items():
             seasons[name][window, :, target] = part

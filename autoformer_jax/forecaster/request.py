@@ -232,6 +232,17 @@ class Request:
         is_there = rows < self.panel.ends[self.series, None]
         return np.where(is_there[..., None], values[rows.clip(max=len(values) - 1)], np.nan)
 
+    def history(self, window: int) -> Values:
+        """Returns the ``[rows, columns]`` that count before an origin, also beyond the context."""
+        first, origin = self.panel.starts[self.series[window]], self.origins[window]
+        values, times = self.panel.frame.to_numpy()[first:origin].copy(), self.panel.frame.index
+        _, rows, columns = self.faults[self.faults[:, 0] == window].T
+        values[rows - first, columns] = np.nan
+        if self.since is None:
+            return np.asarray(values)
+        since = instant_of("since", self.since, times)
+        return np.asarray(values[instants_of(times[first:origin]) >= since])
+
     @functools.cached_property
     def chunks(self) -> list[slice]:
         """The positions of the windows to `cut` at once."""

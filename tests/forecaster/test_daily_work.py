@@ -272,7 +272,7 @@ def test_plots_are_returned_and_show_in_a_notebook(two_meters, tmp_path):
     forecast = forecaster.plot(table, tmp_path / "a.svg", origin="2024-01-30")
     for figure in (result.plot(), forecast):
         assert figure._repr_png_().startswith(b"\x89PNG")
-    expected = forecaster.predict(table, origin="2024-01-30")["forecast"][:8]
+    expected = forecaster.predict(table, origin="2024-01-30")["forecast"][8:]
     np.testing.assert_allclose(forecast.axes[0].lines[1].get_ydata(), expected)
     assert b"<svg" in (tmp_path / "a.svg").read_bytes()
 

@@ -41,7 +41,8 @@ def test_a_row_for_each_series_and_time_has_the_models_forecast_in_original_unit
     np.testing.assert_allclose(expected["forecast"][8:], by_hand, rtol=1e-6)
 
 
-def test_the_trend_is_the_moving_average_of_history_and_forecast_in_original_units(default):
+def test_the_recipes_own_trend_is_the_moving_average_of_history_and_forecast():
+    default = untrained(TWO_TARGETS, preset="default", parts="model", **METERS)
     rows = default.predict(TWO_TARGETS, origin=ORIGIN, parts=True)
     parts = rows.groupby(["meter", "target"])
     assert len(parts) == 4
@@ -205,6 +206,6 @@ def test_names_stay_text_in_plots(tmp_path):
         forecaster.predict(table, levels=80, parts=True, plot=tmp_path / "a.svg")
         forecaster.backtest(table).plot(tmp_path / "b.svg")
     drawing = (tmp_path / "a.svg").read_text()
-    for text in ("$x_1$", "=SUM(A1)", "80% interval", "trend part"):
+    for text in ("$x_1$", "=SUM(A1)", "80% interval", "level"):
         assert f">{text}</text>" in drawing
     assert ">MAE of $x_1$</text>" in (tmp_path / "b.svg").read_text()

@@ -47,6 +47,7 @@ def test_only_the_context_is_preprocessed_and_chunks_change_nothing(forecaster, 
 
     monkeypatch.setattr(Preprocessor, "transform", spy)
     monkeypatch.setattr(request, "_ROWS_AT_ONCE", 500)
+    monkeypatch.setattr("autoformer_jax.forecaster.anomalies._MOST_SUSPECTS", 0)
     pd.testing.assert_frame_equal(forecaster.predict(TABLE, levels=80), whole, rtol=1e-6)
     assert (len(rows), sum(rows)) == (3, 40 * (29 + 8))
 
