@@ -91,6 +91,11 @@ def test_the_day_ahead_example_gives_the_23_hours_of_the_day_when_the_clocks_cha
     assert np.mean(abs(names["tomorrow"]["forecast"] - true[is_tomorrow])) < 15
     assert set(names["trial"].forecasts["origin"].dt.hour) == {10}
     assert "beats every" in names["trial"].verdict
+    assert names["energy"]["steps"] == 23
+    assert names["energy"]["mean"] == pytest.approx(true[is_tomorrow].to_numpy().sum(), rel=0.02)
+    due_to_heat = names["reasons"].query("part == 'temperature'")["value"][:23]
+    assert np.corrcoef(due_to_heat, temperature[is_tomorrow])[0, 1] < -0.9
+    assert len(names["alarms"]) <= 1
     assert af.Forecaster.load("day_ahead").config.data.lead == 14
 
 
@@ -107,7 +112,11 @@ def test_the_sales_example_adds_up_slow_items_and_new_ones():
     table[~is_past].drop(columns="units").to_csv("prices.csv", index=False)
     exec(examples_of("docs/daily.md")[1], names := {})
     assert len(names["forecast"].groupby(["store", "item"])) == 6
-    np.testing.assert_allclose(names["by_store"], rates[~is_past].sum() / 2, rtol=0.15)
+    np.testing.assert_allclose(names["by_store"]["mean"], rates[~is_past].sum() / 2, rtol=0.15)
+    needed = rates[~is_past].groupby([table["store"], table["item"]]).sum()
+    assert (names["stock"].set_index(["store", "item"])["q_0.95"] > needed).all()
+    cheap_days = (table["price"][~is_past] == 2).sum() / 6
+    assert names["due_to_price"]["tea"] == pytest.approx(2 * 20 * cheap_days, rel=0.25)
     assert names["worst"]["item"].iloc[0] == "jam"
 
 
@@ -126,6 +135,7 @@ def test_the_readmes_commands_go_from_a_csv_to_a_plot(tmp_path, capsys):
     [
         ("analysis", "It suits Autoformer"),
         ("corpus", "2024-01-29 23:00:00,load,"),
+        ("decisions", "time,target,part,value"),
         ("pretrained", "the model beats every naive forecast"),
         ("sweeps", "| jump | 48 | "),
         ("tables", "the model beats every naive forecast"),
@@ -209,6 +219,17 @@ def test_the_pretrained_page_finds_the_week_and_its_bare_model_agrees(capsys):
     assert "the model beats every naive forecast" in capsys.readouterr().out
     for forecast in (names["forecast"]["forecast"], np.ravel(names["outputs"].forecast)):
         np.testing.assert_allclose(forecast, 2 * [100, 100, 100, 100, 100, 40, 40], atol=3)
+
+
+@pytest.mark.slow
+def test_the_decisions_page_finds_its_total_its_price_and_its_closure():
+    exec(python_of("docs/decisions.md"), names := {})
+    expected = 14 * 100 + 4 * 40 + 7 * 30
+    assert names["stock"]["q_0.95"].between(expected, 1.1 * expected).all()
+    due_to_price = names["parts"].query("part == 'price'").groupby("store")["value"].sum()
+    np.testing.assert_allclose(due_to_price, 7 * 30, rtol=0.15)
+    worst = names["alarms"].nlargest(3, "score")
+    assert sorted(worst["day"]) == names["days"][200:203].tolist()
 
 
 def test_the_training_pages_config_loads(tmp_path):

@@ -63,7 +63,9 @@ def stretches(score: Values, series: Indices) -> pd.DataFrame:
     inside = np.flatnonzero(excess > 0)
     begins = (np.diff(inside, prepend=-2) > 1) | (np.diff(series[inside], prepend=-1) != 0)
     first = np.maximum.accumulate(np.where(begins, inside, 0))
-    sums = pd.Series(beyond[inside]).groupby(first).cumsum() / np.sqrt(inside - first + 1)
+    sums: pd.Series = pd.Series(beyond[inside]).groupby(first).cumsum() / np.sqrt(
+        inside - first + 1
+    )
     evidence = sums.groupby(first).cummax().to_numpy() - np.log10(_OUTER)
     is_highest = excess[inside] == pd.Series(excess[inside]).groupby(first).cummax()
     last = np.maximum.accumulate(np.where(is_highest, inside, 0))

@@ -200,15 +200,20 @@ def warn_of_last_rows(request: Request) -> None:
 
     They may be a new level, or readings that are false or not in yet. Only the user can tell.
     """
-    config, span, suspects = request.config, _span(request.config), _suspects(request)
-    lengths = request.lengths[suspects, None] - span * np.arange(_LONGEST_STRETCH + 1, 0, -1)
+    config, span = request.config, _span(request.config)
+    ages = request.ages[:, : len(config.targets)]
+    late = np.where(ages > 0, ages, request.lengths[:, None]).min(axis=1) - 1
+    suspects = _suspects(request, lasts := request.origins - 1 - late)
+    lengths = (request.lengths - late)[suspects, None] - span * np.arange(
+        _LONGEST_STRETCH + 1, 0, -1
+    )
     is_possible = lengths >= max(request.fitted.least_history(config), 2 * span)
     if not is_possible.any() or request.since is not None:
         return
     series = request.series[suspects, None].repeat(lengths.shape[1], axis=1)
     past = request.at(series[is_possible], lengths[is_possible])
     failures = surprises(past, past.actual(span)).failures(len(request.series) * span)
-    failures = failures[failures["last"].isin(request.origins - 1)]
+    failures = failures[failures["last"].isin(lasts)]
     for target, first, _, count, actual, expected, _ in failures[:1].itertuples(index=False):
         found = f"where the model expected {expected:.4g}"
         if count > 1:
@@ -223,10 +228,10 @@ def warn_of_last_rows(request: Request) -> None:
         )
 
 
-def _suspects(request: Request) -> Indices:
-    """Returns the few windows whose last value is worth the model's time, in order."""
+def _suspects(request: Request, lasts: Indices) -> Indices:
+    """Returns the few windows whose value in these last rows is worth the model's time."""
     config, panel = request.config, request.panel
-    rows = request.origins[:, None] - 1 - config.sizes.season * np.arange(_SEASONS)
+    rows = lasts[:, None] - config.sizes.season * np.arange(_SEASONS)
     values = panel.frame.to_numpy()[rows.clip(0), : len(config.targets)]
     values[rows < panel.starts[request.series, None]] = np.nan
     faults = request.faults[request.faults[:, 2] < len(config.targets)]  # Those have been named.

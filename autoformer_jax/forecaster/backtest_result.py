@@ -243,7 +243,7 @@ class Backtest:
             "MAE is the mean absolute error, and WAPE the same as a share of the actual values."
             " Bias is the forecast less the actual value. The other methods repeat earlier values."
         )
-        if self._request.fitted.calibration.windows or self.scores["quantile_loss"].notna().any():
+        if self.scores["quantile_loss"].notna().any():
             page.section("Totals", "Sums over the whole horizon, and over groups of series.")
             page.table(self.totals)
             if count > 1:

@@ -38,7 +38,7 @@ def ranked(sizes: Values, most: int) -> Indices:
 def named(choice: Choice, keys: list[str], targets: tuple[str, ...]) -> Indices:
     """Returns the ``[pairs, 2]`` positions among these series and targets of the given names."""
     is_one = isinstance(choice, str) or not isinstance(choice, Iterable)
-    is_one = is_one or (isinstance(choice, tuple) and "|" in keys[0] and len(choice) > 1)
+    is_one = is_one or (isinstance(choice, tuple) and keys_of(pd.Index([choice]))[0] in keys)
     names: Any = [choice] if is_one else choice
     pairs: list[tuple[int, int]] = []
     for name in names:

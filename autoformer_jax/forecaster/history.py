@@ -179,7 +179,7 @@ def _with_history(request: Request) -> Request:
     )
     if request.fitted.reads_gaps:
         return request
-    is_empty, columns = _ages(request) == 0, request.panel.frame.columns
+    is_empty, columns = request.ages == 0, request.panel.frame.columns
     return _without(
         request,
         is_empty.any(axis=1),
@@ -204,19 +204,10 @@ def _warn_of_early_ends(request: Request) -> None:
         )
 
 
-def _ages(request: Request) -> Indices:
-    """Returns how long before the origin each column's last value lies, or 0 if there is none."""
-    panel, before = request.panel, request.origins - 1
-    if not np.isnan(values := panel.frame.to_numpy()[before]).any():
-        return np.ones(values.shape, np.int64)
-    last = panel.last_known[before]
-    return np.where(last < 0, 0, request.origins[:, None] - last)
-
-
 def _check_history(request: Request) -> None:
     """Names a target with no value or none lately, and a history that is mostly filled gaps."""
     config, panel, context = request.config, request.panel, min(request.context, LONGEST_GAP)
-    ages = _ages(request)[:, : len(config.targets)]
+    ages = request.ages[:, : len(config.targets)]
     is_empty = np.zeros(ages.shape, bool)
     if request.fitted.reads_gaps:  # Other models get the last value, however old.
         is_empty = (ages == 0) | (ages > context)

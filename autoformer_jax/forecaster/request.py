@@ -159,6 +159,14 @@ class Request:
         """The row of the table at which each forecast starts, which may be past its series' end."""
         return self.panel.starts[self.series] + self.lengths
 
+    @property
+    def ages(self) -> Indices:
+        """``[windows, columns]``, how long before the origin the last value lies, or 0 if none."""
+        if not np.isnan(values := self.panel.frame.to_numpy()[self.origins - 1]).any():
+            return np.ones(values.shape, np.int64)
+        last = self.panel.last_known[self.origins - 1]
+        return np.where(last < 0, 0, self.origins[:, None] - last)
+
     @functools.cached_property
     def faults(self) -> Indices:
         """The cells that count as gaps, as `screening.faults` gives them."""

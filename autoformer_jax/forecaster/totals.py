@@ -37,8 +37,9 @@ _VALUES_AT_ONCE = 2**22
 def labels_of(panel: Panel) -> pd.DataFrame:
     """Returns the id and static columns, with a row for each series."""
     ids = panel.id_columns(slice(None))
-    static = {} if panel.static is None else {str(k): x.array for k, x in panel.static.items()}
-    return pd.DataFrame(static | ids, range(len(panel.starts)))[[*(ids | static)]]
+    static: Any = {} if panel.static is None else panel.static.index.to_frame(index=False)
+    columns: dict[Any, Any] = ids | {name: static[name] for name in static if name not in ids}
+    return pd.DataFrame(columns, range(len(panel.starts)))
 
 
 def copula_of(request: Request) -> Copula:

@@ -88,7 +88,8 @@ class Panel:
             rows.
         ids: The id of each series, with a level for each of its columns. None: there is a single
             unnamed series.
-        static: A row for each series, or None if there are no static columns.
+        static: A row for each series, or None if there are no static columns. Its categories are in
+            lower case, and a table's own spellings are its index.
         frequency: The step between the rows of a table.
         zone: The time zone that the table's times had, if any. Its own are in the calendar's.
         least_gap: The fewest steps between two rows of a series in the table.

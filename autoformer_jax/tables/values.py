@@ -233,9 +233,9 @@ def category_of(label: object) -> str:
 def read_static(cells: Cells, config: TableConfig, series: Indices) -> pd.DataFrame | None:
     """Returns a row for each series, and refuses a column that changes within one.
 
-    A series with no value has NaN.
+    A series with no value has NaN. The index has the same values as the table first spells them.
     """
-    columns = {}
+    columns, as_written = {}, []
     for name in config.static:
         if name in config.categorical:
             labels = _categories(cells, name).cat
@@ -249,6 +249,12 @@ def read_static(cells: Cells, config: TableConfig, series: Indices) -> pd.DataFr
             ", and an earlier row of its series has another value. A column of data.static has one"
             " value for each series. Name one that changes in data.past or data.future.",
         )
+        firsts = values.dropna().drop_duplicates()
+        spellings = pd.Series(cells.frame[name].array[firsts.index], firsts.array, name=name)
+        is_kept = name in config.categorical or spellings.dtype.kind in "biuf"
+        as_written.append(columns[name].map(spellings) if is_kept else columns[name])
         if name in config.categorical:
             columns[name] = columns[name].map(dict(enumerate(labels.categories))).astype(object)
-    return pd.DataFrame(columns) if columns else None
+    if not columns:
+        return None
+    return pd.DataFrame(columns).set_axis(pd.MultiIndex.from_arrays(as_written, names=[*columns]))

@@ -129,3 +129,9 @@ def test_a_stretch_bridges_a_few_usual_values_and_ends_with_its_series():
     found = stretches(score, np.arange(14) // 12).drop_duplicates("first", keep="last")
     assert found[["first", "last"]].values.tolist() == [[1, 5], [10, 11], [12, 12]]
     assert found["evidence"].iloc[-1] == pytest.approx(9)
+
+
+def test_last_readings_are_named_though_later_ones_are_missing(caplog):
+    table = METER[: FAILED.index[5]]
+    line(24).fit(METER[: 24 * 50]).predict(table, origin=FAILED.iloc[9])
+    assert f"at {FAILED.iloc[0]}, and its 5 values" in caplog.text

@@ -25,7 +25,7 @@ def deviation_of(totals):
 def shops():
     """Half of the variance is a region's, and half a shop's own. Days are independent."""
     values = 100 + 3 * normal(4, 400).repeat(10, axis=0) + 3 * normal(40, 400, seed=1)
-    table = panel(values, region=np.array(list("nesw")).repeat(10)[:, None])
+    table = panel(values, region=np.array(["North", "east", "SOUTH", "West"]).repeat(10)[:, None])
     return table, by_formula(14, static="region")
 
 
