@@ -35,9 +35,8 @@ def map_channels(kernel: jax.Array, x: jax.Array, *, bfloat16: bool = False) -> 
 
     def of_part(x: jax.Array, kernel: jax.Array, _: Shard) -> tuple[jax.Array, None]:
         matrix, flat = kernel.astype(x.dtype).T, lax.collapse(x, 1)
-        if (
-            bfloat16
-        ):  # Within `shard_map`, this zero makes the kernel's gradient a sum over devices.
+        if bfloat16:
+            # Within `shard_map`, this zero makes the kernel's gradient a sum over devices.
             mapped = rounded_product(matrix + jnp.zeros_like(flat, shape=()), flat)
         else:
             mapped = matrix @ flat

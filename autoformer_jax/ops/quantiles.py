@@ -1,6 +1,6 @@
 """The levels that built-in models forecast, the way from any levels to those, and their loss."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import NormalDist
 from typing import Any
 
@@ -46,11 +46,15 @@ def bracket(knots: np.ndarray, x: Any) -> tuple[Any, Any]:
     return below, (x - knots[below]) / (knots[below + 1] - knots[below])
 
 
-def interpolation(levels: Sequence[float]) -> np.ndarray:
-    """Returns the ``[levels, QUANTILES]`` map from quantiles at these rising levels to ours.
+def at_levels(known: Mapping[float, Any], levels: Sequence[float] = QUANTILES) -> Any:
+    """Returns ``[..., levels]``, from NumPy or JAX arrays of the quantiles at two levels or more.
 
-    Between two levels, and beyond the outermost, the distribution is taken to be normal.
+    Between two of those, and beyond the outermost, the distribution is taken to be normal.
     """
-    below, share = bracket(normal_scores(levels), normal_scores(QUANTILES))
-    picks = np.eye(len(levels))
-    return np.asarray(picks[:, below] * (1 - share) + picks[:, below + 1] * share)
+    own, quantiles = zip(*sorted(known.items()), strict=True)
+    below, share = bracket(normal_scores(own), normal_scores(levels))
+    picks = np.eye(len(own))
+    stacked = quantiles[0].__array_namespace__().stack(quantiles, axis=-1)
+    return stacked @ (picks[:, below] * (1 - share) + picks[:, below + 1] * share).astype(
+        stacked.dtype
+    )

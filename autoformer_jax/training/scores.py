@@ -15,7 +15,7 @@ from autoformer_jax.data.splits import Origins
 from autoformer_jax.errors import UserError
 from autoformer_jax.evaluation.metrics import MODEL, naive_mae, quantile_loss
 from autoformer_jax.models import Model
-from autoformer_jax.ops.quantiles import DECILES, QUANTILES, interpolation, spans_median
+from autoformer_jax.ops.quantiles import DECILES, at_levels, spans_median
 from autoformer_jax.ops.ridge import line_forecast
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.objective import pinball_loss
@@ -74,11 +74,8 @@ def _times(sums: _ByMetric, factors: Values) -> _ByMetric:
 
 def _deciles(outputs: Outputs) -> list[Values]:
     """Returns none unless the model's quantiles make a band."""
-    known = dict(sorted((outputs.quantiles | {0.5: outputs.forecast}).items()))
-    if not spans_median(list(known)):
-        return []
-    weights = interpolation(list(known))[:, [QUANTILES.index(level) for level in DECILES]]
-    return list(np.tensordot(weights.T, np.stack(list(known.values())), axes=1))
+    known = outputs.quantiles | {0.5: outputs.forecast}
+    return list(np.moveaxis(at_levels(known, DECILES), -1, 0)) if spans_median([*known]) else []
 
 
 def _errors_by_method(dataset: Dataset, part: Forecasts) -> dict[str, _ByMetric]:

@@ -25,7 +25,7 @@ from autoformer_jax.models.registry import CONFIGS
 from autoformer_jax.models.zero_shot.model import ANY_HISTORY, PretrainedConfig, known_values
 from autoformer_jax.ops.normalization import limited
 from autoformer_jax.ops.observed import forward_filled, is_nearly_whole
-from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES, interpolation, spans_median
+from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES, at_levels, spans_median
 
 BUILT_IN = ("pretrained", "tuned", "recipe", "linear")
 # It forecasts up to so many targets and rows at once. More would only pad a single forecast.
@@ -252,11 +252,10 @@ class Blend(Model):
 
 def _at_our_levels(outputs: Outputs, borrowed: jax.Array | None = None) -> jax.Array:
     """Returns ``[batch, horizon, targets, QUANTILES]``, with its band or the ``borrowed`` one."""
-    known = dict(sorted((outputs.quantiles | {0.5: outputs.forecast}).items()))
+    known = outputs.quantiles | {0.5: outputs.forecast}
     if borrowed is not None and not spans_median(list(known)):
         return jnp.add(outputs.forecast[..., None], borrowed - borrowed[..., MEDIAN, None])
-    own = jnp.stack(list(known.values()), axis=-1)
-    return own @ jnp.asarray(interpolation(list(known)), own.dtype)
+    return jnp.asarray(at_levels(known))
 
 
 def _with_stand_ins(candidates: jax.Array, shares: jax.Array) -> jax.Array:
