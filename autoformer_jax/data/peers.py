@@ -20,6 +20,8 @@ _FEWEST_SERIES, _MOST_RATIO = 4, 20
 _GROWTH = 1.05
 # The penalty on a slope, in units of the squared change of a covariate by its whole size.
 _PENALTY = 0.1
+# A row counts for less and less once a covariate's change is so many times its usual one.
+_FAR = 10
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -105,6 +107,9 @@ def _sizes(panel: Panel, covariates: int) -> Values:
 def _slopes(changes: Values, rises: Values, stretches: Indices, count: int) -> Values:
     """Regresses ``[rows, targets]`` rises on the changes, up to each of so many stretches' ends.
 
+    A few wild changes, such as to a price of 0 in a month with no sale, would outweigh all others.
+    So a row's weight falls with its changes, as against the geometric mean of those so far.
+
     Each slope is shrunk by its standard error, so that one that may be chance is near 0. That is
     the sandwich estimate under no effect, by which a slope that rests on one row is all chance.
     """
@@ -114,13 +119,19 @@ def _slopes(changes: Values, rises: Values, stretches: Indices, count: int) -> V
     def products(rows: Values) -> Values:
         return np.cumsum([rows[part].T @ rows[part] for part in parts], axis=0)
 
-    slopes = []
+    def totals(rows: Values) -> Values:
+        return np.cumsum([rows[part].sum(axis=0) for part in parts], axis=0)
+
+    has_changed = changes != 0
+    logs = totals(np.log(abs(changes), where=has_changed, out=np.zeros_like(changes)))
+    usual = np.exp(logs / totals(has_changed).clip(1))[stretches.clip(max=count - 1)]
+    weights = 1 / (1 + (abs(changes / (_FAR * usual)).max(axis=1, keepdims=True)) ** 2)
+    changes, rises, slopes = weights * changes, weights * rises, []
     for rise in rises.T:
         counted = np.where(np.isnan(rise)[:, None], 0, changes)
         scores = counted * np.nan_to_num(rise)[:, None]
         inverse = np.linalg.inv(products(counted) + _PENALTY * np.eye(changes.shape[1]))
-        sums = np.cumsum([scores[part].sum(axis=0) for part in parts], axis=0)
-        found = np.einsum("nij,nj->ni", inverse, sums)
+        found = np.einsum("nij,nj->ni", inverse, totals(scores))
         variance = np.diagonal(inverse @ products(scores) @ inverse, axis1=1, axis2=2)
         slopes.append(found * (1 - variance / (found**2).clip(1e-18)).clip(0, 1))
     return np.stack(slopes, axis=1)

@@ -73,3 +73,12 @@ def test_too_few_series_or_the_setting_turn_it_off(count, settings):
     means, slopes = peers_of(shops(count), **settings)
     assert np.isnan(means).all()
     assert not slopes.any()
+
+
+def test_a_price_of_zero_in_a_few_rows_with_no_sale_does_not_turn_the_slope():
+    table = shops(40)
+    table["price"] = table["price"].groupby(table["shop"]).transform(lambda x: x + 4 * x.max())
+    clean = peers_of(table)[1][79]
+    table.loc[100::400, ["y", "price"]] = 0
+    assert peers_of(table)[1][79] == pytest.approx(clean, rel=0.15)
+    assert clean < 0
