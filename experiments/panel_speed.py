@@ -1,4 +1,4 @@
-"""Fits the default to a large daily panel, forecasts it and updates it, with times and memory.
+"""Forecasts a large daily panel, and fits and updates the default on it, with times and memory.
 
 The fit leaves the last four weeks for the update.
 
@@ -43,6 +43,9 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1000)
     arguments = parser.parse_args()
     table = timed("The table", lambda: sales(arguments.series, arguments.rows))
+    pretrained = af.Forecaster.pretrained(_HORIZON, series_id="item")
+    timed("Pretrained forecast", lambda: pretrained.predict(table, levels=80))
+    timed("Its weekly totals", lambda: pretrained.totals(table, by="item", over="W", levels=80))
     is_earlier = table["day"] <= table["day"].max() - pd.Timedelta(days=_HORIZON)
     forecaster = af.Forecaster(_HORIZON, series_id="item")
     timed("Fit", lambda: forecaster.fit(table[is_earlier]))

@@ -81,7 +81,7 @@ def _draw_outlook(axes: Any, outlook: Outlook, past: str) -> None:
 
 def _draw_parts(axes: Any, parts: pd.DataFrame) -> None:
     times, values = time_axis(axes, parts.index), np.nan_to_num(parts.to_numpy())
-    step = np.diff(times).min() if len(times) > 1 else 1
+    step = np.median(np.diff(times)) if len(times) > 1 else 1
     above, below = values.clip(0).cumsum(axis=1), values.clip(max=0).cumsum(axis=1)
     bottoms = np.where(values > 0, above, below) - values
     for i, name in enumerate(parts):

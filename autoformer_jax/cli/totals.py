@@ -12,8 +12,8 @@ from autoformer_jax.tables.writing import write_table
 class Arguments(Ahead):
     """Forecast sums over series and steps, as CSV on standard output."""
 
-    by: str | None = None
-    """The id or static column whose groups to sum, or several, as in store,item. None: all."""
+    by: tuple[str, ...] = ()
+    """The id or static columns whose groups to sum. Empty: all series together."""
     over: str | None = None
     """The steps to sum: horizon, a count, or a frequency such as W or MS. None: each step."""
     levels: tuple[float, ...] = ()

@@ -122,7 +122,7 @@ def _slopes(changes: Values, rises: Values, stretches: Indices, count: int) -> V
     def totals(rows: Values) -> Values:
         return np.cumsum([rows[part].sum(axis=0) for part in parts], axis=0)
 
-    has_changed = changes != 0
+    has_changed = (changes != 0) & ~np.isnan(rises).all(axis=1, keepdims=True)
     logs = totals(np.log(abs(changes), where=has_changed, out=np.zeros_like(changes)))
     usual = np.exp(logs / totals(has_changed).clip(1))[stretches.clip(max=count - 1)]
     weights = 1 / (1 + (abs(changes / (_FAR * usual)).max(axis=1, keepdims=True)) ** 2)

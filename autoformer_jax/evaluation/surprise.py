@@ -6,39 +6,49 @@ import numpy as np
 import pandas as pd
 
 from autoformer_jax.data.scaling import Values
+from autoformer_jax.ops.quantiles import normal_scores
 from autoformer_jax.tables.panel import Indices
 
 # The share of ordinary values that count as anomalies, unless another is asked for.
 RATE = 0.001
 # The chances of leaving the two bands through which the tails are drawn.
-INNER, _OUTER = 0.1, 0.02
+INNER, OUTER = 0.1, 0.02
+_NORMAL_WIDTH = normal_scores(OUTER / 2) / normal_scores(INNER / 2) - 1
 # No score is higher, not even that of a change in a series that was always the same.
 _MOST = 99
 
 
-def scores(actual: Values, quantile: Callable[[float], Values], resolution: Values) -> Values:
+def scores(
+    actual: Values, quantile: Callable[[float], Values], resolution: Values, seen: Values
+) -> Values:
     """Returns minus the decimal logarithm of the chance of a value so far out, on either side.
 
     A model cannot know its rarest errors. So the tails are exponential, which is more cautious than
-    normal, and pass through the ends of the 90% band and the 98% band.
+    normal, and pass through the ends of the 90% band and the 98% band. Their scale is uncertain if
+    few errors have been seen in them, which makes them Lomax's, and heavier still.
 
     Args:
         actual: The values.
         quantile: Gives their forecast quantiles at a level.
         resolution: The least change that each series has shown, such as 1 for counts. No tail is
             narrower than that.
+        seen: The count of values that those quantiles rest on.
     """
-    sides = []
+    sides, median, in_tails = [], quantile(0.5), np.maximum(INNER * seen, 1)
     for side in (-1, 1):
-        inner, outer = (quantile(0.5 + side * (1 - x) / 2) for x in (INNER, _OUTER))
-        width = np.maximum(side * (outer - inner), resolution)
+        inner, outer = (quantile(0.5 + side * (1 - x) / 2) for x in (INNER, OUTER))
+        # If only one error lies beyond the inner band, both bands end at it. Then the tail is
+        # taken to be as wide as a normal one, and with more errors that counts for less.
+        normal = _NORMAL_WIDTH * side * (inner - median) / in_tails
+        width = np.maximum(side * (outer - inner), np.maximum(normal, resolution))
+        scale = width / np.log(INNER / OUTER)
         beyond = side * (actual - inner) - resolution / 2
         most = np.where(beyond > 0, np.inf, beyond - 1)
         with np.errstate(over="ignore"):
-            sides.append(np.divide(beyond, width, out=most, where=width > 0))
-    return np.asarray(np.log10(INNER / _OUTER) * np.maximum(*sides) - np.log10(INNER)).clip(
-        0, _MOST
-    )
+            sides.append(np.divide(beyond, scale, out=most, where=scale > 0))
+    scales = np.maximum(*sides)
+    decay = scales.clip(max=0) + in_tails * np.log1p(scales.clip(0) / in_tails)
+    return np.asarray(decay / np.log(10) - np.log10(INNER)).clip(0, _MOST)
 
 
 def stretches(score: Values, series: Indices) -> pd.DataFrame:
@@ -57,7 +67,7 @@ def stretches(score: Values, series: Indices) -> pd.DataFrame:
         position of the stretch's ``first`` value; that of its ``last``, where the sum was greatest;
         and its greatest ``evidence``.
     """
-    beyond = np.nan_to_num(score + np.log10(_OUTER))
+    beyond = np.nan_to_num(score + np.log10(OUTER))
     total = pd.Series(np.sign(beyond)).groupby(series).cumsum()
     excess = (total - total.groupby(series).cummin().clip(upper=0)).to_numpy()
     inside = np.flatnonzero(excess > 0)
@@ -66,7 +76,7 @@ def stretches(score: Values, series: Indices) -> pd.DataFrame:
     sums: pd.Series = pd.Series(beyond[inside]).groupby(first).cumsum() / np.sqrt(
         inside - first + 1
     )
-    evidence = sums.groupby(first).cummax().to_numpy() - np.log10(_OUTER)
+    evidence = sums.groupby(first).cummax().to_numpy() - np.log10(OUTER)
     is_highest = excess[inside] == pd.Series(excess[inside]).groupby(first).cummax()
     last = np.maximum.accumulate(np.where(is_highest, inside, 0))
     return pd.DataFrame({"first": first, "last": last, "evidence": evidence}, inside)

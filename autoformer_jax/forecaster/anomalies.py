@@ -16,7 +16,7 @@ from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.scaling import Values
 from autoformer_jax.data.screening import cell_text
 from autoformer_jax.errors import UserError
-from autoformer_jax.evaluation.surprise import INNER, RATE, stretches
+from autoformer_jax.evaluation.surprise import INNER, OUTER, RATE, stretches
 from autoformer_jax.forecaster.distribution import Distribution
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.forecasting import distributions
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 # A forecast judges a season of rows, as far as its horizon allows. A season counts for at least
 # so many.
 _LEAST_SEASON = 7
-# A stretch of up to so many seasons is hidden, once it has this much evidence.
+# A stretch of up to so many seasons may be hidden. With this much evidence, it is a failure.
 _LONGEST_STRETCH, _CERTAIN = 8, 5
 # The chance that a warning or a verdict names a stretch where nothing is wrong.
 _FALSE_NAMING = 0.01
@@ -64,13 +64,26 @@ class Surprises:
         score = np.where(side * (actual - expected) < 0, 0, score)
         return stretches(score.ravel(), series.repeat(self.rows.shape[1]))
 
+    def _are_anomalies(self, rate: float) -> np.ndarray:
+        """Marks the values whose chance was under the rate, and the unlikely ones of a failure."""
+        least = np.full(self.values[2].size, -np.log10(rate))
+        found = self._certain(max(_CERTAIN, -np.log10(rate)))
+        for first, last in zip(found["first"], found["last"], strict=True):
+            least[first : last + 1] = -np.log10(max(rate, OUTER))
+        return np.asarray(self.values[2] > least.reshape(self.values[2].shape))
+
+    def _certain(self, evidence: float) -> pd.DataFrame:
+        """Returns a row for each stretch on one side that ends with more evidence than this."""
+        found = pd.concat(map(self.stretches, (-1, 1))).drop_duplicates("first", keep="last")
+        return found[found["evidence"] > evidence]
+
     def rows_of_anomalies(self, rate: float) -> list[Indices]:
         """Returns those of each target, in order."""
-        return [np.unique(self.rows[scores > -np.log10(rate)]) for scores in self.values[2]]
+        return [np.unique(self.rows[own]) for own in self._are_anomalies(rate)]
 
     def anomalies(self, rate: float, since: int | None = None) -> pd.DataFrame:
-        """Returns a row for each value whose chance was under the rate, from an instant on."""
-        target, window, step = np.nonzero(self.values[2] > -np.log10(rate))
+        """Returns a row for each anomaly, from an instant on."""
+        target, window, step = np.nonzero(self._are_anomalies(rate))
         rows, panel, config = self.rows[window, step], self.panel, self.config
         series, times = panel.series_of(rows), panel.frame.index[rows]
         columns: dict[str, Any] = panel.id_columns(series)
@@ -88,10 +101,9 @@ class Surprises:
         Each has its ``target``, its ``first`` and ``last`` row, its ``count`` of values, and their
         ``actual`` and ``expected`` means.
         """
-        found, flat = pd.concat(map(self.stretches, (-1, 1))), self.values.reshape(3, -1)
+        flat = self.values.reshape(3, -1)
         least = np.log10(max(among or np.isfinite(flat[2]).sum(), 1) / _FALSE_NAMING)
-        found = found.drop_duplicates("first", keep="last")
-        found = found[found["evidence"] > max(least, _CERTAIN)]
+        found = self._certain(max(least, _CERTAIN))
         rows, failures = np.tile(self.rows.ravel(), len(self.config.targets)), []
         for first, last in zip(found["first"], found["last"], strict=True):
             own = flat[:, first : last + 1]
@@ -124,7 +136,10 @@ def surprises(request: Request, actual: Values, values: Values | None = None) ->
     rows = request.origins[:, None] + np.arange(actual.shape[1])
     found = Surprises(request.panel, request.config, rows, values)
     hidden = np.zeros((len(rows), actual.shape[2], 2), np.int64)
-    while len(pending := np.flatnonzero(((wanted := _to_hide(found)) != hidden).any(axis=(1, 2)))):
+    # Bands widen after a gap. A model that reads none would go on raising a false alarm.
+    evidence = -np.log10(RATE) if request.fitted.reads_gaps else _CERTAIN
+    while ((wanted := _to_hide(found, evidence)) != hidden).any():
+        pending = np.flatnonzero((wanted != hidden).any(axis=(1, 2)))
         # Only the first of a series' pending windows is sure to stay so.
         own = pending[np.unique(request.series[pending], return_index=True)[1]]
         hidden[own], replaced = wanted[own], []
@@ -137,7 +152,7 @@ def surprises(request: Request, actual: Values, values: Values | None = None) ->
     return found
 
 
-def _to_hide(found: Surprises) -> Indices:
+def _to_hide(found: Surprises, least_evidence: float) -> Indices:
     """Returns ``[windows, targets, 2]``, a range of positions among `Surprises.rows`, or zeros."""
     (windows, steps), size = found.rows.shape, found.rows.size
     starts = np.arange(found.values[2].size, step=steps).reshape(-1, windows).T
@@ -147,7 +162,7 @@ def _to_hide(found: Surprises) -> Indices:
     stop = np.where(starts - last <= steps, starts, last + 1)
     follows = np.diff(found.panel.series_of(found.rows[:, 0]), prepend=-1)[:, None] == 0
     longest = _LONGEST_STRETCH * _season(found.config)
-    is_hidden = follows & (evidence > _CERTAIN) & (last - first < longest)
+    is_hidden = follows & (evidence > least_evidence) & (last - first < longest)
     return np.where(is_hidden[..., None], np.stack([first, stop], axis=2) % size, 0)
 
 
@@ -177,8 +192,8 @@ def anomalies(fitted: Fitted, panel: Panel, rate: float, start: Any) -> pd.DataF
         is_origin &= instants_of(times)[later] >= since
     if not is_origin.any():
         raise UserError(
-            f"Anomalies are found among the rows after a series' first {least:,}, and from any"
-            " start on. No series has such rows."
+            f"A series' first {least:,} rows only serve as history, and the table has no row to"
+            " judge after those. Give more rows, or an earlier start."
         )
     series, lengths = panel.series_of(rows[is_origin]), lengths[is_origin]
     _log.info(f"Judging the rows by {len(series):,} forecasts of {span:,} steps.")
@@ -207,8 +222,8 @@ def warn_of_last_rows(request: Request) -> None:
     lengths = (request.lengths - late)[suspects, None] - span * np.arange(
         _LONGEST_STRETCH + 1, 0, -1
     )
-    is_possible = lengths >= max(request.fitted.least_history(config), 2 * span)
-    if not is_possible.any() or request.since is not None:
+    is_possible = lengths >= request.least_lengths[suspects, None].clip(2 * span)
+    if not is_possible.any():
         return
     series = request.series[suspects, None].repeat(lengths.shape[1], axis=1)
     past = request.at(series[is_possible], lengths[is_possible])

@@ -95,7 +95,8 @@ class Backtest:
     def totals(self) -> pd.DataFrame:
         """The scores of totals over the horizon and over groups of series.
 
-        They are forecast when first asked for, from up to 24 origins. The errors are the mean's.
+        They are forecast when first asked for, from up to 24 origins that are a horizon or more
+        apart. The errors are those of the mean.
         """
         return scores_of_totals(self._totals, self._requested.levels)
 
@@ -174,7 +175,7 @@ class Backtest:
                 f" {expected:.5g}."
             )
         if len(failures) > _MOST_STRETCHES:
-            yield f"It failed in {len(failures) - _MOST_STRETCHES:,} more places. See anomalies."
+            yield f"Those are the worst of {len(failures):,} failures. The anomalies have them all."
 
     def _outlooks(self, choice: Choice) -> list[Outlook]:
         request, word = self._request, choice if isinstance(choice, str) else None
@@ -191,11 +192,11 @@ class Backtest:
         return [self._outlook(scored[x], target) for x, target in pairs if self._kept]
 
     def _outlook(self, series: int, target: int) -> Outlook:
-        """Returns the last forecasts that do not overlap, or those up to its worst failure."""
+        """Returns the last forecasts, about a horizon apart, or those up to its worst failure."""
         request, panel, config = self._request, self._request.panel, self._request.config
         own, horizon = np.flatnonzero(request.series == series), config.reach - config.lead
-        blocks = (request.origins[own] - request.origins[own[0]]) // horizon
-        own = own[np.unique(blocks, return_index=True)[1]]
+        stride = int(np.median(np.diff(request.origins[own]))) if len(own) > 1 else horizon
+        own = own[:: -max(horizon // stride, 1)][::-1]
         failures = self._surprises.failures().query(f"target == {target}")
         lasts = failures["last"][panel.series_of(failures["last"].to_numpy(int)) == series]
         stop = np.searchsorted(request.origins[own], lasts.iloc[0]) + 3 if len(lasts) else len(own)
@@ -241,14 +242,16 @@ class Backtest:
         page.table(self.scores)
         page.text(
             "MAE is the mean absolute error, and WAPE the same as a share of the actual values."
-            " Bias is the forecast less the actual value. The other methods repeat earlier values."
+            " MASE is the MAE over that of repeating the last season. Bias is the forecast less the"
+            " actual value. The quantile loss scores the bands, and coverage is the share of values"
+            " within a band. The other methods simply repeat earlier values."
         )
         if self.scores["quantile_loss"].notna().any():
-            page.section("Totals", "Sums over the whole horizon, and over groups of series.")
+            page.section("Totals", "The same for sums, from a sample of the forecasts.")
             page.table(self.totals)
             if count > 1:
                 page.figure(plot_outlooks(self._outlooks(TOTAL), None, title="", past="actual"))
-        page.section("The worst series", "Those with the highest WAPE come first.")
+        page.section("The worst series" if count > 1 else "The series")
         own = self.by_series[self.by_series[self._free("method")] == MODEL]
         page.table(
             own.nlargest(_LISTED // 2, self._free("wape")).drop(columns=self._free("method"))
@@ -260,8 +263,9 @@ class Backtest:
         found, judged = self.anomalies, np.isfinite(self._surprises.values[2]).sum()
         page.section(
             "Anomalies",
-            f"Of {judged:,} values, the model found {len(found):,} less likely than {RATE:.1%}."
-            " A score of 6 means a chance of one in a million, and the highest come first.",
+            f"Of {judged:,} values, the model found {len(found):,} very unlikely."
+            f" Up to {_LISTED} are listed. A score of 6 means a chance of one in a million."
+            " Within a failure, a value is compared with a forecast from the rows before that.",
         )
         found = found.nlargest(_LISTED, found.columns[-1])
         page.table(found.assign(**{x: _as_texts(pd.Index(found[x]), zone) for x in time}))

@@ -82,4 +82,4 @@ def scores_of_totals(totals: pd.DataFrame, levels: list[float]) -> pd.DataFrame:
     groups = totals.assign(**terms).groupby(["target", "by", "over"], sort=False)
     scores = groups[list(terms)].mean()
     scores["wape"] = scores["mae"] / scores["wape"].where(scores["wape"] > 0)
-    return scores.assign(totals=groups.size()).reset_index()
+    return scores.assign(count=groups.size()).reset_index()

@@ -145,15 +145,26 @@ class Distribution:
         return np.asarray(table).clip(self.floors[:, None, :, None], self.data.config.limits[1])
 
     def surprise(self, actual: Values) -> Values:
-        """Returns `evaluation.surprise.scores` for ``[windows, steps, targets]`` first steps."""
+        """Returns `evaluation.surprise.scores` for ``[windows, steps, targets]`` first steps.
+
+        Calibration widens the outer bands for a failure among its rows, which would then hide it.
+        So a model that has bands of its own is judged by those.
+        """
         panel, (_, steps, targets) = self.data.panel, actual.shape
         values = panel.frame.to_numpy()[:, :targets]
         changes = abs(np.diff(values, axis=0, append=np.nan))
         least = np.fmin.reduceat(np.where(changes > 0, changes, np.nan), panel.starts)
         are_counts = panel.count_by_series(values > np.floor(values)) == 0
         least = np.where(np.isnan(least), are_counts, least)
-        resolution = least[panel.series_of(self.part.origins), None]
-        return scores(actual, lambda level: self.quantile(level)[:, :steps], resolution)
+        own = panel.series_of(self.part.origins)
+        judge, seen = self, np.array(self.calibration.windows)
+        if spans_median(list(self.part.outputs.quantiles)):
+            judge = Distribution(self.data, self.part, Calibration(), self.floors)
+            seen = panel.count_by_series(changes > 0)[own, None]
+        moved = self.quantile(0.5) - judge.quantile(0.5)  # By the covariates that have a sign.
+        return scores(
+            actual, lambda x: (judge.quantile(x) + moved)[:, :steps], least[own, None], seen
+        )
 
     def _history(self) -> tuple[Values, Indices]:
         """Returns the ``[windows, context, targets]`` values, and `mean_of_demand`'s keys.

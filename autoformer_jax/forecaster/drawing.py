@@ -12,12 +12,12 @@ from autoformer_jax.data.scaling import Values
 from autoformer_jax.errors import UserError, require_choice
 from autoformer_jax.forecaster.distribution import RequestedColumns
 from autoformer_jax.forecaster.explaining import explain
-from autoformer_jax.forecaster.frames import key_columns
+from autoformer_jax.forecaster.frames import key_columns, times_after
 from autoformer_jax.forecaster.prediction import predict
 from autoformer_jax.forecaster.request import Request
 from autoformer_jax.forecaster.totals import totals
 from autoformer_jax.storage.files import PathLike
-from autoformer_jax.tables.panel import Indices, Panel, keys_of
+from autoformer_jax.tables.panel import Indices, Panel, instants_of, keys_of
 
 Choice = str | int | tuple[Any, ...] | Iterable[Any]
 LARGEST, WORST, TOTAL = "largest", "worst", "total"
@@ -43,7 +43,7 @@ def named(choice: Choice, keys: list[str], targets: tuple[str, ...]) -> Indices:
     pairs: list[tuple[int, int]] = []
     for name in names:
         key = keys_of(pd.Index([name]))[0]
-        remedy = f"Or give {LARGEST}, {TOTAL} or, for a backtest, {WORST}."
+        remedy = f"Or give just one word: {LARGEST}, {TOTAL} or, for a backtest, {WORST}."
         require_choice("A name in series", key, [*filter(None, keys), *targets], remedy)
         if key in keys:
             pairs += [(keys.index(key), target) for target in range(len(targets))]
@@ -51,7 +51,7 @@ def named(choice: Choice, keys: list[str], targets: tuple[str, ...]) -> Indices:
             pairs += [(series, targets.index(key)) for series in range(len(keys))][:MOST_PANELS]
     if not 0 < len(pairs) <= 4 * MOST_PANELS:
         raise UserError(f"series names {len(pairs):,} panels. A plot has 1 to {4 * MOST_PANELS}.")
-    return np.array(pairs)
+    return np.array(list(dict.fromkeys(pairs)))
 
 
 def label_of(panel: Panel, series: int, target: int) -> str:
@@ -83,7 +83,7 @@ def plot_forecast(
     recent = panel.stretches(request.series, request.lengths - counts, counts)
     word = choice if isinstance(choice, str) else None
     if word == TOTAL:
-        outlooks = list(_of_totals(request, requested, recent))
+        outlooks = list(_of_totals(request, requested, shown))
     else:
         values = recent.frame.iloc[:, : len(config.targets)].abs()
         sizes = values.groupby(recent.by_row(np.arange(len(counts)))).mean().to_numpy()
@@ -97,15 +97,21 @@ def plot_forecast(
     return plot_outlooks(outlooks, path, title=title)
 
 
-def _of_totals(request: Request, requested: RequestedColumns, recent: Panel) -> Iterator[Outlook]:
+def _of_totals(request: Request, requested: RequestedColumns, shown: int) -> Iterator[Outlook]:
+    """Draws from the latest origin on, as far as all series that are forecast then still are."""
     if requested.parts:
         raise UserError("A total is drawn without its parts. Sum those that explain gives.")
+    panel, config = request.panel, request.config
     found = totals(request, None, None, requested, None, 0)
-    found = on_local_clock(recent, found, key_columns(request.config)[0])
-    for target in request.config.targets:
-        history = recent.frame[target].groupby(level=0).sum(min_count=1)
-        label = f"Total of {len(request.series):,} series\n{target}"
-        yield Outlook(label=label, history=history, forecast=found[found["target"] == target])
+    found = on_local_clock(panel, found, key_columns(config)[0])
+    origin = instants_of(times_after(panel, request.series, request.lengths)).max()
+    found = found[instants_of(found.index) >= origin]
+    found = found[found["members"] == (members := found["members"].max())]
+    past = panel.frame[instants_of(panel.frame.index) < origin]
+    history = past.groupby(level=0).sum(min_count=1)[-shown:]
+    for target, own in found.groupby("target", sort=False):
+        label = f"Total of {members:,} series\n{target}"
+        yield Outlook(label=label, history=history[str(target)], forecast=own)
 
 
 def _of_series(
@@ -122,8 +128,8 @@ def _of_series(
         place = len(config.targets) * int(np.searchsorted(windows, window)) + target
         forecast, parts = forecasts.iloc[place * horizon : (place + 1) * horizon], None
         if explanation is not None:
-            names = explanation["part"].unique()
-            values = explanation["value"].to_numpy().reshape(-1, len(names), horizon)[place]
+            names = explanation.iloc[:, -2].unique()
+            values = explanation.iloc[:, -1].to_numpy().reshape(-1, len(names), horizon)[place]
             parts = pd.DataFrame(values.T, forecast.index, names)
         elif requested.parts:
             parts = forecast[["trend", "seasonal"]]

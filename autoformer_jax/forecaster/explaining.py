@@ -20,7 +20,7 @@ from autoformer_jax.data.public_holidays import COLUMNS
 from autoformer_jax.data.scaling import Values
 from autoformer_jax.forecaster.anomalies import warn_of_last_rows
 from autoformer_jax.forecaster.forecasting import distributions_of_cut, holding, on_closed_days
-from autoformer_jax.forecaster.frames import forecast_frame
+from autoformer_jax.forecaster.frames import long_frame
 from autoformer_jax.forecaster.request import Request
 from autoformer_jax.ops.cycles import CYCLES_IN_DAYS
 from autoformer_jax.tables.frequency import DAY
@@ -65,7 +65,7 @@ def explain(request: Request) -> pd.DataFrame:
     values = np.where(on_closed_days(request)[:, None, None], np.nan, values)
     warn_of_last_rows(request)
     windows = request.panel, request.config, request.series, request.lengths
-    return forecast_frame(*windows, {"value": values}, ("part", list(parts)))
+    return long_frame(*windows, values, "part", list(parts))
 
 
 def explained(request: Request) -> Explanation:

@@ -371,8 +371,9 @@ class Forecaster:
 
         Returns:
             A row for each group, target and period. Its time is its first, or a frequency's label.
-            It has the count of its ``steps``, which is short where the horizon cuts a period; the
-            ``forecast``, which is the median; and the ``mean``, which adds up exactly.
+            It has the count of its ``steps``, which is short where the horizon cuts a period, and
+            of the series that are its ``members``; the ``forecast``, which is the median; and the
+            ``mean``, which adds up exactly.
 
         Example:
             >>> import numpy as np, pandas as pd
@@ -423,7 +424,7 @@ class Forecaster:
         """Returns the rows that the model, from the rows before them, found most unlikely.
 
         Args:
-            table: The rows. A series' first two seasons only serve as history.
+            table: The rows. A series' first rows only serve as history.
             rate: The share of ordinary values that may raise a false alarm, up to 0.1.
             start: Judge only the rows from this time on, which is faster. None: all.
             **reading: How the table is written, as in `predict`.

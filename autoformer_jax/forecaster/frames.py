@@ -94,3 +94,17 @@ def forecast_frame(
         codes = np.tile(np.arange(len(own)), np.prod(shape[:axis]))
         columns[name] = pd.Index(own)[codes].repeat(int(np.prod(shape[axis + 1 :])))
     return pd.DataFrame(columns | {name: x.ravel() for name, x in values.items()}, copy=False)
+
+
+def long_frame(
+    panel: Panel,
+    config: DataConfig,
+    series: Indices,
+    lengths: Indices,
+    values: Values,
+    name: str,
+    labels: Sequence[Any],
+) -> pd.DataFrame:
+    """Does that for ``[windows, targets, labels, horizon]``, under that name and ``value``."""
+    name, value = (free_name(x, config, "forecast") for x in (name, "value"))
+    return forecast_frame(panel, config, series, lengths, {value: values}, (name, labels))

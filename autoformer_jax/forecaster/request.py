@@ -160,6 +160,17 @@ class Request:
         return self.panel.starts[self.series] + self.lengths
 
     @property
+    def least_lengths(self) -> Indices:
+        """The fewest rows of each window's series that an earlier origin must have before it."""
+        least, times = self.fitted.least_history(self.config), self.panel.frame.index
+        if self.since is None:
+            return np.full(len(self.series), least)
+        unused = self.panel.count_by_series(
+            instants_of(times) < instant_of("since", self.since, times)
+        )
+        return np.maximum(unused[self.series] + self.config.sizes.season, least)
+
+    @property
     def ages(self) -> Indices:
         """``[windows, columns]``, how long before the origin the last value lies, or 0 if none."""
         if not np.isnan(values := self.panel.frame.to_numpy()[self.origins - 1]).any():

@@ -14,7 +14,7 @@ from autoformer_jax.evaluation.copula import SCORES, Copula, scores_of, values_a
 from autoformer_jax.forecaster.anomalies import warn_of_last_rows
 from autoformer_jax.forecaster.distribution import RequestedColumns
 from autoformer_jax.forecaster.forecasting import distributions, on_closed_days
-from autoformer_jax.forecaster.frames import forecast_frame, horizons, key_columns
+from autoformer_jax.forecaster.frames import horizons, key_columns, long_frame
 from autoformer_jax.forecaster.request import Request
 from autoformer_jax.storage.memory import require_memory
 from autoformer_jax.tables.cells import find_columns
@@ -48,15 +48,14 @@ def copula_of(request: Request) -> Copula:
     targets, windows, reach = len(config.targets), len(request.series), config.reach
     budget = max(_MOST_FORECASTS // targets, int(_MOST_SHARE * windows), _ORIGINS[0])
     # The origins lie in the later half of the history, a horizon apart or else a third of one.
-    least = request.fitted.least_history(config)
-    usual = int(np.median(request.lengths))
-    room = max(usual - max(usual // 2, least), 1)
+    least = request.least_lengths
+    room = max(int(np.median(np.minimum(request.lengths - least, -(-request.lengths // 2)))), 1)
     nearest, count = min(reach, room), int(np.clip(_ENOUGH // (windows * targets), *_ORIGINS))
     stride = int(np.clip((room - nearest) // count, -(-reach // 3), reach))
     back = np.arange(nearest, room + 1, stride)[:count]
     sample = np.sort(random.permutation(windows)[: budget // len(back)])
     lengths = request.lengths[sample, None] - back
-    own, origin = np.nonzero(lengths >= least)
+    own, origin = np.nonzero(lengths >= least[sample, None])
 
     scores: Any = np.zeros((2, len(panel.starts), targets, reach, len(back)), np.float32)
     sizes = np.zeros(scores.shape[1:3])
@@ -165,7 +164,7 @@ def paths(request: Request, count: int, seed: int) -> pd.DataFrame:
     request.require_memory_for("Paths", columns=2, copies=count)
     values = np.concatenate([x.swapaxes(2, 3) for x in Joint.of(request).paths(count, seed)], 2)
     windows = request.panel, request.config, request.series, request.lengths
-    return forecast_frame(*windows, {"value": values}, ("path", range(count)))
+    return long_frame(*windows, values, "path", range(count))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -173,7 +172,7 @@ class Sums:
     """Some sums over a request's windows and steps.
 
     Attributes:
-        keys: A row for each sum: its group, its time, its target and how many steps it has.
+        keys: A row for each sum: its group, its time, its target, and its steps and members.
         codes: ``[windows, targets, horizon]``, the sum that each forecast is a part of.
     """
 
@@ -195,27 +194,23 @@ class Sums:
         if labels.shape[1]:
             groups = labels.groupby([*labels], dropna=False, observed=True).ngroup().to_numpy()
         times, positions = horizons(request.panel, config, request.series, request.lengths)
-        periods, dates = pd.factorize(_periods(request.panel, times, positions, over), sort=True)
+        periods, dates = _periods(request.panel, times, positions.shape[1], over)
         targets = np.arange(len(config.targets))[:, None]
-        places = (len(targets) * groups[:, None, None] + targets) * len(dates)
-        distinct, codes = np.unique(places + periods[positions][:, None], return_inverse=True)
-        group, target, period = np.unravel_index(
-            distinct, (groups.max() + 1, len(targets), len(dates))
+        places = (len(targets) * groups[:, None, None] + targets) * (periods.max() + 1)
+        codes = pd.factorize((places + periods[positions][:, None]).ravel(), sort=True)[0]
+        window, target, step = np.indices((len(groups), len(targets), positions.shape[1])).reshape(
+            3, -1
         )
-        members = np.unique(groups, return_index=True)[1]
-        keys = labels.iloc[members[group]].reset_index(drop=True)
-        if taken := {*keys} & {"target", "steps", "forecast", "mean"}:
-            raise UserError(
-                f"Totals have a column {min(taken)!r} of their own. Rename the table's."
-            )
-        codes = codes.reshape(len(groups), len(targets), -1)
-        steps = pd.Series(pd.factorize(times)[0][positions].repeat(len(targets), axis=0).ravel())
-        added: dict[str, Any] = dict.fromkeys(key_columns(config), dates[period])
-        added |= {
-            "target": pd.Index(config.targets)[target],
-            "steps": steps.groupby(codes.ravel()).nunique().to_numpy(),
-        }
-        return cls(keys.assign(**added), codes)
+        ranks, dates = pd.factorize(dates, sort=True)
+        cells = {"window": window, "target": target, "date": ranks[positions[window, step]]}
+        cells["time"] = pd.factorize(times)[0][positions[window, step]]
+        by_sum = pd.DataFrame(cells).groupby(codes)
+        first, counts = by_sum.min(), by_sum[["time", "window"]].nunique()
+        keys = labels.iloc[first["window"].to_numpy()].reset_index(drop=True)
+        added: dict[str, Any] = dict.fromkeys(key_columns(config), dates[first["date"].to_numpy()])
+        added["target"] = pd.Index(config.targets)[first["target"].to_numpy()]
+        added |= {"steps": counts["time"].to_numpy(), "members": counts["window"].to_numpy()}
+        return cls(_beside(keys, added), codes.reshape(len(groups), len(targets), -1))
 
     def __call__(self, values: Values) -> Values:
         """Sums ``[windows, targets, horizon, ...]`` values. NaN adds nothing, but is all alone."""
@@ -229,14 +224,19 @@ class Sums:
         return sums.reshape(-1, *values.shape[3:])
 
 
-def _periods(panel: Panel, times: pd.Index, positions: Indices, over: Over) -> pd.Index:
-    """Returns the label of the period that each of the `horizons` lies in."""
-    horizon = positions.shape[1]
-    if over is None or over == "horizon" or not isinstance(over, str):
-        steps = horizon if isinstance(over, str) else 1 if over is None else over
+def _beside(keys: pd.DataFrame, columns: dict[str, Any]) -> pd.DataFrame:
+    """Adds our columns, with a prefix for one whose name the table uses."""
+    return keys.assign(**{f"total_{k}" if k in keys else k: x for k, x in columns.items()})
+
+
+def _periods(panel: Panel, times: pd.Index, horizon: int, over: Over) -> tuple[Indices, pd.Index]:
+    """Numbers the period that each of the `horizons` lies in. Its earliest date labels it."""
+    if over is None:
+        return pd.factorize(times, sort=True)[0], panel.in_table_zone(times)
+    if over == "horizon" or not isinstance(over, str):
+        steps = horizon if isinstance(over, str) else over
         require_integer("over", steps, 1)
-        rows = np.arange(len(times))
-        return panel.in_table_zone(times[rows - rows % horizon % steps])
+        return np.arange(len(times)) % horizon // steps, panel.in_table_zone(times)
     try:
         grouped = times.unique().sort_values().to_series().resample(over).size()
     except (ValueError, TypeError) as error:
@@ -244,8 +244,8 @@ def _periods(panel: Panel, times: pd.Index, positions: Indices, over: Over) -> p
             f"over is {over!r}. Give 'horizon', a count of steps or, if the table has dates, a"
             " frequency of pandas: D for days, W for weeks, or MS for months."
         ) from error
-    ranks = pd.factorize(times, sort=True)[0]
-    return grouped.index.repeat(grouped.to_numpy())[ranks]
+    periods = np.arange(len(grouped)).repeat(grouped.to_numpy())[pd.factorize(times, sort=True)[0]]
+    return periods, grouped.index[periods]
 
 
 def totals(
@@ -256,4 +256,4 @@ def totals(
     remedy = "Ask for fewer paths with count."
     require_memory("The paths of these totals", 8.0 * len(sums.keys) * (count or 0), remedy)
     joint = Joint.of(request)
-    return sums.keys.assign(**joint.totals([sums], requested, count or joint.usual_count, seed)[0])
+    return _beside(sums.keys, joint.totals([sums], requested, count or joint.usual_count, seed)[0])

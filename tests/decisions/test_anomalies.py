@@ -6,7 +6,7 @@ from scipy.stats import laplace
 
 import autoformer_jax as af
 from autoformer_jax.evaluation.surprise import scores, stretches
-from tests.decisions.samples import WEEK, by_formula, meter, panel
+from tests.decisions.samples import WEEK, FormulaConfig, by_formula, mean_of, meter, panel
 from tests.tables import line
 
 METER = meter()
@@ -23,6 +23,7 @@ def clean(kind, shape=(24, 250)):
         "persistent": week + lfilter([3], [1, -0.8], noise),
         "counts": random.poisson(week / 20, shape),
         "rare counts": random.poisson(0.02, shape),
+        "lumpy": (noise > 1.3) * random.poisson(random.gamma(2, 10, shape)),
     }[kind]
 
 
@@ -42,7 +43,7 @@ def of_meter(request):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(
-    "kind", ["normal", "skewed", "walk", "persistent", "counts", "rare counts"]
+    "kind", ["normal", "skewed", "walk", "persistent", "counts", "rare counts", "lumpy"]
 )
 def test_false_alarms_are_within_twice_the_rate(model, kind):
     table = panel(clean(kind))
@@ -120,8 +121,8 @@ def test_a_rate_that_is_none_or_a_short_table_is_refused(rows, options, told):
 
 def test_the_score_is_exact_for_exponential_tails():
     values = np.array([-20, -5, 3, 9, np.nan])
-    found = scores(values, lambda level: np.full(5, laplace.ppf(level)), np.zeros(5))
-    np.testing.assert_allclose(found, -np.log10(2 * laplace.sf(abs(values))))
+    found = scores(values, lambda level: np.full(5, laplace.ppf(level)), np.zeros(5), 1e9)
+    np.testing.assert_allclose(found, -np.log10(2 * laplace.sf(abs(values))), rtol=1e-6)
 
 
 def test_a_stretch_bridges_a_few_usual_values_and_ends_with_its_series():
@@ -135,3 +136,29 @@ def test_last_readings_are_named_though_later_ones_are_missing(caplog):
     table = METER[: FAILED.index[5]]
     line(24).fit(METER[: 24 * 50]).predict(table, origin=FAILED.iloc[9])
     assert f"at {FAILED.iloc[0]}, and its 5 values" in caplog.text
+
+
+def test_a_failure_among_the_rows_that_calibrate_a_model_does_not_hide_itself():
+    values = 100 + np.random.default_rng(0).normal(size=(1, 400))
+    values[0, 370:380] = 0
+    model = FormulaConfig(formula=mean_of)
+    forecaster = af.Forecaster(7, series_id="shop", model=model, context=64, verbose=False)
+    assert (forecaster.fit(panel(values)).anomalies(panel(values))["actual"] == 0).sum() == 10
+
+
+def test_bands_that_rest_on_few_windows_raise_few_alarms():
+    alarms = 0
+    for seed in range(6):
+        values = 100 + 10 * np.sin(np.arange(96) * np.pi / 6)
+        values += np.random.default_rng(seed).normal(0, 3, 96)
+        table = panel(values[None], "2020-01-01", "MS").drop(columns="shop")
+        alarms += len(line(12).fit(table).backtest(table).anomalies)
+    assert alarms <= 1
+
+
+@pytest.mark.slow
+def test_a_stock_out_is_judged_as_a_whole():
+    values = np.random.default_rng(0).poisson(15, (1, 400))
+    values[0, 300:320] = 0
+    found = of_kind("pretrained", 14, None, series_id="shop").anomalies(panel(values))
+    assert found["actual"].tolist() == 20 * [0]

@@ -125,7 +125,7 @@ def test_a_backtest_scores_totals(shops):
         ["all series", "horizon"],
         ["all series", "step"],
     ]
-    assert found["totals"].tolist() == (17 * np.array([40, 4, 1, 14])).tolist()
+    assert found["count"].tolist() == (17 * np.array([40, 4, 1, 14])).tolist()
     np.testing.assert_allclose(found["coverage_80"][[0, 3]], 0.8, atol=0.08)
     assert found["mae"][3] == pytest.approx((2 / np.pi * 4 * 990) ** 0.5, rel=0.15)
 
@@ -181,3 +181,24 @@ def test_the_pretrained_models_total_of_350_series_has_its_true_width_and_not_th
     true = (350**2 * 4 + 350 * 100) ** 0.5
     assert deviation_of(total).mean() == pytest.approx(true, rel=0.3)
     assert deviation_of(each).sum() / 7 > 4 * true
+
+
+def test_series_that_end_apart_are_counted_and_their_horizons_make_one_total():
+    table = panel(100 + normal(3, 200), part=np.arange(3)[:, None]).drop(columns="shop")[:-2]
+    forecaster = by_formula(4, series_id="part")
+    assert forecaster.totals(table)["members"].tolist() == [1, 1, 3, 3, 2, 2]
+    assert forecaster.totals(table, over="horizon")["mean"].tolist() == [pytest.approx(1200, 0.01)]
+    history, forecast = (
+        x.get_ydata() for x in forecaster.plot(table, series="total").axes[0].lines
+    )
+    np.testing.assert_allclose(history, table.groupby("time")["y"].sum()[-48:])
+    np.testing.assert_allclose(forecast, [300, 300], atol=2)
+    assert list(forecaster.explain(table))[-2:] == ["forecast_part", "value"]
+
+
+def test_with_since_the_past_errors_are_from_the_later_rows():
+    table = hourly()
+    forecaster, since = line(6, context=48).fit(table), table["time"][300]
+    spoilt = table.assign(load=table["load"].where(table["time"] >= since, 1050))
+    totals = (forecaster.totals(x, over=3, levels=80, since=since) for x in (table, spoilt))
+    pd.testing.assert_frame_equal(*totals)
