@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from autoformer_jax.data.scaling import Values
+from autoformer_jax.evaluation.metrics import PRIOR_WINDOWS
 from autoformer_jax.ops.quantiles import normal_scores
 from autoformer_jax.tables.panel import Indices
 
@@ -14,6 +15,8 @@ RATE = 0.001
 # The chances of leaving the two bands through which the tails are drawn.
 INNER, OUTER = 0.1, 0.02
 _NORMAL_WIDTH = normal_scores(OUTER / 2) / normal_scores(INNER / 2) - 1
+# A value adds to the evidence of a stretch what it scores beyond the end of the inner band.
+_USUAL = -np.log10(INNER)
 # No score is higher, not even that of a change in a series that was always the same.
 _MOST = 99
 
@@ -51,16 +54,37 @@ def scores(
     return np.asarray(decay / np.log(10) - np.log10(INNER)).clip(0, _MOST)
 
 
-def stretches(score: Values, series: Indices) -> pd.DataFrame:
+def correlations(errors: Values, series: Indices) -> Values:
+    """Returns at each value how alike its series' neighbouring errors have been, from 0 to 1.
+
+    It compares only their signs, so that no anomaly counts for more than another value.
+
+    Args:
+        errors: ``[forecasts, steps]``, by series and then by time.
+        series: ``[forecasts * steps]``, that of each value.
+    """
+    signs = np.sign(errors)
+    agrees = pd.Series(
+        np.pad(signs[:, 1:] * signs[:, :-1], [(0, 0), (1, 0)], constant_values=np.nan).ravel()
+    )
+    total, count = (
+        x.groupby(series).cumsum().to_numpy() for x in (agrees.fillna(0), agrees.notna())
+    )
+    # Until a series has shown otherwise, its errors are taken to be alike.
+    return np.asarray(np.sin(np.pi / 2 * (total + PRIOR_WINDOWS) / (count + PRIOR_WINDOWS)).clip(0))
+
+
+def stretches(score: Values, series: Indices, correlation: Values) -> pd.DataFrame:
     """Follows runs of unlikely values by Page's cumulative sum.
 
     A value outside the 98% band adds 1, any other takes 1 away, and a stretch lasts while that sum
-    is above 0. Its evidence is the score of a lone value. What more values have beyond that band's
-    score is summed, and divided by the root of their count, since neighbours' errors are alike.
+    is above 0. Its evidence is a score for all its values together. If their errors are
+    independent, their scores add up. If they are fully correlated, they count as one.
 
     Args:
         score: ``[values]``, by series and then by time. NaN counts neither way.
         series: That of each value.
+        correlation: As `correlations` gives it.
 
     Returns:
         A row for each value within a stretch, under its position, with what is known up to it: the
@@ -73,10 +97,10 @@ def stretches(score: Values, series: Indices) -> pd.DataFrame:
     inside = np.flatnonzero(excess > 0)
     begins = (np.diff(inside, prepend=-2) > 1) | (np.diff(series[inside], prepend=-1) != 0)
     first = np.maximum.accumulate(np.where(begins, inside, 0))
-    sums: pd.Series = pd.Series(beyond[inside]).groupby(first).cumsum() / np.sqrt(
-        inside - first + 1
-    )
-    evidence = sums.groupby(first).cummax().to_numpy() - np.log10(OUTER)
+    count, alike = inside - first + 1, correlation[first]
+    independent = 1 + (count - 1) * (1 - alike) / (1 + alike)
+    sums: pd.Series = pd.Series(np.nan_to_num(score[inside] - _USUAL)).groupby(first).cumsum()
+    evidence = (sums * independent / count).groupby(first).cummax().to_numpy() + _USUAL
     is_highest = excess[inside] == pd.Series(excess[inside]).groupby(first).cummax()
     last = np.maximum.accumulate(np.where(is_highest, inside, 0))
     return pd.DataFrame({"first": first, "last": last, "evidence": evidence}, inside)

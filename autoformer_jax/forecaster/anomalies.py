@@ -16,7 +16,7 @@ from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.scaling import Values
 from autoformer_jax.data.screening import cell_text
 from autoformer_jax.errors import UserError
-from autoformer_jax.evaluation.surprise import INNER, OUTER, RATE, stretches
+from autoformer_jax.evaluation.surprise import INNER, OUTER, RATE, correlations, stretches
 from autoformer_jax.forecaster.distribution import Distribution
 from autoformer_jax.forecaster.fitted import Fitted
 from autoformer_jax.forecaster.forecasting import distributions
@@ -62,7 +62,9 @@ class Surprises:
         (actual, expected, score), targets = self.values, np.arange(len(self.config.targets))
         series = self.panel.series_of(self.rows[:, 0]) + len(self.panel.starts) * targets[:, None]
         score = np.where(side * (actual - expected) < 0, 0, score)
-        return stretches(score.ravel(), series.repeat(self.rows.shape[1]))
+        series = series.repeat(self.rows.shape[1])
+        errors = (actual - expected).reshape(-1, self.rows.shape[1])
+        return stretches(score.ravel(), series, correlations(errors, series))
 
     def _are_anomalies(self, rate: float) -> np.ndarray:
         """Marks the values whose chance was under the rate, and the unlikely ones of a failure."""

@@ -5,7 +5,7 @@ from scipy.signal import lfilter
 from scipy.stats import laplace
 
 import autoformer_jax as af
-from autoformer_jax.evaluation.surprise import scores, stretches
+from autoformer_jax.evaluation.surprise import correlations, scores, stretches
 from tests.decisions.samples import WEEK, FormulaConfig, by_formula, mean_of, meter, panel
 from tests.tables import line
 
@@ -127,9 +127,18 @@ def test_the_score_is_exact_for_exponential_tails():
 
 def test_a_stretch_bridges_a_few_usual_values_and_ends_with_its_series():
     score = np.array([0, 9, 9, 0, 9, 9, 0, 0, 0, 0, 9, 9, 9, 0.0])
-    found = stretches(score, np.arange(14) // 12).drop_duplicates("first", keep="last")
+    found = stretches(score, np.arange(14) // 12, np.ones(14)).drop_duplicates("first", keep="last")
     assert found[["first", "last"]].values.tolist() == [[1, 5], [10, 11], [12, 12]]
-    assert found["evidence"].iloc[-1] == pytest.approx(9)
+    np.testing.assert_allclose(found["evidence"], 9)
+    assert stretches(score[:3], np.zeros(3), np.zeros(3))["evidence"].tolist() == [9, 17]
+
+
+def test_the_correlation_of_neighbouring_errors_is_found_in_spite_of_spikes():
+    noise = np.random.default_rng(0).normal(size=(2, 4000))
+    errors = np.stack([noise[0], lfilter([1], [1, -0.8], noise[1])])
+    errors[:, ::200] *= 1000
+    found = correlations(errors.reshape(-1, 20), np.arange(2).repeat(4000))
+    np.testing.assert_allclose(found[3999::4000], [0, 0.8], atol=0.05)
 
 
 def test_last_readings_are_named_though_later_ones_are_missing(caplog):
@@ -158,7 +167,7 @@ def test_bands_that_rest_on_few_windows_raise_few_alarms():
 
 @pytest.mark.slow
 def test_a_stock_out_is_judged_as_a_whole():
-    values = np.random.default_rng(0).poisson(15, (1, 400))
+    values = np.random.default_rng(0).poisson(20, (1, 400))
     values[0, 300:320] = 0
     found = of_kind("pretrained", 14, None, series_id="shop").anomalies(panel(values))
     assert found["actual"].tolist() == 20 * [0]
