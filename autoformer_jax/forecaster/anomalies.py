@@ -29,8 +29,11 @@ _log = logging.getLogger(__name__)
 # A forecast judges a season of rows, as far as its horizon allows. A season counts for at least
 # so many.
 _LEAST_SEASON = 7
-# A stretch of up to so many seasons may be hidden. With this much evidence, it is a failure.
-_LONGEST_STRETCH, _CERTAIN = 8, 5
+# A stretch may be hidden if it spans up to so many seasons, and up to so many forecasts, since
+# those have to be made one after the other.
+_LONGEST_STRETCH, _MOST_FORECASTS = 8, 32
+# With this much evidence, a stretch is a failure.
+_CERTAIN = 5
 # The chance that a warning or a verdict names a stretch where nothing is wrong.
 _FALSE_NAMING = 0.01
 # Before a forecast, the model judges up to so many series, whose last value is more than so many
@@ -141,9 +144,8 @@ def surprises(request: Request, actual: Values, values: Values | None = None) ->
     # Bands widen after a gap. A model that reads none would go on raising a false alarm.
     evidence = -np.log10(RATE) if request.fitted.reads_gaps else _CERTAIN
     while ((wanted := _to_hide(found, evidence)) != hidden).any():
-        pending = np.flatnonzero((wanted != hidden).any(axis=(1, 2)))
-        # Only the first of a series' pending windows is sure to stay so.
-        own = pending[np.unique(request.series[pending], return_index=True)[1]]
+        # A window depends only on earlier ones, so each round settles at least one of a series.
+        own = np.flatnonzero((wanted != hidden).any(axis=(1, 2)))
         hidden[own], replaced = wanted[own], []
         for place, target in np.argwhere(hidden[own, :, 1]):
             positions = np.arange(*hidden[own[place], target])
@@ -163,7 +165,7 @@ def _to_hide(found: Surprises, least_evidence: float) -> Indices:
     # One that reached into the last window may not have ended.
     stop = np.where(starts - last <= steps, starts, last + 1)
     follows = np.diff(found.panel.series_of(found.rows[:, 0]), prepend=-1)[:, None] == 0
-    longest = _LONGEST_STRETCH * _season(found.config)
+    longest = min(_LONGEST_STRETCH * _season(found.config), _MOST_FORECASTS * steps)
     is_hidden = follows & (evidence > least_evidence) & (last - first < longest)
     return np.where(is_hidden[..., None], np.stack([first, stop], axis=2) % size, 0)
 
@@ -221,9 +223,8 @@ def warn_of_last_rows(request: Request) -> None:
     ages = request.ages[:, : len(config.targets)]
     late = np.where(ages > 0, ages, request.lengths[:, None]).min(axis=1) - 1
     suspects = _suspects(request, lasts := request.origins - 1 - late)
-    lengths = (request.lengths - late)[suspects, None] - span * np.arange(
-        _LONGEST_STRETCH + 1, 0, -1
-    )
+    back = span * np.arange(_LONGEST_STRETCH + 1, 0, -1)
+    lengths = (request.lengths - late)[suspects, None] - back
     is_possible = lengths >= request.least_lengths[suspects, None].clip(2 * span)
     if not is_possible.any():
         return

@@ -136,16 +136,12 @@ class Joint:
         self, sums: list["Sums"], requested: RequestedColumns, count: int, seed: int
     ) -> list[dict[str, Values]]:
         """Returns the columns of each kind of sum, all from the same paths."""
-        drawn, done, levels = (
-            [np.empty((len(x.keys), count)) for x in sums],
-            0,
-            requested.named_levels,
-        )
+        drawn, done = [np.empty((len(x.keys), count)) for x in sums], 0
         for some in self.paths(count, seed):
             own = slice(done, done := done + some.shape[3])
             for totals, add in zip(drawn, sums, strict=True):
                 totals[:, own] = add(some)
-        found = []
+        found, levels = [], requested.named_levels
         for totals, add in zip(drawn, sums, strict=True):
             median, *others = np.quantile(totals, [*levels.values()], axis=1, overwrite_input=True)
             columns = dict(zip(list(levels)[1:], others, strict=True))
@@ -183,11 +179,10 @@ class Sums:
     def of(cls, request: Request, by: By, over: Over) -> "Sums":
         """Takes the arguments of `Forecaster.totals`."""
         config, labels = request.config, labels_of(request.panel).iloc[request.series]
-        names = [] if by is None else map(str, by) if isinstance(by, Iterable) else [str(by)]
+        is_one = isinstance(by, str) or not isinstance(by, Iterable)
+        names: Any = [] if by is None else [by] if is_one else by
         try:
-            labels = labels[
-                list(find_columns("by", [by] if isinstance(by, str) else names, [*labels]))
-            ]
+            labels = labels[list(find_columns("by", map(str, names), [*labels]))]
         except UserError as error:
             raise UserError(f"{error} It takes columns of data.series_id or data.static.") from None
         groups: Any = np.zeros(len(labels), np.int64)
@@ -198,9 +193,8 @@ class Sums:
         targets = np.arange(len(config.targets))[:, None]
         places = (len(targets) * groups[:, None, None] + targets) * (periods.max() + 1)
         codes = pd.factorize((places + periods[positions][:, None]).ravel(), sort=True)[0]
-        window, target, step = np.indices((len(groups), len(targets), positions.shape[1])).reshape(
-            3, -1
-        )
+        shape = len(groups), len(targets), positions.shape[1]
+        window, target, step = np.indices(shape).reshape(3, -1)
         ranks, dates = pd.factorize(dates, sort=True)
         cells = {"window": window, "target": target, "date": ranks[positions[window, step]]}
         cells["time"] = pd.factorize(times)[0][positions[window, step]]
@@ -210,10 +204,10 @@ class Sums:
         added: dict[str, Any] = dict.fromkeys(key_columns(config), dates[first["date"].to_numpy()])
         added["target"] = pd.Index(config.targets)[first["target"].to_numpy()]
         added |= {"steps": counts["time"].to_numpy(), "members": counts["window"].to_numpy()}
-        return cls(_beside(keys, added), codes.reshape(len(groups), len(targets), -1))
+        return cls(_beside(keys, added), codes.reshape(shape))
 
     def __call__(self, values: Values) -> Values:
-        """Sums ``[windows, targets, horizon, ...]`` values. NaN adds nothing, but is all alone."""
+        """Sums ``[windows, targets, horizon, ...]`` values. NaN is skipped, unless all is NaN."""
         from scipy.sparse import csr_array  # It is imported here because the import is slow.
 
         rows = values.reshape(self.codes.size, -1)
