@@ -4,10 +4,12 @@ from pathlib import Path
 
 import hypothesis
 import jax
+import psutil
 import pytest
 
 from autoformer_jax.storage import lock
 from autoformer_jax.training import sharding
+from autoformer_jax.training.prediction import forget_traced_models
 from tests.buckets import Bucket, use_client
 
 
@@ -62,6 +64,16 @@ def _one_device():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sharding, "all_devices", lambda: jax.devices()[:1])
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _bounded_memory():
+    """A worker keeps each program that it has compiled, and those of the slow tests fill 10 GB."""
+    yield
+    if psutil.Process().memory_info().rss > 4e9:
+        forget_traced_models()
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)

@@ -92,3 +92,11 @@ def next_times(table, count, **settings):
 def line(horizon, **settings):
     """A forecaster that is solved in a moment."""
     return af.Forecaster(horizon, model=af.models.LineConfig(), **{"verbose": False} | settings)
+
+
+def with_own_parts(forecaster):
+    """Has ``parts=True`` give the model's own trend, as an export or an earlier release does."""
+    config = forecaster.config
+    config = dataclasses.replace(config, data=dataclasses.replace(config.data, parts="model"))
+    forecaster._fitted = dataclasses.replace(forecaster._fitted, config=config)
+    return forecaster

@@ -141,8 +141,9 @@ def surprises(request: Request, actual: Values, values: Values | None = None) ->
     rows = request.origins[:, None] + np.arange(actual.shape[1])
     found = Surprises(request.panel, request.config, rows, values)
     hidden = np.zeros((len(rows), actual.shape[2], 2), np.int64)
-    # Bands widen after a gap. A model that reads none would go on raising a false alarm.
-    evidence = -np.log10(RATE) if request.fitted.reads_gaps else _CERTAIN
+    # Bands widen after a gap, so any stretch may be hidden. A model that reads no gaps would go on
+    # raising a false alarm.
+    evidence = 0 if request.fitted.reads_gaps else _CERTAIN
     while ((wanted := _to_hide(found, evidence)) != hidden).any():
         # A window depends only on earlier ones, so each round settles at least one of a series.
         own = np.flatnonzero((wanted != hidden).any(axis=(1, 2)))

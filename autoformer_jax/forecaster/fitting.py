@@ -168,7 +168,7 @@ def inheriting(data: DataConfig, earlier: Fitted) -> DataConfig:
     there = settings_behind_weights(
         earlier.config.data, tables=earlier.knows_series and not data.corpus
     )
-    there["monotone"] = earlier.config.data.monotone
+    there |= {name: getattr(earlier.config.data, name) for name in ("monotone", "parts")}
     unset = {k: v for k, v in there.items() if getattr(data, k) == getattr(DataConfig, k)}
     return dataclasses.replace(data, **unset)
 

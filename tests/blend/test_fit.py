@@ -14,7 +14,7 @@ from autoformer_jax.cli.main import main
 from autoformer_jax.data.windows import cut_windows
 from autoformer_jax.evaluation.calibration import Calibration
 from tests.samples import FIXTURES, noise, optimised
-from tests.tables import hourly, load
+from tests.tables import hourly, load, with_own_parts
 
 HORIZON, BRIEF = 12, af.TrainConfig(epochs=2, steps_per_epoch=150)
 ROLES = {"series_id": "shop", "future": "promotion", "static": "kind", "context": 96}
@@ -136,7 +136,9 @@ class TestOneFit:
         history = history[(history["shop"] > 0) | (history.index > 350)]
         forecaster = copy.copy(forecaster)  # An export has the quantiles before calibration.
         forecaster._fitted = dataclasses.replace(forecaster._fitted, calibration=Calibration())
-        forecast = forecaster.predict(history, future=ahead, quantiles=0.9, parts=True)
+        forecast = with_own_parts(forecaster).predict(
+            history, future=ahead, quantiles=0.9, parts=True
+        )
         inputs = forecaster.inputs(history, future=ahead)
         program = jax.export.deserialize(af.interop.export(forecaster.model).serialize())
         out = program.call(*vars(inputs).values())
@@ -176,5 +178,5 @@ class TestOneFit:
         forecaster = af.Forecaster.load(FIXTURES / "forecasters" / "v2_blend", verbose=False)
         history, ahead = cut(shops(count=2))
         then = pd.read_csv(FIXTURES / "forecasters" / "v2_blend.csv", parse_dates=["time"])
-        now = forecaster.predict(history, future=ahead, levels=80, parts=True)
+        now = with_own_parts(forecaster).predict(history, future=ahead, levels=80, parts=True)
         pd.testing.assert_frame_equal(now, then, check_dtype=False, rtol=1e-4, atol=0.1)

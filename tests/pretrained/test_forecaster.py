@@ -14,7 +14,7 @@ import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.models.zero_shot import network
 from tests.samples import FIXTURES, noise
-from tests.tables import METERS, hourly, meters
+from tests.tables import METERS, hourly, meters, with_own_parts
 
 ORIGIN = "2024-01-31 16:00"
 
@@ -133,7 +133,7 @@ def test_a_wrong_command_says_what_to_do(words, message, capsys, tmp_path, monke
 @pytest.mark.slow
 def test_a_stored_one_gives_what_it_gave():
     forecaster = af.Forecaster.load(FIXTURES / "forecasters" / "v2_pretrained", verbose=False)
-    now = forecaster.predict(meters(), origin=ORIGIN, levels=80, parts=True)
+    now = with_own_parts(forecaster).predict(meters(), origin=ORIGIN, levels=80, parts=True)
     then = pd.read_csv(FIXTURES / "forecasters" / "v2_pretrained.csv", parse_dates=["time"])
     pd.testing.assert_frame_equal(now, then, check_dtype=False, rtol=1e-4, atol=0.1)
 
