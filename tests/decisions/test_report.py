@@ -87,6 +87,7 @@ class Reader(html.parser.HTMLParser):
         self.texts.append(data)
 
 
+@pytest.mark.slow
 def test_the_commands_write_what_the_methods_give_and_one_whole_page(
     forecaster, trial, tmp_path, monkeypatch, capsys
 ):

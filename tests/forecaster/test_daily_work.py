@@ -80,6 +80,7 @@ def test_an_unknown_place_is_refused(place, message):
         af.Forecaster(1, holidays=place)
 
 
+@pytest.mark.slow
 def test_the_pretrained_model_foresees_a_holiday_with_no_future_table():
     days = pd.date_range("2020-01-01", "2024-04-28")
     closed = ("01-01", "05-01", "10-03", "12-25", "12-26")
@@ -134,6 +135,7 @@ def test_that_holds_with_gaps_spikes_and_a_new_series(spike, gap, name):
 
 
 @pytest.mark.parametrize("rows", [200, 900])
+@pytest.mark.slow
 def test_the_pretrained_models_backtest_is_its_predict_too(rows):
     table = hourly(rows).assign(wind=noise(rows, seed=3))
     forecaster = af.Forecaster.pretrained(6, lead=2, future="wind", verbose=False)
@@ -219,6 +221,7 @@ def test_an_update_recalibrates_the_bands_and_moves_the_backtest_on():
     assert after.scores["coverage_80"][0] == pytest.approx(0.8, abs=0.06)
 
 
+@pytest.mark.slow
 def test_daily_updates_do_not_wear_the_bands_down():
     table = hourly(4000)
     forecaster = line(24, context=48).fit(table[:2000])

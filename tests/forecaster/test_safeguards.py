@@ -83,6 +83,7 @@ def test_scores_are_of_the_values_in_the_table(table):
     assert forecaster.results["test"]["original_units"]["mse"] == pytest.approx(mse, rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_pretrained_model_passes_over_a_spike_only_if_it_is_robust(caplog):
     def forecast(value, **options):
         table = hourly().assign(load=lambda t: t["load"].mask(t.index == 390, value))
