@@ -6,6 +6,7 @@ that follow it, for as long again as it lasted, unless it is so long that it cou
 """
 
 import dataclasses
+import functools
 import logging
 from typing import Any
 
@@ -79,8 +80,12 @@ class Surprises:
 
     def _certain(self, evidence: float) -> pd.DataFrame:
         """Returns a row for each stretch on one side that ends with more evidence than this."""
-        found = pd.concat(map(self.stretches, (-1, 1))).drop_duplicates("first", keep="last")
-        return found[found["evidence"] > evidence]
+        return self._on_one_side[self._on_one_side["evidence"] > evidence]
+
+    @functools.cached_property
+    def _on_one_side(self) -> pd.DataFrame:
+        """The last row of each such stretch. Read it only once `surprises` has settled."""
+        return pd.concat(map(self.stretches, (-1, 1))).drop_duplicates("first", keep="last")
 
     def rows_of_anomalies(self, rate: float) -> list[Indices]:
         """Returns those of each target, in order."""

@@ -224,11 +224,7 @@ class Backtest:
             yield Outlook(label=f"All series\n{target}", history=own["actual"], forecast=own)
 
     def _page(self) -> Page:
-        request, config, time = (
-            self._request,
-            self._request.config,
-            key_columns(self._request.config),
-        )
+        request, config = self._request, self._request.config
         panel, count = request.panel, len(np.unique(request.series))
         first, last = _as_texts(panel.frame.index[request.origins].sort_values()[[0, -1]])
         zone = getattr(panel.frame.index, "tz", None)
@@ -268,7 +264,9 @@ class Backtest:
             " Within a failure, a value is compared with a forecast from the rows before that.",
         )
         found = found.nlargest(_LISTED, found.columns[-1])
-        page.table(found.assign(**{x: _as_texts(pd.Index(found[x]), zone) for x in time}))
+        page.table(
+            found.assign(**{x: _as_texts(pd.Index(found[x]), zone) for x in key_columns(config)})
+        )
         return page
 
 
