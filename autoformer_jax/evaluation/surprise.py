@@ -7,14 +7,12 @@ import pandas as pd
 
 from autoformer_jax.data.scaling import Values
 from autoformer_jax.evaluation.metrics import PRIOR_WINDOWS
-from autoformer_jax.ops.quantiles import normal_scores
 from autoformer_jax.tables.panel import Indices
 
 # The share of ordinary values that count as anomalies, unless another is asked for.
 RATE = 0.001
 # The chances of leaving the two bands through which the tails are drawn.
 INNER, OUTER = 0.1, 0.02
-_NORMAL_WIDTH = normal_scores(OUTER / 2) / normal_scores(INNER / 2) - 1
 # A value adds to the evidence of a stretch what it scores beyond the end of the inner band.
 _USUAL = -np.log10(INNER)
 # No score is higher, not even that of a change in a series that was always the same.
@@ -37,14 +35,10 @@ def scores(
             narrower than that.
         seen: The count of values that those quantiles rest on.
     """
-    sides, median, in_tails = [], quantile(0.5), np.maximum(INNER * seen, 1)
+    sides, in_tails = [], np.maximum(INNER * seen, 1)
     for side in (-1, 1):
         inner, outer = (quantile(0.5 + side * (1 - x) / 2) for x in (INNER, OUTER))
-        # If only one error lies beyond the inner band, both bands end at it. Then the tail is
-        # taken to be as wide as a normal one, and with more errors that counts for less.
-        normal = _NORMAL_WIDTH * side * (inner - median) / in_tails
-        width = np.maximum(side * (outer - inner), np.maximum(normal, resolution))
-        scale = width / np.log(INNER / OUTER)
+        scale = np.maximum(side * (outer - inner), resolution) / np.log(INNER / OUTER)
         beyond = side * (actual - inner) - resolution / 2
         most = np.where(beyond > 0, np.inf, beyond - 1)
         with np.errstate(over="ignore"):
