@@ -6,9 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import scipy.fft
-import scipy.optimize
-import scipy.special
+import scipy
 
 # Each cosine of the variance's estimate takes so many horizons of windows. Errors of windows that
 # overlap are alike, and faster cosines would cancel them, and so understate the variance.

@@ -5,6 +5,7 @@ inputs padded to those, and tables of all sizes share its programs.
 """
 
 import contextlib
+import contextvars
 import dataclasses
 import itertools
 import logging
@@ -13,20 +14,20 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax import nnx
 
 from autoformer_jax.batch import Inputs, Outputs, Shapes
 from autoformer_jax.data.windows import ScaledPanel
 from autoformer_jax.models import Model
 from autoformer_jax.models.wrappers import EachTarget, one_target_each
+from autoformer_jax.ops.precision import Work
 from autoformer_jax.runs.preparation import resized
 from autoformer_jax.storage.compiled import keeping_programs
 from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.prediction import (
     Forecasts,
     forecasts,
-    forward_program,
-    joined,
+    forward_on,
+    windows_at_once,
     with_mask,
 )
 from autoformer_jax.training.sharding import DeviceMesh
@@ -34,6 +35,19 @@ from autoformer_jax.training.sharding import DeviceMesh
 _log = logging.getLogger(__name__)
 
 _VALUES_AT_ONCE = 2_000_000
+# Up to so many series take less time than optimising their program, or spreading it over devices.
+_FEW_SERIES = 8
+_IS_ONLY_FORECAST = contextvars.ContextVar("is_only_forecast", default=False)
+
+
+@contextlib.contextmanager
+def only_forecast() -> Iterator[None]:
+    """Says that the process ends after this forecast, so a few series need no fast program."""
+    before = _IS_ONLY_FORECAST.set(True)
+    try:
+        yield
+    finally:
+        _IS_ONLY_FORECAST.reset(before)
 
 
 def scaled_forecasts(
@@ -44,8 +58,8 @@ def scaled_forecasts(
     Standard sizes are those that suit the ``usual_count`` of windows in a call.
     """
     targets = len(data.shapes.targets)
-    if sizes := model.standard_sizes(data.shapes, usual_count * targets):
-        parts = _padded_forecasts(model, data, origins, *sizes)
+    if standard := model.standard_sizes(data.shapes, usual_count * targets):
+        parts = _padded_forecasts(model, data, origins, standard, usual_count * targets)
     else:
         model = _with_context(model, data.shapes.context)
         model = model if targets == len(model.shapes.targets) else EachTarget(model, targets)
@@ -72,21 +86,19 @@ def _with_context(model: Model, context: int) -> Model:
 
 
 def _padded_forecasts(
-    model: Model, data: ScaledPanel, origins: Indices, batch: int, standard: Shapes
+    model: Model, data: ScaledPanel, origins: Indices, standard: Shapes, series: int
 ) -> Iterator[Forecasts]:
-    shapes, targets = data.shapes, len(data.shapes.targets)
-    model = nnx.clone(model)
-    model.shapes = standard
-    leaves, structure = jax.tree.flatten(model)
+    shapes, mesh, is_few = data.shapes, DeviceMesh.local(), series <= _FEW_SERIES
+    mesh = DeviceMesh(mesh.devices[:1]) if is_few else mesh
+    work: Work = "small, once" if is_few and _IS_ONLY_FORECAST.get() else "small"
+    each = windows_at_once(mesh, standard, series)
+    forward, batch = forward_on(mesh, model, standard, each, work), each * len(mesh)
     values = (standard.context + standard.horizon) * (standard.channels + standard.marks)
-    size = max(_VALUES_AT_ONCE // (values * targets * batch), 1) * batch
+    size = max(_VALUES_AT_ONCE // (values * len(shapes.targets) * batch), 1) * batch
     for chunk in np.split(origins, range(size, len(origins), size)):
         windows = data.host_windows(chunk)
         inputs = _padded(one_target_each(with_mask(windows.inputs), shapes), standard, batch)
-        starts = range(0, len(inputs["history"]), batch)
-        batches = [{name: x[i : i + batch] for name, x in inputs.items()} for i in starts]
-        found = [forward_program(structure)(leaves, Inputs(**each)) for each in batches]
-        outputs = _by_window(joined(jax.device_get(found)), len(chunk), shapes)
+        outputs = _by_window(forward(Inputs(**inputs)), len(chunk), shapes)
         yield Forecasts(origins=chunk, outputs=outputs, batch=windows)
 
 
@@ -94,6 +106,7 @@ def _padded(inputs: Inputs, shapes: Shapes, batch: int) -> dict[str, Any]:
     """Adds gaps before the history, constant covariates, later steps and whole windows."""
     count, context, marks = inputs.history_marks.shape
     windows, columns = (0, -count % batch), (0, shapes.marks - marks)
+    channels = 0, shapes.channels - inputs.history.shape[2]
     earlier = shapes.context - context, 0
     later = 0, shapes.horizon - inputs.future_marks.shape[1]
     future_marks = np.pad(inputs.future_marks, [(0, 0), later, (0, 0)], mode="edge")
@@ -108,10 +121,10 @@ def _padded(inputs: Inputs, shapes: Shapes, batch: int) -> dict[str, Any]:
         extra["peers"] = np.pad(inputs.peers, [windows, earlier, (0, 0)], constant_values=np.nan)
         extra["peer_slopes"] = np.pad(inputs.peer_slopes, [windows, (0, 0), columns])
     return extra | {
-        "history": np.pad(inputs.history, [windows, earlier, (0, 0)]),
+        "history": np.pad(inputs.history, [windows, earlier, channels]),
         "history_marks": np.pad(inputs.history_marks, [windows, earlier, columns]),
         "future_marks": np.pad(future_marks, [windows, (0, 0), columns]),
-        "observed": np.pad(np.asarray(inputs.observed), [windows, earlier, (0, 0)]),
+        "observed": np.pad(np.asarray(inputs.observed), [windows, earlier, channels]),
     }
 
 

@@ -42,8 +42,9 @@ class ModelConfig:
     takes_steps: ClassVar[bool] = True
     # True: it starts from trained weights, so a blend gives it only a few small steps.
     is_fine_tuned: ClassVar[bool] = False
-    # True: it is many short loops, which a CPU compiles four times as fast if it optimises less.
-    has_short_loops: ClassVar[bool] = False
+    # True: it does many small operations on each series by itself, so a CPU gains nothing from a
+    # batch, and little from the compiler's efforts.
+    works_by_series: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         DEFINED.insert(0, cls)
@@ -188,16 +189,11 @@ class Model(nnx.Module):
         """What messages call it."""
         return self.config.name
 
-    @property
-    def windows_at_once(self) -> int | None:
-        """The largest batch that is worth forecasting at once. None: any."""
-        return None
-
-    def standard_sizes(self, shapes: Shapes, series: int) -> tuple[int, Shapes] | None:
-        """Returns a batch size and shapes of one target to pad so many series to, or None.
+    def standard_sizes(self, shapes: Shapes, series: int) -> Shapes | None:
+        """Returns the shapes of one target to pad so many series to, or None.
 
         Tables of all sizes then share a few compiled programs. The padding is gaps before the
-        history, later steps, and covariates that are 0, and it must not change the forecast.
+        history, later steps, and constant covariates, and it must not change the forecast.
         """
         return None
 

@@ -4,25 +4,51 @@ Each function takes ``[time]`` values that are 0 where they were not observed, a
 ``O(L log L)`` or less. Unobserved rows before the series change no result.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from autoformer_jax.ops.autocorrelation import correlate
+from autoformer_jax.ops.keys import looked_up
 
 # The calendar's cycles. The marks show them, and the pretrained model favours their periods.
 CYCLES_IN_DAYS = {"hour": 1 / 24, "day": 1, "week": 7, "year": 365.25}
+_LEAST_BLOCK = 64
 
 
 def delay(x: jax.Array, lag: jax.Array | int) -> jax.Array:
     """Returns ``x[..., t - lag]`` at each ``t``, and zeros before the start. ``lag`` is rounded."""
     length = x.shape[-1]
     if isinstance(lag, int):
-        return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(lag, 0)])[..., :length]
-    padded = jnp.concatenate([jnp.zeros_like(x), x], axis=-1)
+        return _padded(x, lag, -lag)
     start = length - jnp.round(lag).clip(0, length).astype(jnp.int32)
-    return lax.dynamic_slice_in_dim(padded, start, length, axis=-1)
+    return rows_from(_padded(x, length, 0), start, length)
+
+
+def rows_from(x: jax.Array, start: jax.Array, count: int) -> jax.Array:
+    """Returns ``x[..., start : start + count]``, or the nearest such slice that lies within it."""
+    return lax.dynamic_slice_in_dim(x, start, count, axis=-1, allow_negative_indices=False)
+
+
+def running_sum(x: jax.Array) -> jax.Array:
+    """Returns the cumulative sum of finite floats over the last axis.
+
+    Matrix products sum within blocks, and then over the blocks. They need no compiling, whereas a
+    CPU makes six kernels of each `jnp.cumsum`.
+    """
+    length, size = x.shape[-1], max(math.isqrt(x.shape[-1]), _LEAST_BLOCK)
+    padded = _padded(x, 0, -length % size)
+    within = jnp.dot(padded.reshape(-1, size), np.tri(size, dtype=x.dtype).T, precision="highest")
+    totals = within[:, -1].reshape(-1, padded.shape[-1] // size)
+    before = jnp.dot(totals, np.tri(totals.shape[1], k=-1, dtype=x.dtype).T, precision="highest")
+    return (within + before.reshape(-1, 1)).reshape(padded.shape)[..., :length]
+
+
+def _padded(x: jax.Array, before: int, after: int) -> jax.Array:
+    return lax.pad(x, np.zeros((), x.dtype), [(0, 0, 0)] * (x.ndim - 1) + [(before, after, 0)])
 
 
 def variogram(x: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -53,22 +79,19 @@ def decompose_by_period(
         that ends at each row, which depends on no later row.
     """
     length, window = len(x), jnp.round(period).astype(jnp.int32).clip(1)
-    running = jnp.cumsum(jnp.stack([x, weights]), axis=1)
+    running = running_sum(jnp.stack([x, weights]))
     sums, counts = running - delay(running, window)
-    trailing = sums / counts.clip(1)
-    last = length - 1
+    trailing, size, last = sums / counts.clip(1), window.astype(x.dtype), length - 1
     first = jnp.minimum(weights.argmax().astype(jnp.int32) + window - 1, last)
-    wanted = np.arange(length, dtype=np.int32) + (window - 1) // 2
+    wanted = jnp.arange(length, dtype=np.int32) + ((window - 1) >> 1)
     ends, reach = wanted.clip(first, last), jnp.minimum(window, last - first)
-
-    def slope(end: jax.Array) -> jax.Array:
-        known = jnp.minimum(counts[end], counts[end - reach]) / window.astype(x.dtype)
-        rise: jax.Array = trailing[end] - trailing[end - reach]
-        return rise * jnp.asarray(known) ** 4 / window.astype(x.dtype)
-
+    # The windows that end at each row's centre, and then those that give the two slopes.
+    rows = jnp.concatenate([ends, jnp.stack([first + reach, last, first, last - reach])])
+    means, shares = looked_up(trailing, rows), looked_up(counts, rows) / size
+    known = jnp.minimum(shares[-4:-2], shares[-2:])
+    before, after = (means[-4:-2] - means[-2:]) * known**4 / size
     beyond = (wanted - ends).astype(x.dtype)
-    slopes = jnp.where(beyond > 0, slope(jnp.int32(last)), slope(first + reach))
-    return trailing[ends] + beyond * slopes, counts[ends] / window.astype(x.dtype), trailing
+    return means[:-4] + beyond * jnp.where(beyond > 0, after, before), shares[:-4], trailing
 
 
 def aggregate_cycles(x: jax.Array, period: jax.Array, doublings: int) -> jax.Array:

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from dateutil.easter import easter
 
+from autoformer_jax.ops.keys import looked_up
+
 SECONDS_IN_DAY, DAYS_IN_YEAR = 86_400, 365.2425
 
 # The calendar repeats every 400 years. Easter does not, and is right within these.
@@ -71,8 +73,3 @@ class Date(NamedTuple):
 def weekday_of(days: jax.Array) -> jax.Array:
     """Returns the days since Monday."""
     return (days + _THURSDAY) % 7
-
-
-def looked_up(table: jax.Array, positions: jax.Array) -> jax.Array:
-    """Returns a table's rows, or the nearest. Indexing would lower to several operations more."""
-    return jnp.take(table, positions, axis=0, mode="clip")

@@ -62,3 +62,8 @@ def added_by_key(table: jax.Array, terms: jax.Array, keys: jax.Array) -> jax.Arr
 def at_keys(table: jax.Array, keys: jax.Array) -> jax.Array:
     """Returns the rows of a ``[size, ...]`` table, and zeros for a key that it lacks."""
     return table.at[keys].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+
+def looked_up(table: jax.Array, positions: ArrayLike, axis: int = 0) -> jax.Array:
+    """Returns a table's rows, or the nearest. Indexing would lower to several operations more."""
+    return jnp.take(table, positions, axis=axis, mode="clip")

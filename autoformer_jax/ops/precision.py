@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -60,22 +60,27 @@ def _backward(saved: tuple[jax.Array, jax.Array], g: jax.Array) -> tuple[jax.Arr
 rounded_product.defvjp(_forward, _backward)
 
 
-def compiler_options(*, is_large: bool = False, is_brief: bool = False) -> dict[str, Any]:
-    """Returns XLA's options for a program, which matter on a CPU alone.
+# What a program mostly does: large arrays of a wide model, or many small operations, which it may
+# run only a few times.
+Work = Literal["usual", "large", "small", "small, once"]
 
-    ``is_brief`` says that it runs for less time than it takes to compile.
-    """
+
+def compiler_options(work: Work = "usual") -> dict[str, Any]:
+    """Returns XLA's options for a program, which matter on a CPU alone."""
     options: dict[str, Any] = {}
-    if (
-        is_brief
-        and jax.default_backend() == "cpu"
-        and not jax.config.values["jax_disable_most_optimizations"]
-    ):
-        # Short loops over many small arrays then compile in half the time, and run as fast.
-        options |= {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 128}
+    if work.startswith("small") and jax.default_backend() == "cpu":
+        # Level 1 compiles in half the time of the default, and runs as fast. Level 0 halves that
+        # again, and runs three times as slowly. Splitting each long sum in two only adds kernels.
+        is_once = work == "small, once" or jax.config.values["jax_disable_most_optimizations"]
+        options = {
+            "xla_backend_optimization_level": 0 if is_once else 1,
+            "xla_cpu_prefer_vector_width": 128,
+            "xla_disable_hlo_passes": "tree_reduction_rewriter",
+            "xla_cpu_parallel_codegen_split_count": 2,
+        }
     if jax.__version_info__ < (0, 11):
         # They compile in twice the time, and repay that only on large arrays.
-        options["xla_cpu_use_fusion_emitters"] = is_large
+        options["xla_cpu_use_fusion_emitters"] = work == "large"
     if jax.__version_info__ == (0, 10, 2):
         # Our bounds exclude it, but an image may bring it: its fused sums can be wrong.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"

@@ -4,6 +4,8 @@
 system, and `line_of` solves it by one call to NumPy, in float64.
 """
 
+from typing import Any
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -13,7 +15,7 @@ from jax.typing import ArrayLike
 from numpy.lib.stride_tricks import sliding_window_view
 
 # So many rows are eliminated by one matrix product, which is several times faster than one by one.
-_BLOCK = 8
+_BLOCK = 24
 # This share of each feature's own sum of squares joins the penalty. It keeps the system solvable in
 # float32, whatever features are alike.
 _JITTER = 5e-5
@@ -31,40 +33,61 @@ def ridge(products: jax.Array, penalty: ArrayLike) -> tuple[jax.Array, jax.Array
         The ``[features]`` coefficients, and the degrees of freedom that each takes, from 0 to 1.
     """
     chex.assert_shape(products, (len(products), len(products)))
-    penalties = penalty + _JITTER * products.diagonal()
-    solved = _eliminated(products + jnp.diag(penalties))
-    return solved[:-1, -1], (1 + penalties * solved.diagonal())[:-1]
+    squares, identity = products[:-1, :-1], jnp.eye(len(products) - 1, dtype=products.dtype)
+    penalties = penalty + _JITTER * (squares * identity).sum(axis=0)
+    inverse = _inverse(squares + identity * penalties[None])
+    return inverse @ products[:-1, -1], 1 - penalties * (inverse * identity).sum(axis=0)
+
+
+@jax.custom_jvp
+def _inverse(matrix: jax.Array) -> jax.Array:
+    """Inverts a positive definite matrix.
+
+    On a busy CPU, LAPACK's threads make Cholesky's method several times slower than `_eliminated`,
+    and two batched calls of it at once can block all of XLA's threads.
+    """
+
+    def by_cholesky(matrix: jax.Array) -> jax.Array:
+        factor, identity = lax.linalg.cholesky(matrix), jnp.eye(len(matrix), dtype=matrix.dtype)
+        root = lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+        return root.T @ root
+
+    return jnp.asarray(lax.platform_dependent(matrix, cpu=_eliminated, default=by_cholesky))
+
+
+@_inverse.defjvp
+def _inverse_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Any, Any]:
+    inverse = _inverse(*primals)
+    return inverse, -inverse @ tangents[0] @ inverse
 
 
 def _eliminated(matrix: jax.Array) -> jax.Array:
-    """Eliminates all but the last row of a symmetric ``[[A, b], [b, c]]``, by Gauss and Jordan.
-
-    The result holds ``-inverse(A)`` and ``inverse(A) b`` in the places of ``A`` and ``b``. JAX's
-    solvers are not used, since two batched calls of them at once can block all of a CPU's threads.
-    """
-    added = -(len(matrix) - 1) % _BLOCK
-    positions, identity = jnp.arange(added + len(matrix)), np.eye(_BLOCK, dtype=matrix.dtype)
-    matrix = jnp.pad(matrix, [(added, 0)] * 2) + jnp.diag(positions < added).astype(matrix.dtype)
-
-    def step(k: jax.Array, matrix: jax.Array) -> jax.Array:
-        rows, here = lax.dynamic_slice_in_dim(matrix, k * _BLOCK, _BLOCK), positions // _BLOCK == k
-        pivot = _negative_inverse(lax.dynamic_slice_in_dim(rows, k * _BLOCK, _BLOCK, axis=1))
-        rows = lax.dynamic_update_slice_in_dim(rows, -identity, k * _BLOCK, axis=1)
-        return jnp.where(here[:, None] | here[None], 0, matrix) + rows.T @ (pivot @ rows)
-
-    result: jax.Array = lax.fori_loop(0, len(matrix) // _BLOCK, step, matrix)
-    return result[added:, added:]
+    """Returns the inverse by the method of Gauss and Jordan, in blocks of rows."""
+    size, added = len(matrix), -len(matrix) % _BLOCK
+    padded = jnp.pad(matrix, (0, added)) + jnp.diag(np.arange(size + added) >= size).astype(
+        matrix.dtype
+    )
+    return -_swept(padded, _BLOCK)[:size, :size]
 
 
-def _negative_inverse(matrix: jax.Array) -> jax.Array:
-    def step(k: jax.Array, matrix: jax.Array) -> jax.Array:
-        row, here = matrix[k], jnp.arange(len(matrix)) == k
-        pivot, row = row[k], jnp.where(here, -1, row)
-        others = jnp.where(here[:, None] | here[None], 0, matrix)
-        return others - row[:, None] * (row / pivot)[None]
+def _swept(matrix: jax.Array, block: int) -> jax.Array:
+    """Eliminates ``block`` rows at a time, which leaves the negative inverse in their places."""
+    starts, identity = (
+        np.arange(0, len(matrix), block, dtype=np.int32),
+        np.eye(block, dtype=matrix.dtype),
+    )
+    others = 1 - np.eye(len(starts), dtype=matrix.dtype).repeat(block, axis=1)
+    unchecked: Any = {"allow_negative_indices": False}
 
-    result: jax.Array = lax.fori_loop(0, len(matrix), step, matrix)
-    return result
+    def step(matrix: jax.Array, where: Any) -> tuple[jax.Array, None]:
+        start, is_other = where
+        rows = lax.dynamic_slice_in_dim(matrix, start, block, **unchecked)
+        pivot = lax.dynamic_slice_in_dim(rows, start, block, axis=1, **unchecked)
+        rows = lax.dynamic_update_slice_in_dim(rows, -identity, start, axis=1, **unchecked)
+        change = rows.T @ (_swept(pivot, 1) @ rows) if block > 1 else -rows.T * (rows / pivot)
+        return matrix * is_other[:, None] * is_other[None] + change, None
+
+    return lax.scan(step, matrix, (starts, others))[0]
 
 
 _RIDGE = 1.0

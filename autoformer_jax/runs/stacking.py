@@ -18,6 +18,7 @@ from autoformer_jax.models.blend.model import Blend
 from autoformer_jax.models.weights import buffers_of, params_of, with_params
 from autoformer_jax.ops.quantiles import DECILES, QUANTILES
 from autoformer_jax.tables.panel import Indices
+from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.prediction import forecasts
 from autoformer_jax.training.sharding import DeviceMesh
 
@@ -58,7 +59,7 @@ class HeldOut(NamedTuple):
         steps = np.linspace(lead, horizon - 1, min(horizon - lead, _MOST_STEPS)).round().astype(int)
         model = with_buffers(model, shares=np.full(count, 1 / count))
         errors, counted, deciles = [], [], [QUANTILES.index(level) for level in DECILES]
-        for part in forecasts(model, dataset, origins, model.windows_at_once, mesh):
+        for part in forecasts(model, dataset, origins, TrainConfig.batch_size, mesh):
             quantiles = np.asarray(part.outputs.extras["candidates"])[:, steps]
             truth = np.asarray(part.batch.target)[:, steps, :, None]
             own = truth - np.moveaxis(quantiles, 3, 0)[deciles]

@@ -14,7 +14,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from autoformer_jax.batch import Batch
 from autoformer_jax.errors import UserError, require_integer
-from autoformer_jax.ops.precision import compiler_options
+from autoformer_jax.ops.precision import Work, compiler_options
 
 T = TypeVar("T")
 Device = Any  # jax.Device, which is no class to a type checker.
@@ -136,8 +136,7 @@ class DeviceMesh:
         split: Sequence[bool],
         split_result: bool = False,
         donate: Sequence[int] = (),
-        is_large: bool = False,
-        is_brief: bool = False,
+        work: Work = "usual",
     ) -> Any:
         """Compiles ``function`` to run on each device's part of the arguments marked in ``split``.
 
@@ -151,8 +150,9 @@ class DeviceMesh:
             out_specs=self._sharding(split=split_result).spec,
             check_vma=False,  # The step sums its own gradient, as it must under pmap.
         )
-        options = compiler_options(is_large=is_large, is_brief=is_brief)
-        return jax.jit(mapped, donate_argnums=tuple(donate), compiler_options=options)
+        return jax.jit(
+            mapped, donate_argnums=tuple(donate), compiler_options=compiler_options(work)
+        )
 
     def jit_members(
         self, function: Callable[..., Any], *, stacked: Sequence[bool], **options: Any

@@ -19,7 +19,7 @@ from autoformer_jax.data.windows import ScaledRows, cut_windows
 from autoformer_jax.errors import UserError
 from autoformer_jax.models import Model
 from autoformer_jax.models.weights import Params, buffers_of, with_params
-from autoformer_jax.ops.precision import full_precision
+from autoformer_jax.ops.precision import Work, full_precision
 from autoformer_jax.ops.shard import on_each_part
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.objective import window_losses
@@ -234,11 +234,11 @@ def jitted_dispatch(
     return _cached_jit(program) if ours else _jit(program)
 
 
-def compiling_of(model: Model) -> dict[str, Any]:
-    """Returns the arguments of `compiler_options`. Large is a wide token for every step."""
+def work_of(model: Model) -> Work:
+    """Says what its programs mostly do. Large is a wide token for every step."""
     config = model.config
     is_large = getattr(config, "patch", 1) == 1 and getattr(config, "d_model", 0) >= 64
-    return {"is_large": is_large, "is_brief": config.has_short_loops}
+    return "small" if config.works_by_series else "large" if is_large else "usual"
 
 
 def _jit(program: _Program) -> Any:
@@ -249,7 +249,7 @@ def _jit(program: _Program) -> Any:
         update = make_update(model, program.config, steps_per_epoch=period, axis_name=axis_name)
         return make_dispatch(update, model.shapes)(state, rows, windows, count, hyperparams)
 
-    options: dict[str, Any] = {"donate": [0], **compiling_of(model)}
+    options: dict[str, Any] = {"donate": [0], "work": work_of(model)}
     if program.has_members:  # They never exchange a number, so neither do the devices.
         return mesh.jit_members(dispatch, stacked=(True, False, True, True, True), **options)
     return mesh.jit(dispatch, split=(False, False, True, False, False), **options)

@@ -18,7 +18,7 @@ from autoformer_jax.batch import Inputs, Needs, Outputs, Shapes
 from autoformer_jax.config_fields import document_inherited_fields
 from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.models.base import Model, ModelConfig
-from autoformer_jax.models.zero_shot.model import BySeries
+from autoformer_jax.models.zero_shot.model import BySeries, each_series
 from autoformer_jax.models.zero_shot.regression import (
     USUAL_SIZE,
     Covariates,
@@ -103,7 +103,7 @@ class RecentRegression(Model):
         config, shapes = self.config, self.shapes
         series = BySeries.of(inputs, shapes, future=shapes.marks - 1)
         of_one = functools.partial(linear_quantiles, season=config.season, cycles=config.cycles)
-        quantiles = lax.map(lambda own: of_one(*own), series)
+        quantiles = each_series(of_one, *series)
         is_read = is_nearly_whole(series.observed[..., None], config.rows_for(shapes.horizon))
         quantiles = jnp.where(is_read[..., None], quantiles, jnp.nan)
         quantiles = quantiles.reshape(-1, len(shapes.targets), *quantiles.shape[1:]).swapaxes(1, 2)

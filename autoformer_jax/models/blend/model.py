@@ -28,8 +28,6 @@ from autoformer_jax.ops.observed import forward_filled, is_nearly_whole
 from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES, at_levels, spans_median
 
 BUILT_IN = ("pretrained", "tuned", "recipe", "linear")
-# It forecasts up to so many targets and rows at once. More would only pad a single forecast.
-_SERIES_AT_ONCE, _ROWS_AT_ONCE = 8, 2048
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -68,7 +66,7 @@ class BlendConfig(ModelConfig):
     season: int = 1
     future: int = 0
     needs = ANY_HISTORY
-    has_short_loops = True
+    works_by_series = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -172,11 +170,6 @@ class Blend(Model):
     def summary(self) -> str:
         ranked = sorted(self.chosen.items(), key=lambda item: -item[1])
         return f"blend ({', '.join(f'{share:.0%} {name}' for name, share in ranked if share)})"
-
-    @property
-    def windows_at_once(self) -> int:
-        series = min(_SERIES_AT_ONCE, _ROWS_AT_ONCE // self.shapes.context)
-        return max(series // len(self.shapes.targets), 1)
 
     def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
         if options.training:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autoformer_jax.ops.cycles import delay
+from autoformer_jax.ops.keys import looked_up
 from autoformer_jax.ops.observed import last_observed
 from autoformer_jax.ops.quantiles import QUANTILES
 
@@ -36,9 +36,9 @@ class Bounds(NamedTuple):
         A series that was never negative has a floor if it has rested on 0, or if its changes may
         shrink with its level. Those of a temperature stay as large on the way down.
         """
-        held = x[last_observed(observed, axis=0).clip(0)]
-        last, (x, held) = held[-1], lax.stop_gradient((x, held))
-        is_pair, before = observed & (observed.cumsum() > 1), delay(held, 1)
+        rows = jnp.pad(last_observed(observed, axis=0), (1, 0), constant_values=-1)
+        held, is_pair = looked_up(x, rows), observed & (rows[:-1] >= 0)
+        last, (x, before) = held[-1], lax.stop_gradient((x, held[:-1]))
         changes = jnp.where(is_pair, x - before, 0)
         # Only time spent in the lower half of the way to its mean says what happens near 0.
         levels = 2 * jnp.maximum(x, before) * observed.sum(dtype=x.dtype) / (abs(x).sum() + 1e-30)
@@ -60,8 +60,9 @@ class Bounds(NamedTuple):
         """
         count, levels = self.moves.sum(), np.array(QUANTILES, quantiles.dtype)[None]
         doubt = jnp.maximum(1 / (count + 2), 1 / (1 + 2 ** count.clip(max=64) / _PRIOR_ODDS))
-        for sign, against, share in (1, self.moves[1], levels), (-1, self.moves[0], 1 - levels):
-            onwards = lax.cummax(sign * quantiles) if in_order else sign * quantiles
-            holds = (against == 0) & (share > doubt)
-            quantiles = jnp.where(holds, sign * onwards.clip(sign * self.last), quantiles)
+        rises = self.moves[1] == 0
+        sign = jnp.where(rises, 1, -1).astype(quantiles.dtype)
+        holds = (self.moves.min() == 0) & (jnp.where(rises, levels, 1 - levels) > doubt)
+        onwards = lax.cummax(sign * quantiles) if in_order else sign * quantiles
+        quantiles = jnp.where(holds, sign * onwards.clip(sign * self.last), quantiles)
         return jnp.where(self.has_floor, quantiles.clip(0), quantiles)

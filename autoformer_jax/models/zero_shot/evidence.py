@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from autoformer_jax.models.zero_shot.seasons import Curves
-from autoformer_jax.ops.cycles import delay
+from autoformer_jax.ops.cycles import delay, rows_from
+from autoformer_jax.ops.normalization import compressed
 
 # The rows over which the weight of the past falls by e, for each level, slope and error.
 _LEVEL_SPANS: tuple[float, ...] = (0.05, 1, 2, 4, 8, 16, 32, 64, 160, 1000)
@@ -68,7 +69,6 @@ def fading(length: int, spans: tuple[float, ...], dtype: jnp.dtype) -> jax.Array
     return jnp.asarray(np.where(decay < _FADED, np.exp(-decay), 0), dtype)
 
 
-@jax.jit
 def evidence_of(x: jax.Array, weights: jax.Array, curves: Curves, period: jax.Array) -> Evidence:
     """Measures the curves on a ``[time]`` series whose last row is observed."""
     chex.assert_shape([x, weights], (len(x),))
@@ -96,11 +96,11 @@ def evidence_of(x: jax.Array, weights: jax.Array, curves: Curves, period: jax.Ar
     height, size = past / (1 + abs(past)), abs(in_units) @ kernel[:, 2:] + 1e-3
     spans = np.sqrt(_LEVEL_SPANS[1:])[None].astype(x.dtype)
     features = [  # Their factors only bring them near 1.
-        jnp.arcsinh((levels - levels[:, _SHORT_LEVEL, None]) / unit),
-        jnp.arcsinh(2 * slopes * spans / unit),
-        jnp.arcsinh(_last(in_units, _LAST_CHANGES)),
+        compressed((levels - levels[:, _SHORT_LEVEL, None]) / unit),
+        compressed(2 * slopes * spans / unit),
+        compressed(_last(in_units, _LAST_CHANGES)),
         jnp.log1p(in_units**2 @ kernel / count) - 1,  # How heavy the errors' tails are.
-        jnp.arcsinh(2 * (swing * change) @ kernel / (swing**2 @ kernel + count * unit**2)),
+        compressed(2 * (swing * change) @ kernel / (swing**2 @ kernel + count * unit**2)),
         # Whether the errors are larger where the curve is high, and where it is far from 0.
         *(
             3 * (abs(in_units) * y) @ kernel[:, 2:] / size
@@ -127,7 +127,7 @@ def _errors(
 
     def of_gap(last: jax.Array, gap: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         start = length - gap.round().clip(0, length).astype(jnp.int32)
-        before, was_valid = (jax.lax.dynamic_slice_in_dim(x, start, length, axis=1) for x in padded)
+        before, was_valid = (rows_from(x, start, length) for x in padded)
         pairs = valid * was_valid
         count = pairs @ kernel
         # A gap that the history is too short for gets the error of the one before it.

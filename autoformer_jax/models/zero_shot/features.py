@@ -7,6 +7,7 @@ Sizes are held within those of pretraining, so that a longer history is nothing 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autoformer_jax.models.zero_shot.bounds import Bounds
 from autoformer_jax.models.zero_shot.evidence import fading
@@ -15,6 +16,8 @@ from autoformer_jax.models.zero_shot.scale import Series
 from autoformer_jax.models.zero_shot.seasons import Period
 from autoformer_jax.models.zero_shot.window import Window
 from autoformer_jax.ops.cycles import aggregate_cycles, delay
+from autoformer_jax.ops.keys import looked_up
+from autoformer_jax.ops.normalization import compressed
 
 SERIES_FEATURES, STEP_FEATURES = 40, 29
 # The rows over which the weight of the past falls by e, and the steps over which nearness does.
@@ -33,7 +36,7 @@ _DOUBLINGS = 4
 
 def _is_least(series: Series) -> jax.Array:
     """Returns 1 where the series is at its least value, as intermittent demand mostly is."""
-    is_least = series.values <= series.scale.apply(series.scale.low) + _AT_LEAST
+    is_least = series.values <= series.scale.ends[0] + _AT_LEAST
     return is_least.astype(series.weights.dtype) * series.weights
 
 
@@ -45,7 +48,7 @@ def series_features(
     kernel, count = fading(len(x), _SPANS, x.dtype), weights.sum().clip(1, _MOST_ROWS)
     means = jnp.stack([x, _is_least(series)]) @ kernel / (weights @ kernel).clip(1e-6)[None]
     span, step = len(x) - weights.argmax().astype(x.dtype), window.step
-    rises, falls = bounds.moves
+    (rises, falls), (low, high) = bounds.moves, scale.range
     features = {
         "rows": jnp.log(count) / 2 - 2,
         "sampling error": count**-0.5,
@@ -53,15 +56,11 @@ def series_features(
         "is dated": step > 0,
         "step": jnp.where(step > 0, jnp.log(step.clip(*_STEP_DAYS)) / 3, 0),
         "is monthly or slower": step > _MONTH,
-        "is never negative": scale.low >= 0,
-        "touches 0": scale.low == 0,
-        "is constant": scale.low == scale.high,
-        "where 0 lies": jnp.arcsinh(scale.zero.clip(-FARTHEST_ZERO, FARTHEST_ZERO)) / 2,
-        "least": jnp.arcsinh(scale.apply(scale.low)),
-        "greatest": jnp.arcsinh(scale.apply(scale.high)),
-        "last": jnp.arcsinh(x[-1]),
+        "is never negative, touches 0, is constant": jnp.stack([low >= 0, low == 0, low == high]),
+        "where 0 lies": compressed(scale.zero.clip(-FARTHEST_ZERO, FARTHEST_ZERO)) / 2,
+        "least, greatest and last": compressed(jnp.append(scale.ends, x[-1])),
         "rows since the last": jnp.log1p(series.stale.astype(x.dtype)) / 3,
-        "recent means": jnp.arcsinh(means[0]),
+        "recent means": compressed(means[0]),
         "recent shares at the least": 2 * means[1],
         "periods": jnp.log(periods.steps.clip(max=_LONGEST_PERIOD)) / 2 - 1,
         "cycles seen": jnp.log((span / periods.steps).clip(max=_MOST_CYCLES)) / 2 - 1,
@@ -73,7 +72,7 @@ def series_features(
         "share that moved": (rises + falls + 1) / count - 1,
         "has peers": jnp.isfinite(window.peers[:, 0]).any(),
         "is a day or less": (step > 0) & (step < 2),
-        "gains of the routine": jnp.arcsinh(5 * jnp.diff(routine.errors)),
+        "gains of the routine": compressed(5 * jnp.diff(routine.errors)),
     }
     joined = jnp.hstack([feature.astype(x.dtype) for feature in features.values()])
     chex.assert_shape(joined, (SERIES_FEATURES,))
@@ -100,8 +99,8 @@ def step_features(
     change = abs(rest - delay(rest, 1)) * pairs
     rows = jnp.stack([change, pairs, _is_least(series), series.weights])
     cycles = jnp.ceil((ahead - 0.49) / period)
-    sources = (len(rest) + steps - jnp.round(cycles * period).astype(steps.dtype)).clip(0)
-    in_phase = aggregate_cycles(rows, period, _DOUBLINGS)[-1][:, sources.clip(max=len(rest) - 1)]
+    sources = len(rest) + steps - jnp.round(cycles * period).astype(steps.dtype)
+    in_phase = looked_up(aggregate_cycles(rows, period, _DOUBLINGS)[-1], sources, axis=1)
     changes, changed, at_least, seen = in_phase
     usual = change.sum() / pairs.sum().clip(1) + _AT_LEAST
     histories = (ahead / count).clip(max=_MOST_HISTORIES_AHEAD)
@@ -111,7 +110,7 @@ def step_features(
     features = {
         "steps ahead": jnp.log(ahead) / 2 - 1,
         "histories ahead": jnp.log(histories) / 2 + 1,
-        "nearness": jnp.stack([jnp.exp(-ahead / span) for span in _NEARNESS]),
+        "nearness": jnp.exp(-ahead[None] / np.array(_NEARNESS, dtype)[:, None]),
         "cycles ahead": jnp.log(cycles_ahead) / 2,
         "is in the first cycle": (ahead[None] <= periods.steps[:, None]).astype(dtype),
         "cosine of the phase": jnp.cos(angles),
@@ -124,11 +123,11 @@ def step_features(
         "is within past covariates' lead": (in_lead >= 1).astype(dtype),
         "their lead by the steps ahead": in_lead.clip(0, 2),
         "is a day off": routine.is_off,
-        "routine's own parts": jnp.arcsinh(
+        "routine's own parts": compressed(
             jnp.diff(routine.curves[:LEVELS_OF_KEYS], axis=0) / usual
         ),
         "routine's counts": jnp.log1p(routine.counts) / 2,
-        "routine's unrest": jnp.arcsinh(routine.unrest / usual) / 2,
+        "routine's unrest": compressed(routine.unrest / usual) / 2,
     }
     joined = jnp.vstack(list(features.values())).T
     chex.assert_shape(joined, (len(steps), STEP_FEATURES))

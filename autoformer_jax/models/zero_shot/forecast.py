@@ -58,8 +58,6 @@ def forecast_of(
     steps: jax.Array,
     luck: jax.Array | None,
     added: jax.Array | None,
-    regresses: jax.Array,
-    has_keys: jax.Array,
     *,
     rows: int,
     lags: tuple[int, ...],
@@ -68,7 +66,6 @@ def forecast_of(
     """Takes special days out of the history, forecasts what is left, and puts them back.
 
     With ``luck``, `telling_steps` replaces every third step. ``added`` is as in `Network`.
-    ``has_keys`` says whether the work on special days is needed: under ``vmap``, give one for all.
     The other arguments are as in `summarise`.
     """
     found, context = differences_of(window), len(window.values)
@@ -80,12 +77,10 @@ def forecast_of(
         for x in (found.usual[recent], steps)
     ]
     steps, before, effect = lax.cond(
-        has_keys,
+        has_special_days(window.step),
         lambda: _special_days(network.judge, window, found, recent, steps, luck),
         lambda: (steps, *none),
     )
-    # A series without keys gets the same, whether or not another has called for that work.
-    effect = effect._replace(doubt=jnp.where(has_special_days(window.step), effect.doubt, 0))
     # Only the peers can tell the effect of a covariate that changes for the first time.
     is_positive = window.values[recent].min() >= 0
     first = jnp.where(is_positive, (1 + LIFT) * jnp.expm1(window.peers[context + steps, 2]), 0)
@@ -103,7 +98,6 @@ def forecast_of(
         steps,
         rows=rows,
         lags=lags,
-        regresses=regresses,
         breadth=lax.stop_gradient(network.breadth[...].astype(usual.dtype)),
     )
     series = summary.series
@@ -141,9 +135,7 @@ def _special_days(
     found, context = by_key(window, differences), len(window.values)
     if luck is not None:
         steps = steps.at[1::3].set(telling_steps(found, context, luck, len(steps[1::3])))
-    chances = judge(found)
-    before, after = (judge.effect_at(chances, found, rows) for rows in (recent, context + steps))
-    return steps, before, after
+    return steps, *judge.effects(found, recent, context + steps)
 
 
 def _expected_error(summary: SeriesSummary, quantiles: jax.Array) -> jax.Array:

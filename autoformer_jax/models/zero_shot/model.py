@@ -35,13 +35,10 @@ from autoformer_jax.models.zero_shot.network import (
     with_shipped_weights,
 )
 from autoformer_jax.models.zero_shot.regression import Covariates
-from autoformer_jax.models.zero_shot.special_days import has_special_days
 from autoformer_jax.models.zero_shot.window import Window
 from autoformer_jax.ops.dates import DAYS_IN_YEAR, SECONDS_IN_DAY
 from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES
 
-# Series are read in groups whose arrays fit a CPU's cache.
-_ROWS_IN_CACHE, _LARGEST_GROUP = 16_384, 64
 # Sampled steps reach so many times as far as the history, and so many steps more. They thin out
 # beyond the last number.
 _SAMPLED_HISTORIES, _SAMPLED_BEYOND, _SAMPLED_EVENLY = 2, 8, 4
@@ -49,10 +46,10 @@ _SAMPLED_HISTORIES, _SAMPLED_BEYOND, _SAMPLED_EVENLY = 2, 8, 4
 _SAMPLED_DAYS, _SAMPLED_STEPS = 3 * DAYS_IN_YEAR, 12
 # The most that the peers' slopes may add to a series' logarithm.
 _MOST_EFFECT = 3
-# Up to so many series are forecast one by one, and more in batches of the second number.
-_FEW_SERIES, _BATCH = 32, 8
-# The least context, horizon and marks that a few series are padded to, and that many are.
-_PADDED_FEW, _PADDED_MANY = (RECENT_ROWS, 192, 5), (256, 24, 1)
+# The sizes that tables are padded to. Up to so many series skip the short ones, since padding them
+# costs less than compiling. Covariates that are only padding are skipped, so all tables have some.
+_FEW_SERIES, _SHORT_CONTEXTS, _SHORT_HORIZONS = 32, (256, 1024, RECENT_ROWS), (48,)
+_HORIZONS, _PAST_COVARIATES, _MARKS = (192, 768), (4,), (1 + 8,)
 # What it needs if it is dated, as does any model that holds it.
 ANY_HISTORY = Needs(
     least_history=1, most_history=LONG_CONTEXTS[-1], scales_itself=True, calendar=True, peers=True
@@ -92,7 +89,7 @@ class PretrainedConfig(ModelConfig):
     dated: bool = True
     sampled_steps: int | None = None
     ignores: ClassVar[tuple[str, ...]] = ("static",)
-    has_short_loops = True
+    works_by_series = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -228,15 +225,13 @@ class Pretrained(Model):
             model.shapes = shapes
         return Model.__call__(model, inputs, **options)
 
-    def standard_sizes(self, shapes: Shapes, series: int) -> tuple[int, Shapes]:
-        """Sizes are doubled from a least one, which is larger if the series are few."""
-        is_few = series <= _FEW_SERIES
-        context, horizon, marks = _PADDED_FEW if is_few else _PADDED_MANY
-        return 1 if is_few else _BATCH, Shapes(
-            context=_standard_context(context, shapes.context),
-            horizon=_doubled(horizon, shapes.horizon),
-            channels=1 + shapes.channels - len(shapes.targets),
-            marks=max(shapes.marks, marks) if shapes.marks > 1 else shapes.marks,
+    def standard_sizes(self, shapes: Shapes, series: int) -> Shapes:
+        is_many = series > _FEW_SERIES
+        return Shapes(
+            context=_padded(shapes.context, _SHORT_CONTEXTS * is_many + LONG_CONTEXTS),
+            horizon=_padded(shapes.horizon, _SHORT_HORIZONS * is_many + _HORIZONS),
+            channels=1 + _padded(shapes.channels - len(shapes.targets), _PAST_COVARIATES),
+            marks=_padded(shapes.marks, _MARKS),
             targets=(0,),
         )
 
@@ -245,29 +240,14 @@ class Pretrained(Model):
         windows = self._windows(inputs)
         steps, luck = self._steps(windows, options)
         added = self._added(inputs, steps)
-        vary = jax.vmap(Covariates.vary)(windows.covariates, windows.observed)
-        settings: Any = {"rows": self.config.recent, "lags": self.config.fixed_lags}
-        of_one: Any = functools.partial(
-            forecast_of, self.network, training=options.training, **settings
+        found: Forecast = _forecasts(
+            self.network,
+            (windows, steps, luck if added is None else None, added),
+            has_clock=inputs.calendar is not None,
+            rows=self.config.recent,
+            lags=self.config.fixed_lags,
+            training=options.training,
         )
-
-        def of_group(
-            windows: Window, steps: Any, luck: Any, added: Any, vary: jax.Array
-        ) -> Forecast:
-            if inputs.calendar is not None:
-                windows = lax.cond(
-                    windows.shifts.any(), jax.vmap(Window.on_local_clock), lambda x: x, windows
-                )
-            needed = vary.any(), has_special_days(windows.step).any()
-            return Forecast(
-                *jax.vmap(lambda *own: of_one(*own, *needed))(windows, steps, luck, added)
-            )
-
-        size = int(np.clip(_ROWS_IN_CACHE // self.shapes.context, 1, _LARGEST_GROUP))
-        arguments = windows, steps, luck if added is None else None, added, vary
-        # Series with no covariates, or no special days, come together, and their groups skip those.
-        order = jnp.lexsort((has_special_days(windows.step) ^ vary, vary))
-        found: Forecast = _in_groups(of_group, arguments, size, order)
 
         def by_window(x: jax.Array) -> jax.Array:
             return x.reshape(batch, targets, *x.shape[1:])
@@ -371,24 +351,33 @@ class Pretrained(Model):
         return jnp.clip(steps.astype(jnp.int32), 0, horizon - 1), luck
 
 
-def _standard_context(least: int, size: int) -> int:
-    """Sizes triple beyond the recent rows, since older ones cost little."""
-    longer = [x for x in LONG_CONTEXTS if x >= size > RECENT_ROWS]
-    return longer[0] if longer else _doubled(least, size)
+def _padded(size: int, sizes: tuple[int, ...]) -> int:
+    """Returns the first of the sizes that holds this one, or else a multiple of the last."""
+    return next((x for x in sizes if x >= size), size + -size % sizes[-1])
 
 
-def _doubled(least: int, size: int) -> int:
-    """Returns the first of ``least``, twice that, four times and so on that holds ``size``."""
-    return least << ((size - 1) // least).bit_length()
+@functools.partial(jax.jit, static_argnames=("has_clock", "rows", "lags", "training"), inline=True)
+def _forecasts(network: Network, arguments: Any, *, has_clock: bool, **settings: Any) -> Any:
+    """Applies `forecast_of` to each series. A call outside ``jit`` compiles it once, as a whole."""
+
+    def of_one(window: Window, *others: Any) -> Forecast:
+        if has_clock:
+            window = lax.cond(window.shifts.any(), Window.on_local_clock, lambda x: x, window)
+        return forecast_of(network, window, *others, **settings)
+
+    return each_series(of_one, *arguments)
 
 
-def _in_groups(function: Callable[..., Any], arguments: Any, size: int, order: jax.Array) -> Any:
-    """Applies a function of batches to ``size`` rows at a time, which are taken in this order."""
-    if len(order) <= size:
-        return function(*arguments)
-    groups = jnp.pad(order, (0, -len(order) % size), mode="edge").reshape(-1, size)
-    results = lax.map(lambda rows: function(*jax.tree.map(lambda x: x[rows], arguments)), groups)
-    return jax.tree.map(lambda x: lax.collapse(x, 0, 2)[jnp.argsort(order)], results)
+def each_series(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Applies a function of one series along the first axis, in the way that suits the back end.
+
+    A CPU takes one series after another, so that its arrays stay in the cache, and it skips the
+    work that a series does not need. An accelerator takes all at once, with no branch to wait for.
+    """
+    if len(jax.tree.leaves(arguments)[0]) == 1:
+        return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], arguments)))
+    once = jax.jit(lambda own: function(*own))  # Both ways share its trace.
+    return lax.platform_dependent(arguments, cpu=lambda x: lax.map(once, x), default=jax.vmap(once))
 
 
 def pretrained(

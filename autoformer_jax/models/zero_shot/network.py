@@ -20,6 +20,7 @@ from autoformer_jax.models.zero_shot.regression import FIT_FEATURES
 from autoformer_jax.models.zero_shot.scale import growth
 from autoformer_jax.models.zero_shot.special_days import Effect, Judge
 from autoformer_jax.models.zero_shot.summary import CANDIDATES, ROUTINE, SeriesSummary
+from autoformer_jax.ops.normalization import compressed
 from autoformer_jax.ops.quantiles import MEDIAN, QUANTILES, normal_scores
 
 _NORMAL_GAPS = np.diff(normal_scores(QUANTILES))
@@ -128,7 +129,7 @@ class Network(nnx.Module):
         # Weights from before a candidate have zeros for it.
         is_usable = candidates.is_usable & self.kinds[...].any(axis=1)
         state, tokens, rows, merit = self._encode(summary, is_usable[:, None])
-        sizes = jnp.arcsinh(jnp.stack([4 * effect.ratio, effect.amount, effect.doubt], axis=1))
+        sizes = compressed(jnp.stack([4 * effect.ratio, effect.amount, effect.doubt], axis=1))
         of_steps = jnp.concatenate([summary.step_features, hold(sizes)], axis=1)
         state = state[None] + self.step_in(of_steps)
         state = state if added is None else state + added
@@ -173,7 +174,7 @@ class Network(nnx.Module):
         # A candidate's regret is its errors less a soft minimum over all candidates.
         scores = jnp.where(usable[:, 0], -seen.errors.mean(axis=1), _MASKED)
         best = (jax.nn.softmax(_SHARPNESS * scores) @ seen.errors)[None]
-        regret = jnp.arcsinh(_SHARPNESS * (seen.errors - best))
+        regret = compressed(_SHARPNESS * (seen.errors - best))
         usual = seen.errors[:, evidence.USUAL_ERROR, None]
         inputs = [regret, 2 * (seen.errors - usual), usual / 2 + 0.5, seen.features]
         inputs.append(summary.candidates.fit)
@@ -211,23 +212,23 @@ class Network(nnx.Module):
         chex.assert_shape([trend, seasonal, unit], (len(state),))
         series, seen, mix = summary.series, summary.candidates.evidence, trend + seasonal
         zero, now = series.scale.zero, shares @ seen.levels[:, evidence.RECENT_LEVEL]
-        low, high = (series.scale.apply(x) for x in (series.scale.low, series.scale.high))
+        low, high = series.scale.ends
         each = summary.candidates.future.T + seen.levels[None, :, evidence.RECENT_LEVEL]
         spread = (shares * abs(each - (seasonal + now)[:, None])).sum(axis=1)
         grown = growth(trend, now, zero).clip(1 / _MOST_GROWTH, _MOST_GROWTH) - 1
         mean = shares @ seen.levels[:, -1]
         distances = [seasonal, trend - now, mix - series.values[-1], trend - mean, spread]
         distances += [mix - low, high - mix, (mix - zero.clip(-FARTHEST_ZERO, FARTHEST_ZERO)) / 2]
-        local = [jnp.arcsinh(x / unit) / 2 for x in distances]
-        local += [jnp.log(unit) / 2, jnp.arcsinh(mix), grown.clip(max=1)]
-        local += [jnp.log(growth(mix, now, zero)).clip(-3, 3)]
-        local_state = self.local_in(hold(jnp.stack(local, axis=1)))
+        sizes = [jnp.log(unit) / 2, compressed(mix), grown.clip(max=1)]
+        sizes += [jnp.log(growth(mix, now, zero)).clip(-3, 3)]
+        local = [compressed(jnp.stack(distances) / unit[None]) / 2, jnp.stack(sizes)]
+        local_state = self.local_in(hold(jnp.concatenate(local).T))
         # Where the rows that are like each step lay, how far apart, and how restless they were.
         rests, squares, changes = jnp.unstack(recalled[..., :MEASURES], axis=2)
         away, size = rests + level - trend[:, None], hold(unit)[:, None]
         spreads = jnp.sqrt((squares - rests**2).clip(0) + (size / 20) ** 2)
         measures = [
-            jnp.arcsinh(away / size),
+            compressed(away / size),
             jnp.log(spreads / size),
             jnp.log(changes / size + 0.05),
         ]

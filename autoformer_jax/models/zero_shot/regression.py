@@ -12,8 +12,7 @@ from jax import lax
 from autoformer_jax.models.zero_shot.evidence import fading
 from autoformer_jax.models.zero_shot.scale import ROUNDING
 from autoformer_jax.ops.autocorrelation import correlate
-from autoformer_jax.ops.cycles import delay
-from autoformer_jax.ops.decomposition import decompose
+from autoformer_jax.ops.cycles import delay, running_sum
 from autoformer_jax.ops.normalization import LIMIT, centre_and_spread
 from autoformer_jax.ops.ridge import ridge
 
@@ -155,11 +154,11 @@ def effects_of(
     time, before = (read - context + 1).astype(x.dtype), read[: len(x)]
     weights = (observed[before] & (before >= 0)).astype(x.dtype)
     future = standardized(covariates.future, observed[None])
-    future, *smooth = (y[:, read] for y in (future, *(_smoothed(future, n) for n in _SMOOTHING)))
+    future, smooth = future[:, read], _smoothed(future, read)
     past_observed = covariates.past_observed[:, -recent:]
     past = standardized(covariates.past[:, -recent:], past_observed & observed[None, -recent:])
     leading, lead = _leading(x[older:], weights[older:], past, past_observed, rows - older)
-    own: list[_Group] = [(future, "linear"), (jnp.concatenate(smooth), "smoothed")]
+    own: list[_Group] = [(future, "linear"), (lax.collapse(smooth, 0, 2), "smoothed")]
     chosen, off = most_useful(x[older:], weights[older:], future[:, older:]), breadth * is_off[None]
     cycle = _waves(time, periods[0], _EFFECT_HARMONICS)
     own += _nonlinear_terms(
@@ -195,13 +194,14 @@ def effects_of(
         solution, features = _regression(
             rows, earlier, row_weights @ row_weights, _FIRST_NOISE * (1 - carried), count
         )
-        shown = jnp.where(np.arange(with_seasons) < count, 1, reads_older * is_long)
-        return (solution * size)[:with_seasons] * shown @ columns[:with_seasons], features
+        return solution * size, features
 
     is_log = (np.arange(REGRESSIONS) == REGRESSIONS - 1).astype(np.int32)
     reads_older, carried = np.array([_READS_OLDER, _CARRIED], x.dtype)
-    curves, features = lax.map(fit, (is_log, reads_older, sizes, carried, fading_weights))
-    return Effects(curves, features, lead)
+    solutions, features = lax.map(fit, (is_log, reads_older, sizes, carried, fading_weights))
+    kinds = np.arange(len(columns))[None]
+    shown = jnp.where(kinds < count, 1, (kinds < with_seasons) * reads_older[:, None] * is_long)
+    return Effects(solutions * shown @ columns, features, lead)
 
 
 def _seasons(time: np.ndarray, periods: jax.Array, off: jax.Array) -> list[_Group]:
@@ -247,7 +247,7 @@ def _regression(
 
     def solve(noise: jax.Array, _: None) -> tuple[jax.Array, tuple[jax.Array, ...]]:
         solution, freedom = ridge(products + earlier, noise)
-        errors = rows[-1] - solution @ rows[:-1]
+        errors = jnp.append(-solution, 1) @ rows
         correlation = (errors[1:] @ errors[:-1] / (errors @ errors + 1e-9)).clip(
             0, _MOST_CORRELATION
         )
@@ -290,11 +290,16 @@ def standardized(x: jax.Array, observed: jax.Array) -> jax.Array:
     return jnp.where(counted & varies, x.clip(-LIMIT, LIMIT), 0)
 
 
-def _smoothed(x: jax.Array, window: int) -> jax.Array:
-    """Returns each row's trend. A long window ends at its step, since effects follow causes."""
-    late = (window - 1) // 2 if window > _SMOOTHING[0] else 0
-    padded = jnp.pad(x, [(0, 0), (late, 0)])
-    return decompose(padded, window=window, axis=-1)[1][:, : x.shape[1]] if len(x) else x
+def _smoothed(x: jax.Array, rows: np.ndarray) -> jax.Array:
+    """Returns the ``[_SMOOTHING, count, rows]`` moving averages of ``[count, time]`` covariates.
+
+    The shortest is centred. A longer one ends at its step, since effects follow causes.
+    """
+    windows = np.array(_SMOOTHING)[:, None]
+    ends = rows.clip(0)[None] + 1 + (windows == _SMOOTHING[0])
+    running = running_sum(jnp.concatenate([0 * x[:, :1], x, x[:, -1:]], axis=1))
+    sums = running[:, ends] - running[:, (ends - windows).clip(0)]
+    return sums.swapaxes(0, 1) / windows[..., None].astype(x.dtype)
 
 
 def _waves(time: np.ndarray, period: jax.Array, count: int) -> jax.Array:
@@ -315,13 +320,14 @@ def most_useful(x: jax.Array, weights: jax.Array, future: jax.Array) -> jax.Arra
         return slice(None)
     x = (x - x @ weights / weights.sum().clip(1)) * weights
     use = (future[:, : len(x)] @ x) ** 2 + 2 * (abs(future[:, : len(x)]) @ x) ** 2
-    return lax.top_k(use, _MOST_NONLINEAR)[1]
+    # In their own order, so that constant ones which pad them change nothing.
+    return lax.top_k(use, _MOST_NONLINEAR)[1].sort()
 
 
 def knees(covariates: jax.Array) -> jax.Array:
     """Returns how far standardized ``[count, rows]`` covariates lie beyond each of `_KNEES`."""
-    beyond = [covariates - knee if knee > 0 else knee - covariates for knee in _KNEES]
-    return jnp.concatenate([jax.nn.relu(x) for x in beyond])
+    at = np.array(_KNEES, covariates.dtype)[:, None, None]
+    return lax.collapse(jax.nn.relu(np.sign(at) * (covariates[None] - at)), 0, 2)
 
 
 def _nonlinear_terms(

@@ -13,8 +13,15 @@ import numpy as np
 from autoformer_jax.batch import LIFT
 from autoformer_jax.models.zero_shot.evidence import SCORED_ROWS
 from autoformer_jax.models.zero_shot.window import Window
-from autoformer_jax.ops.cycles import decompose_by_period, delay, fade_cycles
+from autoformer_jax.ops.cycles import (
+    decompose_by_period,
+    delay,
+    fade_cycles,
+    rows_from,
+    running_sum,
+)
 from autoformer_jax.ops.dates import DAYS_IN_YEAR, weekday_of
+from autoformer_jax.ops.keys import looked_up
 
 # Each key refines the one before: the time of day; that on workdays or on days off; and that on
 # each weekday. Rows longer than so many days have the time of year instead, with three memories.
@@ -123,10 +130,10 @@ def routine_of(
     sample = length - 1 - stride * np.arange(SCORED_ROWS, dtype=np.int32)
     local = window.shifts[length:] + np.arange(length, len(is_off), dtype=np.int32)
     local = jnp.where(local < len(is_off), local, local - day.astype(jnp.int32))
-    others = jnp.concatenate([rows, local, sample]).clip(0)
+    others = jnp.concatenate([rows, local, sample])
 
     def kept(x: jax.Array) -> jax.Array:
-        return x[..., others]
+        return looked_up(x, others, axis=-1)
 
     def sums_of(key: tuple[jax.Array, ...]) -> jax.Array:
         """Sums the earlier rows that lie whole periods back, of those that are marked."""
@@ -149,8 +156,10 @@ def routine_of(
         found.append((sums[:5] + pooled * found[-1]) / (sums[np.array([5, 5, 6, 5, 5])] + pooled))
     means, counts = jnp.stack(found[1:]), jnp.stack([sums[5] for sums in levels])
     curves = means[:, 0]
-    counted = jnp.where(sample >= 0, weights[0, sample.clip(0)], 0)
-    errors = abs(rest[:1, sample.clip(0)] - jnp.pad(curves[:, -SCORED_ROWS:], [(1, 0), (0, 0)]))
+    counted = jnp.where(sample >= 0, looked_up(weights[0], sample), 0)
+    errors = abs(
+        looked_up(rest[:1], sample, axis=1) - jnp.pad(curves[:, -SCORED_ROWS:], [(1, 0), (0, 0)])
+    )
     routine = Routine(
         curves=jnp.concatenate([curves, means[1:, 3]]),
         logs=means[-1, 1:3],
@@ -165,6 +174,6 @@ def routine_of(
 
 def _moving_sum(x: jax.Array, reach: jax.Array) -> jax.Array:
     """Returns the sum of the rows up to ``reach`` away."""
-    running = jnp.cumsum(x, axis=1)
+    running = running_sum(x)
     ahead = jnp.concatenate([running, jnp.broadcast_to(running[:, -1:], x.shape)], axis=1)
-    return jax.lax.dynamic_slice_in_dim(ahead, reach, x.shape[1], 1) - delay(running, reach + 1)
+    return rows_from(ahead, reach, x.shape[1]) - delay(running, reach + 1)

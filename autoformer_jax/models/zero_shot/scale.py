@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from autoformer_jax.ops.cycles import delay
-from autoformer_jax.ops.normalization import centre_and_spread
+from autoformer_jax.ops.normalization import centre_and_spread, compressed
 
 # Values are left as they are within so many spreads of the centre, and compressed beyond.
 _LINEAR, _SOFTNESS = 5.0, 3.0
@@ -27,14 +27,12 @@ class Scale(NamedTuple):
     Attributes:
         centre: Its mean, without outliers.
         spread: Its mean distance from that. A constant has a tenth of its size, which may be 0.
-        low: Its least value.
-        high: Its greatest.
+        range: ``[2]``, its least value and its greatest.
     """
 
     centre: jax.Array
     spread: jax.Array
-    low: jax.Array
-    high: jax.Array
+    range: jax.Array
 
     @classmethod
     def of(cls, x: jax.Array, observed: jax.Array) -> "Scale":
@@ -57,9 +55,13 @@ class Scale(NamedTuple):
 
         centre, spread = jax.lax.fori_loop(0, _ROUNDS, trimmed, measured(observed))
         is_constant = high - low <= ROUNDING * abs(centre)
-        return cls(
-            centre, jnp.where(is_constant, _CONSTANT_SPREAD * abs(centre), spread), low, high
-        )
+        spread = jnp.where(is_constant, _CONSTANT_SPREAD * abs(centre), spread)
+        return cls(centre, spread, jnp.stack([low, high]))
+
+    @property
+    def ends(self) -> jax.Array:
+        """Its range on the standard scale."""
+        return self.apply(self.range)
 
     @property
     def zero(self) -> jax.Array:
@@ -70,11 +72,11 @@ class Scale(NamedTuple):
         """Returns values on the standard scale."""
         spreads = self.in_spreads(x)
         inner = spreads.clip(-_LINEAR, _LINEAR)
-        return inner + _SOFTNESS * jnp.arcsinh((spreads - inner) / _SOFTNESS)
+        return inner + _SOFTNESS * compressed((spreads - inner) / _SOFTNESS)
 
     def undo(self, z: jax.Array) -> jax.Array:
         """Inverts `apply` within the series' range, and goes on in a straight line beyond it."""
-        within = z.clip(self.apply(self.low), self.apply(self.high))
+        within = z.clip(*self.ends)
         inner = within.clip(-_LINEAR, _LINEAR)
         outer = _SOFTNESS * jnp.sinh((within - inner) / _SOFTNESS)
         return self.centre + self.spread * (inner + outer + (z - within))

@@ -18,8 +18,11 @@ from autoformer_jax.ops.cycles import (
     aggregate_cycles,
     decompose_by_period,
     delay,
+    rows_from,
+    running_sum,
     variogram,
 )
+from autoformer_jax.ops.keys import looked_up
 
 _CYCLES_IN_DAYS = np.array(list(CYCLES_IN_DAYS.values()), np.float32)
 # An hour of up to so many steps is seldom a period. A year of more than so many keeps its fraction.
@@ -71,9 +74,8 @@ def calendar_periods(step: jax.Array) -> jax.Array:
     )
 
 
-@jax.jit
 def find_period(
-    x: jax.Array, weights: jax.Array, calendar: jax.Array, allowed: jax.Array, other: jax.Array
+    x: jax.Array, weights: jax.Array, calendar: jax.Array, allowed: np.ndarray, other: jax.Array
 ) -> Period:
     """Returns the lag at which a series is most like itself, compared with the lags around it.
 
@@ -85,13 +87,14 @@ def find_period(
         other: A period that has been found already, and is left out.
     """
     chex.assert_shape([x, weights, allowed], (len(x),))
-    lags, count = np.arange(len(x), dtype=np.float32).astype(x.dtype), weights.sum()
+    lags, count = jnp.arange(len(x), dtype=x.dtype), weights.sum()
     sums, pairs = variogram(_without_line(x, weights), weights)
     # The lags from a half to one and a half of each lag cover all phases of such a period.
-    whole = np.arange(len(x))
-    low, high = whole // 2, np.minimum(whole // 2 + whole, len(x) - 1)
-    running = jnp.cumsum(jnp.stack([sums, pairs]), axis=1)
-    around, around_pairs = running[:, high] - running[:, low]
+    whole = jnp.arange(len(x), dtype=jnp.int32)
+    running = running_sum(jnp.stack([sums, pairs]))
+    around, around_pairs = looked_up(running, whole + (whole >> 1), 1) - looked_up(
+        running, whole >> 1, 1
+    )
     expected = (around / around_pairs.clip(1) + _NOISE) * pairs
     contrast = (1 - (sums + _NOISE * pairs) / expected.clip(1e-12)).clip(_LEAST_CONTRAST) * pairs
     scores = _with_multiples(contrast) / (_with_multiples(pairs) + 2)
@@ -113,7 +116,7 @@ def find_period(
     lag = best.astype(x.dtype)
     nearest = calendar[abs(calendar - lag).argmin()]
     steps = jnp.where(hinted[best], nearest, _refined(lag, sums, pairs))
-    steps = jnp.where(allowed.all(), steps, lag)
+    steps = steps if allowed.all() else lag
     found = usable.any()
     return Period(
         steps=lax.stop_gradient(jnp.where(found, steps, 1)),
@@ -170,7 +173,7 @@ class Curves(NamedTuple):
         past: ``[candidates, time]``. Where it is ``tested``, it was made without that row.
         tested: ``[candidates, time]``, 1 where the curve is a forecast, and 0 where it is a fit.
         future: ``[candidates, steps]``.
-        is_usable: ``[candidates]``.
+        is_usable: ``[candidates]``. One period's profiles share a row of it, and of ``tested``.
     """
 
     past: jax.Array
@@ -183,15 +186,6 @@ class Curves(NamedTuple):
         """Returns candidates whose curves are given."""
         return cls(past, jnp.ones_like(past), future, jnp.ones_like(past[:, 0], bool))
 
-    @classmethod
-    def joined(cls, *parts: "Curves") -> "Curves":
-        """Returns the candidates of all parts."""
-        return cls(*map(jnp.concatenate, zip(*parts, strict=True)))
-
-    def take(self, *rows: int) -> "Curves":
-        """Returns the candidates at these positions."""
-        return Curves(*(x[np.array(rows)] for x in self))
-
     def plus(self, other: "Curves") -> "Curves":
         """Adds one curve to each of these."""
         return Curves(
@@ -202,7 +196,25 @@ class Curves(NamedTuple):
         )
 
 
+def without_season(
+    x: jax.Array, weights: jax.Array, period: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Returns a series less the longest of its `profiles`, and 1 where that was a forecast."""
+    seasonal, trust, *_ = _seasonal_part(x, weights, period)
+    sums = aggregate_cycles(jnp.stack([seasonal * trust, trust]), period, _DOUBLINGS)[-1]
+    total, count = delay(sums, period)
+    tested = count > 10 * _NO_ROWS
+    rest = x - jnp.where(tested, total / (count + _NO_ROWS), seasonal)
+    return rest * weights, tested.astype(x.dtype) * weights
+
+
 @jax.jit
+def _seasonal_part(x: jax.Array, weights: jax.Array, period: jax.Array) -> tuple[jax.Array, ...]:
+    """Returns it, the weight of each of its rows, the trend, and the trailing mean."""
+    trend, covered, trailing = decompose_by_period(x * weights, weights, period)
+    return (x - trend) * weights, weights * covered**_COVERAGE_POWER, trend, trailing
+
+
 def profiles(
     x: jax.Array, weights: jax.Array, period: Period, steps: jax.Array, zero: jax.Array | float
 ) -> Curves:
@@ -217,42 +229,38 @@ def profiles(
     """
     chex.assert_shape([x, weights], (len(x),))
     chex.assert_rank([period.steps, steps], [0, 1])
-    x, length = x * weights, period.steps
-    trend, covered, trailing = decompose_by_period(x, weights, length)
-    seasonal, trust = (x - trend) * weights, weights * covered**_COVERAGE_POWER
+    length = period.steps
+    seasonal, trust, trend, trailing = _seasonal_part(x, weights, length)
     rows = jnp.stack([seasonal * trust, trust, trend * trust])
     sums = aggregate_cycles(rows, length, _DOUBLINGS)
     total, count, _ = sums[-1]
     longest = total / (count + _NO_ROWS)
     # A phase that the last few cycles lack is taken from all of them.
-    one, two, four, eight = (
-        (own[0] + _LONGEST_WEIGHT * longest) / (own[1] + _LONGEST_WEIGHT)
-        for own in (rows, *sums[:3])
-    )
+    few = jnp.concatenate([rows[None], sums[:3]])
+    few = (few[:, 0] + _LONGEST_WEIGHT * longest[None]) / (few[:, 1] + _LONGEST_WEIGHT)
     _, eight_count, eight_trend = sums[2]
     level = (eight_trend + _LONGEST_WEIGHT * trend) / (eight_count + _LONGEST_WEIGHT)
 
     ahead = jnp.ceil((steps.astype(x.dtype) + 0.51) / length)
     sources = len(x) + steps - jnp.round(ahead * length).astype(steps.dtype)
-    means = jnp.stack(
-        [one, two, four, longest, _smoothed(total, count, length), eight, level, count]
-    )
-    past, future = delay(means, length), means[:, sources.clip(0, len(x) - 1)]
+    others = jnp.stack([longest, _smoothed(total, count, length), level, count])
+    means = jnp.concatenate([few, others])
+    past, future = delay(means, length), looked_up(means, sources, axis=1)
 
     def candidates(means: jax.Array, now: jax.Array, ahead: jax.Array | float) -> jax.Array:
-        _, two, *_, eight, level, _ = means
+        one, two, four, eight, longest, smoothed, level, _ = jnp.unstack(means)
         ratio = growth(now, level, zero).clip(1 / _MOST_GROWTH, _MOST_GROWTH)
         # The means of two cycles and of eight are three cycles apart in age.
         drifting = two + (two - eight) * (jnp.minimum(ahead, _MOST_DRIFT) + 0.5) / 3
-        return jnp.concatenate([means[:5], jnp.stack([eight * ratio, drifting])])
+        return jnp.stack([one, two, four, longest, smoothed, eight * ratio, drifting])
 
-    tested = (past[-1] > 10 * _NO_ROWS)[None].repeat(len(PROFILES), axis=0)
+    tested = past[-1:] > 10 * _NO_ROWS
     before = jnp.concatenate([trailing[:1], trailing[:-1]])
     return Curves(
         past=jnp.where(tested, candidates(past, before, 1.0), seasonal[None]),
         tested=tested.astype(x.dtype),
         future=candidates(future, trailing[-1], ahead),
-        is_usable=jnp.full(len(PROFILES), period.is_usable),
+        is_usable=period.is_usable[None],
     )
 
 
@@ -261,8 +269,9 @@ def _smoothed(total: jax.Array, count: jax.Array, period: jax.Array) -> jax.Arra
     both, reach = jnp.stack([total, count]), jnp.ceil(period / _SMOOTHED_PARTS).astype(jnp.int32)
     # The profile goes on past its end as it did one period earlier.
     length, whole = len(total), jnp.round(period).astype(jnp.int32)
-    after = delay(jnp.concatenate([both, jnp.zeros_like(both)], axis=1), whole)[:, length:]
-    running = jnp.cumsum(jnp.concatenate([both, after[:, : length // 16 + 2]], axis=1), axis=1)
+    beyond = length // 16 + 2
+    after = rows_from(jnp.pad(both, [(0, 0), (length, beyond)]), 2 * length - whole, beyond)
+    running = running_sum(jnp.concatenate([both, after], axis=1))
     windows = running - delay(running, 2 * reach + 1)
-    sums, counts = jax.lax.dynamic_slice_in_dim(windows, reach, length, axis=1) + both
+    sums, counts = rows_from(windows, reach, length) + both
     return jnp.asarray(sums / (counts.clip(0) + _LONGEST_WEIGHT))

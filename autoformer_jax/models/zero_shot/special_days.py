@@ -13,14 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import lax
-from jax.typing import ArrayLike
 
 from autoformer_jax.batch import HOLIDAY_NAMES
 from autoformer_jax.layers.initial import dense, filled
 from autoformer_jax.models.zero_shot.window import Window
-from autoformer_jax.ops.cycles import delay
+from autoformer_jax.ops.cycles import delay, rows_from, running_sum
 from autoformer_jax.ops.dates import DAYS_IN_YEAR, SECONDS_IN_DAY, Date
-from autoformer_jax.ops.keys import added_by_key, at_keys, sums_by_key
+from autoformer_jax.ops.keys import added_by_key, at_keys, looked_up, sums_by_key
 
 # The days from Easter that have a key, from carnival to Corpus Christi.
 _BEFORE_EASTER, _AFTER_EASTER = 52, 64
@@ -242,7 +241,7 @@ def _nearby_median(x: jax.Array, weights: jax.Array, lag: jax.Array) -> tuple[ja
     length = len(x)
     padded = jnp.pad(jnp.where(weights > 0, x, jnp.inf), length, constant_values=jnp.inf)
     starts = length + (np.array(_NEIGHBOURS, np.int32) * lag).clip(-length, length)
-    around = jax.vmap(lambda start: lax.dynamic_slice_in_dim(padded, start, length))(starts)
+    around = jax.vmap(lambda start: rows_from(padded, start, length))(starts)
     values = list(around)
     count = (around < jnp.inf).sum(axis=0, dtype=jnp.int32)
     for i, j in _SORTING_NETWORK:
@@ -283,7 +282,7 @@ def _holiday_of(window: Window) -> jax.Array:
     day = jnp.round(1 / window.step.clip(1 / rows, 1)).astype(jnp.int32)
     padded, key = jnp.pad(window.holidays, rows), jnp.full(rows, -1, jnp.int32)
     for distance in sorted(range(-_AROUND, _AROUND + 1), key=abs, reverse=True):
-        name = lax.dynamic_slice_in_dim(padded, rows + (distance * day).clip(-rows, rows), rows)
+        name = rows_from(padded, rows + distance * day, rows)
         key = jnp.where(name > 0, name * (2 * _AROUND + 1) + distance + _AROUND, key)
     return key
 
@@ -362,34 +361,39 @@ class Judge(nnx.Module):
         least = jnp.exp((found.proof - _MOST_LOGIT).clip(max=_PROVEN_LOGIT))
         return odds.at[0].add((least - odds.sum(axis=0)).clip(0))
 
-    def effect_at(self, chances: jax.Array, found: ByKey, rows: jax.Array | slice) -> Effect:
-        """Returns the effect on some rows, given what a call has returned.
+    def effects(self, found: ByKey, recent: slice, ahead: jax.Array) -> tuple[Effect, Effect]:
+        """Returns the effect on some rows of the history, and on some later ones.
 
-        A slice is of the history. Each of its days gets what the other days say of it, so that a
-        surprise stays in the history. A later row whose covariates have never been on together gets
-        the sum of two patterns that have been seen.
+        Each day of the history gets what the other days say of it, so that a surprise stays in the
+        history. A later row whose covariates have never been on together gets the sum of two
+        patterns that have been seen.
         """
-        keys, parts = found.keys[:, rows], found.parts[rows]
-        if isinstance(rows, slice):
-            cells = found.days[rows] * _PARTS + parts
-            runs = jnp.cumsum(cells != delay(cells, 1), dtype=jnp.int32)
-            own = at_keys(sums_by_key(found.terms[rows], runs, len(runs) + 1), runs)[None]
-            return self._effect(chances, found, keys, parts, own)
-        seen, rest = _split_patterns(keys[0], found)
-        keys = jnp.hstack([keys.at[0].set(seen), jnp.full_like(keys, -1).at[0].set(rest)])
-        both = self._effect(chances, found, keys, jnp.tile(parts, 2), 0)
-        (ratio, more), (amount, added), (doubt, other) = (x.reshape(2, -1) for x in both)
+        cells = found.days[recent] * _PARTS + found.parts[recent]
+        runs = running_sum((cells != delay(cells, 1)).astype(jnp.float32)).astype(jnp.int32)
+        own = at_keys(sums_by_key(found.terms[recent], runs, len(runs) + 1), runs)
+        later, parts = looked_up(found.keys, ahead, axis=1), looked_up(found.parts, ahead)
+        seen, rest = _split_patterns(later[0], found)
+        is_pattern = np.arange(len(_SIZES))[:, None] == 0
+        keys = [jnp.where(is_pattern, seen[None], later), jnp.where(is_pattern, rest[None], -1)]
+        every = self._effect(
+            found,
+            jnp.hstack([found.keys[:, recent], *keys]),
+            jnp.hstack([found.parts[recent], parts, parts]),
+            jnp.pad(own, [(0, 2 * len(ahead)), (0, 0)])[None],
+        )
+        (ratio, more), (amount, added), (doubt, other) = (
+            x[len(own) :].reshape(2, -1) for x in every
+        )
         doubt = jnp.where(rest < 0, doubt, doubt + other)
-        return Effect(ratio + more + ratio * more, amount + added, doubt)
+        after = Effect(ratio + more + ratio * more, amount + added, doubt)
+        return Effect(*(x[: len(own)] for x in every)), after
 
-    def _effect(
-        self, chances: jax.Array, found: ByKey, keys: jax.Array, parts: jax.Array, own: ArrayLike
-    ) -> Effect:
+    def _effect(self, found: ByKey, keys: jax.Array, parts: jax.Array, own: jax.Array) -> Effect:
         """Takes ``[kinds, rows]`` keys, and the rows' ``own`` terms, which are left out."""
         sums = at_keys(found.sums, keys * _PARTS + parts[None]) - own
         count, total = jnp.split(sums, 2, axis=2)
         means = total * count.clip(0) / (count**2 + _LEAST_WEIGHT**2)
-        strength, chances = self.strength[...].astype(means.dtype), at_keys(chances, keys)
+        strength, chances = self.strength[...].astype(means.dtype), at_keys(self(found), keys)
         total = chances.sum(axis=(0, 2)).clip(1)
         by_view = (chances * means).sum(axis=0).T / total[None]
         second = (chances * (means**2 + at_keys(found.scatter, keys))).sum(axis=(0, 2)) / total

@@ -26,10 +26,12 @@ from autoformer_jax.models.zero_shot.seasons import (
     calendar_periods,
     find_period,
     profiles,
+    without_season,
 )
 from autoformer_jax.models.zero_shot.window import Window
-from autoformer_jax.ops.cycles import CYCLES_IN_DAYS, delay
+from autoformer_jax.ops.cycles import CYCLES_IN_DAYS, delay, running_sum
 from autoformer_jax.ops.dates import DAYS_IN_YEAR
+from autoformer_jax.ops.keys import looked_up
 from autoformer_jax.ops.normalization import centre_and_spread
 
 # Curves that come from the calendar, the covariates and the peers, in the order of `_bases`.
@@ -51,8 +53,8 @@ def _on_effect(base: str) -> list[str | _Stage]:
     return [base, *singles, *(_Stage(None, period, ("4",), True) for period in (1, 0))]
 
 
-# The candidates, in order: a base by itself, or a stage's profiles. The first two stages are made
-# as their periods are found. Stored weights know the candidates by their positions.
+# The candidates, in order: a base by itself, or a stage's profiles. Stored weights know the
+# candidates by their positions.
 _PLAN: list[str | _Stage] = [
     "flat",
     *(_Stage("flat", period, PROFILES) for period in (0, 1)),
@@ -150,7 +152,6 @@ def summarise(
     *,
     rows: int,
     lags: tuple[int, ...],
-    regresses: jax.Array,
     breadth: jax.Array,
 ) -> SeriesSummary:
     """Finds a series' periods one after the other, and makes and measures its candidates.
@@ -162,10 +163,9 @@ def summarise(
         steps: The steps to forecast, counted from 0.
         rows: The last rows that are read by lag. The routine rests on all.
         lags: The only periods to choose among. Empty: any.
-        regresses: Whether the work on covariates is needed. Under ``vmap``, give one for all.
         breadth: As in `effects_of`.
     """
-    chex.assert_rank([window.step, steps, regresses], [0, 1, 0])
+    chex.assert_rank([window.step, steps], [0, 1])
     recent = window.last(rows)
     length = len(recent.values)
     read = rows_read(len(window.values), length, horizon=0)
@@ -184,40 +184,16 @@ def summarise(
     def next_period(state: Any, _: None) -> Any:
         rest, other = state
         period = find_period(rest, weights, calendar, allowed, other)
-        own = profiles(x, weights, period, steps, zero)
-        rest = (x - own.past[_LONGEST]) * weights
-        return (rest, period.steps), (period, own, rest)
+        rest, known = without_season(x, weights, period.steps)
+        return (rest, period.steps), (period, rest, known)
 
-    _, (periods, own, rests) = jax.lax.scan(next_period, (x, jnp.zeros_like(zero)), length=2)
+    _, (periods, rests, known) = jax.lax.scan(next_period, (x, jnp.zeros_like(zero)), length=2)
+    vary = recent.covariates.vary(recent.observed)
     routine = routine_of(window, standard, trust, periods.steps[0], read)
-    effects = _effects(window, standard, length, routine, periods, regresses, breadth)
+    effects = _effects(window, standard, length, routine, periods, vary, breadth)
     routine = routine.at(slice(len(read) - length, None))
-    bases, fit = _bases(recent, series, routine, effects, periods.steps[0], ahead)
-
-    def next_stage(longest: Curves, stage: Any) -> tuple[Curves, Curves]:
-        """``longest`` has the longest profile of the two stages before."""
-        base, period, is_needed = stage
-        under = jax.tree.map(lambda x: x[base][None], Curves.joined(bases, longest))
-
-        def laid() -> Curves:
-            chosen = jax.tree.map(lambda x: x[period], periods)
-            found: Curves = profiles(x - under.past[0], weights, chosen, steps, _NO_ZERO)
-            return found.plus(under)
-
-        nothing = jax.tree.map(lambda x: jnp.zeros_like(x[0]), own)
-        found = jax.lax.cond(is_needed, laid, lambda: nothing)
-        return Curves.joined(longest.take(1), found.take(_LONGEST)), found
-
-    later = _STAGES[2:]
-    stages = (
-        np.array([_BASES.index(x.base) if x.base else len(_BASES) for x in later], np.int32),
-        np.array([x.period for x in later], np.int32),
-        regresses | np.array([not x.needs_covariates for x in later]),
-    )
-    _, layered = jax.lax.scan(next_stage, jax.tree.map(lambda x: x[:, _LONGEST], own), stages)
-    every = (Curves(*(jax.lax.collapse(x, 0, 2) for x in each)) for each in (own, layered))
-    curves = Curves.joined(bases, *every).take(*_PLACES)
-    known = weights * own.tested[0, 0]
+    bases, fit = _bases(recent, series, routine, effects, periods.steps[0], ahead, vary)
+    curves = _candidates(series, bases, periods, steps, vary)
     both, seen = recent.with_peers()
     changes = (both[1] - delay(both[1], 1)) / (both[1] + delay(both[1], 1)).clip(1e-9)
     beside = jnp.stack([routine.is_off[:length], changes * seen[1] * delay(seen[1], 1)])
@@ -234,11 +210,61 @@ def summarise(
         features=series_features(series, periods, window, routine, bounds),
         steps=steps,
         step_features=step_features(
-            series, periods, steps, rests[0], known, effects.lead, routine.at(ahead)
+            series, periods, steps, rests[0], known[0], effects.lead, routine.at(ahead)
         ),
         beside=delay(beside, series.stale)[:, -SCORED_ROWS:],
         is_off=routine.is_off[ahead],
     )
+
+
+def _candidates(
+    series: Series, bases: Curves, periods: Period, steps: jax.Array, vary: jax.Array
+) -> Curves:
+    """Lays the profiles of each of the `_STAGES` on its base. All stages share one loop's body."""
+
+    def next_stage(table: Curves, stage: Any) -> tuple[Curves, tuple[Any, Any]]:
+        """The table has the bases, and then the longest profile of each stage."""
+        place, base, period, is_needed = stage
+        under, chosen = (
+            jax.tree.map(lambda x: looked_up(x, base[None]), table),
+            jax.tree.map(lambda x: looked_up(x, period), periods),
+        )
+
+        def laid() -> Curves:
+            zero = jnp.where(base == _BASES.index("flat"), series.scale.zero, _NO_ZERO)
+            rest = series.values - under.past[0]
+            return profiles(rest, series.weights, chosen, steps, zero).plus(under)
+
+        nothing = jax.tree.map(jnp.zeros_like, under)
+        past, future = (x.repeat(len(PROFILES), axis=0) for x in (nothing.past, nothing.future))
+        found = jax.lax.cond(is_needed, laid, lambda: nothing._replace(past=past, future=future))
+        longest = found._replace(past=found.past[_LONGEST], future=found.future[_LONGEST])
+        table = Curves(
+            *(
+                jax.lax.dynamic_update_index_in_dim(x, row, place, 0, allow_negative_indices=False)
+                for x, row in zip(table, longest, strict=True)
+            )
+        )
+        return table, (found.past, found.future)
+
+    places = len(_BASES) + np.arange(len(_STAGES), dtype=np.int32)
+    under = [
+        _BASES.index(x.base) if x.base else at - 2 for x, at in zip(_STAGES, places, strict=True)
+    ]
+    stages = (
+        places,
+        np.array(under, np.int32),
+        np.array([x.period for x in _STAGES], np.int32),
+        vary | np.array([not x.needs_covariates for x in _STAGES]),
+    )
+    table = Curves(*(jnp.pad(x, [(0, len(_STAGES))] + [(0, 0)] * (x.ndim - 1)) for x in bases))
+    table, laid = jax.lax.scan(next_stage, table, stages)
+    past, future = (
+        looked_up(jnp.concatenate([base, jax.lax.collapse(x, 0, 2)]), _PLACES)
+        for base, x in zip((bases.past, bases.future), laid, strict=True)
+    )
+    rows = np.concatenate([np.arange(len(_BASES)), places.repeat(len(PROFILES))])[_PLACES]
+    return Curves(past, looked_up(table.tested, rows), future, looked_up(table.is_usable, rows))
 
 
 def _effects(
@@ -247,10 +273,10 @@ def _effects(
     recent: int,
     routine: Routine,
     periods: Period,
-    regresses: jax.Array,
+    vary: jax.Array,
     breadth: jax.Array,
 ) -> Effects:
-    """Returns the covariates' effects: on the standard scale, and last on the logarithm."""
+    """Returns the covariates' effects if any ``vary``. The last is on the logarithm."""
     covariates, read = window.covariates, rows_read(len(standard), recent, horizon=0)
     x, last = standard[read], window.last(recent)
     nothing = Effects(
@@ -272,12 +298,12 @@ def _effects(
         found = effects_of(
             x, logs, window.observed, covariates, recent, cycles, routine.is_off, breadth
         )
-        found = found._replace(curves=found.curves.at[-1].multiply(spread))
-        return Effects(*(jnp.where(last.covariates.vary(last.observed), x, 0) for x in found))
+        is_log = np.arange(REGRESSIONS)[:, None] == REGRESSIONS - 1
+        return found._replace(curves=found.curves * jnp.where(is_log, spread[None], 1))
 
     if not len(covariates.past) + len(covariates.future):
         return nothing
-    return Effects(*jax.lax.cond(regresses, regress, lambda: nothing))
+    return Effects(*jax.lax.cond(vary, regress, lambda: nothing))
 
 
 def _bases(
@@ -287,25 +313,27 @@ def _bases(
     effects: Effects,
     period: jax.Array,
     ahead: jax.Array,
+    vary: jax.Array,
 ) -> tuple[Curves, jax.Array]:
     """Returns the `_BASES` for the history and these rows ``ahead``, and each one's ``fit``."""
     length, weights, logarithm = len(window.values), series.weights, routine.logarithm
     logs = routine.logs + jnp.stack([effects.curves[-1], window.peers[:, 1]])
     curves = jnp.concatenate([0 * logs[:1], routine.curves, effects.curves[:-1], logs])
-    past, future = delay(curves[:, :length], series.stale), curves[:, ahead]
+    past, future = delay(curves[:, :length], series.stale), looked_up(curves, ahead, axis=1)
 
     # The last two are added to the logarithm of the level that the rows before each one had.
     rest = delay(logarithm.apply(window.values), series.stale)[None] - past[-2:]
-    running = jnp.cumsum(jnp.concatenate([rest * weights[None], weights[None]]), axis=1)
+    running = running_sum(jnp.concatenate([rest * weights[None], weights[None]]))
     sums = running - delay(running, period.clip(_LEAST_LEVEL_ROWS))
     levels = sums[:2] / sums[2:].clip(1)
     before = jnp.where(delay(sums[2:], 1) > 0.5, delay(levels, 1), levels)
 
-    def multiplied(curves: jax.Array, level: jax.Array) -> jax.Array:
-        new, usual = (series.scale.apply(logarithm.undo(x)) for x in (level + curves[-2:], level))
-        return jnp.concatenate([curves[:-2], new - usual])
+    curves = jnp.concatenate([past, future], axis=1)
+    level = jnp.concatenate([before, levels[:, -1:].repeat(len(ahead), axis=1)], axis=1)
+    new, usual = series.scale.apply(logarithm.undo(jnp.stack([level + curves[-2:], level])))
+    curves = jnp.concatenate([curves[:-2], new - usual])
 
-    has_routine, vary = window.step < _YEARLY, window.covariates.vary(window.observed)
+    has_routine = window.step < _YEARLY
     has_peers = jnp.isfinite(window.peers[:, 0]).any() | (window.peers[:, 1] != 0).any()
     usable: list[Any] = [
         True,
@@ -315,6 +343,6 @@ def _bases(
         has_routine | vary,
         has_peers,
     ]
-    bases = Curves.known(multiplied(past, before), multiplied(future, levels[:, -1:]))
+    bases = Curves.known(curves[:, :length], curves[:, length:])
     fit = jnp.pad(effects.features, [(1 + len(_ROUTINES), 1), (0, 0)])
     return bases._replace(is_usable=jnp.stack(usable)), fit

@@ -8,6 +8,7 @@ import numpy as np
 
 from autoformer_jax.models.zero_shot.regression import Covariates
 from autoformer_jax.ops.cycles import delay
+from autoformer_jax.ops.keys import looked_up
 
 
 class Window(NamedTuple):
@@ -57,19 +58,18 @@ class Window(NamedTuple):
         context = len(self.values)
         rows = np.arange(len(self.shifts), dtype=np.int32)
         sources = jnp.where(rows < context, (rows - self.shifts).clip(0, context - 1), rows)
-        own = {name: x[sources[: len(x)]] for name, x in self._asdict().items() if name in _BY_ROW}
-        covariates = Covariates(*(x[:, sources[: x.shape[1]]] for x in self.covariates))
-        moved = self._replace(covariates=covariates, **own)
 
         # Each is compared with itself a week before, where the clocks changed in between.
         week, shifts = 7 / self.step.clip(1e-9), self.shifts[:context]
-        both = jnp.stack([self.values, moved.values])
-        counted = self.observed & moved.observed
+        both = jnp.stack([self.values, looked_up(self.values, sources[:context])])
+        counted = self.observed & looked_up(self.observed, sources[:context])
         counted &= delay(counted, week) & (shifts != delay(shifts, week))
         by_utc, by_clock = jnp.where(counted[None], abs(both - delay(both, week)), 0).sum(axis=1)
-        kept = self._replace(shifts=0 * self.shifts)
-        chosen: Window = jax.tree.map(lambda a, b: jnp.where(by_utc < by_clock, a, b), kept, moved)
-        return chosen
+        sources = jnp.where(by_utc < by_clock, rows, sources)
+        by_row = self._replace(shifts=jnp.where(by_utc < by_clock, 0, self.shifts))._asdict()
+        own = {name: looked_up(by_row[name], sources[: len(by_row[name])]) for name in _BY_ROW}
+        covariates = (looked_up(x, sources[: x.shape[1]], axis=1) for x in self.covariates)
+        return self._replace(covariates=Covariates(*covariates), **own)
 
 
 _BY_ROW = ("values", "observed", "days", "seconds", "holidays", "peers", "shifts")
