@@ -16,7 +16,7 @@ from autoformer_jax.training.sharding import DeviceMesh
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Arguments(Processes):
-    """Test a new accelerator or pod: its devices, their numbers, a work folder, and the speed."""
+    """Test a new accelerator or pod: its devices and numbers, a folder, speed and a forecast."""
 
     workdir: str = "runs"
     """Where to save and restore a checkpoint, on a disk or in a gs:// bucket. Nothing stays."""
@@ -37,6 +37,7 @@ def command(argv: Sequence[str], prog: str) -> None:
         "parity": checks.check_parity,
         "storage": functools.partial(checks.check_storage, workdir=workdir),
         "speed": checks.check_speed,
+        "forecast": checks.check_forecast,
     }
     failed = []
     for name, part in parts.items():

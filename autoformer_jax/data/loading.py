@@ -36,8 +36,8 @@ _log = logging.getLogger(__name__)
 # Beyond these, a seeded sample of the windows stands for all.
 MOST_VALIDATION_WINDOWS = 4096
 MOST_TEST_WINDOWS = 100_000
-# Long windows are scored until they have about so many rows in all.
-_MOST_SCORED_ROWS = 2_000_000
+# Long windows are scored until they cost so many rows in all. Each costs so many beside its own.
+_MOST_SCORED_ROWS, _ROWS_OF_OVERHEAD = 1_500_000, 1500
 # Enough for any period that a context can hold.
 _ROWS_FOR_PERIODS = 50_000
 
@@ -92,10 +92,13 @@ def most_scored(config: DataConfig, needs: Needs, most: int) -> int:
     """Returns how many windows to score, up to ``most``: fewer if they are long, and so slow."""
     if not needs.least_history:
         return most
-    covariates = 2 if config.past or config.known_ahead else 1
-    rows = min(config.sizes.context, RECENT_ROWS) + config.sizes.horizon
-    rows *= len(config.targets) * covariates
-    return min(int(np.clip(_MOST_SCORED_ROWS // rows, 4, MOST_VALIDATION_WINDOWS)), most)
+    return min(max(_MOST_SCORED_ROWS // window_cost(config), 4), most)
+
+
+def window_cost(config: DataConfig) -> int:
+    """Returns the pretrained model's time for one window, in that for a row of one series."""
+    rows = min(config.sizes.context, RECENT_ROWS) + _ROWS_OF_OVERHEAD
+    return rows * len(config.targets) * (2 if config.past or config.known_ahead else 1)
 
 
 def training_periods(panel: Panel, config: DataConfig) -> pd.DataFrame:

@@ -33,7 +33,6 @@ from autoformer_jax.runs.writer import Writer
 from autoformer_jax.storage.files import PathLike
 from autoformer_jax.tables.panel import Indices, instants_of
 from autoformer_jax.training.config import TrainConfig
-from autoformer_jax.training.prediction import forecasts
 from autoformer_jax.training.sharding import DeviceMesh
 from autoformer_jax.training.trainer import Callbacks
 
@@ -239,10 +238,10 @@ def _refitted(run: Run, fitted: Fitted, origins: Indices) -> Fitted:
 
 def held_out_forecasts(run: Run, model: Model, origins: Indices) -> Iterator[Part]:
     """Yields the model's forecasts from a sample of the origins, to calibrate on."""
-    dataset, shapes = run.dataset, run.dataset.shapes
+    shapes = run.dataset.shapes
     most = max(_MOST_CALIBRATION_VALUES // (shapes.horizon * len(shapes.targets)), 200)
     origins = at_most(origins, most)
-    for part in forecasts(model, dataset, origins, run.config.train.batch_size, run.mesh):
+    for part in run.held_out.of(model, origins):
         yield part.origins, part.outputs
 
 

@@ -68,16 +68,17 @@ Work = Literal["usual", "large", "small", "small, once"]
 def compiler_options(work: Work = "usual") -> dict[str, Any]:
     """Returns XLA's options for a program, which matter on a CPU alone."""
     options: dict[str, Any] = {}
-    if work.startswith("small") and jax.default_backend() == "cpu":
+    if work != "large" and jax.default_backend() == "cpu":
         # Level 1 compiles in half the time of the default, and runs as fast. Level 0 halves that
-        # again, and runs three times as slowly. Splitting each long sum in two only adds kernels.
+        # again, and runs three times as slowly.
         is_once = work == "small, once" or jax.config.values["jax_disable_most_optimizations"]
-        options = {
-            "xla_backend_optimization_level": 0 if is_once else 1,
-            "xla_cpu_prefer_vector_width": 128,
-            "xla_disable_hlo_passes": "tree_reduction_rewriter",
-            "xla_cpu_parallel_codegen_split_count": 2,
-        }
+        options["xla_backend_optimization_level"] = 0 if is_once else 1
+        if work != "usual":  # Wide vectors, sums in two stages and more modules only add code.
+            options |= {
+                "xla_cpu_prefer_vector_width": 128,
+                "xla_disable_hlo_passes": "tree_reduction_rewriter",
+                "xla_cpu_parallel_codegen_split_count": 2,
+            }
     if jax.__version_info__ < (0, 11):
         # They compile in twice the time, and repay that only on large arrays.
         options["xla_cpu_use_fusion_emitters"] = work == "large"

@@ -11,15 +11,15 @@ import jax
 import numpy as np
 from flax import nnx
 
-from autoformer_jax.batch import RECENT_ROWS, Batch, Outputs
+from autoformer_jax.batch import Batch, Outputs
 from autoformer_jax.data.dataset import Dataset
-from autoformer_jax.data.loading import MOST_VALIDATION_WINDOWS, most_scored
+from autoformer_jax.data.loading import MOST_VALIDATION_WINDOWS, most_scored, window_cost
 from autoformer_jax.data.marks import Lookup, clock_of
 from autoformer_jax.data.splits import at_most
 from autoformer_jax.errors import DivergenceError, UserError
 from autoformer_jax.models import BlendConfig, Model
 from autoformer_jax.models.blend.linear import LinearConfig
-from autoformer_jax.models.blend.model import Blend
+from autoformer_jax.models.blend.model import Blend, with_buffers
 from autoformer_jax.ops.normalization import limited
 from autoformer_jax.runs.config import Config
 from autoformer_jax.runs.folder import WorkFolder
@@ -32,15 +32,17 @@ from autoformer_jax.runs.procedure import (
     steps_in_memory,
 )
 from autoformer_jax.runs.results import Trained, conclude
-from autoformer_jax.runs.stacking import HeldOut, best_shares, with_buffers
+from autoformer_jax.runs.stacking import HeldOut, best_shares
 from autoformer_jax.runs.writer import Writer
+from autoformer_jax.storage.files import exists
 from autoformer_jax.tables.frequency import DAY
 from autoformer_jax.tables.panel import Indices
 from autoformer_jax.training.config import Function, TrainConfig
 from autoformer_jax.training.objective import observed_mean, pinball_loss
+from autoformer_jax.training.prediction import forecasts
 from autoformer_jax.training.progress import Progress
 from autoformer_jax.training.snapshot import Snapshot, with_chosen_weights
-from autoformer_jax.training.trainer import Callbacks
+from autoformer_jax.training.trainer import Callback, Callbacks, Report
 
 _log = logging.getLogger(__name__)
 
@@ -49,18 +51,20 @@ _FEWEST_WINDOWS = 1000
 # Fine-tuning reads each target alone, and with more than this a step would be too slow.
 _MOST_TUNED_TARGETS = 64
 # Fine-tuning's rate, and the most steps, passes over the windows, and rows read in all.
-_TUNING_RATE, _TUNING_STEPS, _TUNING_PASSES, _TUNING_ROWS = 3e-4, 400, 4, 45_000_000
+_TUNING_RATE, _TUNING_STEPS, _TUNING_PASSES, _TUNING_ROWS = 4e-4, 400, 4, 14_000_000
 # Its batch has so many series, and twice as many if the context is within the second number.
-_TUNING_BATCH, _SHORT_CONTEXT = 32, 256
-# A window costs as much as this many rows, apart from its own.
-_ROWS_OF_OVERHEAD = 1500
+_TUNING_BATCH, _SHORT_CONTEXT = 16, 256
 # If no candidate is trained, the shares are chosen on up to so many windows.
 _MOST_UNTRAINED_WINDOWS = 256
 # Training windows are a sample of what may come, so their range of deviations is widened by this.
 _BEYOND_TRAINING = 2.0
 
-# Trains the candidate of that name. Returns its last snapshot, and the step that it began at.
-Steps = Callable[[str, Run], tuple[Snapshot, int]]
+# A candidate of so many steps or more is judged halfway, on so many windows, at this share.
+_LEAST_JUDGED_STEPS, _JUDGED_WINDOWS, _JUDGED_SHARE = 100, 64, 0.25
+
+# Trains the candidate of that name, with one more callback. Returns its last snapshot, and the step
+# that it began at.
+Steps = Callable[[str, Run, Callback], tuple[Snapshot, int]]
 
 
 class Blending(Procedure):
@@ -88,7 +92,9 @@ class Blending(Procedure):
         self, run: Run, callbacks: Callbacks, writer: Writer | None = None, *, quiet: bool = False
     ) -> Trained:
         if writer is None:
-            last, details = self._stacked(run, lambda _, own: (steps_in_memory(own, callbacks), 0))
+            last, details = self._stacked(
+                run, lambda _, own, pruning: (steps_in_memory(own, (*callbacks, pruning)), 0)
+            )
             return conclude(run, last, **details)
         folder = cast(WorkFolder, writer.folder)
         checkpoint = writer.claim(functools.partial(folder.check_fit_for, run))
@@ -102,11 +108,11 @@ class Blending(Procedure):
         writer.write(folder.write_record, run)
         writer.write(folder.drop_results)
 
-        def steps(name: str, own: Run) -> tuple[Snapshot, int]:
-            with writer.beside(folder.candidate(name)) as beside:
-                return steps_in_folder(own, folder.candidate(name), beside, callbacks)
+        def steps(name: str, own: Run, pruning: Callback) -> tuple[Snapshot, int]:
+            with writer.beside(within := folder.candidate(name)) as beside:
+                return steps_in_folder(own, within, beside, (*callbacks, pruning))
 
-        last, details = self._stacked(run, steps)
+        last, details = self._stacked(run, steps, folder)
         writer.write(folder.gather_metrics, run.model.parts)
         if not checkpoint or checkpoint.number != last.progress.step:
             writer.write(folder.save, last)
@@ -126,7 +132,7 @@ class Blending(Procedure):
         self, run: Run, model: Model, origins: Indices, unseen: np.ndarray | None = None
     ) -> Blend:
         blend = cast(Blend, model)
-        held_out = HeldOut.of(blend, run.dataset, origins, run.mesh, unseen)
+        held_out = HeldOut.of(run.dataset, run.held_out.of(blend, origins), unseen)
         before = None if unseen is None else np.asarray(blend.shares[...])
         blend = with_buffers(blend, shares=best_shares(held_out, before))
         _log.info(f"Chosen with the later rows too: {blend.summary}.")
@@ -157,7 +163,9 @@ class Blending(Procedure):
                 return [x.parts[name] for x in models], _data_for(candidate, blend, data)
         return models, data
 
-    def _stacked(self, run: Run, take_steps: Steps) -> tuple[Snapshot, dict[str, Any]]:
+    def _stacked(
+        self, run: Run, take_steps: Steps, folder: WorkFolder | None = None
+    ) -> tuple[Snapshot, dict[str, Any]]:
         """Returns the blend as its folder stores it, and what its results say of the candidates."""
         blend, reasons, first_steps = cast(Blend, run.model), [], [0]
         found: dict[str, dict[str, Any]] = {x: {"steps": 0, "best_step": 0} for x in blend.parts}
@@ -166,17 +174,20 @@ class Blending(Procedure):
             if not (own := _candidate_run(run, blend, name)):
                 continue
             _log.info(f"The {name} candidate:")
+            own = _with_stored_budget(own, folder.candidate(name)) if folder else own
             try:
-                last, first_step = take_steps(name, own.solved())
+                last, first_step = take_steps(name, own.solved(), _pruning(run, blend, name, own))
             except DivergenceError as error:
                 raise DivergenceError(f"The candidate {name!r} diverged. {error}") from error
             blend = _with_candidate(blend, name, last.chosen_model(own.model), own.dataset)
             found[name] = {"steps": last.progress.step, "best_step": last.progress.chosen_step}
             per_epoch = own.config.train.epoch_length(own.dataset.training_windows)
             reasons.append(last.progress.stop_reason(own.config.train, per_epoch) or "solved")
+            if reasons[-1] == "callback" and last.progress.step == _halfway(own):
+                reasons[-1] = "pruned"
             first_steps.append(first_step)
 
-        held_out = HeldOut.of(blend, run.dataset, self.held_out_origins(run), run.mesh)
+        held_out = HeldOut.of(run.dataset, run.held_out.of(blend, self.held_out_origins(run)))
         blend = with_buffers(blend, shares=best_shares(held_out))
         for name, alone in zip(found, np.eye(len(found)), strict=True):
             found[name] |= {"share": blend.chosen[name], "loss": held_out.loss(alone)}
@@ -233,6 +244,46 @@ def _candidate_run(run: Run, blend: Blend, name: str) -> Run | None:
     return Run(config, dataset, candidate, run.mesh, run.starting_weights, probes={})
 
 
+def _halfway(run: Run) -> int | None:
+    """Returns the step at which a candidate is judged, unless it has too few."""
+    train = run.config.train
+    steps = train.epochs * train.epoch_length(run.dataset.training_windows)
+    half = steps // 2 // train.steps_per_dispatch * train.steps_per_dispatch
+    return half if steps >= _LEAST_JUDGED_STEPS else None
+
+
+def _pruning(run: Run, blend: Blend, name: str, own: Run) -> Callback:
+    """Returns a callback that stops a candidate if a share of it harms the pretrained model."""
+    origins = at_most(np.asarray(run.dataset.splits.validation), _JUDGED_WINDOWS)
+    first, last = np.eye(len(blend.parts))[[0, list(blend.parts).index(name)]]
+    shares = (1 - _JUDGED_SHARE) * first + _JUDGED_SHARE * last
+
+    def judge(report: Report) -> None:
+        if report.step == _halfway(own) and len(origins):
+            both = with_buffers(
+                _with_candidate(blend, name, report.model, own.dataset), shares=shares
+            )
+            parts = forecasts(both, run.dataset, origins, run.config.train.batch_size, run.mesh)
+            held_out = HeldOut.of(run.dataset, parts)
+            if held_out.loss(shares) > held_out.loss(first):
+                _log.info("It stops here, since it adds nothing to the pretrained model.")
+                report.stop()
+
+    return judge
+
+
+def _with_stored_budget(run: Run, folder: WorkFolder) -> Run:
+    """Lets fine-tuning that a folder has begun keep its batch and its count of steps."""
+    stored: dict[str, Any] = run.hosts.ask_leader(
+        lambda: folder.read_record()["train"] if exists(folder.record) else {}
+    )
+    if not (stored and run.config.model.is_fine_tuned):
+        return run
+    budget = {name: stored[name] for name in ("batch_size", "steps_per_epoch")}
+    config = dataclasses.replace(run.config, train=dataclasses.replace(run.config.train, **budget))
+    return dataclasses.replace(run, config=config)
+
+
 def _data_for(candidate: Model, blend: Blend, dataset: Dataset) -> Dataset:
     """Returns the blend's rows, in the windows that `Blend` will show this candidate."""
     needs, shapes, rows = candidate.config.needs, candidate.shapes, dataset.series
@@ -261,14 +312,12 @@ def _data_for(candidate: Model, blend: Blend, dataset: Dataset) -> Dataset:
 
 def _for_tuning(dataset: Dataset, train: TrainConfig) -> TrainConfig:
     """Returns the settings to fine-tune a candidate, within a budget of rows."""
-    shapes, windows, data = dataset.shapes, dataset.training_windows, dataset.config
+    shapes, windows = dataset.shapes, dataset.training_windows
     series = _TUNING_BATCH if shapes.context > _SHORT_CONTEXT else 2 * _TUNING_BATCH
     batch = max(series // len(shapes.targets), 1)
-    rows = batch * len(shapes.targets) * (min(shapes.context, RECENT_ROWS) + _ROWS_OF_OVERHEAD)
-    rows *= 2 if data.past or data.known_ahead else 1
     steps = min(
         _TUNING_STEPS,
-        _TUNING_ROWS // rows + 1,
+        _TUNING_ROWS // (batch * window_cost(dataset.config)) + 1,
         _TUNING_PASSES * windows // batch + 1,
         train.epochs * train.epoch_length(windows),
     )

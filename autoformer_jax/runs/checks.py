@@ -8,28 +8,33 @@ import contextlib
 import itertools
 import secrets
 import time
+from typing import Any
 
 import jax
 import numpy as np
 from etils import epath
 
+from autoformer_jax.batch import Inputs
 from autoformer_jax.data.config import DataConfig
 from autoformer_jax.data.loading import load_dataset
 from autoformer_jax.errors import UserError
 from autoformer_jax.interop.pytorch import Parity
-from autoformer_jax.models import AutoformerConfig
+from autoformer_jax.models import AutoformerConfig, pretrained
 from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.storage.files import absolute, entries, exists, is_remote, reaching
 from autoformer_jax.storage.lock import sole_writer
 from autoformer_jax.training.checkpoint import Checkpoint, Checkpoints
 from autoformer_jax.training.config import TrainConfig
 from autoformer_jax.training.hosts import Hosts
+from autoformer_jax.training.prediction import forward_on, windows_at_once
 from autoformer_jax.training.sharding import AXIS, DeviceMesh
 from autoformer_jax.training.trainer import Slot, Trainer
 
 # On a CPU, float32 differs from the reference by 5e-7, and emulated TensorFloat-32 by 8e-4.
 _TOLERANCE = 1e-4
 _TIMED_DISPATCHES = 4
+# The pretrained model's error may be this multiple of the noise, which nothing can forecast.
+_MOST_ERROR, _SERIES = 1.5, 256
 _REINSTALL = "Install the build of JAX that suits the driver, or report this with the lines above."
 
 
@@ -133,4 +138,37 @@ def check_speed(mesh: DeviceMesh) -> str:
     return (
         f"A training step of the default model on {size} windows takes {1000 * seconds:.1f} ms,"
         f" which is {size / seconds:,.0f} windows a second. Compiling took {compiling:.0f} s."
+    )
+
+
+def check_forecast(mesh: DeviceMesh) -> str:
+    """Has the pretrained model forecast hourly series of a daily wave, a covariate and noise."""
+    model = pretrained(24, context=1024, future=1, dated=True)
+    shapes, local = model.shapes, DeviceMesh.local()
+    each, hours = (
+        windows_at_once(local, shapes, _SERIES),
+        np.arange(shapes.context + shapes.horizon),
+    )
+    count, random = each * len(local), np.random.default_rng(0)
+    covariate, noise = random.normal(size=(2, count, len(hours), 1)).astype(np.float32)
+    values = (
+        100 + 10 * np.sin(hours * np.pi / 12, dtype=np.float32)[:, None] + 5 * covariate + noise
+    )
+    marks = np.concatenate([np.full_like(covariate, 1 / 24), covariate], axis=2)
+    (history, truth), own = (
+        np.split(values, [shapes.context], 1),
+        np.split(marks, [shapes.context], 1),
+    )
+    inputs: Any = {"history": history, "history_marks": own[0], "future_marks": own[1]}
+    forward, seconds = forward_on(local, model, shapes, each, "small"), []
+    for _ in range(2):
+        start, forecast = time.perf_counter(), forward(Inputs(**inputs)).forecast
+        seconds.append(time.perf_counter() - start)
+    error = abs(forecast - truth).mean() / abs(noise[:, shapes.context :]).mean()
+    report = f"The pretrained model's error on made-up series is {error:.2f} times their noise."
+    if Hosts(mesh).largest(not error <= _MOST_ERROR):
+        raise UserError(f"{report} No host may have more than {_MOST_ERROR}. {_REINSTALL}")
+    return (
+        f"{report} It forecasts {count / seconds[1]:,.0f} series a second on this host. Compiling"
+        f" took {seconds[0] - seconds[1]:.0f} s."
     )

@@ -1,6 +1,7 @@
 """From a config to a run that is ready for its first step."""
 
 import dataclasses
+import functools
 import logging
 from typing import Any
 
@@ -17,6 +18,7 @@ from autoformer_jax.models import Model, ModelConfig
 from autoformer_jax.models.base import built
 from autoformer_jax.models.weights import buffers_of, params_of, with_params
 from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.held_out import HeldOutForecasts
 from autoformer_jax.runs.probes import Probes, probe
 from autoformer_jax.training.checkpoint import Checkpoint
 from autoformer_jax.training.config import TrainConfig
@@ -53,6 +55,11 @@ class Run:
     def hosts(self) -> Hosts:
         """The processes behind its devices."""
         return Hosts(self.mesh)
+
+    @functools.cached_property
+    def held_out(self) -> HeldOutForecasts:
+        """Forecasts its windows, once its training has ended."""
+        return HeldOutForecasts(self.dataset, self.config.train.batch_size, self.mesh)
 
     @property
     def takes_steps(self) -> bool:

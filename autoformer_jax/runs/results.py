@@ -13,6 +13,7 @@ from autoformer_jax.data.dataset import Dataset
 from autoformer_jax.models import Model
 from autoformer_jax.models.weights import params_of
 from autoformer_jax.runs.config import Config
+from autoformer_jax.runs.held_out import HeldOutForecasts
 from autoformer_jax.runs.preparation import Run
 from autoformer_jax.runs.writer import Writer
 from autoformer_jax.storage.files import write_json
@@ -34,7 +35,7 @@ class Trained(NamedTuple):
 def conclude(run: Run, last: Snapshot, writer: Writer | None = None, **details: Any) -> Trained:
     """Scores a run that has ended, and adds ``details``. A ``writer`` gets its files."""
     model, train = last.chosen_model(run.model), run.config.train
-    results, test = scores(run.config, model, run.dataset, last.progress, run.mesh)
+    results, test = scores(run.config, model, run.dataset, last.progress, run.held_out)
     results |= {"stopped_by": None, "resumed_from": None} | details
     if not results["stopped_by"]:
         per_epoch = train.epoch_length(run.dataset.training_windows)
@@ -47,11 +48,11 @@ def conclude(run: Run, last: Snapshot, writer: Writer | None = None, **details: 
 
 
 def scores(
-    config: Config, model: Model, dataset: Dataset, progress: Progress, mesh: DeviceMesh
+    config: Config, model: Model, dataset: Dataset, progress: Progress, held_out: HeldOutForecasts
 ) -> tuple[dict[str, Any], Scores]:
     """Returns the means of both held-out splits with their weights' step, and the test's errors."""
     test, validation = (
-        Scores(model, dataset, origins, config.train.batch_size, mesh)
+        Scores(dataset, origins, held_out.of(model, origins))
         for origins in (dataset.splits.test, dataset.splits.validation)
     )
     seasons = np.unique(dataset.seasons(dataset.splits.test)).tolist()

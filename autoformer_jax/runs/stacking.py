@@ -1,6 +1,7 @@
 """Chooses a blend's shares, from its candidates' forecasts of held-out windows."""
 
 import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +15,10 @@ from autoformer_jax.evaluation.metrics import (
     quantile_loss,
     summed_changes,
 )
-from autoformer_jax.models.blend.model import Blend
-from autoformer_jax.models.weights import buffers_of, params_of, with_params
+from autoformer_jax.models.blend.model import with_fallbacks
 from autoformer_jax.ops.quantiles import DECILES, QUANTILES
 from autoformer_jax.tables.panel import Indices
-from autoformer_jax.training.config import TrainConfig
-from autoformer_jax.training.prediction import forecasts
-from autoformer_jax.training.sharding import DeviceMesh
+from autoformer_jax.training.prediction import Forecasts
 
 # Shares are tried in steps of one in so many, on up to so many steps of each horizon.
 _PARTS, _MOST_STEPS = 4, 24
@@ -47,20 +45,16 @@ class HeldOut(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        model: Blend,
-        dataset: Dataset,
-        origins: Indices,
-        mesh: DeviceMesh,
-        unseen: np.ndarray | None = None,
+        cls, dataset: Dataset, parts: Iterable[Forecasts], unseen: np.ndarray | None = None
     ) -> "HeldOut":
-        """Forecasts the windows with every candidate. Only the ``unseen`` rows count, if given."""
-        horizon, lead, count = dataset.shapes.horizon, dataset.config.lead, len(model.parts)
+        """Takes a blend's forecasts. Only the ``unseen`` rows count, if given."""
+        horizon, lead, origins = dataset.shapes.horizon, dataset.config.lead, []
         steps = np.linspace(lead, horizon - 1, min(horizon - lead, _MOST_STEPS)).round().astype(int)
-        model = with_buffers(model, shares=np.full(count, 1 / count))
         errors, counted, deciles = [], [], [QUANTILES.index(level) for level in DECILES]
-        for part in forecasts(model, dataset, origins, TrainConfig.batch_size, mesh):
-            quantiles = np.asarray(part.outputs.extras["candidates"])[:, steps]
+        for part in parts:
+            origins.append(part.origins)
+            candidates = part.outputs.extras["candidates"]
+            quantiles = with_fallbacks(candidates, np.ones(candidates.shape[-1]))[:, steps]
             truth = np.asarray(part.batch.target)[:, steps, :, None]
             own = truth - np.moveaxis(quantiles, 3, 0)[deciles]
             seen = part.observed[:, steps] & np.isfinite(own).all(axis=(0, 4))
@@ -71,7 +65,7 @@ class HeldOut(NamedTuple):
             unit = np.where(usual > 0, usual + _OWN_ERROR * first_error, np.inf)
             counted.append(seen & (usual > 0))
             errors.append((own / unit[..., None]).astype(np.float32))
-        independent = independent_windows(dataset.panel, origins, horizon, unseen)
+        independent = independent_windows(dataset.panel, np.concatenate(origins), horizon, unseen)
         independent *= len(dataset.shapes.targets)
         return cls(np.concatenate(errors, axis=1), np.concatenate(counted), independent)
 
@@ -104,12 +98,6 @@ def best_shares(held_out: HeldOut, before: Values | None = None) -> Values:
     shares += PRIOR_WINDOWS * np.eye(count)[0] if before is None else SETTLED_WINDOWS * before
     shares = np.where(shares < min(_LEAST_SHARE * shares.sum(), shares.max()), 0, shares)
     return np.asarray(shares / shares.sum())
-
-
-def with_buffers(model: Blend, **arrays: Values) -> Blend:
-    """Returns a copy of the model with other values in these buffers."""
-    given = {name: x.astype(model.shares[...].dtype) for name, x in arrays.items()}
-    return with_params(model, params_of(model), buffers_of(model) | given)
 
 
 def _usual_change(dataset: Dataset, origins: Indices) -> Values:

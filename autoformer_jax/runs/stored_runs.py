@@ -18,6 +18,7 @@ from autoformer_jax.models import Model
 from autoformer_jax.models.wrappers import average_of
 from autoformer_jax.runs.config import Config, ConfigLike, as_config
 from autoformer_jax.runs.folder import WorkFolder
+from autoformer_jax.runs.held_out import HeldOutForecasts
 from autoformer_jax.runs.migrations import migrated_checkpoint
 from autoformer_jax.runs.preparation import build_model
 from autoformer_jax.runs.probes import probe, require_unchanged
@@ -100,7 +101,8 @@ def evaluate(
         _log.warning("These scores are on another corpus than %s was trained on.", folder.path)
     if plot is not None:
         plotter(dataclasses.replace(stored, data=data), model, dataset, mesh)(as_path(plot))
-    return scores(stored, model, dataset, progress, mesh)[0]
+    held_out = HeldOutForecasts(dataset, stored.train.batch_size, mesh)
+    return scores(stored, model, dataset, progress, held_out)[0]
 
 
 @own_meshes()

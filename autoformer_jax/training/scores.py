@@ -1,7 +1,7 @@
 """Scores every window of a split, for a model and for the baselines."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -124,15 +124,13 @@ def _mase_units(dataset: Dataset) -> Values:
 
 
 class Scores:
-    """The errors of a model and of the baselines, by window and by target, at these ``origins``."""
+    """The errors of a model's forecasts from these ``origins``, and the baselines', in detail."""
 
-    def __init__(
-        self, model: Model, dataset: Dataset, origins: Origins, batch_size: int, mesh: DeviceMesh
-    ) -> None:
+    def __init__(self, dataset: Dataset, origins: Origins, parts: Iterable[Forecasts]) -> None:
         if not len(origins):
             raise UserError("Give one or more origins to score.")
         units, by_window, by_target = _mase_units(dataset), [], []
-        for part in forecasts(model, dataset, origins, batch_size, mesh):
+        for part in parts:
             found, series = _errors_by_method(dataset, part), dataset.panel.series_of(part.origins)
             for sums in found.values():
                 sums["mase"] = sums[ORIGINAL + "mae"].times(1 / units[series])
@@ -207,4 +205,5 @@ def score(
         ``baselines`` and, in a mixture, ``by_corpus``. For a model that gives quantiles, also
         ``pinball``, the loss of its own levels on scaled values.
     """
-    return Scores(model, dataset, origins, batch_size, DeviceMesh.of(devices)).summary()
+    parts = forecasts(model, dataset, origins, batch_size, DeviceMesh.of(devices))
+    return Scores(dataset, origins, parts).summary()

@@ -11,7 +11,7 @@ from autoformer_jax.training import checkpoint, sharding
 from tests.processes import run_pair
 from tests.samples import files
 
-PARTS = ["devices", "parity", "storage", "speed"]
+PARTS = ["devices", "parity", "storage", "speed", "forecast"]
 
 
 def verdicts(output):
@@ -23,7 +23,7 @@ def check(monkeypatch, capsys, tmp_path):
     """Runs the command with only the named slow parts, and returns its status and its output."""
 
     def run(*slow_parts, workdir=tmp_path):
-        for name in {"parity", "speed"} - set(slow_parts):
+        for name in {"parity", "speed", "forecast"} - set(slow_parts):
             monkeypatch.setattr(checks, f"check_{name}", lambda mesh: "Left out.")
         return main(["check", f"--workdir={workdir}"]), capsys.readouterr().out
 
@@ -33,7 +33,7 @@ def check(monkeypatch, capsys, tmp_path):
 @pytest.mark.slow
 def test_a_sound_machine_passes_every_part(check, monkeypatch):
     monkeypatch.setattr(sharding, "all_devices", lambda: jax.devices()[:3])
-    status, output = check("parity", "speed")
+    status, output = check("parity", "speed", "forecast")
     assert (status, verdicts(output)) == (0, dict.fromkeys(PARTS, "ok"))
     assert f"3 CPU devices on {socket.gethostname()}" in output
     assert re.search(r"on 33 windows takes [\d.]+ ms", output)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import chex
 import jax
@@ -22,6 +23,7 @@ from autoformer_jax.models.blend.linear import LinearConfig
 from autoformer_jax.models.blend.tuned import TunedConfig
 from autoformer_jax.models.recipe import AutoformerConfig
 from autoformer_jax.models.registry import CONFIGS
+from autoformer_jax.models.weights import buffers_of, params_of, with_params
 from autoformer_jax.models.zero_shot.model import ANY_HISTORY, PretrainedConfig, known_values
 from autoformer_jax.ops.normalization import limited
 from autoformer_jax.ops.observed import forward_filled, is_nearly_whole
@@ -194,16 +196,8 @@ class Blend(Model):
         for number, candidate in enumerate(others, start=1):
             compute = functools.partial(answer, number, candidate)
             each.append(lax.cond(shares[number] > 0, compute, lambda: fallback))
-        candidates = _with_stand_ins(jnp.stack(each, axis=-1), shares)
-        quantiles = candidates @ shares
-        has_floor = base.extras["has_floor"][:, None, :, None]
-        quantiles = jnp.where(has_floor, quantiles.clip(0), quantiles)
-        return dataclasses.replace(
-            base,
-            forecast=quantiles[..., MEDIAN],
-            quantiles={level: quantiles[..., i] for i, level in enumerate(QUANTILES)},
-            extras=base.extras | {"candidates": candidates},
-        )
+        extras = base.extras | {"candidates": jnp.stack(each, axis=-1)}
+        return mixed(dataclasses.replace(base, extras=extras), shares)
 
     def _outputs_of(self, candidate: Model, window: Inputs) -> Outputs:
         """Shows a candidate the window in the form that `runs.blending` trained it on."""
@@ -251,15 +245,35 @@ def _at_our_levels(outputs: Outputs, borrowed: jax.Array | None = None) -> jax.A
     return jnp.asarray(at_levels(known))
 
 
-def _with_stand_ins(candidates: jax.Array, shares: jax.Array) -> jax.Array:
+def mixed(outputs: Outputs, shares: Any) -> Outputs:
+    """Weighs the candidates in a blend's extras by these shares, in NumPy or in JAX."""
+    quantiles = with_fallbacks(outputs.extras["candidates"], shares) @ shares
+    has_floor = outputs.extras["has_floor"][:, None, :, None]
+    quantiles = quantiles.__array_namespace__().where(has_floor, quantiles.clip(0), quantiles)
+    return dataclasses.replace(
+        outputs,
+        forecast=quantiles[..., MEDIAN],
+        seasonal=quantiles[..., MEDIAN] - outputs.trend,
+        quantiles={level: quantiles[..., i] for i, level in enumerate(QUANTILES)},
+    )
+
+
+def with_fallbacks(candidates: Any, shares: Any) -> Any:
     """Gives one whose forecast is not finite the weighted mean of the others, or else the first's.
 
     ``candidates`` is ``[batch, horizon, targets, QUANTILES, candidates]``.
     """
     chex.assert_shape(candidates, (None, None, None, len(QUANTILES), len(shares)))
-    is_in = jnp.isfinite(candidates).all(axis=(1, 3), keepdims=True)
-    weights = jnp.where(is_in, jnp.broadcast_to(shares, is_in.shape), 0)
+    xp = candidates.__array_namespace__()
+    is_in = xp.isfinite(candidates).all(axis=(1, 3), keepdims=True)
+    weights = xp.where(is_in, xp.broadcast_to(shares, is_in.shape), 0)
     total = weights.sum(axis=-1, keepdims=True)
-    mean = (jnp.where(is_in, candidates, 0) * weights).sum(axis=-1, keepdims=True)
-    stand_in = jnp.where(total > 0, mean / jnp.where(total > 0, total, 1), candidates[..., :1])
-    return jnp.where(is_in, candidates, stand_in)
+    mean = (xp.where(is_in, candidates, 0) * weights).sum(axis=-1, keepdims=True)
+    fallback = xp.where(total > 0, mean / xp.where(total > 0, total, 1), candidates[..., :1])
+    return xp.where(is_in, candidates, fallback)
+
+
+def with_buffers(model: Blend, **arrays: np.ndarray) -> Blend:
+    """Returns a copy of the model with other values in these buffers."""
+    given = {name: x.astype(model.shares[...].dtype) for name, x in arrays.items()}
+    return with_params(model, params_of(model), buffers_of(model) | given)

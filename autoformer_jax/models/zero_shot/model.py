@@ -377,6 +377,9 @@ def each_series(function: Callable[..., Any], *arguments: Any) -> Any:
     if len(jax.tree.leaves(arguments)[0]) == 1:
         return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], arguments)))
     once = jax.jit(lambda own: function(*own))  # Both ways share its trace.
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    if device and device.device_kind == "cpu":  # On a mesh, the other way need not be traced.
+        return lax.map(once, arguments)
     return lax.platform_dependent(arguments, cpu=lambda x: lax.map(once, x), default=jax.vmap(once))
 
 
