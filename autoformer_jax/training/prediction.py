@@ -111,7 +111,8 @@ def forecasts_of_each(
     batches, parts = min(max(_MOST_VALUES // values, 1), _MOST_BATCHES), 1 if width else len(mesh)
     each = -(-size // parts)  # A device takes `batches` batches of `each` windows.
     if model.config.works_by_series and not width:
-        batches, each = 1, windows_at_once(mesh, shapes, len(rows))
+        each = windows_at_once(mesh, shapes, len(rows))
+        batches = _MOST_BATCHES if each == 1 else 1  # A wide batch needs no loop around it.
     for first in range(0, len(rows), parts * batches * each):
         chunk = rows[first : first + parts * batches * each]
         # The real windows fill the first `count` batches of each device, and the rest is skipped.

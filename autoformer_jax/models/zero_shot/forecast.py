@@ -52,21 +52,38 @@ class Forecast(NamedTuple):
     has_floor: jax.Array
 
 
-def forecast_of(
+class Measured(NamedTuple):
+    """What one series' history says, before the network has seen it.
+
+    Attributes:
+        steps: Those to forecast, counted from 0.
+        summary: Of the series without its special days.
+        effect: Of special days on those steps.
+        usual_difference: `Differences.unit`.
+        bounds: Those of its recent rows.
+    """
+
+    steps: jax.Array
+    summary: SeriesSummary
+    effect: Effect
+    usual_difference: jax.Array
+    bounds: Bounds
+
+
+def measured(
     network: Network,
     window: Window,
     steps: jax.Array,
     luck: jax.Array | None,
-    added: jax.Array | None,
     *,
     rows: int,
     lags: tuple[int, ...],
     training: bool,
-) -> Forecast:
-    """Takes special days out of the history, forecasts what is left, and puts them back.
+) -> Measured:
+    """Takes special days out of the history, and summarises what is left.
 
-    With ``luck``, `telling_steps` replaces every third step. ``added`` is as in `Network`.
-    The other arguments are as in `summarise`.
+    With ``luck``, `telling_steps` replaces every third step. The other arguments are as in
+    `summarise`.
     """
     found, context = differences_of(window), len(window.values)
     # Older rows only serve the routine, which gives unusual ones little weight as they are.
@@ -87,8 +104,7 @@ def forecast_of(
     effect = effect._replace(ratio=effect.ratio + (1 + effect.ratio) * first.clip(-1))
     usual = window.values[recent] - before.ratio * found.usual[recent] - before.amount
     # Training reaches the judge through the horizon alone, which spares the summary's gradient.
-    hold: Hold = lax.stop_gradient if training else lambda x: x
-    usual = hold(usual)
+    usual = lax.stop_gradient(usual) if training else usual
     usual = jnp.where(is_positive, usual.clip(0), usual)
     usual = jnp.where(window.observed, window.values.at[recent].set(usual), 0)
     summary = summarise(
@@ -100,14 +116,23 @@ def forecast_of(
         lags=lags,
         breadth=lax.stop_gradient(network.breadth[...].astype(usual.dtype)),
     )
+    return Measured(steps, summary, effect, found.unit, bounds)
+
+
+def forecast_of(
+    network: Network, found: Measured, added: jax.Array | None, *, training: bool
+) -> Forecast:
+    """Forecasts a series, and puts its special days back. ``added`` is as in `Network`."""
+    steps, summary, effect, usual_difference, bounds = found
+    hold: Hold = lax.stop_gradient if training else lambda x: x
     series = summary.series
-    spread = jnp.maximum(series.scale.spread, found.unit)
+    spread = jnp.maximum(series.scale.spread, usual_difference)
     amount = effect.amount / jnp.where(spread > 0, spread, 1)
     mixture = network(summary, effect._replace(amount=amount), added, hold)
 
     quantiles = series.scale.undo(mixture.quantiles)
     special = effect.ratio * quantiles[:, MEDIAN] + effect.amount
-    band = mixture.doubt * (abs(special) + hold(effect.doubt) * found.unit)
+    band = mixture.doubt * (abs(special) + hold(effect.doubt) * usual_difference)
     scores = normal_scores(QUANTILES)[None].astype(band.dtype)
     quantiles += effect.ratio[:, None] * quantiles + effect.amount[:, None] + band[:, None] * scores
     quantiles = bounds.applied(quantiles, in_order=not training)

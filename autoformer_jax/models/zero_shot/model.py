@@ -26,7 +26,7 @@ from autoformer_jax.layers import ForwardOptions
 from autoformer_jax.layers.initial import Undrawn
 from autoformer_jax.models.base import Model, ModelConfig
 from autoformer_jax.models.registry import register
-from autoformer_jax.models.zero_shot.forecast import Forecast, forecast_of
+from autoformer_jax.models.zero_shot.forecast import Forecast, Measured, forecast_of, measured
 from autoformer_jax.models.zero_shot.network import (
     DEPTH,
     ENCODER_WIDTH,
@@ -357,15 +357,21 @@ def _padded(size: int, sizes: tuple[int, ...]) -> int:
 
 
 @functools.partial(jax.jit, static_argnames=("has_clock", "rows", "lags", "training"), inline=True)
-def _forecasts(network: Network, arguments: Any, *, has_clock: bool, **settings: Any) -> Any:
-    """Applies `forecast_of` to each series. A call outside ``jit`` compiles it once, as a whole."""
+def _forecasts(
+    network: Network, arguments: Any, *, has_clock: bool, training: bool, **settings: Any
+) -> Any:
+    """Takes each series' window, steps, luck and ``added``. Outside ``jit``, it compiles whole."""
 
-    def of_one(window: Window, *others: Any) -> Forecast:
+    def measure(window: Window, *others: Any) -> Measured:
         if has_clock:
             window = lax.cond(window.shifts.any(), Window.on_local_clock, lambda x: x, window)
-        return forecast_of(network, window, *others, **settings)
+        return measured(network, window, *others, training=training, **settings)
 
-    return each_series(of_one, *arguments)
+    *given, added = arguments
+    forecast = functools.partial(forecast_of, network, training=training)
+    if training:  # A weight's gradient is then one product over the whole batch.
+        return jax.vmap(forecast)(each_series(measure, *given), added)
+    return each_series(lambda added, *own: forecast(measure(*own), added), added, *given)
 
 
 def each_series(function: Callable[..., Any], *arguments: Any) -> Any:
