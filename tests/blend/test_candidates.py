@@ -10,11 +10,15 @@ import pytest
 from flax import nnx
 
 import autoformer_jax as af
+from autoformer_jax.models.blend.model import with_buffers
 from autoformer_jax.models.zero_shot.model import Pretrained
+from autoformer_jax.runs import held_out
 from autoformer_jax.runs.stored_config import from_json, to_json
+from autoformer_jax.training.prediction import all_forecasts, forget_traced_models, joined
+from autoformer_jax.training.sharding import DeviceMesh
 from tests.extending.own import PlainConfig, config_class
 from tests.samples import noise
-from tests.tables import hourly
+from tests.tables import hourly, load
 
 BlendConfig = af.models.BlendConfig
 SHAPES = af.Shapes(context=32, horizon=2, channels=1, marks=0)
@@ -157,3 +161,35 @@ def test_a_candidate_is_trained_by_its_own_settings_under_the_users(monkeypatch)
     model = BlendConfig(candidates=[SlowConfig()], whole_context=200)
     with pytest.raises(af.UserError, match=r"^0\.02 3 32$"):
         af.Forecaster(4, context=32, model=model, train=af.TrainConfig(epochs=3)).fit(hourly())
+
+
+@pytest.mark.slow
+def test_a_candidate_that_is_not_winning_stops_halfway_and_no_window_is_forecast_twice(monkeypatch):
+    """At this rate it stays at its random start."""
+    forecasts, windows = held_out.forecasts, []
+
+    def counted(model, dataset, origins, *others):
+        windows.extend(origins)
+        return forecasts(model, dataset, origins, *others)
+
+    monkeypatch.setattr(held_out, "forecasts", counted)
+    model = BlendConfig(candidates=(PlainConfig(),), whole_context=12)
+    train = af.TrainConfig(epochs=2, steps_per_epoch=64, learning_rate=1e-9)
+    forecaster = af.Forecaster(4, context=64, model=model, train=train, verbose=False)
+    results = forecaster.fit(hourly(300)).results
+    assert (results["candidates"]["plain"]["steps"], results["stopped_by"]) == (64, "pruned")
+    assert len(windows) == results["validation"]["windows"] + results["test"]["windows"]
+
+
+def test_weighing_stored_candidates_gives_what_the_blend_computes(mixed):
+    dataset = load(hourly(200), BlendConfig().needs, context=32, horizon=2)
+    candidates = MaskedConfig(shift=4.0), ShiftConfig(shift=np.nan), ShiftConfig(shift=-1.0)
+    blend = BlendConfig(candidates=candidates).build(dataset.shapes, rngs=nnx.Rngs(0))
+    mesh, origins = DeviceMesh.of(), np.array([2, 50, 120])
+    kept = held_out.HeldOutForecasts(dataset, 2, mesh)
+    for shares in (0.1, 0.5, 0.2, 0.2), (0, 0.5, 0, 0.5):
+        own = with_buffers(blend, shares=np.array(shares))
+        expected = all_forecasts(own, dataset, origins, 2, mesh)
+        found = joined([part.outputs for part in kept.of(own, origins)])
+        np.testing.assert_allclose(found.quantiles[0.9], expected.quantiles[0.9], atol=1e-5)
+    forget_traced_models()

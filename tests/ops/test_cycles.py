@@ -61,3 +61,9 @@ def test_a_line_under_a_cycle_is_found_up_to_both_ends(seed, period, padding):
     x = np.float32(line + np.resize(shape - shape.mean(), LENGTH)) * weights
     trend = decompose(x, weights, np.float32(period))[0]
     np.testing.assert_allclose(trend[padding:], line[padding:], atol=1e-4)
+
+
+@given(seeds, st.sampled_from([1, 64, 65, 5000]))
+def test_the_running_sum_is_numpys(seed, length):
+    x = np.float32(np.random.default_rng(seed).normal(size=(2, length)))
+    np.testing.assert_allclose(jax.jit(cycles.running_sum)(x), np.float64(x).cumsum(1), atol=1e-4)

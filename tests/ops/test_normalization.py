@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from autoformer_jax.ops.layout import channels_first, channels_last
-from autoformer_jax.ops.normalization import seasonal_norm
+from autoformer_jax.ops.normalization import compressed, seasonal_norm
 from tests.samples import noise
 
 
@@ -21,3 +21,11 @@ def test_is_a_layer_norm_less_its_mean_over_time(dtype, offset, spread, toleranc
     assert actual.dtype == dtype
     expected = scale * (unit - unit.mean(axis=1, keepdims=True))
     np.testing.assert_allclose(np.float64(actual), expected, atol=tolerance)
+
+
+def test_compressing_is_arcsinh_with_its_slope_at_any_size():
+    x = np.float32([0, 1e-3, 0.7, 40, 1e12, 1e30])
+    x = np.concatenate([x, -x])
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(compressed)))(x)
+    np.testing.assert_allclose(values, np.arcsinh(x), rtol=1e-6, atol=1e-7)
+    np.testing.assert_allclose(slopes, 1 / np.hypot(x, 1), rtol=1e-5)

@@ -7,6 +7,7 @@ import sys
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import autoformer_jax as af
@@ -14,6 +15,7 @@ from autoformer_jax.models.zero_shot.model import Pretrained
 from autoformer_jax.storage import compiled
 from autoformer_jax.training.prediction import forget_traced_models
 from tests.extending.own import Plain, config_for
+from tests.samples import noise
 from tests.tables import hourly
 
 TABLE = hourly(100)
@@ -108,3 +110,30 @@ def test_a_blend_has_the_same_program_in_every_process_so_that_the_cache_serves_
         for seed in "123"
     }
     assert len(programs) == 1
+
+
+def with_covariates(rows, step, horizon, future, past):
+    names = [f"x{number}" for number in range(future + past)]
+    table = pd.DataFrame(noise(rows + horizon, len(names)), columns=names)
+    table["y"] = 50 + 3 * table[names[:2]].sum(axis=1) + noise(len(table), seed=1)
+    table["time"] = pd.date_range("2001", periods=len(table), freq=step)
+    roles = {"future": names[:future] or None, "past": names[future:] or None}
+    forecaster = af.Forecaster.pretrained(horizon, verbose=False, **roles)
+    return forecaster, table[:rows], table[rows:][["time", *names[:future]]] if future else None
+
+
+def test_tables_of_other_lengths_steps_horizons_and_covariates_share_a_program(monkeypatch):
+    forecast()
+    monkeypatch.setattr(Pretrained, "forward", lambda *_: pytest.fail("It was traced again."))
+    for sizes in (5000, "h", 168, 2, 0), (30, "MS", 6, 0, 0), (700, "D", 14, 8, 4):
+        forecaster, history, future = with_covariates(*sizes)
+        assert len(forecaster.predict(history, future=future)) == sizes[2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("future", "past"), [(3, 1), (6, 0)])
+def test_the_covariates_that_pad_a_table_change_nothing(future, past):
+    forecaster, history, ahead = with_covariates(300, "D", 7, future, past)
+    bare = jax.jit(forecaster.model.__call__)(forecaster.inputs(history, future=ahead)).forecast
+    found = forecaster.predict(history, future=ahead)["forecast"]
+    np.testing.assert_allclose(found, np.ravel(bare), atol=0.02)
