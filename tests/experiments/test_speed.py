@@ -1,36 +1,44 @@
+import json
 import sys
 
 import pytest
 
-from autoformer_jax.cli import main
-from experiments import speed
+import autoformer_jax as af
+from experiments.speed import step
+from experiments.speed.__main__ import main
+from experiments.speed.setup import Workplace
 
 
 def test_the_papers_step_is_counted_by_hand():
     encoder = 2 * 32 * 96 * (2 * 512 * 2048 + 2 * 512 * 512)
     decoder = 32 * 144 * (2 * 512 * 2048 + 4 * 512 * 512)
-    assert speed.matrix_flops(speed.SIZES["paper"]) == 6 * (encoder + decoder)
+    assert step.matrix_flops(step.SIZES["paper"]) == 6 * (encoder + decoder)
 
 
-def test_speedups_are_ratios_of_medians_against_the_eager_peer():
-    def side(train, infer, peak, **more):
-        return {
-            "train_ms": {"median": train},
-            "infer_ms": {"median": infer},
-            "peak_mib": peak,
-        } | more
-
+def test_each_side_is_given_as_a_multiple_of_ours():
     sides = {
-        "ours float32": side(1500, 400, 900, compile_seconds=9, multiply_ms={"min": 100}),
-        "peer float32": side(3000, 1200, 3600),
-        "peer float32 tuned": side(1, 1, 1),
+        "ours float32": {"train_ms": 1500, "infer_ms": 400, "peak_mib": 900, "multiply_ms": 100},
+        "peer float32": {"train_ms": 3000, "infer_ms": 1200, "peak_mib": 3600},
     }
-    summary = {name: sizes["paper"] for name, sizes in speed.summarise({"paper": sides}).items()}
-    assert (summary["train_speedup"], summary["inference_speedup"]) == (2, 3)
-    assert summary["peak_memory_ratio"] == 0.25
+    summary = step.summary(step.SIZES["paper"], sides)
+    assert summary["over_ours"] == {"peer float32": {"train_ms": 2, "infer_ms": 3, "peak_mib": 4}}
     assert summary["matrix_rate_share"] == pytest.approx(183.6 / 1.5 / 171.8, abs=0.01)
 
 
-def test_a_peer_that_is_not_there_is_named_at_once(capsys):
-    assert main.run(speed.command, [f"--peer_python={sys.executable}x"], "speed") == 2
-    assert "No such file" in capsys.readouterr().err
+def test_a_peer_that_is_not_there_is_named_at_once():
+    with pytest.raises(SystemExit, match="x, which does not exist"):
+        main([f"--peer_python={sys.executable}x"])
+
+
+def test_a_process_that_fails_is_never_given_a_time(tmp_path):
+    assert Workplace(tmp_path).timed("-c", "print('{\"rows\": 3}')")["rows"] == 3
+    with pytest.raises(af.UserError, match="ZeroDivisionError"):
+        Workplace(tmp_path).timed("-c", "1 / 0")
+
+
+@pytest.mark.slow
+def test_the_command_writes_the_figures_of_a_part(tmp_path):
+    main(["--parts=step", "--sizes=small", "--rounds=1", f"--output={tmp_path / 'speed.json'}"])
+    figures = json.loads((tmp_path / "speed.json").read_text())
+    assert list(figures) == ["machine", "step"]
+    assert {"train_ms", "infer_ms"} < figures["step"]["small"]["sides"]["ours float32"].keys()

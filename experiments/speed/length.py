@@ -1,12 +1,9 @@
-"""Time and memory by length: of one block beside softmax attention, and of a whole step.
+"""Time and memory of one block by length, beside softmax attention. An argument names a plot."""
 
-python -m experiments.length_speed --plot=docs/length.png
-"""
-
-import argparse
-import dataclasses
 import functools
+import json
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -14,18 +11,15 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from flax import nnx
 
-import autoformer_jax as af
 from autoformer_jax.analysis.plots import new_figure, save_figure
 from autoformer_jax.ops.attention import attention
 from autoformer_jax.ops.folded import Projections, folded_auto_correlation
 from autoformer_jax.ops.lags import Selection
 from autoformer_jax.ops.layout import channels_first
 
-_BLOCK_LENGTHS = [12 * 2**doublings for doublings in range(11)]
-_STEP_LENGTHS = [96, 960, 1228, 12_288]
-_WIDTH, _HEADS, _STEP_BATCH = 64, 4, 8
+_BLOCK_LENGTHS = [12 * 2**doublings for doublings in range(10)]
+_WIDTH, _HEADS = 64, 4
 
 
 def _noise(*shape: int) -> jax.Array:
@@ -75,28 +69,6 @@ def block_costs(length: int) -> list[dict[str, Any]]:
     ]
 
 
-def update_cost(config: af.Config) -> dict[str, float]:
-    """Of one training step, on one device."""
-    dataset = af.data.load_dataset(config.data, marks=config.model.marks)
-    model = config.model.build(dataset.shapes, rngs=nnx.Rngs(0))
-    return _cost(
-        af.training.make_update(model, config.train, steps_per_epoch=1),
-        af.training.initial_state(model),
-        dataset.windows(dataset.splits.train[: config.train.batch_size]),
-        af.training.Hyperparams.from_configs(config.model, config.train),
-    )
-
-
-def step_cost(length: int) -> dict[str, float]:
-    """With that context and that horizon."""
-    config = af.Config(
-        data=af.DataConfig(rows=12 * length, context=length, horizon=length),
-        model=af.AutoformerConfig.paper(d_model=_WIDTH, d_ff=4 * _WIDTH),
-        train=dataclasses.replace(af.Config.paper("sines").train, batch_size=_STEP_BATCH),
-    )
-    return {"length": length} | update_cost(config)
-
-
 def plot(blocks: pd.DataFrame, path: str) -> None:
     figure = new_figure(9, 3.6)
     for axes, unit in zip(figure.subplots(1, 2), ("ms", "MiB"), strict=True):
@@ -109,16 +81,8 @@ def plot(blocks: pd.DataFrame, path: str) -> None:
     save_figure(figure, path, f"One block of width {_WIDTH}, forward and backward")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--plot", help="a .png, .svg or .pdf file")
-    path = parser.parse_args().plot
-    blocks = pd.DataFrame([row for length in _BLOCK_LENGTHS for row in block_costs(length)])
-    print(blocks.pivot(index="length", columns="block").round(2), flush=True)
-    if path:
-        plot(blocks, path)
-    print(pd.DataFrame(map(step_cost, _STEP_LENGTHS)).round(1).to_string(index=False))
-
-
 if __name__ == "__main__":
-    main()
+    blocks = pd.DataFrame([row for length in _BLOCK_LENGTHS for row in block_costs(length)])
+    for path in sys.argv[1:]:
+        plot(blocks, path)
+    print(json.dumps({"ms": blocks.pivot(index="length", columns="block", values="ms").to_dict()}))

@@ -1,4 +1,4 @@
-"""One side of `experiments.speed`, in a process of its own.
+"""One side of `step`, in a process of its own.
 
 The peer's Python runs this file too, so it imports neither side at the top. It takes the work as
 JSON, and answers each line of standard input with a line of JSON.
@@ -82,7 +82,8 @@ def ours(work: dict[str, Any]) -> tuple[Tasks, dict[str, Any]]:
 def peer(work: dict[str, Any]) -> tuple[Tasks, dict[str, Any]]:
     """neuralforecast's network under Adam, on one batch, without its trainer's overhead."""
     torch, models = map(importlib.import_module, ("torch", "neuralforecast.models"))
-    context, horizon, device = work["context"], work["horizon"], work["device"]
+    context, horizon = work["context"], work["horizon"]
+    device = "cuda" if torch.cuda.is_available() else "cpu"
     network = models.Autoformer(
         h=horizon,
         input_size=context,
@@ -120,7 +121,10 @@ def peer(work: dict[str, Any]) -> tuple[Tasks, dict[str, Any]]:
         return 1
 
     versions = {name: importlib.metadata.version(name) for name in ("torch", "neuralforecast")}
-    return {"train": train, "infer": infer}, versions | {"threads": torch.get_num_threads()}
+    return {"train": train, "infer": infer}, versions | {
+        "threads": torch.get_num_threads(),
+        "device": device,
+    }
 
 
 def _timed(task: Callable[[], int], least_seconds: float) -> dict[str, float]:
@@ -135,7 +139,7 @@ def _timed(task: Callable[[], int], least_seconds: float) -> dict[str, float]:
 if __name__ == "__main__":
     answers, sys.stdout = sys.stdout, sys.stderr  # Libraries print too.
     given = json.loads(sys.argv[1])
-    tasks, metadata = {"ours": ours, "peer": peer}[given["side"]](given)
+    tasks, metadata = (peer if given["side"] == "peer" else ours)(given)
     print(json.dumps(metadata), file=answers, flush=True)
     for line in sys.stdin:
         name, least = json.loads(line)
