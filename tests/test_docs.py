@@ -155,6 +155,7 @@ def test_optuna_is_told_each_trials_own_error():
     np.testing.assert_allclose(told, found)
 
 
+@pytest.mark.slow
 def test_the_own_loop_example_trains_three_windows_at_once_and_under_pmap():
     names = runpy.run_path(f"{ROOT}/examples/own_loop.py")
     first, last = np.mean(names["history"][:3], axis=0), np.mean(names["history"][-3:], axis=0)
@@ -191,6 +192,7 @@ def test_the_analysis_page_finds_its_period_and_its_jump():
     assert (names["periods"]["period"].tolist(), names["change"].time) == ([24], 1500)
 
 
+@pytest.mark.slow
 def test_the_sweeps_page_trains_its_members_and_loads_the_best():
     names = {}
     exec(python_of("docs/sweeps.md"), names)

@@ -17,7 +17,7 @@ from autoformer_jax.ops.precision import as_floating, at_least_float32, full_pre
 
 Edges = Literal["repeat", "inside", "zeros"]
 
-# XLA sums a window of more terms than this by a method that is 25 to 100 times as slow on a CPU.
+# A sum is written out in up to about so many terms, which bounds the size of the program.
 _MOST_TERMS = 32
 
 
@@ -168,8 +168,9 @@ def _window_sums(x: jax.Array, window: int, axis: int) -> jax.Array:
         short, sums = window // 2, _window_sums(x, window // 2, axis)
     else:
         short = math.isqrt(window)
-        sizes = [short if i == axis else 1 for i in range(x.ndim)]
-        sums = lax.reduce_window(x, 0.0, lax.add, sizes, (1,) * x.ndim, "VALID")
+        count = x.shape[axis] - short + 1
+        first, *others = (lax.slice_in_dim(x, i, i + count, axis=axis) for i in range(short))
+        sums = lax.optimization_barrier(sum(others, first))  # Or else XLA computes it for each use.
     terms = [(sums, start) for start in range(0, window - short + 1, short)]
     terms += [(x, start) for start in range(window - window % short, window)]
     parts = [lax.slice_in_dim(array, start, start + length, axis=axis) for array, start in terms]

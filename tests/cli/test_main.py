@@ -55,6 +55,7 @@ def test_train_then_again_then_evaluate(run, tiny, tmp_path):
     assert "<svg" in (tmp_path / "plot.svg").read_text()
 
 
+@pytest.mark.slow
 def test_a_sweep_prints_its_ranking_and_a_flag_pins_a_swept_setting(run, tmp_path):
     source = "from tests.samples import TINY_SWEEP\ndef get_config(): return TINY_SWEEP\n"
     (tmp_path / "sweep.py").write_text(source)

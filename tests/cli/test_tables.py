@@ -74,6 +74,7 @@ def test_the_export_agrees_at_any_batch_size(run, tmp_path):
             np.testing.assert_allclose(found[name], getattr(expected, name)[:batch], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_sweeps_winner_forecasts(run, tmp_path, capsys):
     over = ["--sweep.over", "train.learning_rate=0.01,0.001"]
     assert main(["sweep", *run[2], *over, f"--workdir={tmp_path}"]) == 0

@@ -22,7 +22,7 @@ MODELS = [
     pytest.param(
         as_model(name, SMALL),
         id=name,
-        marks=[SLOW] if name in ("transformer", "informer", "pretrained") else [],
+        marks=[SLOW] if name in ("transformer", "informer", "pretrained", "zero_shot") else [],
     )
     for name in CONFIGS
     if CONFIGS[name].__module__.startswith("autoformer_jax.")

@@ -31,6 +31,7 @@ def means(values, horizon=14, freq="D"):
 
 
 @pytest.mark.parametrize("rate", RATES)
+@pytest.mark.slow
 def test_the_mean_of_rare_sales_is_their_rate(rate):
     assert means(sales(rate)).mean() == pytest.approx(100 * rate, rel=0.2)
 
@@ -42,11 +43,13 @@ def test_the_mean_of_a_sale_in_500_days_is_their_rate():
 
 
 @pytest.mark.parametrize("deviation", [0.5, 1, 2])
+@pytest.mark.slow
 def test_the_mean_of_skewed_demand_is_that_of_its_distribution(deviation):
     values = np.random.default_rng(0).lognormal(0, deviation, (200, 500))
     assert means(values).mean() == pytest.approx(np.exp(deviation**2 / 2), rel=0.2)
 
 
+@pytest.mark.slow
 def test_the_mean_follows_an_item_that_is_delisted_and_one_that_sells_at_weekends():
     assert means(sales(0.5) * (np.arange(500) < 400)).mean() < 1
     is_weekend = np.arange(514) % 7 < 2

@@ -39,6 +39,7 @@ def test_a_named_model_keeps_its_holidays_and_its_numbers(name, tmp_path):
 @pytest.mark.parametrize(
     "name", ["pretrained", "tuned", pytest.param("blend", marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_one_with_pretrained_weights_keeps_them_all_and_scores_no_worse(name):
     forecaster = af.Forecaster.load(STORED / "forecasters" / name)
     model, (file,) = forecaster.model, (STORED / "forecasters" / name).glob("*.npz")

@@ -159,6 +159,7 @@ class KilledError(BaseException):
     [(SWEEP, "unbroken"), pytest.param(DEFAULT_SWEEP, "unbroken_default", marks=pytest.mark.slow)],
     ids=["paper", "default"],
 )
+@pytest.mark.slow
 def test_a_sweep_that_is_killed_and_resumed_gives_the_same_table(request, config, name, tmp_path):
     def kill(row):
         if row["step"] == 24:
@@ -191,6 +192,7 @@ def test_a_stopped_sweep_goes_on_in_chunks_on_other_devices_to_the_same_table(un
     pd.testing.assert_frame_equal(table, unbroken[1], rtol=LIMIT)
 
 
+@pytest.mark.slow
 def test_members_stop_and_diverge_on_their_own_and_free_their_slots(tmp_path):
     # At the least rate no weight moves, so only the first epoch counts as better.
     over = {"train.learning_rate": [1e-30, 1e30, 0.01], "train.patience": [1, 2]}

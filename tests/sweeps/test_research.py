@@ -79,6 +79,7 @@ def test_a_setting_with_a_seed_that_diverged_has_no_rank_and_only_the_best_is_ke
     assert sorted(path.name for path in (tmp_path / "members").iterdir()) == ["4", "5"]
 
 
+@pytest.mark.slow
 def test_halving_stops_the_worst_and_a_stopped_sweep_ends_with_the_same_table(tmp_path):
     base = changed(BRIEF, train={"epochs": 9, "steps_per_epoch": 2})
     over = {"train.learning_rate": np.geomspace(1e-4, 0.03, 9)}
@@ -117,6 +118,7 @@ def test_points_keep_their_numbers_and_take_the_rest_from_the_config(tmp_path):
     assert table["rank"].tolist() == [2, 1, 3]
 
 
+@pytest.mark.slow
 def test_one_command_gives_a_table_of_data_sets_horizons_and_models(tmp_path, capsys):
     over = ["data.name=sines,jump", "data.horizon=4,8", "model.name=dlinear,line"]
     flags = ["--data.rows=600", "--data.context=28", "--train.max_steps=4", "--sweep.repeats=3"]
@@ -136,6 +138,7 @@ def test_one_command_gives_a_table_of_data_sets_horizons_and_models(tmp_path, ca
     assert (tmp_path / "table.tex").read_text().count(r"\textbf") == text.count("**") / 2 > 0
 
 
+@pytest.mark.slow
 def test_windows_that_round_to_the_same_tokens_are_one_member(tmp_path, caplog):
     base = changed(DEFAULT_RUN, model={"patch": 12}, train={"max_steps": 1})
     table = af.sweeps.run(swept(base, over={"model.window": [13, 25]}), tmp_path)
