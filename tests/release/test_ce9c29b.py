@@ -36,9 +36,7 @@ def test_a_named_model_keeps_its_holidays_and_its_numbers(name, tmp_path):
         pd.testing.assert_frame_equal(scores, then, check_dtype=False, rtol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "name", ["pretrained", "tuned", pytest.param("blend", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("name", ["pretrained", "tuned", "blend"])
 @pytest.mark.slow
 def test_one_with_pretrained_weights_keeps_them_all_and_scores_no_worse(name):
     forecaster = af.Forecaster.load(STORED / "forecasters" / name)

@@ -42,9 +42,7 @@ def wait_for(condition, process):
         time.sleep(0.002)
 
 
-@pytest.mark.parametrize(
-    "preset", [*PAPER_THEN_DEFAULT, pytest.param("corpus", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("preset", [*PAPER_THEN_DEFAULT, "corpus"])
 @pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_bit_for_bit_as_an_unbroken_one(
     preset, tmp_path, tmp_path_factory, monkeypatch

@@ -156,7 +156,7 @@ class KilledError(BaseException):
 
 @pytest.mark.parametrize(
     ("config", "name"),
-    [(SWEEP, "unbroken"), pytest.param(DEFAULT_SWEEP, "unbroken_default", marks=pytest.mark.slow)],
+    [(SWEEP, "unbroken"), (DEFAULT_SWEEP, "unbroken_default")],
     ids=["paper", "default"],
 )
 @pytest.mark.slow
