@@ -51,7 +51,7 @@ _FEWEST_WINDOWS = 1000
 # Fine-tuning reads each target alone, and with more than this a step would be too slow.
 _MOST_TUNED_TARGETS = 64
 # Fine-tuning's rate, and the most steps, passes over the windows, and rows read in all.
-_TUNING_RATE, _TUNING_STEPS, _TUNING_PASSES, _TUNING_ROWS = 4e-4, 400, 4, 14_000_000
+_TUNING_RATE, _TUNING_STEPS, _TUNING_PASSES, _TUNING_ROWS = 3e-4, 400, 4, 14_000_000
 # Its batch has so many series, and twice as many if the context is within the second number.
 _TUNING_BATCH, _SHORT_CONTEXT = 16, 256
 # If no candidate is trained, the shares are chosen on up to so many windows.

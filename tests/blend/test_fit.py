@@ -105,7 +105,9 @@ class TestOneFit:
         steps = {name: own["steps"] for name, own in first["candidates"].items()}
         assert steps == {"pretrained": 0, "tuned": 20, "recipe": 20}
         assert (first["steps"], first["stopped_by"]) == (20, "max_steps")
-        assert (forecaster.results["steps"], forecaster.results["resumed_from"]) == (300, 20)
+        # The recipe is stopped halfway through its 300 steps, at the end of a dispatch.
+        last = [forecaster.results[name] for name in ("steps", "stopped_by", "resumed_from")]
+        assert last == [144, "pruned", 20]
         lines = pd.read_json(workdir / "metrics.jsonl", lines=True)
         assert lines.groupby("candidate")["step"].is_monotonic_increasing.all()
 

@@ -70,7 +70,9 @@ def test_a_forecast_has_its_models_trend_and_owes_nothing_to_its_batch(config):
 
 
 def test_a_run_learns_and_loads_again(config, tmp_path):
-    train = {"steps_per_epoch": 48} | ({"loss": "pinball"} if config.name == "pretrained" else {})
+    # The others' rate would wreck the shipped weights, and leave the outcome to rounding.
+    tuning = {"loss": "pinball", "learning_rate": 2e-4} if config.name == "pretrained" else {}
+    train = {"steps_per_epoch": 48} | tuning
     # The pretrained model finds a period in each window, which must hold some cycles.
     data = {"context": 96} if config.name == "pretrained" else {}
     run = changed(dataclasses.replace(TINY_RUN, model=config), train=train, data=data)
