@@ -6,7 +6,6 @@ import math
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 from flax import nnx
 
 from autoformer_jax import ops
@@ -171,8 +170,7 @@ class FeedForward(nnx.Module):
         self, x: jax.Array, trend: jax.Array | float = 0.0, options: ForwardOptions = EVALUATION
     ) -> jax.Array:
         h = self.expand(channels_first(x + trend if self.sees_trend else x), bfloat16=self.bfloat16)
-        activation = _gelu if self.activation == "gelu" else nnx.relu
-        h = options.dropout(channels_last(activation(h)))
+        h = options.dropout(channels_last(_gelu(h) if self.activation == "gelu" else nnx.relu(h)))
         h = self.contract(channels_first(h), bfloat16=self.bfloat16)
         return options.dropout(channels_last(h))
 
@@ -184,15 +182,6 @@ class SeasonalNorm(LayerNorm):
         return channels_last(seasonal_norm(channels_first(x), self.scale[...], self.bias[...]))
 
 
-@jax.custom_jvp
 def _gelu(x: jax.Array) -> jax.Array:
     """The exact GELU of the original. `jax.nn.gelu` is an approximation by default."""
     return 0.5 * x * (1 + jax.lax.erf(x * math.sqrt(0.5)))
-
-
-@_gelu.defjvp
-def _gelu_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-    """The slope has its own ``erf``. One that both shared would be stored, in a pass of its own."""
-    (x,), (tangent,) = primals, tangents
-    density = jnp.exp(-x * x / 2) / math.sqrt(2 * math.pi)
-    return _gelu(x), tangent * (0.5 - 0.5 * jax.lax.erf(x * -math.sqrt(0.5)) + x * density)

@@ -53,7 +53,11 @@ class DeviceMesh:
 
     @classmethod
     def local(cls) -> "DeviceMesh":
-        """Returns a mesh of this process's devices, for work that needs no other process."""
+        """Returns a mesh of this process's devices, or of those that `jax.default_device` names."""
+        if named := jax.config.values["jax_default_device"]:
+            return cls(
+                tuple(jax.local_devices(backend=named) if isinstance(named, str) else [named])
+            )
         return cls.of([each for each in all_devices() if each in jax.local_devices()])
 
     def __len__(self) -> int:

@@ -56,7 +56,10 @@ def write_millions(count: int) -> None:
 
 
 def versions() -> dict[str, Any]:
-    """Names the devices."""
+    """Names the devices that the command would use."""
+    from autoformer_jax.cli.process import prepare_jax
+
+    prepare_jax()
     import jax
 
     devices = f"{jax.device_count()} {jax.devices()[0].device_kind}"

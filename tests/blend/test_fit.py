@@ -169,12 +169,17 @@ class TestOneFit:
         train = af.TrainConfig(epochs=2, steps_per_epoch=150, max_steps=4, learning_rate=1e-5)
         again = af.Forecaster(HORIZON, train=train, verbose=False, **ROLES)
         again.fit(history, start_from=earlier).save(tmp_path / "again")
-        before, after, loaded = (
+        after, loaded = (
             x.predict(history, future=ahead, levels=80)
-            for x in (earlier, again, af.Forecaster.load(tmp_path / "again"))
+            for x in (again, af.Forecaster.load(tmp_path / "again"))
         )
         pd.testing.assert_frame_equal(after, loaded)
-        assert 0 < abs(after["forecast"] - before["forecast"]).mean() < 1
+        # Each of four steps, and of the refit's two, moves a weight by about the rate at most.
+        for name, rate in {"tuned": 3e-4, "recipe": 1e-5}.items():
+            weights = [af.training.params_of(x.model.parts[name]) for x in (earlier, again)]
+            moves = jax.tree.leaves(jax.tree.map(lambda a, b: abs(a - b).max(), *weights))
+            assert 0 < max(moves) < 7 * rate
+        assert again.model.chosen == earlier.model.chosen
 
     def test_a_stored_one_gives_what_it_gave(self):
         forecaster = af.Forecaster.load(FIXTURES / "forecasters" / "v2_blend", verbose=False)

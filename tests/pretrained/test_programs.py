@@ -14,6 +14,7 @@ import autoformer_jax as af
 from autoformer_jax.models.zero_shot.model import Pretrained
 from autoformer_jax.storage import compiled
 from autoformer_jax.training.prediction import forget_traced_models
+from autoformer_jax.training.sharding import DeviceMesh
 from tests.extending.own import Plain, config_for
 from tests.samples import noise
 from tests.tables import hourly
@@ -75,6 +76,7 @@ def test_a_model_that_is_built_again_reads_its_variables_again(tmp_path):
 def test_it_forecasts_on_the_default_device_that_the_user_names():
     with jax.default_device(jax.devices("cpu")[3]):
         there = forecast()
+        assert DeviceMesh.local().devices == (jax.devices("cpu")[3],)
     assert there == pytest.approx(forecast(), rel=1e-6)
 
 
