@@ -13,6 +13,7 @@ import autoformer_jax as af
 from autoformer_jax.cli.main import main
 from autoformer_jax.data.windows import cut_windows
 from autoformer_jax.evaluation.calibration import Calibration
+from autoformer_jax.forecaster import store
 from tests.samples import FIXTURES, noise, optimised
 from tests.tables import hourly, load, with_own_parts
 
@@ -174,12 +175,14 @@ class TestOneFit:
             for x in (again, af.Forecaster.load(tmp_path / "again"))
         )
         pd.testing.assert_frame_equal(after, loaded)
-        # Each of four steps, and of the refit's two, moves a weight by about the rate at most.
+        # It starts from the weights before the earlier refit, which saw these test rows. Each of
+        # four steps, and of its own refit's two, moves a weight by about the rate at most.
+        start = store.load(fitted[1] / store.IN_WORK_FOLDER, None).held_out
         for name, rate in {"tuned": 3e-4, "recipe": 1e-5}.items():
-            weights = [af.training.params_of(x.model.parts[name]) for x in (earlier, again)]
+            weights = [af.training.params_of(x.model.parts[name]) for x in (start, again)]
             moves = jax.tree.leaves(jax.tree.map(lambda a, b: abs(a - b).max(), *weights))
             assert 0 < max(moves) < 7 * rate
-        assert again.model.chosen == earlier.model.chosen
+        assert again.model.chosen == start.model.chosen
 
     def test_a_stored_one_gives_what_it_gave(self):
         forecaster = af.Forecaster.load(FIXTURES / "forecasters" / "v2_blend", verbose=False)
