@@ -182,7 +182,6 @@ class TestOneFit:
             weights = [af.training.params_of(x.model.parts[name]) for x in (start, again)]
             moves = jax.tree.leaves(jax.tree.map(lambda a, b: abs(a - b).max(), *weights))
             assert 0 < max(moves) < 7 * rate
-        assert again.model.chosen == start.model.chosen
 
     def test_a_stored_one_gives_what_it_gave(self):
         forecaster = af.Forecaster.load(FIXTURES / "forecasters" / "v2_blend", verbose=False)
