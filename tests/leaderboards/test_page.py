@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.test_docs import python_of
+from tests.manual.examples import run_python
 
 pytest.importorskip("fev")
 pytest.importorskip("gluonts")
@@ -9,7 +9,7 @@ pytest.importorskip("gluonts")
 
 def test_the_page_runs_as_one_program_and_both_harnesses_agree(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(python_of("docs/leaderboards.md"), names := {})
+    names = run_python("docs/leaderboards.md")
     assert max(names[model]["test_error"] for model in ("zero_shot", "line")) < 0.8
     medians = [forecast.median for forecast in names["forecasts"]]
     np.testing.assert_allclose(medians, [[100, 100, 100, 100, 100, 40, 40]] * 3, atol=5)

@@ -1,0 +1,105 @@
+import runpy
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import autoformer_jax as af
+from autoformer_jax.runs.config import load_config
+from tests import oracle
+from tests.manual.examples import blocks, run_commands, run_python
+from tests.samples import ROOT
+
+
+@pytest.mark.slow
+def test_the_papers_page_goes_from_a_mixer_to_latex(tmp_path):
+    names = run_python("docs/papers.md")
+    frame, lines = names["table"].frame, (tmp_path / "mixer.tex").read_text().splitlines()
+    assert dict(zip(frame["model"], frame["seeds"], strict=True)) == {
+        **dict.fromkeys(names["models"], 3),
+        "seasonal_naive": 1,
+    }
+    assert r"linear\_mixer MASE" in lines[2]
+    firsts = [" ".join(line.split(" & ")[:2]).strip() for line in lines[4:-2]]
+    assert firsts == ["jump 12", "jump 24", "jump Mean", "Lowest", "Wins", "Weights"]
+    assert "".join(lines[4:6]).count("textbf") == frame[["mse_best", "mase_best"]].sum().sum()
+    assert frame["mse_p"].between(0, 1).all()
+    assert (frame.query("model == 'seasonal_naive'")["mase_p"] < 0.05).all()
+
+
+def test_the_library_page_runs_as_one_program():
+    names = run_python("docs/library.md")
+    assert len(names["sharded"].addressable_shards[0].data) == 2
+    assert 24 in names["found"].lags.ravel().tolist()
+    assert names["forecast"].shape == (1, 12, 1)
+
+
+def test_optuna_is_told_each_trials_own_error():
+    names = runpy.run_path(f"{ROOT}/examples/optuna_search.py")
+    tables = pd.concat(pd.read_csv(f"runs/search/{batch}/results.csv") for batch in (0, 1))
+    told = sorted((trial.params["rate"], trial.value) for trial in names["study"].trials)
+    found = tables[["train.learning_rate", "validation_mse"]].sort_values("train.learning_rate")
+    np.testing.assert_allclose(told, found)
+
+
+@pytest.mark.slow
+def test_the_own_loop_example_trains_three_windows_at_once_and_under_pmap():
+    names = runpy.run_path(f"{ROOT}/examples/own_loop.py")
+    first, last = np.mean(names["history"][:3], axis=0), np.mean(names["history"][-3:], axis=0)
+    assert len(set(last)) == 3
+    assert (last < 0.8 * first).all()
+    assert names["state"].step == len(names["loader"])
+    assert names["scores"]["mse"] < 1
+
+
+def test_the_blocks_examples_models_agree_with_plain_loops():
+    names = runpy.run_path(f"{ROOT}/examples/blocks.py")
+    mlp, rnn, history = names["mlp"], names["rnn"], np.asarray(names["history"])
+
+    def linear(layer, x):
+        return x @ np.asarray(layer.kernel[...]) + np.asarray(layer.bias[...])
+
+    trend = oracle.moving_average(history, 13, "inside")
+    ahead = linear(mlp.out, linear(mlp.hidden, (history - trend).swapaxes(1, 2)).clip(0))
+    np.testing.assert_allclose(mlp(history), ahead.swapaxes(1, 2) + trend[:, -1:], atol=1e-5)
+
+    states, found = np.zeros((2, 16, 8)), np.asarray(rnn(history))
+    for t in range(36):
+        keys = linear(rnn.key, states)
+        recall = oracle.auto_correlation(states, keys, states, 1, lag_zero=False)[0][:, 0]
+        state = np.tanh(linear(rnn.update, np.hstack([history[:, t], states[:, -1], recall])))
+        if t > 15:  # While states are 0, scores tie and any lag may be kept.
+            np.testing.assert_allclose(found[:, t], state, atol=1e-4)
+        states = np.concatenate([states[:, 1:], found[:, t, None]], axis=1)
+
+
+@pytest.mark.slow
+def test_the_sweeps_page_trains_its_members_and_loads_the_best():
+    names = run_python("docs/sweeps.md")
+    table, model = names["table"], names["model"]
+    assert table["member"].tolist() == pd.read_csv("runs/drawn/results.csv")["member"].tolist()
+    assert len(table) == table["validation_mse"].nunique() == 3
+    dataset = af.data.load_dataset(names["config"].data)
+    scores = af.training.score(model, dataset, dataset.splits.validation)
+    assert scores["mse"] == pytest.approx(table["validation_mse"][0], rel=1e-5)
+
+
+def test_the_training_pages_config_loads(tmp_path):
+    path, names = tmp_path / "config.py", {}
+    path.write_text(blocks("docs/training.md", "python")[0])
+    exec(path.read_text(), names)
+    config = load_config(path)
+    assert f'"{config.data.name}"' in path.read_text()
+    assert config == names["get_config"]() != af.Config()
+
+
+@pytest.mark.slow
+def test_the_sweeps_pages_commands_run_as_written(capsys):
+    run_commands("docs/sweeps.md")
+    assert "| jump | 48 | " in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_training_pages_commands_run_as_written(capsys):
+    run_commands("docs/training.md")
+    assert "The weights of step 100," in capsys.readouterr().out
