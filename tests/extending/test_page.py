@@ -12,13 +12,10 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
-from tests.samples import ROOT, metrics
+from tests.manual.examples import blocks
+from tests.samples import metrics
 
-PAGE = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
-
-
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGE, flags=re.DOTALL | re.MULTILINE)
+PYTHON = blocks("docs/extending.md", "python")
 
 
 @pytest.mark.slow
@@ -26,8 +23,8 @@ def test_the_config_file_trains_is_swept_reopens_and_is_refused_without_it(
     tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "mine.py").write_text(blocks("python")[0])
-    for command in blocks("sh")[0].splitlines():
+    (tmp_path / "mine.py").write_text(PYTHON[0])
+    for command in blocks("docs/extending.md", "sh")[0].splitlines():
         assert main(command.split()[1:]) == 0, capsys.readouterr().err
     assert "Compiling one step for 3 members" in capsys.readouterr().err
 
@@ -59,7 +56,7 @@ def test_the_config_file_trains_is_swept_reopens_and_is_refused_without_it(
 def test_the_mixer_trains_with_the_loss_the_optimiser_and_the_callback(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": __name__}
-    exec("\n".join([blocks("python")[0], *blocks("python")[2:]]), names)
+    exec("\n".join([PYTHON[0], *PYTHON[2:]]), names)
     results, lines = names["results"], metrics(tmp_path / "runs" / "time_mixer")
     assert results["stopped_by"] == "callback"
     assert [line["train_loss"] < 0.06 for line in lines] == [False] * (len(lines) - 1) + [True]
@@ -74,8 +71,8 @@ def test_the_mixer_trains_with_the_loss_the_optimiser_and_the_callback(tmp_path,
 @pytest.mark.slow
 def test_the_model_joins_the_blend_and_backs_a_pretrained_forecaster(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "mine.py").write_text(blocks("python")[0])
-    exec("\n".join(blocks("python")[:2]), names := {"__name__": __name__})
+    (tmp_path / "mine.py").write_text(PYTHON[0])
+    exec("\n".join(PYTHON[:2]), names := {"__name__": __name__})
     fitted, anywhere, table = names["fitted"], names["anywhere"], names["table"]
     assert list(fitted.model.chosen) == ["pretrained", "mine"]
     assert fitted.results["candidates"]["mine"]["steps"] > 0

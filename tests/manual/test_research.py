@@ -1,11 +1,12 @@
+import json
 import runpy
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import autoformer_jax as af
-from autoformer_jax.runs.config import load_config
 from tests import oracle
 from tests.manual.examples import blocks, run_commands, run_python
 from tests.samples import ROOT
@@ -27,11 +28,52 @@ def test_the_papers_page_goes_from_a_mixer_to_latex(tmp_path):
     assert (frame.query("model == 'seasonal_naive'")["mase_p"] < 0.05).all()
 
 
+def test_the_model_page_forecasts_with_the_papers_number_of_lags():
+    outputs = run_python("docs/model.md")["outputs"]
+    assert outputs.forecast.shape == (8, 24, 7)
+    assert np.isfinite(outputs.forecast).all()
+    assert outputs.lags[0].shape == (8, int(3 * np.log(96)))
+
+
+@pytest.mark.slow
+def test_the_recipe_pages_command_beats_the_naive_forecasts(tmp_path):
+    run_commands("docs/recipe.md")
+    test = json.loads((tmp_path / "runs/recipe/results.json").read_text())["test"]
+    for naive in ("repeat_last", "seasonal_naive"):
+        assert test["mse"] < 0.5 * test["baselines"][naive]["mse"]
+
+
+def test_the_benchmarks_pages_table_follows_its_protocol(capsys):
+    run_commands("docs/benchmarks.md")
+    values = af.data.load_dataset(af.DataConfig(name="jump")).table["value"].to_numpy()
+    scaled = values / values[: len(values) * 7 // 10].std()
+    origins = range(len(values) * 8 // 10, len(values) - 48 + 1)
+    repeat_last = np.mean([(scaled[i : i + 48] - scaled[i - 1]) ** 2 for i in origins])
+    lines = capsys.readouterr().out.replace("**", "").splitlines()
+    header, row = (next(x for x in lines if x.startswith(s)) for s in ("| Data", "| jump"))
+    cells = dict(zip(header.split(" | "), row.split(" | "), strict=True))
+    assert cells["repeat_last MSE"] == f"{repeat_last:.3f}"
+    assert float(cells["line MSE"]) < float(cells["seasonal_naive MSE"])
+
+
+@pytest.mark.slow
 def test_the_library_page_runs_as_one_program():
     names = run_python("docs/library.md")
-    assert len(names["sharded"].addressable_shards[0].data) == 2
+    assert names["found"].lags.shape == (1, 4)
     assert 24 in names["found"].lags.ravel().tolist()
+    trends = [oracle.moving_average(names["x"], window) for window in (5, 13, 25)]
+    np.testing.assert_allclose(names["trends"], trends, atol=1e-5)
+
+    block, hidden = names["block"], names["hidden"]
+    mixed = hidden + jax.jit(lambda x: block.correlation(x, x).values)(hidden)
+    seasonal = mixed - oracle.moving_average(mixed, 25)
+    np.testing.assert_allclose(names["value"], np.mean(seasonal**2), rtol=1e-4)
+    assert np.any(names["gradients"]["correlation"]["value"]["kernel"][...])
+
+    assert names["out"].forecast.shape == (8, 24, 1)
     assert names["forecast"].shape == (1, 12, 1)
+    assert len(names["sharded"].addressable_shards[0].data) == 2
+    np.testing.assert_allclose(names["sharded"], names["out"].forecast, atol=1e-5)
 
 
 def test_optuna_is_told_each_trials_own_error():
@@ -84,15 +126,6 @@ def test_the_sweeps_page_trains_its_members_and_loads_the_best():
     assert scores["mse"] == pytest.approx(table["validation_mse"][0], rel=1e-5)
 
 
-def test_the_training_pages_config_loads(tmp_path):
-    path, names = tmp_path / "config.py", {}
-    path.write_text(blocks("docs/training.md", "python")[0])
-    exec(path.read_text(), names)
-    config = load_config(path)
-    assert f'"{config.data.name}"' in path.read_text()
-    assert config == names["get_config"]() != af.Config()
-
-
 @pytest.mark.slow
 def test_the_sweeps_pages_commands_run_as_written(capsys):
     run_commands("docs/sweeps.md")
@@ -100,6 +133,12 @@ def test_the_sweeps_pages_commands_run_as_written(capsys):
 
 
 @pytest.mark.slow
-def test_the_training_pages_commands_run_as_written(capsys):
+def test_the_training_pages_config_file_trains_and_is_fine_tuned(tmp_path, capsys):
+    (tmp_path / "my_config.py").write_text(blocks("docs/training.md", "python")[0])
     run_commands("docs/training.md")
-    assert "The weights of step 100," in capsys.readouterr().out
+    assert "The weights of step 96," in capsys.readouterr().out
+    assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
+    model = af.runs.load_model("runs/b")
+    assert (model.config.d_model, model.shapes.context, model.shapes.horizon) == (16, 96, 24)
+    first, tuned = (json.loads((tmp_path / f"runs/{x}/results.json").read_text()) for x in "ab")
+    assert tuned["validation"]["mse"] < first["validation"]["mse"]
