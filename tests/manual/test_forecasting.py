@@ -1,10 +1,48 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import autoformer_jax as af
 from tests.manual.examples import blocks, run_commands, run_python
-from tests.samples import noise
+from tests.samples import ROOT, noise
+
+
+def shown_tables(page):
+    return [pd.read_csv(io.StringIO(text)) for text in blocks(page, "csv")]
+
+
+def assert_begins_with(path, shown):
+    """A page shows a file's first rows, rounded."""
+    first = pd.read_csv(path, nrows=len(shown))
+    pd.testing.assert_frame_equal(first, shown, rtol=0.01, atol=0.1)
+
+
+def assert_has_columns_of(path, shown):
+    assert set(pd.read_csv(path).columns) == set(shown.columns)
+
+
+@pytest.mark.parametrize("page", ["docs/pretrained.md", "docs/tables.md"])
+def test_a_page_shows_the_example_table_as_it_is(page):
+    shown = shown_tables(page)[0]
+    assert shown.equals(pd.read_csv(ROOT / "examples" / "load.csv", nrows=len(shown)))
+
+
+@pytest.mark.slow
+def test_the_tables_pages_layout_of_several_series_forecasts_its_empty_rows():
+    table = shown_tables("docs/tables.md")[2]
+    forecast = af.Forecaster.pretrained(1, series_id="store", future="price").predict(table)
+    empty = table[table["units"].isna()]
+    assert forecast["store"].tolist() == empty["store"].tolist()
+    assert forecast["day"].tolist() == pd.to_datetime(empty["day"]).tolist()
+    assert set(forecast["target"]) == {"units"}
+    assert forecast["forecast"].between(10, 60).all()
+
+
+def test_the_daily_page_has_no_example_but_the_two_that_are_run_here():
+    assert len(blocks("docs/daily.md", "python")) == 2
+    assert not blocks("docs/daily.md", "sh")
 
 
 @pytest.mark.slow
@@ -28,6 +66,8 @@ def test_the_day_ahead_example_gives_the_23_hours_of_the_day_when_the_clocks_cha
     is_past = times < "2024-03-30 10:00"  # The last three readings of those are late.
     table[is_past][:-3].to_csv("load.csv", index=False)
     table[~is_past].drop(columns="load").to_csv("weather.csv", index=False)
+    assert_has_columns_of("load.csv", shown_tables("docs/daily.md")[0])
+    assert_has_columns_of("weather.csv", shown_tables("docs/daily.md")[1])
     exec(blocks("docs/daily.md", "python")[0], names := {})
     is_tomorrow = times.strftime("%F") == "2024-03-31"
     assert names["tomorrow"]["time"].tolist() == times[is_tomorrow].tolist()
@@ -53,6 +93,8 @@ def test_the_sales_example_adds_up_slow_items_and_new_ones():
     is_past = table["day"] < days[240]
     table[is_past & (table["units"] > 0)].to_csv("sales.csv", index=False)
     table[~is_past].drop(columns="units").to_csv("prices.csv", index=False)
+    assert_has_columns_of("sales.csv", shown_tables("docs/daily.md")[2])
+    assert_has_columns_of("prices.csv", shown_tables("docs/daily.md")[3])
     exec(blocks("docs/daily.md", "python")[1], names := {})
     assert len(names["forecast"].groupby(["store", "item"])) == 6
     np.testing.assert_allclose(names["by_store"]["mean"], rates[~is_past].sum() / 2, rtol=0.15)
@@ -85,12 +127,14 @@ def test_the_decisions_page_finds_its_total_its_price_and_its_closure():
     np.testing.assert_allclose(due_to_price, 7 * 30, rtol=0.15)
     worst = names["alarms"].nlargest(3, "score")
     assert sorted(worst["day"]) == names["days"][200:203].tolist()
+    names["alarms"].to_csv("alarms.csv", index=False)
+    assert_begins_with("alarms.csv", shown_tables("docs/decisions.md")[0])
 
 
 @pytest.mark.slow
 def test_the_analysis_pages_commands_run_as_written(capsys):
     run_commands("docs/analysis.md")
-    assert "It suits Autoformer" in capsys.readouterr().out
+    assert capsys.readouterr().out.startswith(blocks("docs/analysis.md", "text")[0])
 
 
 @pytest.mark.slow
@@ -103,9 +147,11 @@ def test_the_decisions_pages_commands_run_as_written(capsys):
 def test_the_pretrained_pages_commands_run_as_written(capsys):
     run_commands("docs/pretrained.md")
     assert "the model beats every naive forecast" in capsys.readouterr().out
+    assert_begins_with("forecast.csv", shown_tables("docs/pretrained.md")[1])
 
 
 @pytest.mark.slow
 def test_the_tables_pages_commands_run_as_written(capsys):
     run_commands("docs/tables.md")
     assert "the model beats every naive forecast" in capsys.readouterr().out
+    assert_begins_with("forecast.csv", shown_tables("docs/tables.md")[1])
