@@ -21,6 +21,7 @@ from autoformer_jax.messages import messages_to_stderr
 Command = Callable[[Sequence[str], str], None]
 
 _COMMANDS = {
+    "example": "Write a small synthetic table to try the other commands on.",
     "periods": "Find the periods and breaks of a table, and suggest settings.",
     "corpus": "Turn any number of tables into a corpus to stream from.",
     "train": "Train a model and score it. With no flags, run the demo.",

@@ -135,7 +135,7 @@ def forecasts_of_each(
 def windows_at_once(mesh: DeviceMesh, shapes: Shapes, count: int) -> int:
     """Returns a device's batch, to forecast so many windows with a model that works by series.
 
-    On a CPU it is 1, which compiles soonest and is as fast. On an accelerator it is the power of
+    On a CPU it is 1, which compiles soonest and is about as fast. Elsewhere it is the power of
     two that holds the device's share of the windows, or else the largest that its memory holds.
     """
     if not (memory := mesh.bytes_per_device()):

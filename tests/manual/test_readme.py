@@ -4,24 +4,38 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.manual.examples import PAGES, blocks, run_commands
+from autoformer_jax.cli.main import main
+from tests.manual.examples import PAGES, blocks, run_commands, run_python
 from tests.samples import ROOT
 
 
 @pytest.mark.slow
-def test_the_readmes_commands_go_from_a_csv_to_a_plot(tmp_path, capsys):
-    assert len(run_commands("README.md")) == 3
-    assert "2024-01-29 23:00:00,load," in capsys.readouterr().out
+def test_the_readmes_examples_forecast_train_sweep_and_find_a_period(tmp_path, capsys):
+    run_commands("README.md")
+    printed = capsys.readouterr()
+    assert "2024-01-29 23:00:00,load," in printed.out
+    assert "Compiling one step for 4 members" in printed.err
     assert (tmp_path / "forecast.png").read_bytes().startswith(b"\x89PNG")
-    last_monday = pd.read_csv("load.csv")["load"][-168:-144]
-    np.testing.assert_allclose(pd.read_csv("forecast.csv")["forecast"], last_monday, atol=45)
+    names, last_monday = run_python("README.md"), pd.read_csv("load.csv")["load"][-168:-144]
+    for forecast in (pd.read_csv("forecast.csv"), names["forecast"]):
+        np.testing.assert_allclose(forecast["forecast"], last_monday, atol=45)
+    assert sorted(names["lags"].ravel().tolist()) == [0, 24, 48, 72]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_example_table_is_the_manuals_and_replaces_no_other_file(tmp_path, capsys):
+    assert main(["example", "load.csv"]) == main(["example", "load.csv"]) == 0
+    assert (tmp_path / "load.csv").read_bytes() == (ROOT / "examples" / "load.csv").read_bytes()
+    (tmp_path / "load.csv").write_text("mine")
+    assert main(["example", "load.csv"]) == 2
+    assert "Name a new file" in capsys.readouterr().err
+    assert (tmp_path / "load.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("page", ["README.md", "CHANGELOG.md"])  # MkDocs checks those in docs/.
 def test_links_lead_to_a_file_and_a_heading(page):
-    links = re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
-    for path, anchor in links:
-        target = page.parent / path if path else page
+    text = (ROOT / page).read_text(encoding="utf-8")
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        target = ROOT / (path or page)
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
