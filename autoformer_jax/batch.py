@@ -21,21 +21,27 @@ LONG_CONTEXTS = (3 * RECENT_ROWS, 9 * RECENT_ROWS, 27 * RECENT_ROWS)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Needs:
-    """What a model declares of its windows. The data is prepared by this, and by nothing else.
+    """Declares how the data must be prepared for a model.
+
+    Set it as the class attribute ``needs`` of the model's config. The data loader knows nothing
+    else about the model.
 
     Attributes:
-        marks: What comes before the future covariates among the marks: harmonics of the calendar's
-            ``cycles``; the paper's ``features``, for the ``timeF`` embedding; ``indices``, for its
-            two tables; or the days in a ``step``.
-        least_history: The fewest rows that it can forecast from. It then reads ``observed``, and
-            gets long windows that may begin before their series. None: it needs its whole context.
-        most_history: The limit on the default context of such a model, and on what it is shown as a
-            candidate of a blend.
-        scales_itself: Whether it takes targets of any size and level. They are then not centred, so
-            that it sees where 0 lies, and its covariates are not limited.
-        any_size: Whether its weights suit any context and any horizon.
-        calendar: Whether it takes `Inputs.calendar`.
-        peers: Whether it takes `Inputs.peers` and `Inputs.peer_slopes`.
+        marks: The calendar features that come before the future covariates in the marks of
+            `Inputs`. ``cycles`` gives sines and cosines. ``features`` gives the paper's features,
+            for the ``timeF`` embedding. ``indices`` gives integers, for the ``learned`` and
+            ``fixed`` embeddings. ``step`` gives the length of a step in days.
+        least_history: The smallest number of rows that the model can forecast from. Such a model
+            must read ``inputs.observed``, because its windows may begin before their series does.
+            None means that the model needs its whole context.
+        most_history: The upper limit on the default context of a model with ``least_history``. It
+            also limits the history that the model gets within an ensemble.
+        scales_itself: Whether the model accepts targets of any magnitude and level. The targets are
+            then not centred, so that the model sees where 0 lies. Extreme values of the covariates
+            are also left as they are.
+        any_size: Whether the same weights work for any context and any horizon.
+        calendar: Whether the model gets `Inputs.calendar`.
+        peers: Whether the model gets `Inputs.peers` and `Inputs.peer_slopes`.
 
     Example:
         >>> import dataclasses
@@ -65,17 +71,18 @@ class Needs:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Shapes:
-    """The sizes that the data sets for a model.
+    """The sizes of a model's inputs and outputs, which depend on the data.
 
     Attributes:
-        context: Steps of history in a window.
-        horizon: Steps to forecast.
-        channels: Series in the history.
-        marks: What is known in advance for each step: calendar marks and future covariates.
-        targets: Positions of the channels to forecast, in the forecast's order. Left empty,
-            it becomes all of them.
-        static: Numbers that describe a window's series and do not change with time.
-        categories: For each categorical input, how many categories it has.
+        context: The number of past steps in a window.
+        horizon: The number of steps to forecast.
+        channels: The number of variables in the history: the targets and the past covariates.
+        marks: The number of features that are known in advance of each step: calendar features and
+            future covariates.
+        targets: The positions of the channels to forecast, in the forecast's order. An empty tuple
+            means all channels.
+        static: The number of numeric features that describe a series and never change.
+        categories: The number of categories of each categorical feature of a series.
 
     Example:
         >>> import autoformer_jax as af
@@ -104,7 +111,7 @@ class Shapes:
             raise UserError(f"targets is {self.targets}. Give each channel once.")
 
     def select_targets(self, x: jax.Array) -> jax.Array:
-        """Takes ``[..., channels]`` values, and returns those of the targets."""
+        """Selects the target channels from an array of shape ``[..., channels]``."""
         return x if self.targets == tuple(range(self.channels)) else x[..., np.array(self.targets)]
 
     def centred(self, history: Any) -> tuple[Any, Any]:
@@ -132,7 +139,7 @@ class Shapes:
         return forms
 
     def of_extra_inputs(self, needs: Needs) -> dict[str, tuple[tuple[int, ...], type]]:
-        """Does the same for the fields that a model gets if it asks, and can do without."""
+        """Returns the shape and dtype of each optional field of `Inputs` that ``needs`` names."""
         forms: dict[str, tuple[tuple[int, ...], type]] = {}
         if needs.calendar:
             forms["calendar"] = (self.context + self.horizon, 4), np.int32
@@ -145,24 +152,31 @@ class Shapes:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Inputs:
-    """What a model sees. For one window, as under `jax.vmap`, leave the batch axis out.
+    """The inputs of a model: a batch of windows of history, and what is known of their future.
+
+    Marks are the features that are known in advance of each step: calendar features, followed by
+    future covariates. For a single window, as under `jax.vmap`, leave out the batch axis.
 
     Attributes:
-        history: ``[batch, context, channels]``.
-        history_marks: ``[batch, context, marks]``.
-        future_marks: ``[batch, horizon, marks]``.
-        observed: Booleans shaped like the history, false for a value that only fills a gap.
-            None: every value was observed.
-        static: ``[batch, static]`` numbers, if the model's `Shapes` has any.
-        categories: ``[batch, len(categories)]`` integers from 0, if its `Shapes` has any. One
-            that is missing, or was not in training, is -1.
-        calendar: ``[batch, context + horizon, 4]`` integers on the local clock: the days since
-            1970; the seconds since midnight; the seconds that it is ahead of UTC; and a number from
-            1 to `HOLIDAY_NAMES` for the name of the row's holiday, or 0. Rows with no dates have 0.
-        peers: ``[batch, context, targets]``, the mean of a panel's series at each time, each as a
-            multiple of its own mean so far. NaN: there are too few.
-        peer_slopes: ``[batch, targets, marks]``, what a unit of each mark has added to the
-            logarithm of those series.
+        history: The past values, as ``[batch, context, channels]``.
+        history_marks: The marks of the past steps, as ``[batch, context, marks]``.
+        future_marks: The marks of the steps to forecast, as ``[batch, horizon, marks]``.
+        observed: Booleans shaped like the history, false where a missing value was filled in. None
+            means that every value was observed.
+        static: The numbers that describe each window's series, as ``[batch, static]``. Give them
+            only if the model's `Shapes` has ``static``.
+        categories: The category codes of each window's series, as ``[batch, len(categories)]``
+            integers from 0. A category that is missing, or was not seen in training, is -1. Give
+            them only if the model's `Shapes` has ``categories``.
+        calendar: The local date and time of each step, as ``[batch, context + horizon, 4]``
+            integers. The four are the days since 1970, the seconds since midnight, the offset from
+            UTC in seconds, and a code for the name of the holiday. The code is 0 on other days, and
+            otherwise from 1 to `batch.HOLIDAY_NAMES`. Steps without a date have zeros.
+        peers: The mean of a table's series at each time, as ``[batch, context, targets]``. Each
+            series is first divided by its own mean so far. It is NaN where there are too few
+            series.
+        peer_slopes: The effect of one unit of each mark on the logarithm of those series, as
+            ``[batch, targets, marks]``.
     """
 
     history: jax.Array
@@ -194,21 +208,25 @@ def last_rows(inputs: Inputs, context: int) -> Inputs:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Outputs:
-    """What a model returns. Only the forecast is required, and every array starts with the batch.
+    """The outputs of a model. Only the forecast is required.
+
+    The first axis of every array is the batch. If a model's `forward` leaves out the trend or the
+    seasonal part, calling the model fills it in so that the two sum to the forecast. If it leaves
+    out both, the trend is the whole forecast.
 
     Attributes:
-        forecast: ``[batch, horizon, targets]``. Calling a model completes the next two, so that
-            they add up to it. If it gives neither, the whole forecast is the trend.
-        trend: The forecast's trend part.
-        seasonal: Its seasonal part.
-        quantiles: Arrays shaped like the forecast, by their level, such as 0.1 and 0.9.
-        extras: Any other arrays, by name, for a loss or a metric of your own.
-        lags: For each auto-correlation block, its lags in steps, by falling score: ``[batch, K]``,
-            or ``[batch, targets, K]`` if targets are separate. Blocks come in the order that they
-            run: each encoder layer, then each decoder layer's own block and its block over the
-            encoder's output. Heads or channels with lags of their own add an axis before ``K``.
+        forecast: The point forecast, as ``[batch, horizon, targets]``.
+        trend: The trend part of the forecast.
+        seasonal: The seasonal part of the forecast.
+        quantiles: A dict from a level, such as 0.1, to an array shaped like the forecast.
+        extras: A dict of any other arrays, for a loss or a metric of your own.
+        lags: The ``K`` lags that each auto-correlation block chose, in steps, with the highest
+            score first. Each array is ``[batch, K]``, or ``[batch, targets, K]`` if the targets
+            pass through the network separately. Lags for each head or channel add an axis before
+            ``K``. The encoder's layers come first. Each decoder layer then has two blocks: one over
+            its own input, and one over the encoder's output.
         weights: The weight of each of those lags.
-        scores: The score of every lag, of which there is one for each token.
+        scores: The score of every candidate lag in each block. There is one lag for each token.
     """
 
     forecast: jax.Array
@@ -224,13 +242,15 @@ class Outputs:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Batch:
-    """Windows to train on.
+    """A batch of windows with the values that followed them, for training or scoring.
 
     Attributes:
-        inputs: What the model sees.
-        target: ``[batch, horizon, targets]``, the values that followed.
-        mask: ``[batch]``, false for a window that is only padding. None: there is none.
-        observed: Shaped like the target, false for a value that the loss skips. None: none is.
+        inputs: The model's inputs.
+        target: The true values over the horizon, as ``[batch, horizon, targets]``.
+        mask: Booleans of shape ``[batch]``, false for a window that is only padding. None means
+            that there is no padding.
+        observed: Booleans shaped like the target, false for a missing value, which the loss skips.
+            None means that no value is missing.
     """
 
     inputs: Inputs

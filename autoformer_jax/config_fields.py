@@ -12,13 +12,14 @@ _ATTRIBUTES = "\n\nAttributes:\n"
 
 
 def traced(default: T) -> T:
-    """Declares a number in a model's config that a sweep may vary within one compiled step.
+    """Declares a numeric field of a model's config that a sweep can vary without recompiling.
 
-    The model reads it as ``options.settings[name]``. That is a plain number in a single run and
-    a traced scalar in a sweep, so it cannot set a shape or choose a branch.
+    The model must read the value from ``options.settings[name]`` in its `forward`. The value is a
+    plain number in a single run, and a JAX tracer in a sweep. It therefore cannot determine a shape
+    or a Python branch.
 
     Args:
-        default: The setting's default value.
+        default: The field's default value.
 
     Returns:
         A dataclass field.

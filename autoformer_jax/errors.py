@@ -8,7 +8,7 @@ from typing import Any
 
 
 class UserError(ValueError):
-    """A mistake in a setting or a file. The message names the cause and the remedy."""
+    """Raised for a mistake in a setting or a file. The message names the cause and the remedy."""
 
 
 class MissingCodeError(UserError):
@@ -16,11 +16,11 @@ class MissingCodeError(UserError):
 
 
 class DivergenceError(ArithmeticError):
-    """Training reached a loss or a weight that is not finite."""
+    """Raised when the loss or a weight becomes NaN or infinite in training."""
 
 
 class Stopped(KeyboardInterrupt):
-    """SIGTERM or Ctrl-C ended training, which saved a checkpoint first.
+    """Raised when SIGTERM or Ctrl-C stops training, after a checkpoint has been saved.
 
     Attributes:
         signal: The signal's number.

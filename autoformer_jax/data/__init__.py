@@ -1,10 +1,9 @@
-"""From a named data set, a table or a corpus to scaled windows on the device.
+"""Loads a named data set, a table or a corpus, and cuts it into scaled windows for a model."""
 
-`defaults` chooses the context and the season, `screening` makes gaps of faults, and `splits`
-divides the rows. A `Preprocessor` fills, transforms, scales and marks them, and is stored with a
-forecaster. A row keeps only its position in each cycle of the calendar, and a window's marks are
-looked up from those.
-"""
+# `defaults` chooses the context and the season, `screening` makes gaps of faults, and `splits`
+# divides the rows. A `Preprocessor` fills, transforms, scales and marks them, and is stored with a
+# forecaster. A row keeps only its position in each cycle of the calendar, and a window's marks are
+# looked up from those.
 
 from autoformer_jax.batch import Batch, Inputs, Shapes
 from autoformer_jax.data.config import DataConfig

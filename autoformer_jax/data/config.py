@@ -60,50 +60,71 @@ class Sizes:
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig(TableConfig):
-    """Which data to use, and how to cut it into windows.
+    """Says which data to use, how to read it, and how to cut it into windows.
+
+    The data is a named data set (``name``), a table of your own (``path``), or a corpus that is
+    streamed from storage (``corpus``).
 
     Attributes:
-        name: ETTh1, ETTh2, ETTm1, ETTm2, weather, national_illness, exchange_rate, electricity or
-            traffic; or sines, jump, slope_change or random_walk, which are synthetic.
-        corpus: In place of those, the folders that `autoformer corpus` made, local or gs://, to
-            stream from; or synthetic, for the series that the pretrained model learned from. A
-            config file may also give a `SeriesSource` or a `GeneratedSource`.
-        corpus_weights: The share of each of those in a batch. Empty: equal shares.
-        context: Steps of history in a window. None: the data set's standard, or one that suits
-            the table.
-        horizon: Steps to forecast. None: the data set's standard. A table needs one.
-        lead: Steps to skip between a forecast's origin and the first of those.
-        holidays: For a table, a country such as DE, a region such as US-CA or a market such as
-            NYSE, whose public holidays to add as future covariates.
-        weekend: The days, such as Fri and Sat, on which a holiday takes no working day. Empty:
-            that place's own.
-        dated_by: Whether a week's date is its first day or its last, which tells the holidays that
-            it holds. None: it is found.
-        closed_on_holidays: Whether forecasts skip the holidays, as they skip a closed weekend.
-            None: for a market, if the table has no values on them.
-        calendar: The cycles that the marks show: hour, day, week, year. None: those that suit it.
-        calendar_step: The frequency that sets how fine the marks are. None: a table's own, or a
-            corpus's finest.
-        harmonics: The most that a cycle's marks have, each a sine and a cosine.
-        transforms: For a table's targets: log or log1p, and difference. They are undone in
-            forecasts.
-        validation_fraction: Share of the rows for validation. None: the standard split.
-        test_fraction: Share of the rows, at the end, for the test. None: the standard split.
-        common_split: Split a table's series at the same times, where most of them allow it, so that
-            none is trained on times at which another is scored.
-        cross_series: Let a model that can do so learn from a table's other series, up to each
-            forecast's origin. False: a forecast depends on its own series alone.
-        robust: For your own data: give models a gap in place of a value that is like no other,
-            pass over a covariate that is far from its training rows, and give a history that was
-            never negative no negative forecast.
-        bounds: The least and the greatest value of a forecast or a band. None: no bound.
-        monotone: The future covariates whose effect has one sign. With price=-1, or in Python
-            {"price": -1}, a higher price never raises a forecast. With 1 it never lowers one.
-        parts: What a forecast's trend and seasonal part are: sums of the parts that `explain`
-            gives, or the model's own, such as the two branches of Autoformer.
-        season: Period of the seasonal naive forecast, in steps. None: the standard for the data.
-        rows: Length of a synthetic series. None: its standard.
-        seed: Seed of a synthetic series.
+        name: A named data set. The benchmarks are ETTh1, ETTh2, ETTm1, ETTm2, weather,
+            national_illness, exchange_rate, electricity and traffic. The synthetic series are
+            sines, jump, slope_change and random_walk.
+        corpus: The corpora to stream from, in place of a named data set or a table. Each is a local
+            or gs:// folder that `autoformer corpus` made, or the word synthetic for the series that
+            the pretrained model was trained on. In Python it may also be a `SeriesSource` or a
+            `GeneratedSource`.
+        corpus_weights: The share of each corpus in a batch. Empty means equal shares.
+        context: The number of past steps that the model reads. None means the standard of a named
+            data set, or a length chosen from the table.
+        horizon: The number of steps to forecast. None means the standard of a named data set. A
+            table or a corpus needs a value.
+        lead: The number of steps to skip between the start of a forecast and its horizon.
+        holidays: The place whose public holidays are added to a table as future covariates. Give a
+            country such as DE, a region such as US-CA, or a market such as NYSE.
+        weekend: The days of the weekend, such as Fri and Sat. A holiday on such a day takes away no
+            working day. Empty means the usual weekend of the place.
+        dated_by: Whether a weekly row is dated by its first day or its last day. This decides which
+            holidays fall in the week. None detects it.
+        closed_on_holidays: Whether forecasts skip the holidays, as they skip weekends in a table of
+            business days. None skips a market's holidays if the table has no values on them.
+        calendar: The cycles that the calendar features describe, out of hour, day, week and year.
+            None chooses those that suit the data.
+        calendar_step: The frequency that sets the resolution of the calendar features. None means
+            the table's frequency, or the finest frequency in a corpus.
+        harmonics: The largest number of harmonics for each calendar cycle. Each harmonic is a sine
+            and a cosine.
+        transforms: The transforms to apply to a table's targets: log or log1p, and difference.
+            Forecasts are transformed back.
+        validation_fraction: The share of the rows in the validation set. None means the standard
+            split.
+        test_fraction: The share of the rows in the test set, which comes last. None means the
+            standard split.
+        common_split: Whether to split all series of a table at the same times, if most series allow
+            it. No series is then trained on times at which another is scored.
+        cross_series: Whether a model may use the table's other series, up to the start of each
+            forecast. If false, a forecast depends only on its own series.
+        robust: Whether to guard against bad values in your own data. An extreme outlier is treated
+            as missing, a covariate that is far outside its training range is ignored, and a history
+            that was never negative gets no negative forecast.
+        bounds: The lower and the upper limit of forecasts and prediction intervals. None means no
+            limit on that side.
+        monotone: The future covariates whose effect must have one sign. With price=-1, or {"price":
+            -1} in Python, a higher price never raises a forecast. With 1, a higher price never
+            lowers a forecast.
+        parts: Where a forecast's trend and seasonal columns come from. With explained, they are
+            sums of the parts from `explain`. With model, they are the model's own, such as the two
+            branches of Autoformer.
+        season: The period of the seasonal naive baseline, in steps. None means the standard for the
+            data.
+        rows: The length of a synthetic series. None means its standard length.
+        seed: The random seed of a synthetic series.
+
+    Example:
+        >>> import autoformer_jax as af
+        >>> benchmark = af.DataConfig(name="ETTh1", context=96, horizon=192)
+        >>> table = af.DataConfig(path="sales.csv", series_id="store", targets="units", horizon=14)
+        >>> table.targets
+        ('units',)
     """
 
     name: str = "sines"

@@ -27,18 +27,20 @@ _MOST_LINE_VALUES = 1_000_000_000
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Dataset(ScaledPanel):
-    """Series with their splits. A window's origin is the row at which its forecast starts.
+    """Scaled series with their training, validation and test splits, from `load_dataset`.
+
+    A window is identified by its origin, which is the number of the first row that it forecasts.
 
     Attributes:
         splits: The origins of the ``train``, ``validation`` and ``test`` windows.
-        given: The rows with their faults, if the panel has gaps in the place of any.
+        given: The rows as they were read, if outliers have been removed from ``panel``.
     """
 
     splits: Splits
     given: Panel | None = None
 
     def actuals(self, origins: Indices) -> Values:
-        """Returns `truth` with the faults too, since scores are of the values in the table."""
+        """Returns the true values after each origin, in original units and with any outliers."""
         return (self if self.given is None else self._with_faults).truth(origins)
 
     @functools.cached_property
@@ -82,9 +84,14 @@ class Dataset(ScaledPanel):
         return line_of(line_moments(targets, observed, origins, seen, shapes.horizon))
 
     def batches(self, batch_size: int, *, seed: int = 0) -> Any:
-        """Returns a grain data set whose element ``n`` is the `Batch` of a run's step ``n``.
+        """Returns the shuffled training batches, as a Grain data set of NumPy arrays.
 
-        Its arrays are NumPy's. It goes on for two billion steps, so take as many as you need.
+        Element ``n`` is the `Batch` that a run trains on at step ``n``. The data set has about two
+        billion elements, so take as many as you need.
+
+        Args:
+            batch_size: The number of windows in a batch.
+            seed: The seed of the shuffle.
         """
         sizes = {"batch_size": batch_size, "epochs": 1, "steps_per_epoch": 2**31}
         return shuffled_origins(self.splits.train, seed=seed, **sizes).map(self.host_windows)

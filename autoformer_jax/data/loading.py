@@ -153,15 +153,19 @@ def _say_choices(dataset: Dataset) -> None:
 
 
 def load_dataset(config: DataConfig, *, marks: Marks | Needs = "cycles") -> Dataset:
-    """Reads, downloads or generates the data, and splits, scales and marks it.
+    """Reads, downloads or generates the data, then splits it, scales it and adds its marks.
+
+    Marks are the features that are known in advance: calendar features and future covariates.
 
     Args:
-        config: The data and its sizes.
-        marks: The ``marks`` of the model's config, or just a kind of marks, as in `models.Needs`.
+        config: The data and the sizes of its windows.
+        marks: The kind of calendar features, as in `models.Needs`. To prepare the data for a
+            particular model, give ``model_config.marks``.
 
     Returns:
-        The data set, whose ``config`` spells out all that was chosen. That of a corpus holds only
-        its validation and test windows, and streams the others through ``batches``.
+        The data set. Its ``config`` includes the settings that were chosen automatically. For a
+        corpus, only the validation and test windows are in memory, and ``batches`` streams the
+        training windows.
 
     Example:
         >>> import autoformer_jax as af

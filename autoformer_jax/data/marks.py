@@ -162,10 +162,11 @@ def time_features(times: pd.DatetimeIndex, resolution: Resolution) -> NDArray[np
 
     Args:
         times: The time of each row.
-        resolution: The finest unit to show, which also sets the others that are shown.
+        resolution: The resolution of the data, which decides the features. For example, ``hour``
+            gives the hour, the weekday, the day of the month and the day of the year.
 
     Returns:
-        ``[rows, marks]`` values within ``[-0.5, 0.5]``.
+        An array of shape ``[rows, features]``, with values from -0.5 to 0.5.
 
     Example:
         >>> import pandas as pd
@@ -179,14 +180,15 @@ def time_features(times: pd.DatetimeIndex, resolution: Resolution) -> NDArray[np
 
 
 def time_indices(times: pd.DatetimeIndex, resolution: Resolution) -> NDArray[np.float32]:
-    """Returns the rows of the tables of the ``learned`` and ``fixed`` embeddings.
+    """Returns the calendar indices that the ``learned`` and ``fixed`` embeddings look up.
 
     Args:
         times: The time of each row.
-        resolution: That of the data.
+        resolution: The resolution of the data, such as ``hour``.
 
     Returns:
-        ``[rows, marks]``: month, day, weekday, hour and, below the hour, the quarter hour.
+        An array with a row for each time. Its columns are the month, the day of the month, the
+        weekday and the hour. Data that is finer than hourly also gets the quarter of the hour.
     """
     require_choice("resolution", resolution, _CHOSEN)
     columns = [times.month, times.day, times.day_of_week, times.hour]

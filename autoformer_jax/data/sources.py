@@ -13,17 +13,17 @@ ENDLESS = 2**32
 
 
 class SeriesSource:
-    """Series that are read one at a time, for ``DataConfig(corpus=...)`` or `Forecaster.fit`.
+    """Wraps a collection of series, so that training can read them one at a time.
 
-    Every series is drawn equally often, whatever its length. It is split, scaled and padded as one
-    in a corpus is.
+    Give it to `Forecaster.fit`, or as ``DataConfig(corpus=...)``. Every series is sampled equally
+    often, whatever its length. The series are split, scaled and padded like those of a corpus.
 
     Args:
-        series: Anything with a length that gives the same series for the same position: a list, a
-            ``[series, time]`` array or memory map, or a ``grain.MapDataset``. A series is an array
-            of evenly spaced values with NaN for a gap, or a pandas Series. Or it is a dict or a
-            DataFrame of columns, whose roles ``targets``, ``past``, ``future``, ``static`` and
-            ``time`` name in the `DataConfig`.
+        series: Anything that has a length and returns the same series for the same index, such as a
+            list, a ``[series, time]`` array or memory map, or a ``grain.MapDataset``. Each series
+            is a pandas Series, or an array of evenly spaced values with NaN for a missing value. A
+            series may also be a dict or a DataFrame of columns. Name their roles with ``targets``,
+            ``past``, ``future``, ``static`` and ``time`` in the `DataConfig`.
 
     Example:
         >>> import numpy as np
@@ -56,12 +56,14 @@ class SeriesSource:
 
 
 class GeneratedSource(SeriesSource):
-    """Endless synthetic series, each from a random generator of its own.
+    """An endless stream of synthetic series from your own function.
+
+    Each series gets its own random generator, so the stream is reproducible.
 
     Args:
-        generate: Takes a `numpy.random.Generator`, and returns one series in any form that a
-            `SeriesSource` takes. It must draw from no other generator.
-        seed: Another seed gives other series.
+        generate: A function that takes a `numpy.random.Generator` and returns one series, in any
+            form that `SeriesSource` accepts. It must use no other source of randomness.
+        seed: The random seed of the stream.
 
     Example:
         >>> import autoformer_jax as af

@@ -110,13 +110,15 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
 
 
 def cut_windows(series: ScaledRows, origins: jax.Array, shapes: Shapes) -> Batch:
-    """Cuts a window at each origin. It works under jit, so only origins travel to the device.
+    """Cuts a batch of windows out of a data set's rows.
+
+    It works under `jax.jit`, so the rows can stay on the device and only the origins are sent.
 
     Args:
-        series: The rows to cut from, which are a `Dataset`'s ``series``.
-        origins: ``[batch]``, the first row of each forecast, within
-            ``context..rows - horizon``.
-        shapes: The sizes of a window.
+        series: The rows to cut from, which are ``dataset.series``.
+        origins: The first row that each window forecasts, as ``[batch]`` integers from ``context``
+            to ``rows - horizon``.
+        shapes: The sizes of a window, which are ``dataset.shapes``.
 
     Returns:
         The windows. They are NumPy arrays if both the rows and the origins are.
@@ -180,13 +182,13 @@ class ScaledPanel:
     """The rows of one series or many. A window's origin is the row at which its forecast starts.
 
     Attributes:
-        config: The settings, with all that was chosen spelt out.
-        panel: The rows in original units: the channels, then the future covariates.
+        config: The data's settings, including all that were chosen automatically.
+        panel: The rows in original units. The channels come first, and then the future covariates.
         series: The scaled values and the marks, on the device.
         shapes: The sizes to build a model with.
-        scaler: Fitted to the training rows, after the transforms.
-        needs: Those of the models that it was prepared for.
-        static: How the static columns were encoded.
+        scaler: The scaler, which is fitted to the training rows after any transforms.
+        needs: The `Needs` of the model that the data was prepared for.
+        static: The encoding of the static columns.
     """
 
     config: DataConfig
@@ -199,7 +201,7 @@ class ScaledPanel:
 
     @property
     def table(self) -> pd.DataFrame:
-        """The rows in original units, indexed by time. NaN: not observed."""
+        """The rows in original units, indexed by time, with NaN for a missing value."""
         return self.panel.frame
 
     @property

@@ -37,14 +37,16 @@ _LISTED = 20
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Backtest:
-    """Errors in original units. Printing it shows the scores and the verdict.
+    """The result of `Forecaster.backtest`, with errors in the table's original units.
+
+    Print it to see the scores and the verdict.
 
     Attributes:
-        scores: A row for each ``target`` and ``method``, which is ``model``, ``repeat_last``,
-            ``seasonal_naive`` or ``weekly_naive``. It has ``mae``, ``rmse``, ``mase``, ``wape`` and
-            ``bias``. The model's also has ``quantile_loss``, and the share of values within each
-            interval, as in ``coverage_80``.
-        windows: The count of forecasts that were scored.
+        scores: A row for each ``target`` and ``method``. The methods are ``model``,
+            ``repeat_last``, ``seasonal_naive`` and ``weekly_naive``. The columns are ``mae``,
+            ``rmse``, ``mase``, ``wape`` and ``bias``. The model's rows also have ``quantile_loss``,
+            and the share of values within each prediction interval, such as ``coverage_80``.
+        windows: The number of forecasts that were scored.
     """
 
     scores: pd.DataFrame
@@ -58,13 +60,13 @@ class Backtest:
 
     @functools.cached_property
     def by_step(self) -> pd.DataFrame:
-        """The scores of each ``step`` of the horizon, from 1."""
+        """The scores at each ``step`` of the horizon, counted from 1."""
         table = self._tally.by("step").rename(columns={"position": "step"})
         return table.assign(step=table["step"] + 1)
 
     @functools.cached_property
     def by_series(self) -> pd.DataFrame:
-        """The scores of each series that has any, under the table's id columns."""
+        """The scores of each series that was scored, with the table's id columns."""
         table = self._tally.by("series").sort_values("position", kind="stable")
         table = table[table["position"].isin(self._request.series)].reset_index(drop=True)
         ids = pd.DataFrame(self._request.panel.id_columns(table.pop("position").to_numpy()))
@@ -72,7 +74,7 @@ class Backtest:
 
     @functools.cached_property
     def by_origin(self) -> pd.DataFrame:
-        """The scores of each ``origin``, and how many ``anomalies`` its horizon has."""
+        """The scores of each ``origin``, with the number of ``anomalies`` in its horizon."""
         request, config = self._request, self._request.config
         ranks, times = pd.factorize(request.panel.frame.index[request.origins], sort=True)
         table = self._tally.by("origin").sort_values("position", kind="stable", ignore_index=True)
@@ -93,16 +95,16 @@ class Backtest:
 
     @functools.cached_property
     def totals(self) -> pd.DataFrame:
-        """The scores of totals over the horizon and over groups of series.
+        """The scores of sums over the horizon and over groups of series.
 
-        They are forecast when first asked for, from up to 24 origins that are a horizon or more
-        apart. The errors are those of the mean.
+        The sums are forecast on first access, from up to 24 origins that are at least a horizon
+        apart. The errors are those of the forecast mean.
         """
         return scores_of_totals(self._totals, self._requested.levels)
 
     @functools.cached_property
     def forecasts(self) -> pd.DataFrame:
-        """The rows that `predict` gives at each ``origin``, with ``step`` and ``actual``."""
+        """Every forecast, as `predict` gives it, with its ``origin``, ``step`` and ``actual``."""
         if not self._kept:
             raise UserError(
                 f"The backtest made more than {MOST_FORECASTS:,} rows, and kept only the scores."
@@ -119,22 +121,30 @@ class Backtest:
 
     @property
     def verdict(self) -> str:
-        """For each target, whether the model beats every naive forecast. Then where it failed."""
+        """A text that says whether the model beats every naive forecast, and where it failed."""
         return "\n".join([*_comparisons(self.scores), *self._failures()])
 
     def save(self, path: PathLike) -> None:
-        """Writes `forecasts` into a .csv, .parquet or .xlsx file, or a report into a .html file."""
+        """Saves the forecasts or a report.
+
+        Args:
+            path: A .csv, .parquet or .xlsx file for `forecasts`, or an .html file for a report.
+        """
         if is_page(path):
             self._page().write(path)
         else:
             write_table(self.forecasts, path)
 
     def plot(self, path: PathLike | None = None, *, series: Choice = LARGEST) -> Any:
-        """Returns a figure of some series' last forecasts, and of the errors by step.
+        """Plots the last forecasts of some series, and the errors at each step of the horizon.
 
         Args:
-            path: Also write it into this .png, .svg or .pdf file.
-            series: As in `Forecaster.plot`, or ``"worst"`` for those with the highest WAPE.
+            path: A .png, .svg or .pdf file in which to save the figure. None saves nothing.
+            series: The series to plot, as in `Forecaster.plot`. ``"worst"`` picks the series with
+                the highest WAPE.
+
+        Returns:
+            A Matplotlib figure.
         """
         outlooks, request = self._outlooks(series), self._request
         count = len(np.unique(request.series)) * len(request.config.targets)

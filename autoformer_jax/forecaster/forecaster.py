@@ -64,33 +64,43 @@ _NOT_FOR_TABLES = ("name", "path", "corpus", "rows", "seed")
 
 
 class Forecaster:
-    """Trains on a table, and forecasts past its end, with dates and in its own units.
+    """Forecasts a table of time series, and returns dated forecasts in the table's own units.
 
-    A table is a frame or a series of pandas or polars, an array, or the path of a CSV, Parquet or
-    Excel file. Columns are matched by name, in any letter case.
-    What messages call ``data.time`` is the argument ``time``, and so on.
+    Call `fit` to train a model on your table, or use `Forecaster.pretrained` to forecast without
+    training. A table is a pandas or polars DataFrame or Series, an array, or the path of a CSV,
+    Parquet or Excel file. Column names are matched in any letter case.
+
+    Error messages use the names of the command line. For example, ``data.time`` in a message is the
+    argument ``time`` here.
 
     Args:
-        horizon: Steps to forecast.
-        context: Steps of history that a forecast sees. None: it is chosen.
-        time: The time column, or the date's and the time of day's. None: it is found.
-        targets: Columns to forecast. None: all that hold numbers and have no other role.
-        series_id: The column or columns that name each row's series.
-        past: Covariates that are known up to a forecast's origin.
-        future: Covariates that are also known over the horizon.
-        static: Columns of numbers or text that describe a series and never change.
-        model: The model's config, which may be one of your own. None: `fit` chooses among
-            several, as `models.BlendConfig` says.
-        train: How to train it, or the blend's recipe. None: ``TrainConfig()``.
-        verbose: Print what is chosen and corrected on standard error. Else it goes to `logging`.
+        horizon: The number of steps to forecast.
+        context: The number of past steps that the model reads. None chooses it from the table.
+        time: The time column, or the columns that make up the time, such as a date and a time of
+            day. None detects the time column.
+        targets: The columns to forecast. None means every numeric column that has no other role.
+        series_id: The column or columns that say which series each row belongs to.
+        past: The covariates whose values are known only up to the start of a forecast.
+        future: The covariates whose values are also known over the horizon, such as planned prices.
+        static: The numeric or text columns that describe a series and never change.
+        model: The config of the model to train, which may be your own. With None, `fit` trains an
+            ensemble of several models, which `models.BlendConfig` describes.
+        train: The training settings. In the default ensemble they apply to the Autoformer. None
+            means the model's default settings.
+        verbose: Whether to print the detected settings and the warnings on standard error. If
+            false, they go to `logging`.
         **data: Any other setting of `DataConfig` for a table, such as ``lead``, ``holidays``,
             ``absent``, ``bounds``, ``monotone`` or ``timezone``.
 
     Example:
+        This example fits a linear model, which is quick to train. Leave out ``model`` to get
+        the default ensemble. The examples of the methods continue from this one.
+
         >>> import numpy as np, pandas as pd
         >>> import autoformer_jax as af
         >>> days = pd.date_range("2024-01-01", periods=280)
-        >>> table = pd.DataFrame({"day": days, "sales": np.where(days.day_of_week < 5, 100, 20)})
+        >>> sales = np.where(days.day_of_week < 5, 100, 20) + np.random.RandomState(0).randn(280)
+        >>> table = pd.DataFrame({"day": days, "sales": sales})
         >>> forecaster = af.Forecaster(7, model=af.models.LineConfig(), verbose=False).fit(table)
         >>> forecaster.predict(table)["forecast"].round(-1).tolist()
         [100.0, 100.0, 100.0, 100.0, 100.0, 20.0, 20.0]
@@ -142,19 +152,24 @@ class Forecaster:
         verbose: bool = True,
         **data: Any,
     ) -> "Forecaster":
-        """Returns a forecaster that needs no `fit`, since its model learned from synthetic series.
+        """Returns a zero-shot forecaster, which forecasts without a call to `fit`.
 
-        It takes any table, with histories of any length and with gaps. `fit` fine-tunes it in
-        place. The arguments are the constructor's, but for these.
+        Its model was pretrained on synthetic series. It accepts histories of any length, with
+        missing values. If you do call `fit`, the model is fine-tuned in place. The arguments that
+        are not listed here are those of `Forecaster`.
 
         Args:
-            horizon: Steps to forecast, up to 720.
-            context: The most steps of history that a forecast sees. None: two years of hourly
-                rows, or five weeks of minutes.
-            static: Columns that describe a series. This model passes over them.
-            model: Any trained model, such as `runs.load_model` returns. None: the shipped one. It
-                keeps the context and the horizon that its weights are sized by, and gets no
-                calendar unless ``calendar`` and ``calendar_step`` say what it was trained with.
+            horizon: The number of steps to forecast, up to 720.
+            context: The largest number of past steps that the model reads. None depends on the
+                frequency: for example, two years of hourly rows, or five weeks of minutes.
+            static: The columns that describe a series. The shipped model ignores them.
+            model: Any trained model, such as `runs.load_model` returns. None means the model that
+                is shipped with the package. If the model's weights depend on the context and the
+                horizon, it keeps those of its training. It gets calendar features only if you give
+                the ``calendar`` and ``calendar_step`` that it was trained with.
+
+        Returns:
+            A forecaster that is ready to `predict`.
 
         Example:
             >>> import numpy as np, pandas as pd
@@ -183,25 +198,33 @@ class Forecaster:
         workdir: PathLike | None = None,
         callbacks: Iterable[Callback] = (),
     ) -> "Forecaster":
-        """Learns from a table.
+        """Trains the model on a table.
 
-        It trains on the first 70% of the rows, chooses and calibrates on the next 10%, and is
-        scored on the rest. Then it is refitted: it chooses and calibrates again with the test rows
-        too, and trains a little further on all rows.
+        The rows are split in time order. The first 70% are the training set. The next 10% are the
+        validation set, which selects the weights and calibrates the prediction intervals. The last
+        20% are the test set. After the test set is scored, the model is refitted: selection and
+        calibration are repeated with the test rows included, and training continues on all rows.
 
         Args:
-            table: The rows. Or what ``DataConfig.corpus`` takes, to stream from: a corpus's folder,
-                a source of your own, or a list of those, which ``corpus_weights`` mixes.
-            refit: Whether to take that last step, on a table. The weights from before it are kept
-                too, so that `backtest` can score the rows that were held out.
-            start_from: A fitted or saved forecaster, whose weights and settings to start from.
-            workdir: Keep the run in this work folder, where the same call resumes it. None: it
-                is trained in memory, and nothing is written.
-            callbacks: Functions to call with a `training.Report` after each dispatch, but not in
-                the refit.
+            table: The table to train on. To stream data that does not fit in memory, give the
+                folder of a corpus, a `data.SeriesSource`, or a list of those. The setting
+                ``corpus_weights`` gives the share of each item in the list.
+            refit: Whether to refit on all rows of a table. The weights from before the refit are
+                kept too, so that `backtest` can still score the test rows.
+            start_from: A fitted forecaster, or the folder of a saved one. Training starts from its
+                weights and settings.
+            workdir: A folder for checkpoints and metrics. If training is interrupted, the same call
+                resumes it. None trains in memory and writes nothing.
+            callbacks: Functions that are called with a `training.Report` every
+                ``train.steps_per_dispatch`` steps. They are not called during the refit.
 
         Returns:
-            Itself.
+            This forecaster, so that calls can be chained.
+
+        Example:
+            >>> linear = af.Forecaster(7, model=af.models.LineConfig(), verbose=False)
+            >>> linear.fit(table).config.data.targets  # The config shows what was detected.
+            ('sales',)
         """
         if not isinstance(start_from, Forecaster | None):
             own = Config(model=self._model) if self._model else None
@@ -243,19 +266,25 @@ class Forecaster:
 
     @own_meshes()
     def update(self, table: TableLike, *, since: Any = None, **reading: Any) -> "Forecaster":
-        """Takes in a table's new rows and new series, in a fraction of the time of a fit.
+        """Updates the model with new rows and new series, in a fraction of the time of a fit.
 
-        The bands are recalibrated on the rows that it has not seen, and then the model takes a few
-        steps of training. If that fails, the forecaster stays as it was.
+        The prediction intervals are recalibrated on the rows that the forecaster has not seen. The
+        model then takes a few training steps. If the update fails, the forecaster is unchanged.
 
         Args:
-            table: The new rows, with the history before them.
-            since: Count the rows from this time on as new, even if it has seen later ones, as it
-                has after a wrong date.
-            **reading: How the table is written, as in `predict`.
+            table: The new rows, together with the history before them.
+            since: Treat the rows from this time on as new, even if the forecaster has seen later
+                rows. You need this if an earlier table had a wrong date in the future.
+            **reading: Options for reading the table, as in `predict`.
 
         Returns:
-            Itself. `save` with ``overwrite=True`` replaces its stored copy.
+            This forecaster. To replace its saved copy, call `save` with ``overwrite=True``.
+
+        Example:
+            >>> earlier = af.Forecaster(7, model=af.models.LineConfig(), verbose=False)
+            >>> updated = earlier.fit(table[:-28]).update(table)
+            >>> updated.predict(table)["forecast"].round(-1).tolist()
+            [100.0, 100.0, 100.0, 100.0, 100.0, 20.0, 20.0]
         """
         require_updatable(self._trained)
         with messages_to_stderr(shown=self.verbose):
@@ -278,31 +307,48 @@ class Forecaster:
         plot: PathLike | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
-        """Forecasts the horizon after the end of each series, and after the lead.
+        """Forecasts the steps that follow the end of each series.
+
+        If the forecaster has a ``lead``, that many steps are skipped before the horizon.
 
         Args:
-            table: The history. The default model takes any length, and reads the last ``context``.
-            future: The future covariates over the horizon. None: they are in the table's last rows,
-                whose targets are empty.
-            levels: Percentages, for intervals such as ``lo_80`` to ``hi_80``.
-            quantiles: Levels between 0 and 1, for columns such as ``q_0.9``.
-            mean: Add ``mean``, which adds up over steps and series, as the median does not.
-            parts: Add ``trend`` and ``seasonal``, which sum to the forecast. Of the parts that
-                `explain` gives, the first has the level and the covariates, and the other the rest.
-            origin: The time at which the forecast starts, with its lead. Later targets are not
-                used, and steps that a series lacks before it are gaps. None: at each one's end.
-            since: Use no target's value from before this time, such as that of a break. The
-                context's earlier rows are filled by repeating the later seasons backwards, or for
-                the pretrained model and the blend left empty.
-            context: Use a history of this length, if the model's options allow it.
-            plot: Also draw the largest series into this .png, .svg or .pdf file.
-            **reading: How these tables are written, such as ``separator`` or ``date_format``.
-                If pretrained or trained on a corpus, also their ``time``, ``series_id``,
-                ``targets``, ``frequency`` and ``timezone``, where those should not be found.
+            table: The history. The default model accepts any length, and reads the last ``context``
+                steps.
+            future: A table of the future covariates over the horizon. With None, they are read from
+                the last rows of ``table``, whose targets must be empty.
+            levels: The prediction intervals to add, in percent. For example, 80 adds the columns
+                ``lo_80`` and ``hi_80``.
+            quantiles: The quantiles to add, between 0 and 1. For example, 0.9 adds ``q_0.9``.
+            mean: Whether to add the column ``mean``. Means can be summed over steps and series, and
+                medians cannot.
+            parts: Whether to add the columns ``trend`` and ``seasonal``, which sum to the forecast.
+                The trend has the level and the covariates' effects from `explain`, and the seasonal
+                column has all its other parts.
+            origin: The time at which the forecast, including its lead, starts. Target values from
+                then on are not used. If a series ends earlier, the steps between count as missing.
+                None forecasts each series from its own end.
+            since: Ignore the target values before this time, for example before a structural break.
+                The pretrained model and the default ensemble treat the earlier steps as missing.
+                For other models, they are filled by repeating the later seasons backwards.
+            context: The number of past steps to read, if the model accepts other lengths than that
+                of its training.
+            plot: A .png, .svg or .pdf file in which to plot the largest series.
+            **reading: Options of `DataConfig` for reading the tables, such as ``separator`` or
+                ``date_format``. A forecaster that is pretrained, or was trained on a corpus, also
+                accepts ``time``, ``series_id``, ``targets``, ``frequency`` and ``timezone``, which
+                it otherwise detects.
 
         Returns:
-            A row for each series, target and time: the table's id and time columns, ``target`` and
-            ``forecast``, the median.
+            A DataFrame with a row for each series, target and time. It has the table's id and time
+            columns, the name of the ``target``, and the ``forecast``. The forecast is the median,
+            unless the model was trained on the mean squared error.
+
+        Example:
+            >>> forecast = forecaster.predict(table, levels=80, quantiles=0.95)
+            >>> list(forecast.columns)
+            ['day', 'target', 'forecast', 'lo_80', 'hi_80', 'q_0.95']
+            >>> forecast["day"].iloc[0]
+            Timestamp('2024-10-07 00:00:00')
         """
         requested = RequestedColumns.of(levels, quantiles, mean, parts)
         if plot is not None:
@@ -324,18 +370,25 @@ class Forecaster:
         context: int | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
-        """Draws possible futures of all series together.
+        """Draws sample paths, each of which is one possible future of all series together.
 
-        Each step follows the quantiles of `predict`. Steps and series move together as the model's
-        errors did on the table's earlier rows. The other arguments are as in `predict`.
+        The values at each step follow the quantiles of `predict`. Steps and series are correlated
+        as the model's errors were on the table's earlier rows. The arguments that are not listed
+        here are those of `predict`.
 
         Args:
             table: The history.
-            count: How many to draw.
-            seed: The same seed gives the same paths.
+            count: The number of paths to draw.
+            seed: The random seed. The same seed gives the same paths.
 
         Returns:
-            The rows of `predict` for each ``path``, which counts from 0, with its ``value``.
+            A DataFrame with a row for each ``path``, series, target and time, and the sampled
+            ``value``. Paths are numbered from 0.
+
+        Example:
+            >>> paths = forecaster.paths(table, count=100)
+            >>> paths.pivot(index="path", columns="day", values="value").shape
+            (100, 7)
         """
         require_draws(count or 0, seed)
         with self._request(self.paths, table, reading, future, origin, since, context) as request:
@@ -357,32 +410,30 @@ class Forecaster:
         context: int | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
-        """Forecasts sums over series and steps, with the quantiles of the sums of `paths`.
+        """Forecasts sums over series and over steps, with prediction intervals.
 
-        The arguments that are not named here are as in `predict`.
+        Quantiles cannot be added up, so the quantiles of a sum are computed from the sample paths
+        that `paths` draws. The arguments that are not listed here are those of `predict`.
 
         Args:
             table: The history.
-            by: The id or static columns whose groups to sum. None: all series together.
-            over: The steps to sum: ``"horizon"``; a count, such as a lead time; or a frequency of
-                pandas, such as ``"W"`` or ``"MS"``. None: each step by itself.
-            count: The paths to draw. None: 4,000, or for a large table as few as 200.
-            seed: As in `paths`.
+            by: The id or static columns to group the series by. None sums all series together.
+            over: The steps to sum. Give ``"horizon"``, a number of steps such as a lead time, or a
+                pandas frequency such as ``"W"`` or ``"MS"``. None keeps each step separate.
+            count: The number of paths to draw. None means 4,000, or as few as 200 for a large
+                table.
+            seed: The random seed of the paths.
 
         Returns:
-            A row for each group, target and period. Its time is its first, or a frequency's label.
-            It has the count of its ``steps``, which is short where the horizon cuts a period, and
-            of the series that are its ``members``; the ``forecast``, which is the median; and the
-            ``mean``, which adds up exactly.
+            A DataFrame with a row for each group, target and period. The time column has the
+            period's first step, or pandas' label for the period if ``over`` is a frequency.
+            ``forecast`` is the median of the sum, and ``mean`` is the exact sum of the means.
+            ``members`` counts the series in the sum. ``steps`` counts its steps, which are fewer
+            where the horizon cuts a period short.
 
         Example:
-            >>> import numpy as np, pandas as pd
-            >>> import autoformer_jax as af
-            >>> days = pd.date_range("2024-01-01", periods=280)
-            >>> table = pd.DataFrame({"day": days, "y": np.where(days.day_of_week < 5, 100, 50)})
-            >>> forecaster = af.Forecaster(14, model=af.models.LineConfig(), verbose=False)
-            >>> forecaster.fit(table).totals(table, over="W")["mean"].round(-1).tolist()
-            [600.0, 600.0]
+            >>> forecaster.totals(table, over="W")["mean"].round(-1).tolist()
+            [540.0]
         """
         requested = RequestedColumns.of(levels, quantiles, mean=True)
         require_draws(count, seed)
@@ -401,14 +452,23 @@ class Forecaster:
         plot: PathLike | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
-        """Splits each forecast into parts that sum to it. The arguments are as in `predict`.
+        """Splits each forecast into parts that sum to it.
 
-        The parts are the ``level``; each season, such as the ``weekly season``; the ``calendar``,
-        for special days without a name; each holiday, by its name; and each covariate, by its
-        column's name. A covariate's part is what it adds, as against its median in the history.
+        The parts are the ``level``, each season (such as the ``weekly season``), each holiday by
+        its name, the ``calendar`` (special days without a name), and each covariate by its column's
+        name. A covariate's part is how much the forecast changes because the covariate differs from
+        its median in the history. The arguments are those of `predict`.
 
         Returns:
-            The rows of `predict` for each ``part``, with its ``value``.
+            A DataFrame with a row for each series, target, time and ``part``, and the part's
+            ``value``.
+
+        Example:
+            >>> parts = forecaster.explain(table)
+            >>> sorted(set(parts["part"]))
+            ['calendar', 'level', 'weekly season']
+            >>> parts.groupby("day")["value"].sum().round(-1).tolist()
+            [100.0, 100.0, 100.0, 100.0, 100.0, 20.0, 20.0]
         """
         if plot is not None:
             require_picture(plot)
@@ -421,17 +481,24 @@ class Forecaster:
     def anomalies(
         self, table: TableLike, *, rate: float = RATE, start: Any = None, **reading: Any
     ) -> pd.DataFrame:
-        """Returns the rows that the model, from the rows before them, found most unlikely.
+        """Finds the values that are very unlikely under a forecast from the rows before them.
 
         Args:
-            table: The rows. A series' first rows only serve as history.
-            rate: The share of ordinary values that may raise a false alarm, up to 0.1.
-            start: Judge only the rows from this time on, which is faster. None: all.
-            **reading: How the table is written, as in `predict`.
+            table: The rows to check. The first rows of each series only serve as history.
+            rate: The accepted false alarm rate, as a share of the ordinary values. At most 0.1.
+            start: Check only the rows from this time on, which is faster. None checks all rows.
+            **reading: Options for reading the table, as in `predict`.
 
         Returns:
-            A row for each such value: its series, time and ``target``; the ``actual`` value; the
-            ``expected`` one; and a ``score``, which is 6 for a chance of one in a million.
+            A DataFrame with a row for each anomaly. It has the series, the time, the ``target``,
+            the ``actual`` and ``expected`` values, and a ``score``. A score of 3 means a chance of
+            one in a thousand, and 6 means one in a million.
+
+        Example:
+            >>> faulty = table.copy()
+            >>> faulty.loc[279, "sales"] = 300
+            >>> forecaster.anomalies(faulty, start="2024-10-01")["actual"].tolist()
+            [300.0]
         """
         options = _checked(reading, self.anomalies)
         with messages_to_stderr(shown=self.verbose):
@@ -451,16 +518,22 @@ class Forecaster:
         context: int | None = None,
         **reading: Any,
     ) -> Any:
-        """Returns a figure of some forecasts, on the local clock, which a notebook shows inline.
+        """Plots the history and the forecast of some series, in local time.
 
-        The arguments that are not named here are as in `predict`.
+        The arguments that are not listed here are those of `predict`.
 
         Args:
             table: The history.
-            path: Also write it into this .png, .svg or .pdf file.
-            series: ``"largest"`` for the eight largest, ``"total"`` for the sum of all, or a list
-                of ids or targets. An id of several columns is a tuple.
-            parts: Draw the parts that `explain` gives beside each forecast.
+            path: A .png, .svg or .pdf file in which to save the figure. None saves nothing.
+            series: The series to plot. Give ``"largest"`` for the eight largest, ``"total"`` for
+                the sum of all, or a list of ids or targets. An id of several columns is a tuple.
+            parts: Whether to plot the parts from `explain` beside each forecast.
+
+        Returns:
+            A Matplotlib figure, which a notebook shows inline.
+
+        Example:
+            >>> figure = forecaster.plot(table, "sales.png", levels=[80, 95])
         """
         requested = RequestedColumns.of(levels, None, False, parts)
         with self._request(self.plot, table, reading, future, origin, since, context) as request:
@@ -480,24 +553,33 @@ class Forecaster:
         update_every: int | None = None,
         **reading: Any,
     ) -> Backtest:
-        """Forecasts as `predict` would have, on rows that it has not seen, and scores that.
+        """Forecasts from many past origins, and compares the forecasts with what happened.
 
-        The rows that a fit held out are forecast by the weights from before its refit.
+        An origin is the time at which a forecast starts. Each forecast is what `predict` would have
+        returned at that origin, and only rows that the model was not trained on are scored. The
+        test rows of a fit are therefore forecast with the weights from before the refit.
 
         Args:
-            table: The rows, with the history that the first forecast needs.
-            levels: Percentages of the intervals to give, and whose coverage to measure.
-            quantiles: As in `predict`.
-            mean: As in `predict`. The scores are those of the median.
-            stride: Take every so many of the possible origins. All series share them.
-            at: Take only origins at this local time of day, such as ``"10:00"``.
-            start: Take only origins from this time on. None: all that it has not seen, or for a
-                new series its last 20%.
-            update_every: After every so many origins, `update` a copy with the rows so far.
-            **reading: How the table is written, as in `predict`.
+            table: The rows to score, together with the history that the first forecast needs.
+            levels: The prediction intervals to compute, in percent. Their coverage is measured.
+            quantiles: The quantiles to add to the forecasts, as in `predict`.
+            mean: Whether to add the mean to the forecasts. The scores are still those of the
+                median.
+            stride: The number of steps between origins. All series share the same origins.
+            at: Use only the origins at this local time of day, such as ``"10:00"``.
+            start: Use only the origins from this time on. None uses all rows that the model has not
+                seen, or the last 20% of a series that is new to it.
+            update_every: Call `update` on a copy of the forecaster after this many origins, and
+                again after as many more. Each update sees only the rows up to that time.
+            **reading: Options for reading the table, as in `predict`.
 
         Returns:
-            Its forecasts, and its errors beside those of the naive forecasts.
+            The forecasts, and their errors beside those of naive forecasts.
+
+        Example:
+            >>> scores = forecaster.backtest(table, stride=7).scores.set_index("method")
+            >>> bool(scores.loc["model", "mae"] < scores.loc["repeat_last", "mae"])
+            True
         """
         requested = RequestedColumns.of(levels, quantiles, mean)
         when = BacktestTimes(stride=stride, at=at, start=start, update_every=update_every)
@@ -517,21 +599,29 @@ class Forecaster:
         context: int | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
-        """Returns the periods that the pretrained model finds. The arguments are as in `predict`.
+        """Returns the periods that the pretrained model finds in each series.
+
+        The arguments are those of `predict`.
 
         Returns:
-            Up to two rows for each series and target, with the ``lag`` in steps; its ``score``,
-            about the share of the variance that repeats; and the ``weight`` that the forecast
-            gives it. The second lag is scored on what the first leaves.
+            A DataFrame with up to two rows for each series and target. ``lag`` is the period in
+            steps. ``score`` is roughly the share of the variance that repeats at that lag, and
+            ``weight`` is the lag's weight in the forecast. The second lag is scored after the first
+            has been removed.
         """
         with self._request(self.lags, table, reading, future, origin, since, context) as request:
             return prediction.lags(request)
 
     def inputs(self, table: TableLike, *, future: TableLike | None = None) -> Inputs:
-        """Returns each series' scaled window, as `predict` gives it to the model or its export.
+        """Returns the arrays that `predict` gives to the model, with one window for each series.
 
-        The pretrained model takes values in their own units, so its windows are not scaled. The
-        blend's have NaN for a gap, and before a series begins.
+        Use them to call `model`, or an exported model, yourself. The values are scaled, except for
+        the pretrained model, which takes values in their original units. For the default ensemble,
+        missing values and the steps before a series begins are NaN.
+
+        Args:
+            table: The history.
+            future: The future covariates over the horizon, as in `predict`.
         """
         context = self.model.shapes.context
         with self._request(self.inputs, table, {}, future, None, None, context) as request:
@@ -547,9 +637,19 @@ class Forecaster:
             yield read_request(self._trained, table, options, *when)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Writes a new folder. ``overwrite`` replaces a saved forecaster, and nothing else.
+        """Saves the forecaster in a new folder, from which `load` reads it.
 
-        It refuses if that is this one's own copy, and another update has changed it since.
+        Args:
+            path: The folder.
+            overwrite: Whether to replace a saved forecaster. A folder with anything else in it is
+                never replaced. Saving is also refused if this forecaster was loaded from that
+                folder and another update has replaced the folder since.
+
+        Example:
+            >>> forecaster.save("sales_forecaster")
+            >>> loaded = af.Forecaster.load("sales_forecaster", verbose=False)
+            >>> loaded.predict(table).equals(forecaster.predict(table))
+            True
         """
         self._fitted = store.save(self._trained, path, overwrite=overwrite)
 
@@ -563,13 +663,16 @@ class Forecaster:
         config: ConfigLike = None,
         member: Members = None,
     ) -> "Forecaster":
-        """Returns a saved forecaster, or that in the work folder of a run or a sweep on a table.
+        """Loads a forecaster that `save`, ``autoformer train`` or a sweep has written.
 
         Args:
-            path: The folder.
-            verbose: As in the constructor.
-            config: For a model of your own, as in `runs.load_model`.
-            member: As in `runs.load_model`. An average has the mean of its members' calibrations.
+            path: The folder of a saved forecaster, or the work folder of a run or a sweep on a
+                table.
+            verbose: Whether to print the detected settings and the warnings on standard error.
+            config: For a model of your own whose class is not defined yet, its `Config` or the path
+                of its config file, as in `runs.load_model`.
+            member: In a sweep's folder, the number of the member to load. Several numbers load the
+                average of those members, whose calibrations are averaged too.
         """
         given = as_config(config)
         with messages_to_stderr(shown=verbose):
@@ -582,17 +685,17 @@ class Forecaster:
 
     @property
     def config(self) -> Config:
-        """Its settings, with all that `fit` chose."""
+        """The forecaster's settings, including all that `fit` chose."""
         return self._trained.config
 
     @property
     def model(self) -> Model:
-        """The trained network, which takes and gives scaled values."""
+        """The trained model, which takes and returns scaled values."""
         return self._trained.model
 
     @property
     def results(self) -> dict[str, Any]:
-        """The validation and test scores from before any refit, as in a run's results.json."""
+        """The validation and test scores from before the refit, as in a run's results.json."""
         return self._trained.results
 
     def __repr__(self) -> str:

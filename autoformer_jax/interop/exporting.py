@@ -9,19 +9,32 @@ from autoformer_jax.models import Model
 
 
 def export(model: Model) -> jax.export.Exported:
-    """Returns the model in evaluation mode, for any batch size on a CPU, GPU or TPU.
+    """Exports a model as a `jax.export` program, which runs without this package.
 
-    Its products have the model's precision on each. JAX promises to read a serialized program for
-    six months of later releases, so keep the model too, to export it again.
+    The program runs the model in evaluation mode, for any batch size, and is lowered for CPU, GPU
+    and TPU. Its matrix products have the model's precision on each of them. JAX promises only that
+    its releases of the next six months can read a serialized program. Keep the model too, so that
+    you can export it again.
 
     Args:
-        model: Its weights and buffers become part of the program.
+        model: The model. Its weights and buffers become constants of the program.
 
     Returns:
-        A program whose ``call`` takes the float32 arrays ``history``, ``history_marks`` and
-        ``future_marks`` of `Inputs`, and after them those of its other fields
-        that the model uses, in order. It returns a dict of ``forecast``, ``trend`` and
-        ``seasonal``, and of any quantiles under names such as ``q_0.1``. All are scaled values.
+        A program whose ``call`` takes the fields of `Inputs` as positional arrays. The first three
+        are ``history``, ``history_marks`` and ``future_marks``, in float32. Any other fields that
+        the model uses follow in their order. The result is a dict with ``forecast``, ``trend``,
+        ``seasonal``, and any quantiles under names such as ``q_0.1``. All values are scaled.
+
+    Example:
+        >>> import jax, numpy as np
+        >>> from flax import nnx
+        >>> import autoformer_jax as af
+        >>> shapes = af.Shapes(context=48, horizon=12, channels=1, marks=0)
+        >>> model = af.models.DLinearConfig().build(shapes, rngs=nnx.Rngs(0))
+        >>> program = jax.export.deserialize(af.interop.export(model).serialize())
+        >>> arrays = [np.ones(shape, np.float32) for shape in [(5, 48, 1), (5, 48, 0), (5, 12, 0)]]
+        >>> program.call(*arrays)["forecast"].shape
+        (5, 12, 1)
     """
     return _exported(model, input_names(model), "batch", ("cpu", "cuda", "tpu"))
 

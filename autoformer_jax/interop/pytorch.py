@@ -57,20 +57,20 @@ _MISMATCH = "Pass the arguments that these weights were trained with."
 
 
 def from_torch(state_dict: Mapping[str, ArrayLike], args: Mapping[str, Any]) -> Model:
-    """Builds the model that computes what the original does with these weights.
+    """Builds a model from a checkpoint of the authors' PyTorch code, with the same outputs.
 
     Args:
-        state_dict: The original's, from name to array or CPU tensor. The weights keep their
-            dtype. A ``module.`` prefix and the unused position buffers are ignored.
-        args: The original's arguments, such as ``vars(args)``. It needs ``seq_len``,
-            ``label_len``, ``pred_len``, ``d_model``, ``d_ff``, ``e_layers``, ``d_layers``,
-            ``moving_avg``, ``factor``, ``activation`` and ``embed``, and reads ``dropout`` if
-            it is there. With ``features="MS"``, or weights for one output, the model forecasts
-            the last channel alone. Weights of the original's Transformer give that model, and
-            need ``n_heads`` in place of ``moving_avg`` and ``factor``.
+        state_dict: The PyTorch model's state dict, from names to arrays or CPU tensors. The weights
+            keep their dtype. A ``module.`` prefix and the unused position buffers are ignored.
+        args: The arguments of the PyTorch run, such as ``vars(args)``. They must include
+            ``seq_len``, ``label_len``, ``pred_len``, ``d_model``, ``d_ff``, ``e_layers``,
+            ``d_layers``, ``moving_avg``, ``factor``, ``activation`` and ``embed``. ``dropout`` is
+            optional. With ``features="MS"``, or with weights for one output, the model forecasts
+            only the last channel. A checkpoint of the authors' Transformer needs ``n_heads`` in
+            place of ``moving_avg`` and ``factor``.
 
     Returns:
-        An `Autoformer`, or the Transformer.
+        An `Autoformer`, or a Transformer if the checkpoint is of that model.
     """
     transformer = any(".norm1." in name for name in state_dict)
     settings = _SETTINGS | (_TRANSFORMER if transformer else _AUTOFORMER)

@@ -25,11 +25,20 @@ Activation = Literal["gelu", "relu"]
 
 
 class Decomposition(nnx.Module):
-    """Series decomposition (equation 1). It takes ``x``, and returns ``(seasonal, trend)``.
+    """The paper's series decomposition (equation 1), as a layer without weights.
 
     Args:
-        window: Steps in the moving average. None: ``options.settings["window"]``.
-        edges: As in `ops.decompose`.
+        window: The number of steps in the moving average. None reads it from
+            ``options.settings["window"]`` in each call.
+        edges: How the moving average treats the ends of the series, as in `ops.decompose`.
+
+    Example:
+        >>> import jax, numpy as np
+        >>> import autoformer_jax as af
+        >>> x = np.array([0.0, 3.0, 0.0, 3.0], np.float32).reshape(1, 4, 1)
+        >>> seasonal, trend = jax.jit(lambda x: af.layers.Decomposition(3)(x))(x)
+        >>> np.ravel(trend).round(3).tolist()
+        [1.0, 1.0, 2.0, 2.0]
     """
 
     def __init__(self, window: int | None = None, *, edges: Edges = "repeat") -> None:
@@ -38,6 +47,7 @@ class Decomposition(nnx.Module):
     def __call__(
         self, x: jax.Array, options: ForwardOptions = EVALUATION
     ) -> tuple[jax.Array, jax.Array]:
+        """Returns ``(seasonal, trend)``, each shaped like ``x``: ``[batch, time, channels]``."""
         window = options.settings["window"] if self.window is None else self.window
         x = channels_first(x)
         if isinstance(window, int) and x.shape[-1] <= _SHORT:
@@ -49,21 +59,21 @@ class Decomposition(nnx.Module):
 
 
 class AutoCorrelationLayer(nnx.Module):
-    """Auto-correlation between the original's four projections: the paper's mixer.
+    """The paper's Auto-Correlation block, which takes the place of attention.
 
-    It takes the queries' input ``x`` and the keys' and values' input ``source``, and returns an
-    `ops.AutoCorrelation` whose ``values`` are shaped like ``x``. If ``options.settings`` has
-    ``kept_lags``, only so many lags get weight.
+    It applies `ops.auto_correlation` between linear projections of the queries, keys, values and
+    output.
 
     Args:
-        width: Channels of both inputs.
-        groups: Groups of channels that have lags of their own. They must divide the width.
-        share_lags: Whether the batch shares one set of lags in training.
-        memory: As in `ops.auto_correlation`.
-        bfloat16: Round the factors of the large matrix products to it.
-        rngs: For the starting weights.
-        **selection: ``factor``, ``lags``, ``lag_zero``, ``by_magnitude`` and ``smoothing``, as in
-            `ops.auto_correlation`.
+        width: The number of channels of both inputs.
+        groups: The number of groups of channels that choose their own lags. It must divide
+            ``width``.
+        share_lags: Whether the whole batch shares one set of lags in training.
+        memory: Which steps of a longer source to keep, as in `ops.auto_correlation`.
+        bfloat16: Whether to round the operands of the large matrix products to bfloat16.
+        rngs: The random streams for the initial weights.
+        **selection: The options ``factor``, ``lags``, ``lag_zero``, ``by_magnitude`` and
+            ``smoothing`` of `ops.auto_correlation`.
 
     Example:
         >>> import jax, jax.numpy as jnp
@@ -96,6 +106,17 @@ class AutoCorrelationLayer(nnx.Module):
     def __call__(
         self, x: jax.Array, source: jax.Array, options: ForwardOptions = EVALUATION
     ) -> ops.AutoCorrelation:
+        """Mixes ``source`` along time, at the lags where it correlates with ``x``.
+
+        Args:
+            x: The input of the queries, as ``[batch, time, width]``.
+            source: The input of the keys and the values, which may have another length.
+            options: The options of the forward pass. If ``options.settings`` has ``kept_lags``,
+                only that many lags get weight.
+
+        Returns:
+            The lags and the result, whose ``values`` are shaped like ``x``.
+        """
         def of_part(arrays: Any, shared: Any, shard: ops.Shard) -> tuple[ops.AutoCorrelation, None]:
             layer, keep = shared
             selection = dataclasses.replace(
@@ -137,18 +158,16 @@ class AutoCorrelationLayer(nnx.Module):
 
 
 class FeedForward(nnx.Module):
-    """Maps each step from ``width`` channels to ``hidden`` and back, with dropout after each map.
-
-    A layer calls it with its seasonal part ``x``, and with the ``trend`` removed so far.
+    """A two-layer perceptron that is applied to each step, with dropout after each layer.
 
     Args:
-        width: Channels of the input and of the result.
-        hidden: Channels between the two maps.
-        activation: The exact ``gelu``, or ``relu``.
-        bias: Whether the maps have a bias.
-        sees_trend: Whether the trend is added to the input. In the paper it is not.
-        bfloat16: Round the factors of both matrix products to it.
-        rngs: For the starting weights.
+        width: The number of channels of the input and of the result.
+        hidden: The number of channels between the two layers.
+        activation: The activation, which is the exact ``gelu`` or ``relu``.
+        bias: Whether the two layers have a bias.
+        sees_trend: Whether to add the trend to the input. The paper does not.
+        bfloat16: Whether to round the operands of both matrix products to bfloat16.
+        rngs: The random streams for the initial weights.
     """
 
     def __init__(
@@ -169,6 +188,7 @@ class FeedForward(nnx.Module):
     def __call__(
         self, x: jax.Array, trend: jax.Array | float = 0.0, options: ForwardOptions = EVALUATION
     ) -> jax.Array:
+        """Returns an array like the seasonal part ``x``. ``trend`` is the trend removed so far."""
         h = self.expand(channels_first(x + trend if self.sees_trend else x), bfloat16=self.bfloat16)
         h = options.dropout(channels_last(_gelu(h) if self.activation == "gelu" else nnx.relu(h)))
         h = self.contract(channels_first(h), bfloat16=self.bfloat16)
@@ -176,9 +196,14 @@ class FeedForward(nnx.Module):
 
 
 class SeasonalNorm(LayerNorm):
-    """Layer norm over ``width`` channels, less its mean over time, so that it has no level."""
+    """Layer normalisation for a seasonal part, after which the mean over time is subtracted.
+
+    Args:
+        width: The number of channels.
+    """
 
     def __call__(self, x: jax.Array) -> jax.Array:
+        """Normalises an array of shape ``[batch, time, width]``."""
         return channels_last(seasonal_norm(channels_first(x), self.scale[...], self.bias[...]))
 
 

@@ -62,21 +62,23 @@ def sinusoids(rows: int, width: int, dtype: type = np.float64) -> jax.Array:
 
 
 class Embedding(nnx.Module):
-    """A map of each token's values, plus an embedding of its marks.
+    """Embeds the values of each token, and adds an embedding of the token's marks.
 
-    It takes ``[batch * sequences, tokens, values]`` and ``[batch, tokens, marks * patch]``, since
-    the sequences of a window share their marks. It returns ``[batch * sequences, tokens, width]``.
+    A token is one step, or a patch of several steps. Marks are the features that are known in
+    advance: calendar features and future covariates.
 
     Args:
-        values: The count of values in a token.
-        marks: The count of marks of a step.
-        width: Channels of the result.
-        kind: How the marks enter. A table takes those of a token's first step.
-        patch: Steps in a token.
-        circular: Map the values by the original's three taps.
-        positions: The sequences in a window and the tokens in a sequence, to learn a vector for
-            each. None: there is no positional term, as in the original.
-        rngs: For the starting weights.
+        values: The number of values in a token.
+        marks: The number of marks of one step.
+        width: The number of channels of the result.
+        kind: How the marks are embedded. ``cycles`` and ``timeF`` use a linear map. ``learned`` and
+            ``fixed`` look up the marks of a token's first step in tables.
+        patch: The number of steps in a token.
+        circular: Whether to embed the values by a circular convolution of size 3, as the authors'
+            code does. If false, each token is mapped by itself.
+        positions: The number of sequences in a window and of tokens in a sequence, for a learned
+            positional embedding. None adds no positional embedding, as in the authors' code.
+        rngs: The random streams for the initial weights.
     """
 
     def __init__(
@@ -105,6 +107,16 @@ class Embedding(nnx.Module):
         self.places = Positions(width, *positions, rngs=rngs) if positions else None
 
     def __call__(self, values: jax.Array, marks: jax.Array) -> jax.Array:
+        """Embeds a batch of windows, each of which may have several sequences of tokens.
+
+        Args:
+            values: An array of shape ``[batch * sequences, tokens, values]``.
+            marks: An array of shape ``[batch, tokens, marks * patch]``. The sequences of a window
+                share their marks.
+
+        Returns:
+            An array of shape ``[batch * sequences, tokens, width]``.
+        """
         embedded = self.values(channels_first(values))
         by_window = embedded.reshape(len(embedded), marks.shape[0], -1, embedded.shape[-1])
         if self.marks is not None:
@@ -126,16 +138,16 @@ class Positions(nnx.Module):
 
 
 class StaticEmbedding(nnx.Module):
-    """Takes `Inputs`, and returns ``[batch, width]`` for their static and categorical fields.
+    """Embeds the numbers and the categories that describe a window's series.
 
-    It is a linear map of the numbers and of each category's one-hot code, so a category that is
-    out of range adds nothing.
+    The embedding is a linear map of the numbers and of each category's one-hot code. A category
+    that is out of range adds nothing.
 
     Args:
-        static: As in `Shapes`.
-        categories: As in `Shapes`.
-        width: Channels of the result.
-        rngs: For the starting weights.
+        static: The number of numeric features.
+        categories: The number of categories of each categorical feature.
+        width: The number of channels of the result.
+        rngs: The random streams for the initial weights.
     """
 
     def __init__(
@@ -145,6 +157,7 @@ class StaticEmbedding(nnx.Module):
         self.tables = nnx.List(Linear(count, width, bias=False, rngs=rngs) for count in categories)
 
     def __call__(self, inputs: Inputs) -> jax.Array:
+        """Embeds ``inputs.static`` and ``inputs.categories`` as ``[batch, width]``."""
         terms = []
         if self.static is not None and inputs.static is not None:
             terms.append(self.static(inputs.static.T).T)

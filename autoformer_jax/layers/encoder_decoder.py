@@ -32,16 +32,16 @@ def decoder_start(
 
 
 class EncoderLayer(nnx.Module):
-    """Equation 3: mix along time, then feed forward, and keep the seasonal part after each.
+    """A layer of the paper's encoder (equation 3).
 
-    It takes the seasonal part and the sum of the trends that earlier layers removed. It returns
-    both anew, and a list with the mixer's lags if it has any.
+    It mixes its input along time, and then applies a feed-forward block. After each of the two, it
+    removes the trend and keeps the seasonal part.
 
     Args:
-        mixer: Takes ``(x, source, options)``, and returns an array like ``x``, or an
-            `ops.AutoCorrelation`. The paper's is an `AutoCorrelationLayer`.
-        feed_forward: Takes ``(x, trend, options)``, and returns an array like ``x``.
-        decomposition: Takes ``(x, options)``, and returns ``(seasonal, trend)``.
+        mixer: A block that takes ``(x, source, options)``, and returns an array like ``x`` or an
+            `ops.AutoCorrelation`. The paper uses an `AutoCorrelationLayer`.
+        feed_forward: A block that takes ``(x, trend, options)``, and returns an array like ``x``.
+        decomposition: A block that takes ``(x, options)``, and returns ``(seasonal, trend)``.
 
     Example:
         >>> import jax, jax.numpy as jnp
@@ -67,6 +67,17 @@ class EncoderLayer(nnx.Module):
     def __call__(
         self, x: jax.Array, trend: jax.Array | float = 0.0, options: ForwardOptions = EVALUATION
     ) -> tuple[jax.Array, jax.Array, Correlations]:
+        """Applies the layer.
+
+        Args:
+            x: The seasonal part, as ``[batch, time, width]``.
+            trend: The sum of the trends that earlier layers removed.
+            options: The options of the forward pass.
+
+        Returns:
+            The new seasonal part, the new sum of the trends, and a list with the mixer's lags if it
+            has any.
+        """
         mixed, lags = _mix(self.correlation, x, x, options)
         x, first = self.decomposition(x + mixed, options)
         x, second = self.decomposition(x + self.feed_forward(x, trend + first, options), options)
@@ -74,17 +85,17 @@ class EncoderLayer(nnx.Module):
 
 
 class DecoderLayer(nnx.Module):
-    """Equation 4: as an `EncoderLayer`, with a second mixer over the encoder's output.
+    """A layer of the paper's decoder (equation 4).
 
-    It takes that output as ``encoded``. Besides what an encoder layer returns, it returns its
-    addition to the forecast's trend: the projection of the three trends that it removed.
+    It is like an `EncoderLayer`, with a second mixer that reads the encoder's output. The three
+    trends that the layer removes are projected and added to the forecast's trend.
 
     Args:
-        mixer: As in `EncoderLayer`.
-        cross_mixer: Another, whose ``source`` is the encoder's output.
-        feed_forward: As in `EncoderLayer`.
-        decomposition: As in `EncoderLayer`.
-        trend_projection: Maps the layer's channels to the targets.
+        mixer: The block that mixes the layer's input along time, as in `EncoderLayer`.
+        cross_mixer: A second mixer, whose ``source`` is the encoder's output.
+        feed_forward: The feed-forward block, as in `EncoderLayer`.
+        decomposition: The decomposition, as in `EncoderLayer`.
+        trend_projection: A function that maps the layer's channels to the targets.
     """
 
     def __init__(
@@ -107,6 +118,18 @@ class DecoderLayer(nnx.Module):
         trend: jax.Array | float = 0.0,
         options: ForwardOptions = EVALUATION,
     ) -> tuple[jax.Array, jax.Array, Correlations, jax.Array]:
+        """Applies the layer.
+
+        Args:
+            x: The seasonal part, as ``[batch, time, width]``.
+            encoded: The encoder's output.
+            trend: The sum of the trends that earlier layers removed.
+            options: The options of the forward pass.
+
+        Returns:
+            The new seasonal part, the new sum of the trends, a list with the mixers' lags, and the
+            layer's addition to the forecast's trend.
+        """
         mixed, own_lags = _mix(self.correlation, x, x, options)
         x, first = self.decomposition(x + mixed, options)
         mixed, cross_lags = _mix(self.cross_correlation, x, encoded, options)

@@ -36,17 +36,19 @@ class Settings(dict[str, Any]):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ForwardOptions:
-    """The options of one forward pass. The defaults are those of evaluation.
+    """The options of one forward pass, which a model hands on to its layers.
+
+    The defaults are those of evaluation.
 
     Attributes:
         training: Whether the pass is part of a training step.
-        key: The step's random key, which is the same on every device. None in evaluation.
-        settings: The value of each setting that the config declares with `traced`.
-        dropout: Takes a ``[batch, ..., channels]`` array, and drops at the config's ``dropout``
-            rate, with a fresh mask that the number of devices does not change. In evaluation it
-            returns the array as it is.
-        shard: Which samples are padding, and the axis over which the batch is split.
-        remat: Whether `checkpointed` layers are computed again for the gradient.
+        key: The step's random key, which is the same on every device. It is None in evaluation.
+        settings: The value of each setting that the model's config declares with `traced`.
+        dropout: A function that applies dropout to a ``[batch, ..., channels]`` array, at the rate
+            of the config's field ``dropout``. Each call draws a new mask, which does not depend on
+            the number of devices. In evaluation the function returns its input.
+        shard: Which samples are padding, and the named axis over which the batch is split.
+        remat: Whether the layers that `checkpointed` wraps are recomputed in the backward pass.
     """
 
     training: bool = False
@@ -57,7 +59,10 @@ class ForwardOptions:
     remat: bool = False
 
     def checkpointed(self, layer: Callable[..., Any], **fixed: Any) -> Callable[..., Any]:
-        """Returns ``layer`` as a function of its arrays, under `jax.checkpoint` if ``remat``."""
+        """Binds these options and the keyword arguments ``fixed`` to a layer.
+
+        If ``remat`` is set, the returned function runs under `jax.checkpoint`.
+        """
         bound = functools.partial(layer, options=self, **fixed)
         return jax.checkpoint(bound) if self.remat else bound
 

@@ -1,4 +1,4 @@
-"""Scores a forecaster through fev or GluonTS. Each is an extra, and is imported on first use."""
+"""Evaluates a forecaster with fev or GluonTS, which need the extras ``fev`` and ``gluonts``."""
 
 from autoformer_jax.leaderboards.fev_tasks import fev_summary
 from autoformer_jax.leaderboards.gluonts_entries import gluonts_predictor

@@ -31,22 +31,24 @@ def fev_summary(
     trained_on_this_dataset: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Forecasts each window of a task of fev, and returns fev's summary of the scores.
+    """Evaluates a forecaster on a task of the fev library, and returns fev's summary of the scores.
 
     Args:
-        task: One of fev-bench's, or one on a Parquet file.
-        make: `Forecaster.pretrained`, `Forecaster`, or a function with their arguments. It is
-            given the task's horizon and columns.
-        fit: Whether to fit the forecaster once, to the rows before the first window. One that has
-            no weights yet is fitted anyway.
-        name: The summary's ``model_name``. None: that of the model's config.
-        trained_on_this_dataset: Whether the weights that it starts from have seen the task's data.
-            The summary also says so after a fit.
+        task: A task of fev-bench, or your own task on a Parquet file.
+        make: The function that creates the forecaster: `Forecaster.pretrained`, `Forecaster`, or
+            your own function with the same arguments. It is given the task's horizon and columns.
+        fit: Whether to fit the forecaster once, on the rows before the first window. A forecaster
+            that has no weights yet is always fitted.
+        name: The ``model_name`` in the summary. None derives it from the name of the model's
+            config.
+        trained_on_this_dataset: Whether the initial weights have seen the task's data. After a fit,
+            the summary reports true in any case.
         **settings: Further arguments for ``make``, such as ``model``.
 
     Returns:
-        What ``task.evaluation_summary`` gives, and ``filled_share``: the share of the values for
-        which the forecaster gave no forecast, and which got the quantiles of their history.
+        The result of ``task.evaluation_summary``, with the additional key ``filled_share``. That is
+        the share of the values for which the forecaster gave no forecast. Those values are forecast
+        by the quantiles of their history.
     """
     require_extra("fev")
     entrant = Entrant(make, task.horizon, _layout(task), settings)

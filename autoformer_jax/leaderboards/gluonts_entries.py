@@ -31,18 +31,21 @@ def gluonts_predictor(
     quantiles: Sequence[float] = _QUANTILES,
     **settings: Any,
 ) -> "gluonts.model.Predictor":
-    """Returns a predictor of GluonTS, such as GIFT-Eval gives to ``evaluate_model``.
+    """Wraps a forecaster as a GluonTS predictor, for example to evaluate it on GIFT-Eval.
 
-    Its forecasts have the mean and the quantiles, and are in the order of the entries. Entries are
-    forecast together only if their forecasts start at the same time, so that a later window of a
-    series never informs an earlier one.
+    The predictor's forecasts have the mean and the quantiles, and are in the order of the entries.
+    Entries are forecast together only if their forecasts start at the same time. A later window of
+    a series therefore never leaks into an earlier one.
 
     Args:
-        prediction_length: Steps to forecast.
-        make: As in `fev_summary`.
-        training: A data set to fit the forecaster to, at once. None: it is not fitted.
-        quantiles: The levels that a forecast holds. GluonTS interpolates any others.
+        prediction_length: The number of steps to forecast.
+        make: The function that creates the forecaster, as in `fev_summary`.
+        training: A GluonTS data set to fit the forecaster on, during this call. None skips fitting.
+        quantiles: The quantile levels to forecast. GluonTS interpolates any others.
         **settings: Further arguments for ``make``, such as ``model``.
+
+    Returns:
+        A predictor that GluonTS's ``evaluate_model`` accepts.
     """
     require_extra("gluonts")
     from gluonts.model import Predictor, QuantileForecast

@@ -1,13 +1,15 @@
-"""Models. Each takes `Inputs` and returns `Outputs`, and its config's ``build`` makes it.
+"""The models and their configs, and the base classes for a model of your own.
 
-`base` has that contract, `zero_shot` the pretrained model, and `blend` the default for a table.
-`layers/encoder_decoder.py` has equations 2 to 4, and `models/autoformer.py` assembles the paper's
-model from them. `models/recipe.py` subclasses it: it wraps the network in a linear forecast and in
-tokens, and fills its slots. With every addition off, the paper's own `forward` runs. A model joins
-the commands, and `test_every_model.py`, by `register`. Inside a layer, arrays are `[channels,
-batch, time]`; `ops/layout.py` says why. A function with a matrix product that can be called outside
-a model is decorated with `ops.precision.full_precision`.
+Every model takes `Inputs` and returns `Outputs`. A config's ``build`` creates its model.
 """
+
+# `base` has the contract of a model, `zero_shot` the pretrained model, and `blend` the default for
+# a table. `layers/encoder_decoder.py` has equations 2 to 4, and `models/autoformer.py` assembles
+# the paper's model from them. `models/recipe.py` subclasses it: it wraps the network in a linear
+# forecast and in tokens, and fills its slots. With every addition off, the paper's own `forward`
+# runs. A model joins the commands, and `test_every_model.py`, by `register`. Inside a layer, arrays
+# are `[channels, batch, time]`; `ops/layout.py` says why. A function with a matrix product that can
+# be called outside a model is decorated with `ops.precision.full_precision`.
 
 from autoformer_jax.batch import Needs, Outputs
 from autoformer_jax.layers import ForwardOptions

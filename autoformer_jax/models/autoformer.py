@@ -40,19 +40,22 @@ class PaperConfig(NetworkConfig):
     """The settings of decomposition and auto-correlation, and the blocks that they make.
 
     Attributes:
-        window: Steps in the moving average that splits trend from season.
-        edges: Past an end, that average repeats the end value, takes only what is inside, or has
-            zeros.
-        factor: A block of L tokens keeps floor(factor * ln L) lags.
-        lags: A fixed number of lags for every block, in place of the factor's.
-        lag_sharing: Who shares a set of lags: the whole batch in training, a window, a head or a
-            channel.
-        heads: For lags by head. They must divide d_model.
-        lag_zero: Whether lag 0 may be kept.
-        by_magnitude: Rank lags by their absolute scores, and subtract those whose score is
-            negative.
-        smoothing: Smooth the scores' spectrum over so many frequencies on either side.
-        memory: Which tokens of the encoder's output a shorter decoder correlates with.
+        window: The number of steps in the moving average that separates the trend from the seasonal
+            part.
+        edges: How the moving average treats the ends of a sequence. It can repeat the end value,
+            average only the values inside the sequence, or pad with zeros.
+        factor: The paper's factor c. A block of L tokens keeps floor(factor * ln L) lags.
+        lags: A fixed number of lags for every block. None derives the number from the factor.
+        lag_sharing: The unit that chooses one set of lags: the whole batch (in training only), a
+            window, a head or a channel.
+        heads: The number of heads, if lag_sharing is head. It must divide d_model.
+        lag_zero: Whether lag 0 may be chosen.
+        by_magnitude: Whether to rank lags by their absolute scores. Values at a lag with a negative
+            score are then subtracted.
+        smoothing: The number of neighbouring frequencies on each side over which the spectrum of
+            the lags' scores is smoothed.
+        memory: Which tokens of the encoder's output the decoder reads, if the decoder's sequence is
+            shorter.
     """
 
     window: int = traced(25)
@@ -81,12 +84,13 @@ class PaperConfig(NetworkConfig):
             require_heads(self.heads, self.d_model)
 
     def make_mixer(self, length: int, source_length: int, *, rngs: nnx.Rngs) -> MixerSlot:
-        """Returns a block that mixes along time. Override it to replace auto-correlation.
+        """Returns the block that mixes along time. Override it to replace auto-correlation.
 
         Args:
-            length: Tokens of the block's input ``x``, and of its result.
-            source_length: Tokens of its ``source``, which is ``x`` or the encoder's output.
-            rngs: For its starting weights.
+            length: The number of tokens in the block's input ``x``, and in its result.
+            source_length: The number of tokens in the block's ``source``, which is ``x`` or the
+                encoder's output.
+            rngs: The random streams for the initial weights.
         """
         names = ("factor", "lags", "lag_zero", "by_magnitude", "smoothing", "memory")
         return layers.AutoCorrelationLayer(
@@ -99,7 +103,10 @@ class PaperConfig(NetworkConfig):
         )
 
     def make_decomposition(self, *, rngs: nnx.Rngs) -> DecompositionSlot:
-        """Returns a layer's decomposition. ``options.settings["window"]`` counts tokens there."""
+        """Returns a layer's decomposition block. Override it to use another.
+
+        Within a layer, ``options.settings["window"]`` is measured in tokens and not in steps.
+        """
         return layers.Decomposition(edges=self.edges)
 
     def lengths_for(self, shapes: Shapes) -> tuple[int, int]:

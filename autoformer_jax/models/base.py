@@ -27,13 +27,14 @@ DEFINED: list[type["ModelConfig"]] = []
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelConfig:
-    """The settings of a model. Subclass it as a frozen dataclass, and give it `build`.
+    """The base class of all models' configs.
 
-    Its properties are all that the rest of the package knows of a model. Override any of them, by
-    a property or by a plain attribute of the class.
+    To add a model, subclass this class as a frozen dataclass and implement `build`. The rest of the
+    package learns about a model only through its config's properties. You can override any of them
+    with a property or with a plain class attribute. `register` has an example.
 
     Attributes:
-        name: What ``--model.name``, reports and stored folders call the model.
+        name: The model's name, which ``--model.name``, reports and stored folders use.
     """
 
     name: str = ""
@@ -66,18 +67,21 @@ class ModelConfig:
 
     @property
     def needs(self) -> Needs:
-        """What the model needs of its windows."""
+        """How the data must be prepared for the model."""
         kinds: dict[str, Marks] = {"timeF": "features", "learned": "indices", "fixed": "indices"}
         return Needs(marks=kinds.get(getattr(self, "embedding", ""), "cycles"))
 
     @property
     def marks(self) -> Needs:
-        """What to give `data.load_dataset` as ``marks``, for windows that suit the model."""
+        """The argument ``marks`` of `data.load_dataset` that prepares the data for the model."""
         return self.needs
 
     @property
     def ignores(self) -> tuple[str, ...]:
-        """What the model makes no use of, of ``covariates`` and ``static``. A run warns of them."""
+        """The inputs that the model ignores, out of ``covariates`` and ``static``.
+
+        A run warns if the data has such columns.
+        """
         return ()
 
     @property
@@ -87,12 +91,12 @@ class ModelConfig:
 
     @property
     def is_trained(self) -> bool:
-        """Whether `build` gives trained weights. A blend takes such a candidate as it is."""
+        """Whether `build` returns trained weights. An ensemble does not train such a model."""
         return False
 
     @property
     def inner_configs(self) -> tuple["ModelConfig", ...]:
-        """The configs of the models within it, from the fields that are declared with `models`."""
+        """The configs of the submodels, such as the candidates of an ensemble."""
         fields = [field.name for field in dataclasses.fields(self) if field.metadata.get("models")]
         return tuple(x for name in fields for x in getattr(self, name) if not isinstance(x, str))
 
@@ -104,17 +108,21 @@ class ModelConfig:
 
     @property
     def dropout_rate(self) -> float:
-        """The setting ``dropout``, or 0 if the model has none."""
+        """The value of the field ``dropout``, or 0 if the config has no such field."""
         return float(getattr(self, "dropout", 0))
 
     def for_other_contexts(self, shapes: Shapes) -> "ModelConfig":
-        """Returns the config under which weights trained on ``shapes`` take any context."""
+        """Returns a config with which weights trained on ``shapes`` accept any context length.
+
+        Raises:
+            UserError: The model's weights depend on the length of the context.
+        """
         if not self.needs.any_size:
             raise UserError(f"The {self.name} model takes only the context that it was trained on.")
         return self
 
     def for_tables(self) -> "ModelConfig":
-        """Returns the config under which its trained weights back `Forecaster.pretrained`."""
+        """Returns the config to use when `Forecaster.pretrained` is given the trained model."""
         return self
 
     def traced_settings(self) -> dict[str, Any]:
@@ -142,17 +150,19 @@ class ModelConfig:
 
 
 class Model(nnx.Module):
-    """A Flax NNX module from `Inputs` to `Outputs`. Subclass it, and give it `forward`.
+    """The base class of all models: a Flax NNX module that maps `Inputs` to `Outputs`.
 
-    Its `nnx.Param` variables are the weights that training changes. Its other variables and
-    arrays, such as batch statistics, are buffers: `forward` may update them in training, and they
-    are stored with the weights. It computes in the wider of its weights' and the history's dtypes.
-    Matrix products in `forward` keep that precision on every device, unless the config has a
-    setting ``precision`` that is ``"tensorfloat32"``.
+    To write a model, subclass this class and implement `forward`. Training changes the `nnx.Param`
+    variables. All other variables and arrays, such as batch statistics, are called buffers.
+    `forward` may update buffers in training, and they are saved with the weights.
+
+    A model computes in the dtype of its weights or of the history, whichever is wider. Matrix
+    products in `forward` keep that precision on every device, unless the config has a field
+    ``precision`` with the value ``"tensorfloat32"``.
 
     Attributes:
-        config: The config that built it, which ``__init__`` must keep.
-        shapes: The shapes that it was built for, which ``__init__`` must keep too.
+        config: The config that built the model. Your ``__init__`` must set it.
+        shapes: The shapes that the model was built for. Your ``__init__`` must set it.
 
     Example:
         >>> import jax.numpy as jnp
@@ -181,28 +191,44 @@ class Model(nnx.Module):
 
     @property
     def parts(self) -> Mapping[str, "Model"]:
-        """The models that are trained by themselves, by name. Most models are their only part."""
+        """The submodels that are trained separately, by name. By default, just this model."""
         return {self.config.name: self}
 
     @property
     def summary(self) -> str:
-        """What messages call it."""
+        """The model's name in messages and reports."""
         return self.config.name
 
     def standard_sizes(self, shapes: Shapes, series: int) -> Shapes | None:
-        """Returns the shapes of one target to pad so many series to, or None.
+        """Returns larger shapes to pad the inputs to, or None (the default) for no padding.
 
-        Tables of all sizes then share a few compiled programs. The padding is gaps before the
-        history, later steps, and constant covariates, and it must not change the forecast.
+        Override it so that tables of all sizes share a few compiled programs. The padding consists
+        of missing values before the history, extra steps after the horizon, and constant
+        covariates. It must not change the forecast.
+
+        Args:
+            shapes: The shapes of the windows to forecast.
+            series: The number of series to forecast.
+
+        Returns:
+            The padded shapes, for a single target.
         """
         return None
 
     def solved(self, line: Callable[[], np.ndarray], share: float = 1.0) -> "Model":
-        """Returns the model with its least-squares line, if any, moved towards ``line()``."""
+        """Returns the model with its least-squares weights set. By default a model has none.
+
+        Args:
+            line: A function that returns the least-squares map from the history to the horizon.
+            share: How far to move the weights towards that map, from 0 to 1.
+        """
         return self
 
     def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
-        """Computes the outputs for a batch whose shapes are checked. Call the model, not this."""
+        """Computes the outputs for a batch. Implement this method in your subclass.
+
+        To run a model, call the model itself, which checks the shapes and then calls this method.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a method forward(inputs, options).")
 
     def __call__(
@@ -218,24 +244,25 @@ class Model(nnx.Module):
         shard: ops.Shard | None = None,
         remat: bool = False,
     ) -> Outputs:
-        """Forecasts the horizon of each window. An option that a model has no use for is ignored.
+        """Forecasts the horizon of each window. A model ignores the options that it does not use.
 
         Args:
-            inputs: A batch of windows of the model's `Shapes`, or one window with no batch axis.
-            training: Apply dropout, update the buffers, and let the batch share its lags if the
-                config says so. Without it, a window's forecast does not depend on its batch.
-            key: The random key for dropout. Training needs one unless the rate is 0.
-            dropout: A rate in place of the config's. It may be traced.
-            window: A window in place of the config's. It may be traced.
-            lags: A number of lags, or the pair of the encoder's and the decoder's. It may be
-                traced. The model is compiled for the config's number, and more gives NaN.
-            settings: Values in place of any that the config declares with `traced`.
-            shard: For training on a batch that is padded or split over devices. The lags and
-                the dropout masks are then those that the whole batch gets on one device.
-            remat: Have the gradient compute each layer again, in place of keeping its activations.
+            inputs: A batch of windows of the model's `Shapes`, or one window without a batch axis.
+            training: Whether to apply dropout, update the buffers, and share lags across the batch
+                if the config says so. If false, a window's forecast does not depend on its batch.
+            key: The random key for dropout. Training needs one unless the dropout rate is 0.
+            dropout: A dropout rate that overrides the config's. It may be a JAX tracer.
+            window: A moving average's window that overrides the config's. It may be a JAX tracer.
+            lags: A number of lags, or a pair of numbers for the encoder and the decoder. It may be
+                a JAX tracer. A number above the config's gives NaN, because the model is compiled
+                for the config's number.
+            settings: Values that override the fields that the config declares with `traced`.
+            shard: Describes this device's part of a batch that is padded or split over devices.
+                Training then uses the same lags and dropout masks as on one device.
+            remat: Whether to recompute each layer in the backward pass, which saves memory.
 
         Returns:
-            The `Outputs` of `forward`, with both parts of the forecast.
+            The `Outputs` of `forward`, with the trend and the seasonal part filled in.
         """
         if not isinstance(inputs, Inputs):
             raise UserError(

@@ -22,18 +22,21 @@ class NetworkConfig(ModelConfig):
     """The settings of an encoder and a decoder. The defaults suit a CPU.
 
     Attributes:
-        d_model: Width of the network. The paper's is 512.
-        d_ff: Width inside each feed-forward block. The paper's is 2048.
-        encoder_layers: Layers in the encoder. The paper has 2.
-        decoder_layers: Layers in the decoder.
-        overlap: Steps of history that the decoder starts from. None: half the context.
-        dropout: Share of activations dropped in training.
-        activation: The feed-forward blocks' activation.
-        embedding: How the calendar enters: a linear map of its cycles' harmonics or of the
-            original's features (timeF), or the original's learned or sinusoidal (fixed) tables.
-        precision: That of matrix products. float32 is float32 on every device. With tensorfloat32,
-            a recent GPU rounds all factors to it, and a TPU takes three bfloat16 passes. With
-            bfloat16, the large products round their factors to it. All else is float32.
+        d_model: The width of the network. The paper uses 512.
+        d_ff: The hidden width of each feed-forward block. The paper uses 2048.
+        encoder_layers: The number of layers in the encoder. The paper uses 2.
+        decoder_layers: The number of layers in the decoder.
+        overlap: The number of past steps that the decoder's input starts with (label_len in the
+            authors' code). None means half the context.
+        dropout: The dropout rate.
+        activation: The activation of the feed-forward blocks.
+        embedding: How the calendar is embedded. With cycles, it is a linear map of sines and
+            cosines. With timeF, it is a linear map of the paper's features. With learned or fixed,
+            it is looked up in the authors' learned or sinusoidal tables.
+        precision: The precision of matrix products. With float32, they stay float32 on every
+            device. With tensorfloat32, a recent GPU rounds their operands to that format, and a TPU
+            uses three bfloat16 passes. With bfloat16, the operands of the large products are
+            rounded to bfloat16. All other arithmetic stays float32.
     """
 
     d_model: int = 32
@@ -86,11 +89,11 @@ class EncoderConfig(ModelConfig):
     """The settings of a Transformer's encoder.
 
     Attributes:
-        d_model: Width of the network.
-        d_ff: Width inside each feed-forward block.
-        encoder_layers: Layers in the encoder.
-        heads: Heads of attention. They must divide d_model.
-        dropout: Share of activations dropped in training.
+        d_model: The width of the network.
+        d_ff: The hidden width of each feed-forward block.
+        encoder_layers: The number of layers in the encoder.
+        heads: The number of attention heads. It must divide d_model.
+        dropout: The dropout rate.
     """
 
     d_model: int = 16

@@ -107,13 +107,27 @@ _PAPER: dict[str, Any] = NO_ADDITIONS | {
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AutoformerConfig(RecipeConfig):
-    """The network. The defaults are our recipe, and `paper` gives the paper's model."""
+    """The settings of Autoformer.
+
+    The defaults are our recipe, which is a small Autoformer with several additions that can each be
+    turned off. ``AutoformerConfig.paper()`` gives the paper's model.
+    """
 
     name: str = "autoformer"
 
     @classmethod
     def paper(cls, **changes: Any) -> "AutoformerConfig":
-        """Returns the config of the paper's model at the paper's size, but for these settings."""
+        """Returns the config of the paper's model, at the paper's size.
+
+        Args:
+            **changes: The settings to change from the paper's values.
+
+        Example:
+            >>> import autoformer_jax as af
+            >>> config = af.AutoformerConfig.paper(dropout=0.2)
+            >>> config.d_model, config.encoder_layers, config.dropout
+            (512, 2, 0.2)
+        """
         return cls(**_PAPER | changes)
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Autoformer":
@@ -122,15 +136,30 @@ class AutoformerConfig(RecipeConfig):
 
 
 class Autoformer(PaperAutoformer):
-    """Autoformer, with those of our additions that its config turns on.
+    """The Autoformer model, as a Flax NNX module.
 
-    With them, a linear forecast is made first, and the encoder and decoder correct it. Without
-    any, it is the paper's model. `Model` says how it is called.
+    With ``AutoformerConfig.paper()``, it is the paper's model. With the default config, it first
+    makes a linear forecast, which the encoder and the decoder then correct. Call it with `Inputs`,
+    and it returns `Outputs`. `models.Model` describes the options of that call.
 
     Args:
-        config: Its settings.
-        shapes: The sizes of its windows.
-        rngs: For the starting weights.
+        config: The model's settings.
+        shapes: The sizes of the model's inputs and outputs.
+        rngs: The random streams for the initial weights.
+
+    Example:
+        >>> import jax, numpy as np
+        >>> from flax import nnx
+        >>> import autoformer_jax as af
+        >>> shapes = af.Shapes(context=96, horizon=24, channels=3, marks=0)
+        >>> model = af.Autoformer(af.AutoformerConfig(), shapes, rngs=nnx.Rngs(0))
+        >>> inputs = af.Inputs(
+        ...     history=np.ones((8, 96, 3)),
+        ...     history_marks=np.zeros((8, 96, 0)),  # There are no calendar features here.
+        ...     future_marks=np.zeros((8, 24, 0)),
+        ... )
+        >>> jax.jit(lambda model, inputs: model(inputs))(model, inputs).forecast.shape
+        (8, 24, 3)
     """
 
     config: AutoformerConfig
@@ -155,7 +184,7 @@ class Autoformer(PaperAutoformer):
         )
 
     def solved(self, line: Callable[[], np.ndarray], share: float = 1.0) -> "Autoformer":
-        """Returns the model with the line of its ``line_share`` moved towards ``line()``."""
+        """Returns the model with the least-squares weights of its ``line_share`` set."""
         if self.line is None:
             return self
         copy = nnx.clone(self)
@@ -163,7 +192,7 @@ class Autoformer(PaperAutoformer):
         return copy
 
     def forward(self, inputs: Inputs, options: ForwardOptions) -> Outputs:
-        """Computes the outputs for a batch whose shapes are checked. Call the model, not this."""
+        """Computes the outputs for a batch. To run the model, call the model itself."""
         config, shapes = self.config, self.shapes
         plain = all(getattr(config, name) == value for name, value in NO_ADDITIONS.items())
         if plain and self.static_embedding is None:

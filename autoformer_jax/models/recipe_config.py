@@ -125,24 +125,30 @@ class RecipeConfig(PaperConfig):
     """The additions, each of which can be turned off.
 
     Attributes:
-        mark_effects: Take a linear map of the marks from the targets' history, and add it to
-            their forecast.
-        normalize: Scale each target by its own mean and deviation in the window, and undo that at
-            the end.
-        linear_start: Start the decoder from a linear map of the history, in place of its mean.
-        channels: Give each target a separate pass through the same weights, or mix all in one.
-            Auto is separate for up to 16 targets.
-        patch: Steps in a token. None: up to 12, so that the context has 8 tokens or more.
-        circular: Embed values and project trends by three taps that wrap round, not token by token.
-        positions: Add a learned vector for each token's position, and for each separate target.
-        keep_levels: Show each feed-forward block the trend as well as the seasonal part, and use
-            no norms.
-        bridge: Add a linear map over time of the encoder's output to the decoder's input.
-        network: Without it there is no encoder or decoder, and the linear start is the forecast.
-        line_share: Give the least-squares line this share of the forecast. A run solves it, and the
-            network is trained without it.
-        quantiles: Also forecast the quantiles at these levels, such as 0.1 and 0.9. They never
-            cross, and need the pinball loss.
+        mark_effects: Whether to learn a linear effect of the calendar and the future covariates.
+            The effect is subtracted from the targets' history, and added to their forecast.
+        normalize: Whether to standardise each target by its mean and deviation within the window.
+            The forecast is scaled back.
+        linear_start: Whether the decoder starts from a linear forecast. If false, it starts from
+            the history's mean, as in the paper.
+        channels: Whether each target passes separately through the same weights, or all targets are
+            mixed in one pass. With auto, up to 16 targets are separate.
+        patch: The number of steps in a token. None chooses up to 12, so that the context has at
+            least 8 tokens.
+        circular: Whether to embed values and project trends by a circular convolution of size 3, as
+            the authors' code does. If false, each token is mapped by itself.
+        positions: Whether to add a learned embedding of each token's position, and of each separate
+            target.
+        keep_levels: Whether each feed-forward block sees the trend as well as the seasonal part.
+            This also removes the layer normalisation.
+        bridge: Whether to map the encoder's output linearly over time, and add it to the decoder's
+            input.
+        network: Whether the model has an encoder and a decoder. If false, the linear forecast of
+            linear_start is the result.
+        line_share: The weight of a least-squares linear model that is averaged into the forecast. A
+            run solves that linear model, and trains the network without it.
+        quantiles: The quantile levels to forecast as well, such as 0.1 and 0.9. The quantiles never
+            cross. They need the pinball loss.
     """
 
     mark_effects: bool = True

@@ -13,15 +13,27 @@ CONFIGS: dict[str, type[ModelConfig]] = {}
 
 
 def register(config_class: C) -> C:
-    """Makes a model known by its config's ``name``, to ``--model.name`` and to stored folders.
+    """Registers a model's config class, so that ``--model.name`` and stored folders can find it.
 
-    Registering a name again replaces the class, as a notebook that runs a cell again needs.
+    Use it as a decorator above ``@dataclasses.dataclass``. Registering a name again replaces the
+    earlier class, so a notebook can run the same cell twice.
 
     Args:
-        config_class: A frozen dataclass that subclasses `ModelConfig`, with a name of its own.
+        config_class: A frozen dataclass that subclasses `ModelConfig` and has its own ``name``.
 
     Returns:
-        That class, so that this serves as a decorator above ``@dataclasses.dataclass``.
+        The same class.
+
+    Example:
+        >>> import dataclasses
+        >>> import autoformer_jax as af
+        >>> @af.models.register
+        ... @dataclasses.dataclass(frozen=True, kw_only=True)
+        ... class WideConfig(af.AutoformerConfig):
+        ...     name: str = "wide"
+        ...     d_model: int = 128
+        >>> af.Config(model=WideConfig()).model.name
+        'wide'
     """
     is_config = isinstance(config_class, type) and issubclass(config_class, ModelConfig)
     if not (is_config and "__dataclass_fields__" in vars(config_class)):

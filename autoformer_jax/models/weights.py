@@ -18,25 +18,26 @@ BUFFER = nnx.Not(nnx.Any(nnx.Param, FixedTable, nnx.RngState))
 
 
 def params_of(model: nnx.Module) -> Params:
-    """Returns the weights that training changes, as nested dicts of arrays."""
+    """Returns a model's trainable weights, as nested dicts of arrays."""
     return nnx.to_pure_dict(nnx.state(model, nnx.Param))
 
 
 def buffers_of(model: nnx.Module) -> Params:
-    """Returns the state that is not weights, such as batch statistics, as nested dicts of arrays.
+    """Returns a model's buffers, as nested dicts of arrays.
 
-    A call with ``training=True`` updates a model's buffers, so read them after it.
+    Buffers are the state that is not trained by gradients, such as batch statistics. A call with
+    ``training=True`` updates them, so read them after the call.
     """
     return nnx.to_pure_dict(nnx.state(model, BUFFER))
 
 
 def with_params(model: M, params: Params, buffers: Params | None = None) -> M:
-    """Returns a copy of a model with other arrays. It is pure, and works under jit and grad.
+    """Returns a copy of a model with other weights. It works under `jax.jit` and `jax.grad`.
 
     Args:
-        model: Gives the architecture, and is left as it is.
-        params: Weights, as `params_of` gives them.
-        buffers: Buffers, as `buffers_of` gives them. None: the model's own.
+        model: The model to copy, which is not changed.
+        params: The weights, in the form that `params_of` returns.
+        buffers: The buffers, in the form that `buffers_of` returns. None keeps the model's buffers.
     """
     states = list(nnx.state(model, nnx.Param, BUFFER, ...))
     for i, arrays in enumerate((params, buffers)):

@@ -1,4 +1,4 @@
-"""Pure functions on ``[batch, time, channels]`` arrays. All work under jit, grad and vmap."""
+"""Pure JAX functions on ``[batch, time, channels]`` arrays. All work under jit, grad and vmap."""
 
 from autoformer_jax.ops.autocorrelation import AutoCorrelation, auto_correlation
 from autoformer_jax.ops.decomposition import decompose

@@ -27,17 +27,17 @@ _LEAST_PAIRS = 0.25
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AutoCorrelation:
-    """The result of `auto_correlation`, for queries of length ``L`` and ``K`` kept lags.
+    """The result of `auto_correlation`, for queries of length ``L`` and ``K`` chosen lags.
 
-    With lags for each head or channel, the last three have those axes after the batch's.
-    For one sample without a batch axis, none of the four has a batch axis.
+    If each head or channel has its own lags, then ``lags``, ``weights`` and ``scores`` have those
+    axes after the batch axis. If the input had no batch axis, the results have none either.
 
     Attributes:
-        values: ``[batch, L, ...]``, the weighted sum of the rolled values.
-        lags: ``[batch, K]``, the kept lags, from the highest score to the lowest.
-        weights: ``[batch, K]``, the softmax of their scores. With a mask, each step renormalises
-            these over the lags that bring it an observed value.
-        scores: ``[batch, L]``, the score of every lag.
+        values: The weighted sum of the rolled values, as ``[batch, L, ...]``.
+        lags: The chosen lags, as ``[batch, K]``, from the highest score to the lowest.
+        weights: The softmax of those lags' scores, as ``[batch, K]``. With a mask, each step
+            renormalises the weights over the lags that bring it an observed value.
+        scores: The score of every lag, as ``[batch, L]``.
     """
 
     values: jax.Array
@@ -63,43 +63,52 @@ def auto_correlation(
     observed: ArrayLike | None = None,
     keys_observed: ArrayLike | None = None,
 ) -> AutoCorrelation:
-    """Finds the lags at which queries match keys, and sums the values rolled by those lags.
+    """The paper's Auto-Correlation mechanism, which takes the place of attention.
 
-    With a mask, values that were not observed may be NaN or infinite, and reach no output or
-    gradient. A lag's score is then the mean product of its observed pairs, times the ``min(L, S)``
-    pairs that it would have without gaps. A lag with under a quarter of the most pairs that any
-    lag has is divided by that quarter instead, so its score shrinks, to 0 if it has no pairs. Each
-    step of the result, observed or not, is a weighted mean of the rolled values that were
-    observed, or 0 if none was. The zeros appended to short values count as observed.
+    It scores each lag by the correlation between the queries and the keys at that lag. It then
+    rolls the values by the best lags, and sums them with the softmax of the scores as weights.
+
+    With a mask, the missing values may be NaN or infinite, and affect no output or gradient. A
+    lag's score is then the mean product of its observed pairs, multiplied by ``min(L, S)``, the
+    number of pairs without gaps. That mean divides by at least a quarter of the largest number of
+    pairs that any lag has. So a lag with few pairs gets a smaller score, and a lag with none gets
+    0. Each step of the result is a weighted mean of the observed rolled values, or 0 if there are
+    none. The zeros that pad short values count as observed.
 
     Args:
-        queries: ``[batch, L, width]`` or ``[batch, L, heads, width]``. One sample is
-            ``[L, width]``, or ``[L, heads, width]`` if ``per`` is ``head``.
-        keys: Shaped like the queries, of any length ``S``. Zeros are appended up to ``L``.
-        values: Shaped like the keys, of any width.
-        factor: The paper's ``c``: ``floor(c ln L)`` lags are kept, held within ``1..L``.
+        queries: An array of shape ``[batch, L, width]`` or ``[batch, L, heads, width]``. A single
+            sample is ``[L, width]``, or ``[L, heads, width]`` if ``per`` is ``head``.
+        keys: An array shaped like the queries, but of any length ``S``. Shorter keys are padded
+            with zeros to length ``L``.
+        values: An array shaped like the keys, but of any width.
+        factor: The paper's ``c``. It chooses ``floor(c ln L)`` lags, at least 1 and at most ``L``.
         lags: A fixed number of lags, which overrides ``factor``.
-        keep: Give weight to only this many of those lags. It may be traced, so that vmap can
-            sweep it. A count above the number of lags gives NaN, unless all ``L`` are kept.
-        share_lags: Pick one set of lags from the batch's mean score, as the original does
-            in training. The weights still come from each sample's own scores. For a batch
-            that is padded or split by devices or vmap, give its `Shard` instead of True.
-        per: What has lags of its own: a ``sample``, whose scores are a mean over all heads and
-            channels; each ``head``; or each ``channel``, which needs values as wide as the keys.
-        lag_zero: Whether lag 0 may be kept. At length 1 it is always kept, as there is no other.
-        by_magnitude: Rank and weigh the lags by their absolute scores. A weight then takes its
-            score's sign, so values that run against the queries are subtracted.
-        smoothing: Average the spectrum over this many frequencies on either side, with triangular
-            weights. It steadies near ties, in favour of lags near 0 and ``L``.
-        memory: Which ``L`` steps of longer keys and values to keep: ``oldest`` or ``newest``.
-        observed: A boolean mask of the queries that were observed, ``[batch, L]`` or shaped like
-            the queries. For one sample it has no batch axis.
-        keys_observed: The same for the keys and values, or True if all were observed. It defaults
-            to ``observed``, so keys of another length need it whenever ``observed`` is given. A
-            mask for each channel needs values as wide as the keys.
+        keep: Give weight to only this many of the chosen lags. It may be a JAX tracer, so that
+            `jax.vmap` can sweep it. A number above the number of chosen lags gives NaN, unless all
+            ``L`` lags are chosen.
+        share_lags: Whether to choose one set of lags from the batch's mean score, as the authors'
+            code does in training. The weights still come from each sample's own scores. If the
+            batch is padded, or split over devices or by `jax.vmap`, give a `Shard` in place of
+            True.
+        per: The unit that chooses its own lags: each ``sample``, ``head`` or ``channel``. A
+            sample's scores are the mean over its heads and channels. With ``channel``, the values
+            must be as wide as the keys.
+        lag_zero: Whether lag 0 may be chosen. A sequence of length 1 always gets lag 0.
+        by_magnitude: Whether to rank and weight the lags by their absolute scores. Each weight then
+            has its score's sign, so values that run against the queries are subtracted.
+        smoothing: The number of neighbouring frequencies on each side over which the spectrum is
+            averaged, with triangular weights. Smoothing steadies the choice between nearly equal
+            lags, and favours lags near 0 and ``L``.
+        memory: Whether to keep the ``oldest`` or the ``newest`` ``L`` steps of longer keys and
+            values.
+        observed: A boolean mask that is false for missing queries. Its shape is ``[batch, L]`` or
+            that of the queries. For a single sample it has no batch axis.
+        keys_observed: The same mask for the keys and values, or True if none is missing. It
+            defaults to ``observed``, so keys of another length need it whenever ``observed`` is
+            given. A mask for each channel needs values as wide as the keys.
 
     Returns:
-        An `AutoCorrelation` with the summed values, the kept lags, their weights and all scores.
+        The summed values, the chosen lags, their weights, and the scores of all lags.
 
     Example:
         >>> import jax

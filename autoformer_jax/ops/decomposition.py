@@ -29,27 +29,30 @@ def decompose(
     axis: int = -2,
     observed: ArrayLike | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """Splits a series: ``trend = AvgPool(Padding(x))`` and ``seasonal = x - trend``.
+    """Splits a series into its moving average, the trend, and the rest, the seasonal part.
+
+    This is the paper's equation 1: ``trend = AvgPool(Padding(x))`` and ``seasonal = x - trend``.
 
     Args:
-        x: ``[batch, time, channels]``, or ``[time, channels]``.
-        window: The number of steps in the centred moving average. It may be longer than the
-            series. An even window takes its extra step from the past. It may be traced, so that
-            vmap can sweep it. The cost then grows with the square of the length, and a window
-            below 1 gives NaN.
-        edges: What to do where the window passes an end: ``repeat`` the end value, as the paper
-            does; average only what lies ``inside``; or count ``zeros``.
+        x: An array of shape ``[batch, time, channels]`` or ``[time, channels]``.
+        window: The number of steps in the centred moving average. It may be longer than the series.
+            An even window takes its extra step from the past. It may be a JAX tracer, so that
+            `jax.vmap` can sweep it. The cost then grows with the square of the series' length, and
+            a window below 1 gives NaN.
+        edges: What to do where the window passes an end of the series. ``repeat`` pads with the end
+            value, as the paper does. ``inside`` averages only the values inside the series.
+            ``zeros`` pads with zeros.
         axis: The time axis, for arrays in another layout.
-        observed: A boolean mask, shaped like ``x`` or like ``x`` without its channel axis. That
-            axis is the last, or the first if time is last. Values where the mask is false may be
-            NaN or infinite, and reach no output or gradient. The trend is the mean of the observed
-            values in each window: ``repeat`` repeats an end value only if it was observed, and
-            ``zeros`` count as observed. A window with no observed value gets the mean of its
-            series' observed values, or 0 if there are none.
+        observed: A boolean mask that is false for missing values. It is shaped like ``x``, or like
+            ``x`` without its channel axis. The channel axis is the last, or the first if time is
+            last. Missing values may be NaN or infinite, and affect no output or gradient. The trend
+            is the mean of the observed values in each window. ``repeat`` repeats an end value only
+            if it was observed, and ``zeros`` count as observed. A window with no observed value
+            gets the mean of its series' observed values, or 0 if there are none.
 
     Returns:
-        ``(seasonal, trend)``, each shaped like ``x``. The seasonal part is 0 where ``x`` was not
-        observed.
+        The pair ``(seasonal, trend)``, each shaped like ``x``. The seasonal part is 0 where ``x``
+        is missing.
 
     Example:
         >>> import numpy as np

@@ -10,18 +10,19 @@ from jax.typing import ArrayLike
 def dropout(
     x: jax.Array, key: jax.Array, *, rate: ArrayLike, part: ArrayLike = 0, axis: int = 0
 ) -> jax.Array:
-    """Zeroes each element of ``x`` with probability ``rate``, and scales the rest up to match.
+    """Zeroes each element of ``x`` with probability ``rate``, and divides the rest by ``1 - rate``.
 
-    The mask is a hash of each element's position, seeded by ``key``. Drawing it from JAX's
-    generator would take longer on a CPU than a small model's arithmetic.
+    The mask is a hash of each element's position, seeded by ``key``. On a CPU, drawing the mask
+    from JAX's generator would take longer than a small model's arithmetic.
 
     Args:
         x: An array of any shape.
         key: A JAX random key.
-        rate: A scalar in ``[0, 1)``. It may be traced, so that vmap can sweep it.
-        part: The position of ``x`` among equal parts of an array that is split along ``axis``.
-            The parts together get the mask that the whole would. Under vmap, give each sample
-            its index here or a key of its own, or else all samples get the same mask.
+        rate: A scalar in ``[0, 1)``. It may be a JAX tracer, so that `jax.vmap` can sweep it.
+        part: The index of ``x``, if it is one of several equal parts of an array that was split
+            along ``axis``. Together, the parts get the mask that the whole array would get. Under
+            `jax.vmap`, give each sample its index here, or its own key. Otherwise all samples get
+            the same mask.
         axis: The batch axis, counted from 0.
 
     Returns:

@@ -12,19 +12,22 @@ from autoformer_jax.ops.shard import on_each_part
 def aggregate_by_key(
     x: ArrayLike, keys: ArrayLike, *, size: int, observed: ArrayLike | None = None
 ) -> jax.Array:
-    """Returns, at each step, the mean of the observed rows that have that step's key.
+    """Replaces each step by the mean of the observed steps that have the same key.
 
-    Equation 6 averages the rows that lie whole periods back. A key, such as the day of the month,
-    also joins rows whose distances vary. To forecast, append steps that are not observed.
+    Auto-correlation (equation 6 of the paper) averages steps that are a fixed period apart. A key,
+    such as the day of the month, can also group steps whose distances vary. To forecast, append the
+    future steps and mask them as not observed.
 
     Args:
-        x: ``[batch, time, channels]``.
-        keys: ``[batch, time]`` integers from 0 to ``size - 1``. A step with any other has no key.
-        size: How many keys there may be.
-        observed: Booleans, false for a value that does not count, as in `decompose`.
+        x: An array of shape ``[batch, time, channels]``.
+        keys: The key of each step, as ``[batch, time]`` integers from 0 to ``size - 1``. Any other
+            integer means that the step has no key.
+        size: The number of possible keys.
+        observed: A boolean mask that is false for missing values, as in `decompose`.
 
     Returns:
-        An array like ``x``. It is 0 at a step that has no key, or whose key was never observed.
+        An array shaped like ``x``. It is 0 at a step that has no key, or whose key was never
+        observed.
 
     Example:
         >>> import numpy as np

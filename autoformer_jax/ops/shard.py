@@ -22,13 +22,14 @@ _IS_PART = contextvars.ContextVar("is_part", default=False)
 class Shard:
     """Describes one device's part of a batch. By default the part is the whole batch.
 
-    Pass it as ``share_lags`` to `auto_correlation`, which then picks one set of lags from the
-    real samples of all parts.
+    Pass it to `auto_correlation` as ``share_lags``, or to a model as ``shard``. One set of lags is
+    then chosen from the samples of all parts, without the padding.
 
     Attributes:
-        mask: ``[batch]``, false for a sample that is only padding. Its values must be finite.
-            For one sample without a batch axis, it is a scalar.
-        axis_name: The axis or axes of ``shard_map``, ``pmap`` or ``vmap`` that split the batch.
+        mask: Booleans of shape ``[batch]``, false for a sample that is only padding. The padding's
+            values must be finite. For a single sample without a batch axis, the mask is a scalar.
+        axis_name: The name or names of the ``shard_map``, ``pmap`` or ``vmap`` axes over which the
+            batch is split.
 
     Example:
         >>> import numpy as np
@@ -42,7 +43,7 @@ class Shard:
     axis_name: str | tuple[str, ...] | None = None
 
     def local_sum(self, x: jax.Array) -> jax.Array:
-        """Sums ``[batch, ...]`` over the real samples of this part, and returns ``[...]``."""
+        """Sums ``x`` over its first axis, the batch, on this device and without the padding."""
         if self.mask is None:
             return x.sum(axis=0)
         mask = jnp.atleast_1d(self.mask)
@@ -54,7 +55,11 @@ class Shard:
         return x if self.axis_name is None else lax.psum(x, self.axis_name)
 
     def agreed(self, old: jax.Array, new: jax.Array) -> Any:
-        """Returns a buffer after the devices' mean change, or for whole numbers their largest."""
+        """Combines the devices' updates of a buffer, such as batch statistics.
+
+        A floating-point buffer changes by the mean of the devices' changes. An integer buffer takes
+        the largest of their new values.
+        """
         if jnp.issubdtype(old.dtype, jnp.inexact):
             return old + lax.pmean(new - old, self.axis_name or ())
         return lax.pmax(new, self.axis_name or ())

@@ -28,15 +28,18 @@ _FORMS = {".md": markdown, ".tex": latex}
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Comparison:
-    """Test errors by data set, horizon and model. Printing it gives the Markdown.
+    """The result of `compare`: test errors by data set, horizon and model.
+
+    Print it to get a Markdown table.
 
     Attributes:
-        frame: A row for each ``data``, ``horizon`` and ``model``, with its counts of ``seeds`` and
-            ``weights``. For each metric it has the ``_mean``; the sample deviation ``_std``;
-            ``_p``, the p-value of its paired test against the lowest mean, or for that mean the
-            greatest of those; and whether it is the ``_best``: the lowest, by every test.
-        means: The same for the mean over the horizons, for each data set that has several.
-        level: That of the tests.
+        frame: A row for each ``data``, ``horizon`` and ``model``, with the numbers of ``seeds`` and
+            ``weights``. Each metric has four columns, such as ``mse_mean``, ``mse_std``, ``mse_p``
+            and ``mse_best``. ``_std`` is the sample standard deviation. ``_p`` is the p-value of a
+            paired test against the model with the lowest mean, which itself gets the largest of
+            those p-values. ``_best`` is true if a model has the lowest mean and passes every test.
+        means: The same columns for the mean over the horizons, for each data set that has several.
+        level: The significance level of the tests.
     """
 
     frame: pd.DataFrame
@@ -44,15 +47,15 @@ class Comparison:
     level: float
 
     def markdown(self) -> str:
-        """Returns a row for each data set and horizon, with the best of each metric in bold."""
+        """Returns a Markdown table by data set and horizon, with the best errors in bold."""
         return markdown(self._grid())
 
     def latex(self) -> str:
-        """Returns the same as a ``tabular``, which needs the package booktabs."""
+        """Returns the table as a LaTeX ``tabular``, which needs the package booktabs."""
         return latex(self._grid())
 
     def save(self, path: PathLike) -> None:
-        """Writes a .md or a .tex file, or else `frame` as a .csv, .parquet or .xlsx file."""
+        """Saves the table as a .md or .tex file, or `frame` as a .csv, .parquet or .xlsx file."""
         if form := _FORMS.get(as_path(path).suffix.lower()):
             write_output(as_path(path), form(self._grid()).encode())
         else:
@@ -111,19 +114,25 @@ def compare(
     original_units: bool = False,
     level: float = LEVEL,
 ) -> Comparison:
-    """Gathers the test errors of finished runs. Those that differ in the seed alone are averaged.
+    """Compares the test errors of finished runs, averaging those that differ only in the seed.
 
-    A model is marked as the best only if a paired test finds its error lower than each rival's.
-    The test allows for windows that overlap, and for the spread of the seeds, so it needs two
-    seeds or more of each trained model.
+    A model is marked as the best only if a paired test finds its error lower than that of every
+    other model. The test accounts for overlapping windows and for the variation between seeds, so
+    it needs at least two seeds of each trained model.
 
     Args:
-        *folders: Work folders, or folders that hold any. A sweep counts with its winning setting.
-        metrics: Of mse, mae, mase, quantile_loss and pinball.
-        baselines: Those to show beside the models, of line, seasonal_naive and repeat_last. Where
-            runs differ in one, as the line does with the context, the best is shown.
-        original_units: Give the errors in the data's own units, and not on scaled values.
-        level: How often the test may claim a difference between two equal models.
+        *folders: Work folders, or folders that contain work folders. A sweep is represented by its
+            best setting.
+        metrics: The metrics to show, out of ``mse``, ``mae``, ``mase``, ``quantile_loss`` and
+            ``pinball``.
+        baselines: The baselines to show beside the models, out of ``line`` (the least-squares
+            linear model), ``seasonal_naive`` and ``repeat_last``. If a baseline's error differs
+            between runs, for example because their contexts differ, the best is shown.
+        original_units: Whether to give the errors in the data's units, and not on scaled values.
+        level: The significance level of the tests.
+
+    Returns:
+        The table of errors.
     """
     metrics, baselines = ([x] if isinstance(x, str) else x for x in (metrics, baselines))
     for name in metrics or [""]:

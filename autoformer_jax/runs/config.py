@@ -24,13 +24,25 @@ UNNAMED = AutoformerConfig()
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
-    """All settings of a run or a sweep. The defaults are the demo.
+    """All settings of a training run or a sweep.
+
+    The defaults are a demo, which trains a small Autoformer on a synthetic series.
 
     Attributes:
         data: Which data to use, and how to cut it into windows.
-        model: The model, which may be one of your own.
-        train: How to train it.
-        sweep: What a sweep varies. A single run ignores it.
+        model: The config of the model, which may be your own.
+        train: How to train the model.
+        sweep: The settings that a sweep varies. A single run ignores this section.
+
+    Example:
+        >>> import autoformer_jax as af
+        >>> config = af.Config(
+        ...     data=af.DataConfig(name="ETTh1", horizon=192),
+        ...     model=af.AutoformerConfig(d_model=64),
+        ...     train=af.TrainConfig(learning_rate=1e-3),
+        ... )
+        >>> config.model.name
+        'autoformer'
     """
 
     data: DataConfig = dataclasses.field(default_factory=DataConfig)
@@ -47,7 +59,11 @@ class Config:
 
     @classmethod
     def paper(cls, name: str) -> "Config":
-        """Returns the paper's sizes and training for a benchmark, at its shortest horizon."""
+        """Returns the paper's model and training settings for a benchmark, at its shortest horizon.
+
+        Args:
+            name: The benchmark's name, such as ``"ETTh1"``.
+        """
         data = DataConfig(name=name)
         # Every setting of the paper is spelt out, so that no change of a default can move it.
         return cls(

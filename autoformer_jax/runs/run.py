@@ -40,29 +40,51 @@ def train(
     on_metrics: OnMetrics | None = None,
     callbacks: Iterable[Callback] = (),
 ) -> dict[str, Any]:
-    """Trains in ``workdir``, scores the best weights, and returns what results.json holds.
+    """Trains a model, and scores its best weights on the validation and test sets.
 
-    A folder with an unfinished run of the same settings, starting weights and code is resumed. A
-    finished one is left as it is, and its results are returned. Under `jax.distributed`, every
-    process calls this, and process 0 alone writes.
+    If the work folder has an unfinished run with the same settings, initial weights and code, that
+    run is resumed. If the run there is finished, its results are returned without training. Under
+    `jax.distributed`, every process must call this function, and only process 0 writes.
 
     Args:
-        config: The run's settings. Its ``sweep`` is ignored.
-        workdir: The work folder, local or ``gs://``, which is created if need be.
-        dataset: The data, if it is loaded already. Its settings then stand for ``config.data``.
-        weights: Those to start from, as `params_of` gives them. None: drawn from the seed.
-        start_from: In their place, a model whose weights and buffers to start from, such as
-            `load_model` gives.
-        devices: Those to split each batch over. None: all.
-        tensorboard: Also write the metrics as TensorBoard events.
-        profile: Record a JAX profile of the first two dispatches.
-        on_metrics: Called with each line of metrics.jsonl, once its checkpoint, if any, is saved.
-        callbacks: Functions to call with a `training.Report` after each dispatch.
+        config: The run's settings. Its ``sweep`` section is ignored.
+        workdir: The work folder, which gets the checkpoints, metrics and results. It is local or
+            ``gs://``, and is created if it does not exist.
+        dataset: The data, if you have loaded it already. Its settings replace ``config.data``.
+        weights: The initial weights, in the form that `training.params_of` returns. None draws them
+            at random from ``train.seed``.
+        start_from: A model whose weights and buffers to start from, such as `load_model` returns.
+            Give either this or ``weights``.
+        devices: The devices to split each batch over. None uses all devices.
+        tensorboard: Whether to write the metrics as TensorBoard events too.
+        profile: Whether to record a JAX profile of the first two calls to the device.
+        on_metrics: A function that is called with each line of metrics.jsonl. If a checkpoint is
+            due at that step, the call comes after it is saved.
+        callbacks: Functions that are called with a `training.Report` every
+            ``train.steps_per_dispatch`` steps.
+
+    Returns:
+        The scores and the other contents of the work folder's results.json.
 
     Raises:
         UserError: A setting, the data or the folder is wrong.
-        DivergenceError: The loss stopped being finite. Earlier checkpoints are kept.
-        Stopped: SIGTERM or Ctrl-C came during training, and a checkpoint was saved.
+        DivergenceError: The loss became NaN or infinite. Earlier checkpoints are kept.
+        Stopped: SIGTERM or Ctrl-C stopped training, and a checkpoint was saved.
+
+    Example:
+        >>> import autoformer_jax as af
+        >>> config = af.Config(
+        ...     data=af.DataConfig(name="sines", rows=600, context=48, horizon=12),
+        ...     model=af.models.DLinearConfig(),
+        ...     train=af.TrainConfig(epochs=1, steps_per_epoch=96),
+        ... )
+        >>> test = af.runs.train(config, "runs/sines")["test"]
+        >>> test["mse"] < test["baselines"]["repeat_last"]["mse"]
+        True
+        >>> af.runs.load_model("runs/sines").shapes.horizon
+        12
+        >>> af.runs.compare("runs/sines").frame["model"].tolist()
+        ['dlinear']
     """
     folder, callbacks = WorkFolder(workdir), checked_callbacks(callbacks)
     if weights is not None and start_from is not None:

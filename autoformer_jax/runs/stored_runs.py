@@ -38,14 +38,18 @@ Members = int | Iterable[int] | None
 
 
 def load_model(workdir: PathLike, *, config: ConfigLike = None, member: Members = None) -> Model:
-    """Returns the model with the best weights of a run. It takes and gives scaled values.
+    """Loads the model of a run, with its best weights.
 
     Args:
         workdir: The run's work folder.
-        config: For a model of your own whose class is not yet defined: its `Config`, or its config
-            file, which is run. Only code is taken from it, and the settings are the folder's.
-        member: For a sweep's folder: the number of a member that it kept, or several numbers for
-            the average of their forecasts.
+        config: For a model of your own whose class is not defined yet, its `Config` or the path of
+            its config file. The file is executed. Only the code is taken from it, and the settings
+            come from the work folder.
+        member: In a sweep's folder, the number of the member to load, which the sweep must have
+            kept. Several numbers give a model that averages those members' forecasts.
+
+    Returns:
+        The model, which takes and returns scaled values.
     """
     given = as_config(config)
     return average_of([_load(WorkFolder(x), given)[1] for x in member_folders(workdir, member)])
@@ -78,17 +82,18 @@ def evaluate(
     config: ConfigLike = None,
     corpus: PathLike | SeriesSource | Sequence[PathLike | SeriesSource] = (),
 ) -> dict[str, Any]:
-    """Scores the best weights of a run again, finished or not.
+    """Scores the best weights of a run again. The run does not have to be finished.
 
     Args:
-        workdir: The run's work folder. It is only read.
-        plot: Also draw some forecasts into this .png, .svg or .pdf file.
-        devices: Those to split each batch over. None: all.
-        config: As in `load_model`. It also gives a source of your own that the run streamed from.
-        corpus: For a run on a corpus: where that is now, or another one to score on.
+        workdir: The run's work folder, which is not changed.
+        plot: A .png, .svg or .pdf file in which to plot some forecasts.
+        devices: The devices to split each batch over. None uses all devices.
+        config: The config of a model of your own, as in `load_model`. It also supplies the
+            `data.SeriesSource` of a run that streamed from one.
+        corpus: For a run on a corpus, the corpus's new location, or another corpus to score on.
 
     Returns:
-        The scores, as results.json holds them.
+        The scores, in the form of results.json.
     """
     folder, mesh = WorkFolder(workdir), DeviceMesh.of(devices)
     stored, model, progress = _load(folder, as_config(config))
@@ -109,13 +114,19 @@ def evaluate(
 def inspect(
     workdir: PathLike, *others: PathLike, table: TableLike | None = None, config: ConfigLike = None
 ) -> Inspection:
-    """Returns the lags that a run's best weights pick on validation windows, and its faults.
+    """Shows which lags a trained model chooses on validation windows, and checks it for faults.
 
     Args:
-        workdir: The run's work folder. It is only read.
-        *others: Those of runs that differ from it in ``train.seed`` alone, to compare their lags.
-        table: The table or the corpus that it was trained on, if that has moved or was a DataFrame.
-        config: As in `load_model`.
+        workdir: The run's work folder, which is not changed. The run's best weights are used.
+        *others: The work folders of runs that differ only in ``train.seed``, to compare their lags.
+        table: The table or the corpus that the run was trained on. Give it if it has moved, or if
+            it was a DataFrame.
+        config: The config of a model of your own, as in `load_model`.
+
+    Returns:
+        A report to print. Its ``lags`` has a row for each chosen lag, and its ``blocks`` a summary
+        of each auto-correlation block. Its ``periods`` are those of the training rows. Its
+        ``warnings`` is a dict of the faults that were found, such as a flat forecast.
     """
     folders, given = [WorkFolder(path) for path in (workdir, *others)], as_config(config)
     records = [folder.read_record() for folder in folders]

@@ -21,12 +21,12 @@ Points = Sequence[Mapping[str, Any]]
 
 @dataclasses.dataclass(frozen=True)
 class Range:
-    """Values for a sweep to draw from, evenly.
+    """An interval from which a sweep draws values uniformly at random.
 
     Attributes:
         low: The lowest value.
-        high: The highest.
-        log: Draw evenly in the logarithm.
+        high: The highest value.
+        log: Whether to draw uniformly on a logarithmic scale.
     """
 
     low: float
@@ -49,18 +49,26 @@ class Range:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SweepConfig:
-    """What to vary. The other sections give the settings that all members share.
+    """Says which settings a sweep varies.
+
+    A member of a sweep is one training run: one combination of settings, with one seed. The other
+    sections of the config give the settings that all members share.
 
     Attributes:
-        over: The values of each setting, by dotted name, such as model.window=13,25 or, with
-            draws, NAME=0..0.3 or NAME=log:1e-4..0.1.
-        draws: Members to draw at random. None: the whole grid.
-        seed: Seed of the draws.
-        chunk_size: Most members that train at once. None: as many as fit in memory.
-        repeats: Seeds for each setting, from train.seed up. Settings are ranked on their mean.
-        keep: The members that get a work folder: those of the best setting, or all.
-        prune: Successive halving, in which one setting in so many goes on at each rung.
-        points: In place of ``over``, a list of settings to try, each a dict by dotted name.
+        over: The values to try for each setting, by its dotted name. On the command line, write a
+            list as model.window=13,25. With draws, you can also write a range as NAME=0..0.3 or
+            NAME=log:1e-4..0.1.
+        draws: The number of combinations to draw at random. None tries the whole grid.
+        seed: The random seed of the draws.
+        chunk_size: The largest number of members that train at once. None means as many as fit in
+            memory.
+        repeats: The number of seeds for each combination, counting up from train.seed. Combinations
+            are ranked by their mean score.
+        keep: Which members get a work folder: those of the best combination, or all.
+        prune: The factor of successive halving. With 3, only the best third of the combinations
+            continues at each stage. None trains all of them to the end.
+        points: A list of the combinations to try, in place of ``over``. Each is a dict from dotted
+            names to values.
 
     Example:
         >>> import autoformer_jax as af

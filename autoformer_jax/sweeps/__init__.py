@@ -1,4 +1,4 @@
-"""Sweeps: many runs in one compiled program, ranked on validation."""
+"""Trains many combinations of settings at once, and ranks them on the validation set."""
 
 from autoformer_jax.sweeps.driver import run
 

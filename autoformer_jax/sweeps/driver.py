@@ -43,20 +43,44 @@ def run(
     callbacks: Iterable[Callback] = (),
     refit: bool = True,
 ) -> pd.DataFrame:
-    """Trains each member of ``config.sweep``, and returns the table that results.csv holds.
+    """Trains every member of ``config.sweep``, and ranks the members on the validation set.
 
-    The winner's work folder is ``workdir/best``. Only the members that are kept are scored on the
-    test split. An unfinished sweep is resumed, and a higher ``repeats`` adds seeds to it. The
-    arguments are those of `runs.train`, but ``devices`` share out the members, and each line of
-    metrics names its ``member``. ``refit`` is as in `Forecaster.fit`.
+    A member is one combination of settings with one seed. The best member's work folder is
+    ``workdir/best``. Only the members that ``sweep.keep`` keeps are scored on the test set. The
+    same call resumes an unfinished sweep, and a higher ``sweep.repeats`` adds seeds to a sweep.
 
-    With data sets, horizons or models as axes, each combination is a sweep in a folder of its own,
-    and their tables are returned as one.
+    If the sweep varies the data set, the horizon or the model, each combination of those is a
+    separate sweep in its own subfolder, and their tables are concatenated.
+
+    Args:
+        config: The settings that all members share, with those to vary in ``config.sweep``.
+        workdir: The sweep's folder, local or ``gs://``.
+        devices: The devices to distribute the members over. None uses all devices.
+        tensorboard: Whether to write the metrics as TensorBoard events too.
+        profile: Whether to record a JAX profile, as in `runs.train`.
+        on_metrics: A function that is called with each line of metrics, which names its ``member``.
+        callbacks: Functions that are called with a `training.Report`, as in `runs.train`.
+        refit: For a sweep on a table, whether to refit on all rows, as in `Forecaster.fit`.
+
+    Returns:
+        A DataFrame with a row for each member, which is also saved as results.csv.
 
     Raises:
         UserError: A setting, the data or the folder is wrong.
-        DivergenceError: Every setting diverged.
-        Stopped: SIGTERM or Ctrl-C came during training, and a checkpoint was saved.
+        DivergenceError: Every combination of settings diverged.
+        Stopped: SIGTERM or Ctrl-C stopped training, and a checkpoint was saved.
+
+    Example:
+        >>> import autoformer_jax as af
+        >>> config = af.Config(
+        ...     data=af.DataConfig(name="sines", rows=600, context=48, horizon=12),
+        ...     model=af.models.DLinearConfig(),
+        ...     train=af.TrainConfig(epochs=1, steps_per_epoch=96),
+        ...     sweep=af.SweepConfig(over={"train.learning_rate": [1e-6, 1e-2]}),
+        ... )
+        >>> table = af.sweeps.run(config, "runs/rates")
+        >>> table.sort_values("rank")["train.learning_rate"].tolist()
+        [0.01, 1e-06]
     """
     mesh, folder = DeviceMesh.of(devices), SweepFolder(workdir)
     watching = {"tensorboard": tensorboard, "profile": profile, "on_metrics": on_metrics}

@@ -27,48 +27,58 @@ OWN_PARTS = {"loss": Loss, "select_by": Loss, "optimizer": Optimizer, "schedule"
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """How to train.
+    """The settings of training: the optimiser, the loss, the length and the checkpoints.
 
     Attributes:
-        learning_rate: The rate that a named schedule starts from.
-        schedule: Cosine falls to 0 over all epochs. Halving, the paper's, halves the rate in each
-            epoch after the second. Or an optax schedule, from the step to the learning rate.
-        warmup_steps: Over so many first steps, a named schedule's rate rises from 0.
-        optimizer: AdamW adds decoupled weight decay. Or a function from the learning rate to an
-            optax optimiser, such as optax.lion; or an optax optimiser with a rate of its own.
-        weight_decay: For AdamW. None: 0.01.
-        clip_norm: Largest global norm of a gradient. None: no clipping.
-        loss: The loss to train on. Or a function of one window's outputs and batch.
-        spectrum_weight: Add this times the mean magnitude of the error's spectrum to the losses
-            mse and mae.
-        select_by: The validation score, lower being better, that chooses the best weights and
-            ranks a sweep. Or a function of the outputs and the batch of all validation windows.
-        average: Validate and keep a moving average of the weights with this decay, such as 0.99.
-            None: the weights themselves.
-        sign_flips: Negate the history and the target of a random half of the training windows, so
-            that the model learns no drift.
-        batch_size: Windows in a step.
-        microbatches: Take each batch in so many parts, and add their gradients. It saves memory.
-        remat: Compute each layer again for its gradient. It saves memory, and changes no result.
-        epochs: Most epochs. Each ends with a validation.
-        steps_per_epoch: The length of an epoch. None: one pass over the training windows.
-        patience: Stop after this many epochs without a better validation score. None: run them
-            all, as suits the cosine schedule, whose gains come late.
-        max_steps: Stop at this step. It leaves the schedule alone, so raising it continues the
-            same run.
-        seed: Seed of the starting weights, the order of the windows and dropout.
-        steps_per_dispatch: Steps in one call to the device, and so between lines of metrics.jsonl.
-        checkpoint_every: Steps between checkpoints, besides the one at each epoch's end.
-        reader_processes: Processes on each host that read a corpus ahead. 0: one thread does.
+        learning_rate: The initial learning rate of a named schedule.
+        schedule: The learning rate schedule. Cosine decays to 0 over all epochs. Halving, which the
+            paper uses, halves the rate in each epoch after the second. In Python it may also be an
+            optax schedule, which maps the step to the learning rate.
+        warmup_steps: The number of first steps over which a named schedule's rate rises from 0.
+        optimizer: The optimiser. AdamW adds decoupled weight decay. In Python it may also be a
+            function from the learning rate to an optax optimiser, such as optax.lion, or an optax
+            optimiser that has its own learning rate.
+        weight_decay: The weight decay of AdamW. None means 0.01.
+        clip_norm: The global norm at which gradients are clipped. None turns clipping off.
+        loss: The training loss. In Python it may also be a function (outputs, batch), which gets
+            each window as a batch of one.
+        spectrum_weight: The weight of a term that is added to the mse and mae losses. The term is
+            the mean magnitude of the error's Fourier spectrum.
+        select_by: The validation score that selects the best weights and ranks a sweep. Lower is
+            better. In Python it may also be a function (outputs, batch), which gets all validation
+            windows at once.
+        average: The decay of a moving average of the weights, such as 0.99. The average is what is
+            validated and kept. None uses the weights themselves.
+        sign_flips: Whether to negate the history and the target of a random half of the training
+            windows, so that the model learns no drift.
+        batch_size: The number of windows in each training step.
+        microbatches: The number of parts in which each batch is processed. Their gradients are
+            accumulated, which saves memory.
+        remat: Whether to recompute each layer in the backward pass. This saves memory, and changes
+            no result.
+        epochs: The largest number of epochs. The model is validated after each epoch.
+        steps_per_epoch: The number of steps in an epoch. None means one pass over the training
+            windows.
+        patience: Stop early after this many epochs without a better validation score. None runs all
+            epochs, which suits the cosine schedule because its gains come late.
+        max_steps: Stop at this step. The schedule does not depend on it, so you can raise it later
+            to continue the same run.
+        seed: The random seed of the initial weights, the order of the windows and dropout.
+        steps_per_dispatch: The number of steps in one call to the device. Metrics are logged and
+            callbacks are called after each such call.
+        checkpoint_every: The number of steps between checkpoints. A checkpoint is also saved at the
+            end of each epoch.
+        reader_processes: The number of processes on each host that prefetch from a corpus. With 0,
+            one thread does it.
 
     Example:
         >>> import optax
         >>> import autoformer_jax as af
         >>> def huber(outputs, batch):
         ...     return optax.huber_loss(outputs.forecast, batch.target)
-        >>> config = af.TrainConfig(loss=huber, optimizer=optax.lion, average=0.99)
-        >>> sorted(config.own_parts())
-        ['loss', 'optimizer']
+        >>> config = af.TrainConfig(loss=huber, optimizer=optax.lion, epochs=2)
+        >>> config.epochs * config.steps_per_epoch
+        1000
     """
 
     learning_rate: float = 3e-3

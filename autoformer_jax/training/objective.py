@@ -14,14 +14,18 @@ _TINY = 1e-10  # A magnitude has no gradient at zero.
 
 
 def pinball_loss(outputs: Outputs, batch: Batch) -> jax.Array:
-    """Returns the mean over quantile levels ``q`` of ``max(q e, (q - 1) e)``, for the error ``e``.
+    """Returns the pinball (quantile) loss of each value, averaged over the quantile levels.
+
+    At level ``q``, the loss is ``max(q * e, (q - 1) * e)``, where ``e`` is the target minus the
+    forecast quantile.
 
     Args:
-        outputs: Its ``quantiles`` count, with its ``forecast`` as the median unless they have one.
-        batch: Gives the target.
+        outputs: The model's outputs. The ``forecast`` counts as the median, unless the
+            ``quantiles`` include 0.5.
+        batch: The batch with the target.
 
     Returns:
-        An array shaped like the target, so that it serves as a part of a loss of your own.
+        An array shaped like the target, which you can use within a loss of your own.
 
     Example:
         >>> import numpy as np

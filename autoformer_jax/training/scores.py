@@ -189,21 +189,23 @@ def score(
     batch_size: int = TrainConfig.batch_size,
     devices: Sequence[Device] | None = None,
 ) -> dict[str, Any]:
-    """Scores the windows at ``origins``, such as ``dataset.splits.test``, each exactly once.
+    """Computes a model's errors on the given windows of a data set.
 
     Args:
-        model: Takes and gives scaled values.
-        dataset: The data, with the model's shapes and its kind of marks.
-        origins: Those of the windows to score.
-        batch_size: Windows in one forward pass.
-        devices: Those to split each batch over. None: all. Every process that owns one must call
-            this.
+        model: The model, which takes and returns scaled values.
+        dataset: The data, loaded with the model's shapes and its kind of marks.
+        origins: The origins of the windows, such as ``dataset.splits.test``. Each window is scored
+            exactly once.
+        batch_size: The number of windows in one forward pass.
+        devices: The devices to split each batch over. None uses all devices. Every process that
+            owns one of them must call this function.
 
     Returns:
-        ``windows``, the count; ``mse``, ``mae`` and ``quantile_loss`` on scaled values; the same
-        under ``original_units``; ``mase``; and those figures for each of ``by_target``,
-        ``baselines`` and, in a mixture, ``by_corpus``. For a model that gives quantiles, also
-        ``pinball``, the loss of its own levels on scaled values.
+        A dict. ``windows`` is the number of windows. ``mse``, ``mae`` and ``quantile_loss`` are
+        measured on scaled values, and again under ``original_units``. ``mase`` is the mean absolute
+        scaled error. ``by_target`` and ``baselines`` repeat those figures for each target and each
+        baseline, and ``by_corpus`` for each corpus of a mixture. A model with quantiles also gets
+        ``pinball``, the loss at its own levels on scaled values.
     """
     parts = forecasts(model, dataset, origins, batch_size, DeviceMesh.of(devices))
     return Scores(dataset, origins, parts).summary()

@@ -190,14 +190,16 @@ def stacked(trees: Sequence[Any], count: int) -> Any:
 
 
 def split_batch(batch: Batch, parts: int) -> Batch:
-    """Splits a batch for `jax.pmap`, padded and masked if ``parts`` does not divide it.
+    """Splits a batch into equal parts for `jax.pmap`.
+
+    If the parts do not divide the batch, it is padded, and its ``mask`` marks the padding.
 
     Args:
-        batch: Its arrays are ``[batch, ...]``.
+        batch: A batch whose arrays have the shape ``[batch, ...]``.
         parts: The number of devices.
 
     Returns:
-        The same windows as ``[parts, batch / parts, ...]``.
+        The same windows, in arrays of shape ``[parts, batch / parts, ...]``.
     """
     require_integer("parts", parts, 1)
     split: Batch = jax.tree.map(

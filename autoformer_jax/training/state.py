@@ -75,15 +75,18 @@ _ADAMW_DECAY = 0.01
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Hyperparams:
-    """The settings that are traced, so that changing or vmapping them compiles nothing.
+    """The settings that the update step takes as arguments.
+
+    You can change them, or map over them with `jax.vmap`, without recompiling the step.
 
     Attributes:
-        learning_rate: The rate that a named schedule starts from.
-        weight_decay: AdamW's.
-        dropout: The model's rate of dropout.
-        window: For the model's call. None: its config's.
-        lags: Likewise. Give the model the largest number of lags that will be asked for.
-        settings: For the model's call: values of the settings that its config declares as traced.
+        learning_rate: The initial learning rate of a named schedule.
+        weight_decay: The weight decay of AdamW.
+        dropout: The model's dropout rate.
+        window: The window of the model's moving average. None uses the value in the model's config.
+        lags: The number of lags. None uses the value in the model's config. Build the model with
+            the largest number that you will give here.
+        settings: The values of other fields that the model's config declares with `traced`.
     """
 
     learning_rate: ArrayLike
@@ -95,7 +98,7 @@ class Hyperparams:
 
     @classmethod
     def from_configs(cls, model: ModelConfig, train: TrainConfig) -> "Hyperparams":
-        """Returns the values that these configs set."""
+        """Returns the hyperparameters that a model's config and a training config specify."""
         decay = _ADAMW_DECAY if train.weight_decay is None else train.weight_decay
         return cls(
             learning_rate=float(train.learning_rate),
@@ -107,15 +110,15 @@ class Hyperparams:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainState:
-    """All that the next step depends on.
+    """The complete state of training, as a JAX pytree. `initial_state` creates it.
 
     Attributes:
-        step: The count of steps taken.
+        step: The number of steps taken.
         params: The weights, as nested dicts of arrays.
-        optimizer_state: The optimiser's, such as Adam's moments.
-        key: The raw data of the run's random key. Each step folds its number into it.
-        buffers: The model's state that is not weights, as `buffers_of` gives it.
-        average: The moving average of the weights. None: the config asks for none.
+        optimizer_state: The optimiser's state, such as Adam's moments.
+        key: The raw data of the run's random key. Each step derives its own key from this one.
+        buffers: The model's state that is not weights, in the form that `buffers_of` returns.
+        average: The moving average of the weights, or None if ``train.average`` is not set.
     """
 
     step: jax.Array
@@ -129,12 +132,15 @@ class TrainState:
 def initial_state(
     model: Model, *, seed: ArrayLike = 0, config: TrainConfig | None = None
 ) -> TrainState:
-    """Returns the state before the first step. It has its own copy of each array, fit to donate.
+    """Returns the training state before the first step.
+
+    The state has its own copy of each array, so you can donate it to a jitted step.
 
     Args:
-        model: Gives the starting weights and buffers.
-        seed: Of dropout.
-        config: That of `make_update`. It is needed for an optimiser of your own, or an average.
+        model: The model, which gives the initial weights and buffers.
+        seed: The random seed of dropout.
+        config: The config that you give to `make_update`. It is required if it has an optimiser of
+            your own or a moving average of the weights.
     """
     config, params = config or TrainConfig(), params_of(model)
     optimizer = make_optimizer(config, config.learning_rate, 0.0)

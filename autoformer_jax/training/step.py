@@ -45,15 +45,36 @@ PADDING = 0
 def make_update(
     model: Model, config: TrainConfig, *, steps_per_epoch: ArrayLike, axis_name: str | None = None
 ) -> Update:
-    """Returns the pure function ``(state, batch, hyperparams) -> (next state, loss)``.
+    """Returns the training step as a pure function, for a training loop of your own.
 
     Args:
-        model: Gives the architecture. The weights and the buffers come from the state.
-        config: Gives the loss, the optimiser, the schedule and the options that save memory.
-        steps_per_epoch: The schedule's unit of time.
+        model: The model, which gives only the architecture. The weights and the buffers come from
+            the state.
+        config: The loss, the optimiser, the schedule and the options that save memory.
+        steps_per_epoch: The number of steps in an epoch, which the learning rate schedule needs.
         axis_name: The axis of `jax.pmap` or `jax.shard_map` over which the batch is split. Every
-            device then takes the step that one device takes with the whole batch. A batch on a
-            mesh needs none.
+            device then takes the same step as one device would with the whole batch. A batch that
+            is sharded over a mesh needs no axis name.
+
+    Returns:
+        A function that takes ``(state, batch, hyperparams)``, and returns ``(state, loss)``.
+
+    Example:
+        >>> import jax
+        >>> from flax import nnx
+        >>> import autoformer_jax as af
+        >>> dataset = af.data.load_dataset(af.DataConfig(rows=600, context=48, horizon=12))
+        >>> model = af.models.DLinearConfig().build(dataset.shapes, rngs=nnx.Rngs(0))
+        >>> config = af.TrainConfig(epochs=1)
+        >>> update = jax.jit(af.training.make_update(model, config, steps_per_epoch=50))
+        >>> hyperparams = af.training.Hyperparams.from_configs(model.config, config)
+        >>> state, losses = af.training.initial_state(model), []
+        >>> for batch in dataset.batches(batch_size=32)[:50]:
+        ...     state, loss = update(state, batch, hyperparams)
+        ...     losses.append(float(loss))
+        >>> losses[-1] < losses[0]
+        True
+        >>> trained = af.training.with_params(model, state.params)
     """
 
     @full_precision()  # For the products in a user's loss, optimiser or gradient rule.

@@ -36,14 +36,15 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(kw_only=True, eq=False)
 class Report:
-    """A run after one dispatch of up to ``train.steps_per_dispatch`` steps.
+    """The progress of a run, which each callback gets every ``train.steps_per_dispatch`` steps.
 
-    A callback is a function that takes one. With several processes, each of them calls it.
+    A callback is a function that takes a report. In a run on several processes, every process calls
+    the callbacks.
 
     Attributes:
-        step: The count of steps taken.
-        metrics: The dispatch's line of metrics.jsonl. In a sweep it names its ``member``.
-        state: The weights, the buffers and the optimiser's state, in NumPy arrays.
+        step: The number of steps taken.
+        metrics: The latest line of metrics.jsonl, as a dict. In a sweep it names its ``member``.
+        state: The weights, the buffers and the optimiser's state, as NumPy arrays.
         stop_requested: Whether `stop` has been called.
     """
 
@@ -59,7 +60,7 @@ class Report:
         return self._make_model()
 
     def stop(self) -> None:
-        """Ends the run, or this member of a sweep, here. It is validated, saved and scored."""
+        """Ends the run, or this member of a sweep, which is then validated, saved and scored."""
         self.stop_requested = True
 
 

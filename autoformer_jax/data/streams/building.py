@@ -127,20 +127,21 @@ _OPTIONS = [field.name for field in dataclasses.fields(TableConfig) if field.nam
 
 
 def build_corpus(folder: PathLike, tables: PathLike | Iterable[PathLike], **data: Any) -> None:
-    """Adds tables to the corpus in ``folder``, for ``DataConfig(corpus=folder)`` to stream from.
+    """Adds tables to a corpus, which is a folder of series that training can stream from.
 
-    A table that is in it already is passed over, so the same call resumes. It also makes again a
-    shard that has gone missing.
+    Train on the result with ``DataConfig(corpus=folder)``. Tables that are already in the corpus
+    are skipped, so the same call resumes an interrupted build. It also rebuilds missing shards.
 
     Args:
-        folder: Local or ``gs://``. It is created if need be.
-        tables: CSV or Parquet files, or folders that are searched for them.
-        **data: The settings of `DataConfig` that say how a table is written and what its columns
-            are, such as ``future`` or ``timezone``. Named ``targets`` stay together. With none,
-            each column of numbers is a series of its own.
+        folder: The corpus's folder, local or ``gs://``. It is created if it does not exist.
+        tables: CSV or Parquet files, or folders to search for such files.
+        **data: The settings of `DataConfig` for reading a table and naming its columns, such as
+            ``future`` or ``timezone``. The columns in ``targets`` form one multivariate series.
+            Without ``targets``, each numeric column is a separate series.
 
     Raises:
-        UserError: It names each table that could not be read. The corpus has all the others.
+        UserError: Some tables could not be read. The message names each of them, and the corpus
+            contains all the others.
     """
     for name in data:
         require_choice("An argument of build_corpus", name, _OPTIONS)

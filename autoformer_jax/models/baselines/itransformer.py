@@ -21,7 +21,10 @@ from autoformer_jax.ops.normalization import instance_norm
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ITransformerConfig(EncoderConfig):
-    """iTransformer. The defaults are its authors' for ETTh1."""
+    """The iTransformer baseline, which attends across variables and not across time.
+
+    The defaults are its authors' settings for ETTh1.
+    """
 
     name: str = "itransformer"
     d_model: int = 256

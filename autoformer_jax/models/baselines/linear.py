@@ -25,14 +25,18 @@ from autoformer_jax.ops.ridge import steps_seen
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LineConfig(ModelConfig):
-    """The least-squares line. It is solved, so the settings of training do not apply."""
+    """A linear baseline, called the line: one linear map from the history to the horizon.
+
+    The history's mean is subtracted before the map, and added back after it. The weights are solved
+    by least squares, so the training settings do not apply.
+    """
 
     name: str = "line"
     takes_steps = False
     ignores = ("covariates", "static")
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Line":
-        """Returns the line for windows of these shapes, with every weight zero."""
+        """Returns the model for windows of these shapes. Its weights are zero until solved."""
         return Line(self, shapes)
 
 
@@ -40,10 +44,13 @@ class LineConfig(ModelConfig):
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DLinearConfig(ModelConfig):
-    """DLinear (Zeng, Chen, Zhang and Xu, AAAI 2023).
+    """The DLinear baseline (Zeng, Chen, Zhang and Xu, AAAI 2023).
+
+    It has one linear map for the trend of the history, and one for the seasonal part.
 
     Attributes:
-        window: Steps in the moving average that splits trend from season.
+        window: The number of steps in the moving average that separates the trend from the seasonal
+            part.
     """
 
     name: str = "dlinear"

@@ -24,11 +24,13 @@ from autoformer_jax.ops.normalization import instance_norm
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PatchTSTConfig(EncoderConfig):
-    """PatchTST, which forecasts each target alone. The defaults are its authors' for ETTh1.
+    """The PatchTST baseline, a Transformer over patches that forecasts each target separately.
+
+    The defaults are its authors' settings for ETTh1.
 
     Attributes:
-        patch_length: Steps in a token.
-        stride: Steps from one token's start to the next one's.
+        patch_length: The number of steps in a patch.
+        stride: The number of steps between the starts of two patches.
     """
 
     name: str = "patchtst"

@@ -26,10 +26,10 @@ from autoformer_jax.ops.layout import channels_first, channels_last
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TransformerConfig(NetworkConfig):
-    """The Transformer, which forecasts all steps in one pass.
+    """The Transformer baseline: an encoder and a decoder that forecast all steps in one pass.
 
     Attributes:
-        heads: Heads of attention. They must divide d_model.
+        heads: The number of attention heads. It must divide d_model.
     """
 
     name: str = "transformer"
@@ -53,10 +53,13 @@ class TransformerConfig(NetworkConfig):
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class InformerConfig(TransformerConfig):
-    """Informer: the Transformer with sparse attention, and an encoder that halves its length.
+    """The Informer baseline: a Transformer with sparse attention.
+
+    Its encoder halves the length of the sequence between layers.
 
     Attributes:
-        query_factor: Of L queries, query_factor * ceil(ln L) attend.
+        query_factor: The sparsity of attention. Out of L queries, only query_factor * ceil(ln L)
+            attend to the keys.
     """
 
     name: str = "informer"

@@ -43,17 +43,21 @@ class RecipeCandidateConfig(AutoformerConfig):
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BlendConfig(ModelConfig):
-    """The default for a table: an ensemble of models, whose shares are chosen on validation.
+    """The blend: an ensemble of models, whose weights are chosen on the validation set.
+
+    It is the default model for a table. Usually you set only ``candidates``, because fitting takes
+    the other settings from the table.
 
     Attributes:
-        candidates: Any models' configs or names, such as pretrained, tuned, recipe, linear and
-            dlinear. Pretrained is always the first, since it can read every window. Empty: those
-            of the first four that the table has the rows for.
-        whole_context: The steps that a candidate sees if it needs its whole context, up to the
-            blend's own. This and the next three are taken from the table.
-        step: The days from one row to the next, or 0 without dates.
-        season: The steps in the table's main period.
-        future: How many of the last marks are future covariates.
+        candidates: The models to try, as configs or as names such as pretrained, tuned, recipe,
+            linear and dlinear. The pretrained model is always included, because it can forecast
+            every window. Empty means pretrained, tuned, recipe and linear, as far as the table has
+            enough rows for them.
+        whole_context: The context of the candidates that need a complete history. It is limited to
+            the blend's context.
+        step: The time between two rows in days, or 0 for a table without dates.
+        season: The number of steps in the table's main period.
+        future: The number of future covariates.
 
     Example:
         >>> import autoformer_jax as af
@@ -80,7 +84,7 @@ class BlendConfig(ModelConfig):
 
     @property
     def members(self) -> dict[str, ModelConfig]:
-        """The config of each candidate, by its name. A name that recurs gets a number."""
+        """The config of each candidate, by name. A repeated name gets a number appended."""
         built_in = {
             "pretrained": PretrainedConfig(),
             "tuned": TunedConfig(step=self.step, future=self.future),
@@ -95,7 +99,7 @@ class BlendConfig(ModelConfig):
         return members
 
     def build(self, shapes: Shapes, *, rngs: nnx.Rngs) -> "Blend":
-        """Returns the blend with each candidate as its config builds it, and equal shares."""
+        """Returns an ensemble of newly built candidates, with equal weights."""
         return Blend(self, shapes, rngs=rngs)
 
     def shapes_for(self, needs: Needs, shapes: Shapes) -> Shapes:
@@ -105,7 +109,7 @@ class BlendConfig(ModelConfig):
         return dataclasses.replace(shapes, context=min(shapes.context, most), marks=marks)
 
     def for_other_contexts(self, shapes: Shapes) -> ModelConfig:
-        """Refuses, since it takes any shorter history as it is."""
+        """Raises `UserError`, because the blend already accepts any shorter history."""
         raise UserError(
             f"The blend reads the last {shapes.context:,} steps, or as many as there are. Leave"
             " context out. To use fewer, give since."
