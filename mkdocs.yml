@@ -67,7 +67,8 @@ markdown_extensions:
       slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}} # As on GitHub.
 
 plugins:
-  - search
+  - search:
+      separator: '[\s\-.,:()\[\]]+' # A search for af.ops.decompose finds decompose.
   - mkdocstrings:
       handlers:
         python:

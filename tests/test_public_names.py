@@ -80,7 +80,7 @@ def test_the_reference_lists_every_command(capsys):
         main(["--help"])
     commands = re.search(r"{(.*)}", capsys.readouterr().out)[1].split(",")
     page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert sorted(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) == sorted(commands)
+    assert sorted(re.findall(r"^\| `([a-z]+)` \|", page, re.MULTILINE)) == sorted(commands)
 
 
 def build_site(project, site):

@@ -162,8 +162,9 @@ def time_features(times: pd.DatetimeIndex, resolution: Resolution) -> NDArray[np
 
     Args:
         times: The time of each row.
-        resolution: The resolution of the data, which decides the features. For example, ``hour``
-            gives the hour, the weekday, the day of the month and the day of the year.
+        resolution: The resolution of the data: ``second``, ``minute``, ``hour``, ``day``, ``week``
+            or ``month``. It decides the features. For example, ``hour`` gives the hour, the
+            weekday, the day of the month and the day of the year.
 
     Returns:
         An array of shape ``[rows, features]``, with values from -0.5 to 0.5.

@@ -117,6 +117,7 @@ class AutoCorrelationLayer(nnx.Module):
         Returns:
             The lags and the result, whose ``values`` are shaped like ``x``.
         """
+
         def of_part(arrays: Any, shared: Any, shard: ops.Shard) -> tuple[ops.AutoCorrelation, None]:
             layer, keep = shared
             selection = dataclasses.replace(

@@ -42,20 +42,21 @@ class PaperConfig(NetworkConfig):
     Attributes:
         window: The number of steps in the moving average that separates the trend from the seasonal
             part.
-        edges: How the moving average treats the ends of a sequence. It can repeat the end value,
-            average only the values inside the sequence, or pad with zeros.
+        edges: How the moving average treats the ends of a sequence. With repeat, it pads with the
+            end value. With inside, it averages only the values inside the sequence. With zeros, it
+            pads with zeros.
         factor: The paper's factor c. A block of L tokens keeps floor(factor * ln L) lags.
         lags: A fixed number of lags for every block. None derives the number from the factor.
-        lag_sharing: The unit that chooses one set of lags: the whole batch (in training only), a
-            window, a head or a channel.
+        lag_sharing: The unit that chooses one set of lags: batch, window, head or channel. A batch
+            shares its lags only in training.
         heads: The number of heads, if lag_sharing is head. It must divide d_model.
         lag_zero: Whether lag 0 may be chosen.
         by_magnitude: Whether to rank lags by their absolute scores. Values at a lag with a negative
             score are then subtracted.
         smoothing: The number of neighbouring frequencies on each side over which the spectrum of
             the lags' scores is smoothed.
-        memory: Which tokens of the encoder's output the decoder reads, if the decoder's sequence is
-            shorter.
+        memory: Whether the decoder reads the oldest or the newest tokens of the encoder's output,
+            if the decoder's sequence is shorter.
     """
 
     window: int = traced(25)

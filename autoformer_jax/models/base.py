@@ -34,7 +34,7 @@ class ModelConfig:
     with a property or with a plain class attribute. `register` has an example.
 
     Attributes:
-        name: The model's name, which ``--model.name``, reports and stored folders use.
+        name: The model's name on the command line, in reports and in stored folders.
     """
 
     name: str = ""

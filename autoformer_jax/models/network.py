@@ -29,7 +29,7 @@ class NetworkConfig(ModelConfig):
         overlap: The number of past steps that the decoder's input starts with (label_len in the
             authors' code). None means half the context.
         dropout: The dropout rate.
-        activation: The activation of the feed-forward blocks.
+        activation: The activation of the feed-forward blocks: gelu or relu.
         embedding: How the calendar is embedded. With cycles, it is a linear map of sines and
             cosines. With timeF, it is a linear map of the paper's features. With learned or fixed,
             it is looked up in the authors' learned or sinusoidal tables.

@@ -131,8 +131,8 @@ class RecipeConfig(PaperConfig):
             The forecast is scaled back.
         linear_start: Whether the decoder starts from a linear forecast. If false, it starts from
             the history's mean, as in the paper.
-        channels: Whether each target passes separately through the same weights, or all targets are
-            mixed in one pass. With auto, up to 16 targets are separate.
+        channels: With separate, each target passes through the same weights by itself. With mixed,
+            all targets share one pass. With auto, up to 16 targets are separate.
         patch: The number of steps in a token. None chooses up to 12, so that the context has at
             least 8 tokens.
         circular: Whether to embed values and project trends by a circular convolution of size 3, as

@@ -26,11 +26,11 @@ UNNAMED = AutoformerConfig()
 class Config:
     """All settings of a training run or a sweep.
 
-    The defaults are a demo, which trains a small Autoformer on a synthetic series.
+    The defaults are a demo, which trains ``AutoformerConfig()`` on a synthetic series.
 
     Attributes:
         data: Which data to use, and how to cut it into windows.
-        model: The config of the model, which may be your own.
+        model: The model and its settings. The model may be your own.
         train: How to train the model.
         sweep: The settings that a sweep varies. A single run ignores this section.
 

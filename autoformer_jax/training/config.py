@@ -31,22 +31,23 @@ class TrainConfig:
 
     Attributes:
         learning_rate: The initial learning rate of a named schedule.
-        schedule: The learning rate schedule. Cosine decays to 0 over all epochs. Halving, which the
-            paper uses, halves the rate in each epoch after the second. In Python it may also be an
-            optax schedule, which maps the step to the learning rate.
+        schedule: The learning rate schedule: cosine, halving or constant. Cosine decays to 0 over
+            all epochs. Halving, which the paper uses, halves the rate in each epoch after the
+            second. In Python it may also be an optax schedule, which maps the step to the learning
+            rate.
         warmup_steps: The number of first steps over which a named schedule's rate rises from 0.
-        optimizer: The optimiser. AdamW adds decoupled weight decay. In Python it may also be a
-            function from the learning rate to an optax optimiser, such as optax.lion, or an optax
-            optimiser that has its own learning rate.
+        optimizer: The optimiser: adam or adamw. AdamW adds decoupled weight decay. In Python it may
+            also be a function from the learning rate to an optax optimiser, such as optax.lion, or
+            an optax optimiser that has its own learning rate.
         weight_decay: The weight decay of AdamW. None means 0.01.
         clip_norm: The global norm at which gradients are clipped. None turns clipping off.
-        loss: The training loss. In Python it may also be a function (outputs, batch), which gets
-            each window as a batch of one.
+        loss: The training loss: mse, mae or pinball. In Python it may also be a function (outputs,
+            batch), which gets each window as a batch of one.
         spectrum_weight: The weight of a term that is added to the mse and mae losses. The term is
             the mean magnitude of the error's Fourier spectrum.
-        select_by: The validation score that selects the best weights and ranks a sweep. Lower is
-            better. In Python it may also be a function (outputs, batch), which gets all validation
-            windows at once.
+        select_by: The validation score that selects the best weights and ranks a sweep: mse, mae or
+            pinball. Lower is better. In Python it may also be a function (outputs, batch), which
+            gets all validation windows at once.
         average: The decay of a moving average of the weights, such as 0.99. The average is what is
             validated and kept. None uses the weights themselves.
         sign_flips: Whether to negate the history and the target of a random half of the training
