@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from autoformer_jax.data.periods import detrended, periods_of, regular
+from autoformer_jax.data.periods import FEWEST_CYCLES, detrended, periods_of, regular
 from autoformer_jax.data.scaling import Values
 
 _MOST_ROWS, _MOST_BLOCKS, _MOST_BREAKS = 100_000, 200, 4
@@ -73,7 +73,7 @@ def change_of(series: pd.Series) -> Change | None:
     steps = np.flatnonzero(~np.isnan(raw))
     size = -(-len(steps) // _MOST_BLOCKS)
     steps = steps[len(steps) % size :]
-    adjusted = _without_periods(raw)[steps]
+    adjusted = _without_periods(raw, series.index)[steps]
     scaled = (adjusted - adjusted.mean()) / np.nanstd(raw)
     times, blocks = (np.median(x.reshape(-1, size), axis=1) for x in (steps / len(raw), scaled))
     *earlier, last, _ = [0, *_breaks(times, blocks)]
@@ -111,17 +111,23 @@ def _best_split(steps: np.ndarray, values: Values, allowed: np.ndarray) -> int:
     return int(rows[(explained(x, y)[rows - 1] + explained(x[::-1], y[::-1])[::-1][rows]).argmax()])
 
 
-def _without_periods(values: Values) -> Values:
-    """Subtracts sinusoids at the five strongest periods and their first harmonics.
+def _without_periods(values: Values, index: pd.Index) -> Values:
+    """Subtracts sinusoids at the five strongest periods, their first harmonics, and the weekdays.
 
-    They are fitted to the first differences, which a break or a wandering trend hardly affects.
+    A weekend has edges that sinusoids do not follow, so each weekday of a dated series has a level.
+    All are fitted to the first differences, which a break or a wandering trend hardly affects.
     """
     steps, diffs = np.arange(len(values)), np.diff(values)
     frequencies = [k / period for period in periods_of(values)["period"][:5] for k in (1, 2, 3)]
     angles = 2 * np.pi * np.outer(steps, frequencies)
     waves, known = np.hstack([np.sin(angles), np.cos(angles)]), ~np.isnan(diffs)
+    if isinstance(index, pd.DatetimeIndex) and (index[-1] - index[0]).days >= 7 * FEWEST_CYCLES:
+        waves = np.hstack([waves, np.eye(7)[index.day_of_week]])
     design = np.column_stack([np.diff(waves, axis=0), np.ones(len(diffs))])
-    return np.asarray(values - waves @ np.linalg.lstsq(design[known], diffs[known], 1e-6)[0][:-1])
+    design, diffs = design[known], diffs[known]
+    errors = np.abs(diffs - design @ np.linalg.lstsq(design, diffs, 1e-6)[0])
+    rest = errors.argsort()[:-1]  # The largest may be the break's own jump.
+    return np.asarray(values - waves @ np.linalg.lstsq(design[rest], diffs[rest], 1e-6)[0][:-1])
 
 
 def _breaks(steps: Values, blocks: Values) -> list[int]:

@@ -15,7 +15,7 @@ from autoformer_jax.tables.reader import read_series
 
 # This is the probability that noise alone gives a peak anywhere in the spectrum.
 _FALSE_ALARM = 0.01
-_FEWEST_CYCLES = 3
+FEWEST_CYCLES = 3
 # The background is the median within 25% of a frequency, or this many bins on each side if more.
 _FEWEST_NEIGHBOURS = 25
 _KNOTS = 200
@@ -75,7 +75,7 @@ class Spectrum:
         power = np.append(self.power, self.power[-2])  # The spectrum is symmetric about its end.
         is_maximum = (power[1:-1] >= power[:-2]) & (power[1:-1] >= power[2:])
         bins = np.flatnonzero(is_maximum & (self.power > self.threshold)[1:]) + 1
-        bins = bins[bins >= _FEWEST_CYCLES]
+        bins = bins[bins >= FEWEST_CYCLES]
         found: list[Peak] = []
         while len(bins) and len(found) < limit:
             best = bins[power[bins].argmax()]

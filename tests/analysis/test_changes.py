@@ -25,6 +25,17 @@ def test_segments_are_split_at_the_largest_jump_first_until_none_has_room():
     assert set(np.diff([0, *found[-1]])) <= {4, 5, 6, 7}
 
 
+@pytest.mark.parametrize("weeks", [3, 4, 6])
+@pytest.mark.parametrize("frequency", ["15min", "h"])
+def test_a_weekend_is_no_break_and_hides_none(weeks, frequency):
+    times = pd.date_range("2024-01-06", periods=2, freq=f"{7 * weeks + 2}D")
+    times = pd.date_range(*times, freq=frequency, inclusive="left")
+    usual = 10 * np.sin(np.pi * times.hour / 12) - 8 * (times.day_of_week > 4) + noise(len(times))
+    assert af.find_change(pd.Series(usual, times)) is None
+    jumped = pd.Series(usual + 10 * (times >= "2024-01-17"), times)
+    assert af.find_change(jumped).time == pd.Timestamp("2024-01-17")
+
+
 def test_a_jump_is_found_at_its_row():
     table = benchmarks.jump(6000, 1)
     change = af.find_change(table["value"])
