@@ -60,21 +60,24 @@ ANY_HISTORY = Needs(
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PretrainedConfig(ModelConfig):
-    """The model that `pretrained` returns, to fine-tune or to pretrain anew.
+    """The pretrained model's settings, for fine-tuning it or for pretraining it from scratch.
 
     Attributes:
-        weights: Those to start from: the shipped ones, or random ones from the seed.
-        width: Of the network's hidden layers.
-        encoder_width: Of the encoder that reads the recent rows.
-        depth: That encoder's layers.
-        precision: Of matrix products. With bfloat16, the encoder's factors are rounded to it.
-        recent: The last rows of the context that are read by lag. All are read by the calendar.
-        training_context: The last rows of the context that it reads in training.
-        fixed_lags: The only periods that it may choose, for an ablation. Empty: it finds any.
-        dated: Whether the first mark is the days from each row to the next, or 0 without dates. All
-            other marks are future covariates.
-        sampled_steps: In training, forecast only so many random steps of each horizon, most of
-            them early, for the pinball loss. None: all.
+        weights: The weights to start from: those that ship with the package, or random ones.
+        width: The width of the network's hidden layers.
+        encoder_width: The width of the encoder that reads the recent rows.
+        depth: The number of layers in that encoder.
+        precision: The precision of matrix products. With bfloat16, the inputs of the encoder's
+            products are rounded to bfloat16.
+        recent: The number of recent rows in which the model looks for periods and trends. The
+            calendar's patterns are learned from the whole context.
+        training_context: The number of recent rows that the model reads in training.
+        fixed_lags: The only periods that the model may choose, for an ablation. By default, it
+            may choose any.
+        dated: Whether the first mark holds the days from each row to the next, which is 0 for
+            rows without dates. All other marks are future covariates.
+        sampled_steps: To make training cheaper, compute the loss on only this many random steps
+            of each horizon, most of them early. By default, all steps count.
     """
 
     name: str = "pretrained"
@@ -151,7 +154,7 @@ class PretrainedConfig(ModelConfig):
 @document_inherited_fields
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ZeroShotConfig(PretrainedConfig):
-    """The pretrained model as it is. A run of it only scores it, so that it can join a table."""
+    """The pretrained model without training. A run only scores it, for a comparison of models."""
 
     name: str = "zero_shot"
     takes_steps = False
@@ -392,24 +395,25 @@ def each_series(function: Callable[..., Any], *arguments: Any) -> Any:
 def pretrained(
     horizon: int = 24, *, context: int = 512, past: int = 0, future: int = 0, dated: bool = False
 ) -> Pretrained:
-    """Returns the model that learned from synthetic series, for ``jit``, ``vmap`` and ``grad``.
+    """Returns the pretrained model as a Flax module, for use under ``jit``, ``vmap`` and ``grad``.
 
-    It takes values in their own units, with NaN for a gap, and answers in those units, or with 0
-    if it has no value. The sizes below set its ``shapes``, which an export keeps. A call may have
-    any others.
+    The model takes unscaled values, with NaN for a missing value, and forecasts in the same units.
+    A history without any value gets a forecast of 0. The arguments below set the model's
+    ``shapes``, which matter only for an export. A call may use any other sizes.
 
-    Its gradients by the history, the covariates and the weights are exact, but for the length of a
-    step, which is held fixed. Its periods and bounds are chosen, so the forecast can jump where a
-    choice changes. With ``training=True``, the gradient leaves out what the network reads of its
-    own forecast.
+    Gradients with respect to the history, the covariates and the weights are exact. The length of
+    a step gets no gradient. The model makes discrete choices of periods and bounds, so the forecast
+    can jump where a choice changes. With ``training=True``, no gradient flows through the features
+    that the network computes from its own forecast.
 
     Args:
-        horizon: Steps to forecast. It was trained for up to 720.
-        context: Steps of history.
-        past: How many channels after the first are past covariates. 0: every channel is a target.
-        future: How many marks are future covariates.
-        dated: Whether a mark before those holds the days from each row to the next, such as 1 / 24.
-            The model then favours the calendar's periods.
+        horizon: The number of steps to forecast. The model was trained for up to 720.
+        context: The number of steps of history.
+        past: The number of channels after the first that are past covariates. With 0, every
+            channel is a target.
+        future: The number of marks that are future covariates.
+        dated: Whether an extra first mark holds the days from each row to the next, such as 1 / 24
+            for hourly rows. The model then favours daily, weekly and yearly periods.
 
     Returns:
         A model whose `Outputs` have the median as the forecast, 15 quantiles from 0.01 to 0.99,
