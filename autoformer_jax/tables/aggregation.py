@@ -140,10 +140,10 @@ def refuse_repeats(rows: ParsedTable, repeats: np.ndarray) -> None:
     first = at[is_same[at].argmin()]
     rows.fail(
         first + 1,
-        f", the same step as {rows.row_name(first)}. In all, {len(at):,} rows repeat a step. To"
-        " combine the rows of a step, set data.aggregate to sum (as for receipts), mean or last."
-        " If columns identify the series, name them all in data.series_id. If one holds the time"
-        " of day or the number of a period, name the date and it in data.time.",
+        f", the same step as {rows.row_name(first)}. To combine such rows, set data.aggregate to"
+        " sum (as for receipts), mean or last, and data.frequency to a step such as D. If columns"
+        " identify the series, name them all in data.series_id. If one holds the hour or the"
+        " period, name the date and it in data.time.",
     )
 
 

@@ -187,12 +187,12 @@ def _refuse_off_grid(rows: ParsedTable, frequency: Frequency) -> NoReturn:
             f" number the periods in their order, set data.frequency to 1, data.time to {column!r}"
             f" and data.season to {max(per_year, 1)}.",
         )
+    step = Frequency(frequency.count, "us") if frequency.has_opening_hours else frequency
     rows.fail(
         row,
-        f". Most rows are {frequency} apart, but this time is not a whole number of steps from"
-        f" the first, {found.anchors[rows.series[row]]}. Correct it, or set data.frequency to move"
-        " each row to the nearest step. For a log of events, set it to a step such as D, with"
-        " data.aggregate. If daylight saving time is the cause, set data.timezone.",
+        f", which is off the usual step of {step}. Correct it, or set data.frequency to move each"
+        " row to the nearest step. For a log of events, set data.frequency to a step such as D,"
+        " and data.aggregate to sum. If summer time is the cause, set data.timezone.",
     )
 
 

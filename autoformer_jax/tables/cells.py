@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import unicodedata
 from collections.abc import Iterable
 from typing import Final, NoReturn
 
@@ -59,6 +60,8 @@ class Cells:
         """Returns `text` as each row's position among the distinct strings, or -1, and those."""
         codes, found = pd.factorize(self.frame[column])
         text = pd.Series(np.asarray(found, object)).astype(TEXT).str.strip()
+        if not matches(text, "[ -~]*").all():  # An accent has two forms. The first one is kept.
+            text = text.groupby(text.str.normalize("NFC")).transform("first")
         merged, distinct = pd.factorize(text.mask(text == ""), sort=True)
         return np.append(merged, -1)[codes], pd.Series(distinct, dtype=TEXT)
 
@@ -118,4 +121,4 @@ def mostly(text: pd.Series, pattern: str) -> bool:
 
 
 def _normalized(name: str) -> str:
-    return name.strip().casefold()
+    return unicodedata.normalize("NFC", name).strip().casefold()

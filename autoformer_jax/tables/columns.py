@@ -13,6 +13,7 @@ from autoformer_jax.tables.clocks import CLOCK, HOUR_NAME
 from autoformer_jax.tables.config import TableConfig
 from autoformer_jax.tables.dates import DATE
 from autoformer_jax.tables.numeric_times import COMPACT, parts_of
+from autoformer_jax.tables.periods import LABEL, MONTH_NAME, YEAR
 from autoformer_jax.tables.values import (
     categorical_columns,
     indicated_columns,
@@ -45,7 +46,10 @@ def time_columns(cells: Cells, config: TableConfig) -> tuple[str, ...]:
 
     An empty result means that the table has no time column, and that each row is one step.
     """
-    if config.time and not config.time[0].startswith(UNNAMED):
+    is_given = "," in ",".join(config.time) and all(
+        map(cells.has, ",".join(config.time).split(","))
+    )
+    if is_given or (config.time and not config.time[0].startswith(UNNAMED)):
         # A forecast joins a time of several columns into one, under the first's name and `time`.
         if len(config.time) > 1 and not any(map(cells.has, config.time[1:])):
             joined = [name for name in (config.time[0], "time") if cells.has(name)]
@@ -57,14 +61,21 @@ def time_columns(cells: Cells, config: TableConfig) -> tuple[str, ...]:
     unassigned = [name for name in cells.names if name not in assigned]
     unassigned = [name for name in unassigned if not _is_measurement(cells, name)]
     samples = {name: cells.sample(name) for name in unassigned}
-    dates = [name for name in unassigned if mostly(samples[name], DATE)]
-    if not dates and (parts := _date_parts(cells, unassigned)):
+    dates = [name for name in unassigned if _holds_dates(samples[name])]
+    years = [name for name in unassigned if _holds_years(cells, name, samples[name])]
+    if years:  # A date that is the same in all rows is that of the export.
+        dates = [name for name in dates if len(samples[name]) > 1]
+    if not dates and (parts := _date_parts(cells, samples, years)):
         return parts
-    dates = dates or _names_matching(unassigned, _TIME_NAME)[:1]
+    dates = dates or _names_matching(unassigned, _TIME_NAME)[:1] or years[:1]
     dates = dates or [name for name in unassigned if _is_time(cells, name, samples[name])][:1]
     if not dates:
         return ()
-    date = dates[0] if len(dates) == 1 else max(dates, key=lambda name: cells.frame[name].nunique())
+    # The finest column is the time. Of a start and an end, which are about as fine, the first is.
+    counts = [cells.frame[name].nunique() if dates[1:] else 1 for name in dates]
+    date = next(
+        name for name, count in zip(dates, counts, strict=True) if count >= 0.9 * max(counts)
+    )
     has_time_of_day = matches(samples[date], r".*[ t]\d\d?[:.].*").any()
     if has_time_of_day and not mostly(samples[date], r".*[ t]0?0:00(:00)?"):
         return (date,)
@@ -79,16 +90,47 @@ def time_columns(cells: Cells, config: TableConfig) -> tuple[str, ...]:
     return (date, *[name for name in clocks if name != date][:1])
 
 
-def _date_parts(cells: Cells, names: list[str]) -> tuple[str, ...]:
+def _holds_dates(sample: pd.Series) -> bool:
+    """Says whether most cells are dates, or are years and shorter periods that stand among them."""
+    is_mixed = (
+        matches(sample, f"{DATE}|{LABEL}").sum() > 2 and matches(sample, rf"{YEAR}(\W.*)?").any()
+    )
+    return mostly(sample, f"{DATE}|{YEAR}|{LABEL}" if is_mixed else DATE)
+
+
+def _holds_years(cells: Cells, name: str, sample: pd.Series) -> bool:
+    """Says whether a column counts through years, whatever its name."""
+    if len(cells.names) < 2 or len(sample) < 2 or not matches(sample, YEAR).all():
+        return False
+    years = pd.to_numeric(cells.text(name).dropna().str[:4], errors="coerce").astype(float)
+    steps = years.diff().abs()
+    return bool((steps[steps > 0] == 1).mean() > 0.5 or _names_matching([name], _PERIOD_NAME))
+
+
+def _date_parts(cells: Cells, samples: dict[str, pd.Series], years: list[str]) -> tuple[str, ...]:
     """Returns a year's column with those of its finest parts, if there are such."""
-    parts = parts_of(names)
-    if "year" not in parts:
+    parts = parts_of(samples)
+    unnamed = [x for x in samples if x.startswith(UNNAMED) and matches(samples[x], YEAR).all()]
+    if not (year := next(iter([*filter(None, [parts.get("year")]), *years, *unnamed]), None)):
         return ()
+    if "year" not in parts or len(parts) == 1:
+        within = [name for name in samples if _divides_years(name, samples[name])]
+        return (year, within[0]) if within else ()
     has_weeks = "week" in parts and len(cells.sample(parts["week"])) > 6
     if "month" in parts and ("day" in parts or not has_weeks):
         return tuple(name for part, name in parts.items() if part not in ("week", "quarter"))
     finest = parts.get("week") or parts.get("quarter")
     return (parts["year"], finest) if finest else ()
+
+
+def _divides_years(name: str, sample: pd.Series) -> bool:
+    """Says whether a column holds months or the like. M1 and 3 may be ids, so the name counts."""
+    if parts_of([name]).keys() & {"quarter", "month", "week"}:
+        return True
+    if name.startswith(UNNAMED) or _names_matching([name], _PERIOD_NAME):
+        is_as_many = len(sample) in (4, 12) and mostly(sample, r"\D+|0?\d|1[012]")
+        return is_as_many or mostly(sample, LABEL)
+    return mostly(sample, f"{MONTH_NAME}|q[1-4]")
 
 
 def _is_time(cells: Cells, name: str, sample: pd.Series) -> bool:
@@ -142,6 +184,8 @@ def series_columns(cells: Cells, config: TableConfig, times: pd.Index | None) ->
         and kind_of(cells, name, config) == "text"
         and 1 < frame[name].nunique() <= len(frame) / 2
     ]
+    # Of a code and its label, which group the rows alike, the first is enough.
+    texts = list({pd.factorize(frame[x])[0].tobytes(): x for x in reversed(texts)}.values())
     alone = [name for name in texts if suffice([*ids, name])]
     needed = [name for name in texts if not suffice([*ids, *(x for x in texts if x != name)])]
     added = alone if len(alone) == 1 else needed if not alone and suffice([*ids, *needed]) else []

@@ -33,9 +33,11 @@ class Reading:
         encoding: The text encoding, such as cp1252 or utf-16.
         date_format: The spelling of dates, in the codes of strftime. None: the one that fits the
             whole column.
-        skip_rows: Lines above the header. None: those that are narrower than the table.
-        missing: What marks a missing value, such as -200, besides an empty cell and NA.
-        sheet: The name of a workbook's sheet. None: the first that has cells.
+        skip_rows: Lines above the header. None: the header is found.
+        missing: What marks a missing value, such as -200, besides an empty cell, NA, and the
+            dots or the colon of statistics offices.
+        sheet: The name of a workbook's sheet. None: the first with at least a quarter as many cells
+            as the fullest.
         wide: Whether there is a column for each period. None: if their names are dates.
         aggregate: How to combine the rows of one step: sum, as for receipts, mean or last. With
             sum, covariates are averaged. None: such rows are refused.
@@ -93,8 +95,8 @@ class TableConfig(Reading):
     """Where a table is, and the role of each of its columns.
 
     Attributes:
-        path: A CSV, Parquet or Excel file of your own, or - for standard input, in place of the
-            named data set.
+        path: A CSV file, a Parquet file or a workbook of your own, or - for standard input, in
+            place of the named data set.
         targets: Columns to forecast. Empty: all that hold numbers. In a named data set, every
             column is an input either way.
         time: A table's time column, or those that make up the time, such as the date's and the

@@ -1,13 +1,13 @@
 """Loads a table's cells: from CSV, Parquet, a workbook, standard input, a frame or an array."""
 
 import csv
-import dataclasses
 import functools
 import io
 import itertools
 import logging
 import lzma
 import os
+import re
 import statistics
 import sys
 import tarfile
@@ -22,11 +22,11 @@ import pandas as pd
 from pandas.io.common import get_handle
 
 from autoformer_jax.errors import UserError, require_choice
-from autoformer_jax.tables.cells import TEXT, UNNAMED, Cells, matches
-from autoformer_jax.tables.config import STANDARD_INPUT, Reading
+from autoformer_jax.tables.cells import TEXT, UNNAMED, Cells
+from autoformer_jax.tables.config import STANDARD_INPUT, TableConfig
 from autoformer_jax.tables.dates import DATE
+from autoformer_jax.tables.layout import MARGIN, table_in
 from autoformer_jax.tables.values import NUMBER
-from autoformer_jax.tables.wide import dated_names
 
 _log = logging.getLogger(__name__)
 
@@ -36,14 +36,14 @@ TableLike = Any
 MOST_BYTES = 4_000_000_000
 MOST_COLUMNS = 20_000
 MOST_CELLS = 500_000_000
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 _SEPARATORS = "\t;|,"  # The first wins a tie. The comma is last, as it may be a decimal mark.
-_HEAD_LINES = 100
+_DATUM = re.compile(f"{NUMBER}|(?!.*[{_SEPARATORS}])({DATE})", re.IGNORECASE)
 _ARCHIVE_ERRORS = zipfile.BadZipFile, lzma.LZMAError, tarfile.TarError, zlib.error
 
 
-def read_cells(table: TableLike, reading: Reading, *, name: str = "The table") -> Cells:
+def read_cells(table: TableLike, config: TableConfig, *, name: str = "The table") -> Cells:
     """Loads a table in memory, or the file at a path, without parsing its cells.
 
     The cells of a text file stay strings, so that ids keep their leading zeros and no number format
@@ -54,7 +54,7 @@ def read_cells(table: TableLike, reading: Reading, *, name: str = "The table") -
         _require_size(name, *frame.shape)
         return cells_of(frame, name)
     if os.fspath(table) in STANDARD_INPUT:
-        return _from_text("Standard input", lambda: io.BytesIO(_piped(sys.stdin)), reading)
+        return _from_text("Standard input", lambda: io.BytesIO(_piped(sys.stdin)), config)
     path = Path(table).expanduser()
     if not path.is_file():
         raise UserError(
@@ -65,8 +65,8 @@ def read_cells(table: TableLike, reading: Reading, *, name: str = "The table") -
     if path.suffix.lower() in (".parquet", ".pq"):
         return _from_parquet(path)
     if path.suffix.lower() in WORKBOOKS:
-        return _from_workbook(path, reading)
-    return _from_text(path.name, lambda: path, reading)
+        return _from_workbook(path, config)
+    return _from_text(path.name, lambda: path, config)
 
 
 @functools.lru_cache(maxsize=1)
@@ -89,37 +89,40 @@ def _from_parquet(path: Path) -> Cells:
     return cells_of(frame, path.name)
 
 
-def _from_workbook(path: Path, reading: Reading) -> Cells:
+def _from_workbook(path: Path, config: TableConfig) -> Cells:
     try:
         sheets = pd.read_excel(
-            path, None, header=None, dtype=object, keep_default_na=False, na_values=[""]
+            path,
+            None,
+            header=None,
+            dtype=object,
+            keep_default_na=False,
+            na_values=[""],
+            engine="calamine",
         )
     except Exception as error:  # Each engine has errors of its own.
         raise UserError(
-            f"{path.name} cannot be read as a workbook ({error}). Save it as .xlsx or CSV."
+            f"{path.name} cannot be read as a workbook ({error}). Save it again as .xlsx."
+            " If it is a text file, end its name in .csv."
         ) from error
-    names = [name for name, sheet in sheets.items() if len(sheet)] or list(sheets)
-    name = reading.sheet or names[0]
+    sizes = {name: sheet.count().sum() for name, sheet in sheets.items()}
+    # A cover or a list of contents has far fewer cells than the data.
+    name = config.sheet or next(x for x in sizes if 4 * sizes[x] >= max(sizes.values()))
     require_choice("data.sheet", name, sheets)
-    if len(names) > 1 and not reading.sheet:
-        _log.warning(
-            f"{path.name} has {len(names)} sheets. {name!r} is read: data.sheet names another."
-        )
+    if (count := np.count_nonzero([*sizes.values()])) > 1 and not config.sheet:
+        _log.warning(f"{path.name} has {count} sheets. {name!r} is read: data.sheet names another.")
     sheet = sheets[name].set_axis(pd.RangeIndex(1, len(sheets[name]) + 1))
     _require_size(path.name, *sheet.shape)
-    head = sheet[: (reading.skip_rows or 0) + _HEAD_LINES].fillna("").map(str).to_numpy().tolist()
-    skipped = _header_row(path.name, head, reading)
-    cells = _under_header(path.name, sheet.iloc[skipped + 1 :], head[skipped], None)
-    return dataclasses.replace(cells, frame=cells.frame.infer_objects())
+    return table_in(sheet, path.name, config)
 
 
-def _from_text(source: str, file: Callable[[], Any], reading: Reading) -> Cells:
+def _from_text(source: str, file: Callable[[], Any], config: TableConfig) -> Cells:
     """Splits a text, which pandas unpacks if the file's name ends as an archive's does."""
     try:
-        return _split(source, file, reading)
+        return _split(source, file, config)
     except UnicodeError as error:
         raise UserError(
-            f"{source} is not {reading.encoding} text ({error}). Set data.encoding, such as cp1252"
+            f"{source} is not {config.encoding} text ({error}). Set data.encoding, such as cp1252"
             " or utf-16. A workbook or an archive needs its own file ending."
         ) from error
     except (csv.Error, pd.errors.ParserError) as error:
@@ -130,98 +133,72 @@ def _from_text(source: str, file: Callable[[], Any], reading: Reading) -> Cells:
     except UserError:
         raise
     except (OSError, EOFError, ImportError, ValueError, *_ARCHIVE_ERRORS) as error:
-        raise UserError(f"{source} cannot be read or unpacked ({error}).") from error
+        raise UserError(
+            f"{source} cannot be read or unpacked ({str(error)[:200]}). If it is an archive of"
+            " several files, unpack it and give one."
+        ) from error
 
 
-def _split(source: str, file: Callable[[], Any], reading: Reading) -> Cells:
-    with get_handle(file(), "r", encoding=reading.encoding, compression="infer") as opened:
-        lines = list(itertools.islice(opened.handle, (reading.skip_rows or 0) + _HEAD_LINES))
-    if lines:
-        lines[0] = lines[0].removeprefix("\ufeff")
+def _split(source: str, file: Callable[[], Any], config: TableConfig) -> Cells:
+    skipped = config.skip_rows or 0
+    with get_handle(file(), "r", encoding=config.encoding, compression="infer") as opened:
+        lines = list(itertools.islice(opened.handle, skipped + MARGIN))
+    if "@data" in (line.strip().lower() for line in lines):
+        raise UserError(
+            f"{source} is in the .tsf or .arff format, which is not read. Save it as CSV, with a"
+            " row for each series and time."
+        )
     heads = {
         separator: list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        for separator in reading.separator or _SEPARATORS
+        for separator in config.separator or _SEPARATORS
     }
-    separator = max(heads, key=lambda each: _consistency(heads[each][reading.skip_rows or 0 :]))
-    head = heads[separator]
-    skipped = _header_row(source, head, reading)
-    # A spare column catches the extra cells of a later line, which would otherwise be cut off.
-    width = max(map(len, head)) + 1
-    _require_size(source, 0, width - 1)
+    separator = _separator({each: rows[skipped:] for each, rows in heads.items()})
+    lengths = [len(row) for row in heads[separator]]
+    try:
+        grid = _grid(source, file(), config, separator, max(lengths, default=1))
+    except pd.errors.ParserError:  # A later line is longer, as a footnote may be.
+        with get_handle(file(), "r", encoding=config.encoding, compression="infer") as opened:
+            lengths = [len(row) for row in csv.reader(opened.handle, delimiter=separator)]
+        grid = _grid(source, file(), config, separator, max(lengths))
+    return table_in(grid, source, config, separator, lengths)
 
+
+def _grid(source: str, file: Any, config: TableConfig, separator: str, width: int) -> pd.DataFrame:
+    """Returns all cells of a text as strings, with its lines numbered from 1."""
+    _require_size(source, 0, width)
     chunks, rows = [], 0
     with pd.read_csv(
-        file(),
+        file,
         sep=separator,
-        encoding=reading.encoding,
+        encoding=config.encoding,
         header=None,
-        names=range(width),
+        # A spare column catches the extra cells of a later line, which would otherwise be cut off.
+        names=range(width + 1),
         dtype=TEXT,
         keep_default_na=False,
         na_values=[""],
         skip_blank_lines=False,
         skipinitialspace=True,
-        chunksize=1_000_000 // width + _HEAD_LINES,
+        chunksize=1_000_000 // width + MARGIN,
     ) as reader:
         for chunk in reader:
             chunks.append(chunk)
-            _require_size(source, rows := rows + len(chunk), width - 1)
-    frame = pd.concat(chunks).set_axis(pd.RangeIndex(1, rows + 1))
-    return _under_header(source, frame.iloc[skipped + 1 :], head[skipped], separator)
+            _require_size(source, rows := rows + len(chunk), width)
+    return pd.concat(chunks).set_axis(pd.RangeIndex(1, rows + 1))
 
 
-def _under_header(
-    source: str, frame: pd.DataFrame, header: list[str], separator: str | None
-) -> Cells:
-    """Names the columns, and refuses a cell beyond the last name."""
-    names = itertools.zip_longest(range(frame.shape[1]), header, fillvalue="")
-    frame.columns = pd.Index([str(name).strip() or f"{UNNAMED}{i}" for i, name in names])
-    cells, width = Cells(frame=frame, source=source, separator=separator), _used_width(header)
-    for column in frame.columns[width:] if separator else ():
-        cells.refuse(
-            column,
-            cells.text(column).notna(),
-            f", beyond the header's {width} columns. Put a cell that holds {separator!r} in"
-            " quotes, or set data.separator or data.skip_rows.",
-        )
-    return Cells(frame=frame.iloc[:, :width], source=source, separator=separator)
-
-
-def _used_width(row: list[str]) -> int:
-    """Returns the number of cells in a row, without the empty ones at its end."""
-    return max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0)
-
-
-def _consistency(rows: list[list[str]]) -> int:
-    """Counts the rows that have the most common number of cells. Returns 0 if that number is 1."""
-    widths = [len(row) for row in rows if _used_width(row)] or [1]
-    usual = statistics.mode(widths)
-    return widths.count(usual) if usual > 1 else 0
-
-
-def _header_row(source: str, head: list[list[str]], reading: Reading) -> int:
-    """Returns the position of the header, which is the first row that is as wide as most rows.
-
-    A title above the header is narrower. With ``skip_rows``, the header is the first row after
-    those that is not empty.
-    """
-    skip_rows = reading.skip_rows
-    widths = {i: width for i, row in enumerate(head) if (width := _used_width(row))}
-    widths = {i: width for i, width in widths.items() if i >= (skip_rows or 0)}
-    if not widths:
-        raise UserError(f"{source} has no rows{' after data.skip_rows' if skip_rows else ''}.")
-    usual = max(statistics.multimode(widths.values())) if skip_rows is None else 1
-    row = next(i for i, width in widths.items() if width >= usual)
-    names = pd.Series([cell.strip() for cell in head[row] if cell.strip()], dtype=TEXT)
-    is_wide = reading.wide or dated_names(head[row]).any()
-    if not is_wide and (matches(names, DATE).any() or matches(names, NUMBER).all()):
-        raise UserError(
-            f"{source}, line {row + 1} has {', '.join(names)[:60]!r}, where a header belongs. Give"
-            " the file a line of column names, or set data.skip_rows or data.separator."
-        )
-    if row > min(widths):
-        _log.info("%s: the header is line %d. The lines above it are skipped.", source, row + 1)
-    return row
+def _separator(heads: dict[str, list[list[str]]]) -> str:
+    """Returns the separator that splits most rows of data alike, and the line above them too."""
+    counts, has_header = {}, {}
+    for separator, head in heads.items():
+        rows = [row for row in head if any(row)] or [[]]
+        data = [i for i, row in enumerate(rows) if any(_DATUM.fullmatch(x.strip()) for x in row)]
+        widths = [len(rows[i]) for i in data] or [1]
+        usual = statistics.mode(widths)
+        counts[separator] = widths.count(usual) if usual > 1 else 0
+        first = data[widths.index(usual)] if data else 0
+        has_header[separator] = len(rows[max(first - 1, 0)]) >= max(usual, 2)
+    return max(heads, key=lambda x: (2 * counts[x] > max(counts.values()), has_header[x]))
 
 
 def _require_size(source: str, rows: int, columns: int) -> None:

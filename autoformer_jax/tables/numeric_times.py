@@ -9,28 +9,39 @@ import pandas as pd
 
 from autoformer_jax.errors import UserError
 from autoformer_jax.tables.cells import Cells, matches, mostly
-from autoformer_jax.tables.clocks import REMEDY, month_starts, week_starts, with_century
+from autoformer_jax.tables.clocks import REMEDY
 from autoformer_jax.tables.config import TableConfig
 from autoformer_jax.tables.frequency import DAY, Frequency
+from autoformer_jax.tables.periods import (
+    YEAR,
+    month_numbers,
+    month_starts,
+    week_starts,
+    with_century,
+)
 from autoformer_jax.tables.values import read_numbers
 
 _log = logging.getLogger(__name__)
 
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-MONTH_NAME = (
-    r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
-    r"|oct(ober)?|nov(ember)?|dec(ember)?)\.?"
-)
 # The parts of a time, and the names of their columns.
 PARTS = {
-    "year": r"(iso.?)?year",
-    "quarter": "quarter|qtr",
-    "month": "month",
+    "year": r"(iso.?)?year|jahr|année|año|ann?o|jaar",
+    "quarter": "quarter|qtr|quartal|trimestre",
+    "month": "month|monat|mois|m[eê]se?|maand",
     "week": r"(iso.?)?week(.?(of.?year|no|num|number))?|wk",
-    **{name: name for name in ("day", "hour", "minute", "second")},
+    "day": "day|tag|jour|día|dag",
+    **{name: name for name in ("hour", "minute", "second")},
 }
 # Matches a year with the number of a month or a week, and perhaps a day.
 COMPACT = r"(19|20)\d\d[0-5]\d([0-3]\d)?(\.0)?"
+_NO_PART = (
+    ", where a part of a date belongs. Write it as a number, or remove the row. If the column names"
+    " series, give it in data.series_id."
+)
+_CHOICES = (
+    "Give one column; a date's and a time of day's; a year's and a week's or a quarter's; or"
+    " columns named year, month, day, hour, minute, second."
+)
 
 
 def parts_of(columns: Iterable[str]) -> dict[str, str]:
@@ -49,6 +60,10 @@ def from_parts(cells: Cells, config: TableConfig) -> pd.DatetimeIndex:
     if len(config.time) == 2 and len(columns) < 2:
         columns = {"year": config.time[0], "": config.time[1]}
     numbers = {part: _part(cells, column) for part, column in columns.items()}
+    if "year" not in numbers:
+        raise UserError(f"data.time is {config.time}. {_CHOICES}")
+    for part, column in columns.items():
+        cells.refuse(column, np.isnan(numbers[part]), _NO_PART)
     if (numbers["year"] < 100).any():
         numbers["year"] = with_century(numbers["year"] % 100)
     if "" in numbers:  # Its name does not say what it counts.
@@ -65,19 +80,16 @@ def from_parts(cells: Cells, config: TableConfig) -> pd.DatetimeIndex:
         or "month" not in numbers
         or {"week", "quarter"} & {*numbers}
     ):
-        raise UserError(
-            f"data.time is {config.time}. Give one column; a date's and a time of day's; a year's"
-            " and a week's or a quarter's; or columns named year, month, day, hour, minute, second."
-        )
+        raise UserError(f"data.time is {config.time}. {_CHOICES}")
     return pd.DatetimeIndex(pd.to_datetime(pd.DataFrame({"day": 1, **numbers}), errors="coerce"))
 
 
 def _part(cells: Cells, column: str) -> np.ndarray:
     """Returns a column's whole numbers, which may be months' names or be written as Q1 or W01."""
     codes, text = cells.coded(column)
-    named = text.str.lower().str[:3].map({name: i + 1.0 for i, name in enumerate(MONTHS)})
     digits = text.str.replace(r"(?i)^(q|m|w|wk|week|kw) ?", "", regex=True)
-    numbers = pd.to_numeric(digits, "coerce").astype(float).fillna(named.astype(float))
+    numbers = pd.to_numeric(digits, "coerce").astype(float).fillna(month_numbers(text))
+    numbers = numbers.fillna(text.map({"I": 1, "II": 2, "III": 3, "IV": 4}).astype(float))
     return np.append(numbers.to_numpy(float), np.nan)[codes]
 
 
@@ -103,6 +115,8 @@ def from_numbers(cells: Cells, config: TableConfig) -> pd.Index:
     problem = f", where a whole number like the others belongs.{REMEDY}"
     cells.refuse(column, np.append(~matches(text, r"-?\d{1,18}"), True)[codes], problem)
     numbers = text.astype("int64[pyarrow]").to_numpy(np.int64)
+    if _step_in_days(config) > 360 and matches(text, YEAR).all():
+        return pd.DatetimeIndex(month_starts(numbers, np.ones(len(numbers)))[codes])
     years, within = np.divmod(numbers, 100)
     is_yearly = matches(text, r"(19|20)\d\d([0-4]\d|5[0-3])").all() and not frequency.isdecimal()
     if is_yearly and are_weeks(within, config):

@@ -14,10 +14,10 @@ from autoformer_jax.errors import UserError
 from autoformer_jax.tables.cells import Cells
 from autoformer_jax.tables.columns import series_columns, time_columns, with_value_columns
 from autoformer_jax.tables.config import TableConfig
-from autoformer_jax.tables.dates import read_times
+from autoformer_jax.tables.dates import read_times, with_plain_periods
 from autoformer_jax.tables.panel import Indices, folded, instants_of, keys_of
 from autoformer_jax.tables.values import read_numbers, read_static, with_indicators
-from autoformer_jax.tables.wide import unpivoted
+from autoformer_jax.tables.wide import refuse_unread_periods, unpivoted
 
 _log = logging.getLogger(__name__)
 
@@ -97,6 +97,8 @@ def discover_rows(cells: Cells, config: TableConfig) -> ParsedTable:
     """Detects the columns that ``config`` does not name, and parses the table."""
     cells, config = unpivoted(cells, config)
     config = dataclasses.replace(config, time=time_columns(cells, config))
+    if not config.time:
+        refuse_unread_periods(cells, config)
     cells, times = _drop_empty_and_read_times(cells, config)
     config = dataclasses.replace(config, series_id=series_columns(cells, config, times))
     config = with_value_columns(cells, config)
@@ -153,7 +155,10 @@ def _drop_empty_and_read_times(cells: Cells, config: TableConfig) -> tuple[Cells
         )
     if empty.any():
         cells = dataclasses.replace(cells, frame=frame[~empty])
-    return cells, read_times(cells, config) if config.time else None
+    if not config.time:
+        return cells, None
+    cells = with_plain_periods(cells, config)
+    return cells, read_times(cells, config)
 
 
 def _read(cells: Cells, config: TableConfig, times: pd.Index | None) -> ParsedTable:

@@ -17,19 +17,26 @@ from autoformer_jax.errors import require_choice
 from autoformer_jax.tables.cells import Cells, matches
 from autoformer_jax.tables.config import Reading, TableConfig
 from autoformer_jax.tables.panel import Indices, folded
+from autoformer_jax.tables.periods import MARK
 
 _log = logging.getLogger(__name__)
 
 NUMBER = r"[-+]?[\d.,]*\d(e[-+]?\d+)?"
-_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")
+# Statistics offices write dots, a colon or stars for a value that is not known.
+MISSING = r"#?n[/.]?a\.?|<na>|nan|null|none|n/e|\.+|:|\*+|" + "\u2026"
+_DASH = "[-\u2013\u2014]+"
+# They flag a value as provisional, estimated, revised and so on with letters or a mark.
+_FLAG = rf"([\d:])(?: [bcdeprsu]{{1,3}}|{MARK})$"
 _BOOLEANS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _SPACES = "[ '\u2019\u00a0\u202f]"  # These spaces and apostrophes may separate thousands.
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _OTHER_MARK = {".": ",", ",": "."}
 _USUAL_MARKERS = (-99, -200, -999, -9999, -99999, 9999, 99999, 999999, 1e20)
 _CURRENCY = "[a-z]{0,2}[$\u20ac\u00a3\u00a5\u20b9\u20a9\u20bd\u20ba]|usd|eur|gbp|chf"
+# Matches a number that may have a currency sign or a unit.
+QUANTITY = rf"\W?({_CURRENCY})?\W{{0,3}}\d([\d.,]|{_SPACES})*(e[-+]?\d+)?\D{{0,4}}"
 # A sign of a currency or a unit, before or after a number.
-_UNIT = rf"({_CURRENCY})|([%\u00b0a-z]\D{{0,3}}$)"
+_UNIT = rf"({_CURRENCY})|(?<=[\d\s)])([%\u00b0a-z]\D{{0,3}}$)"
 _LARGEST = 1e100  # The square of this is still finite.
 
 
@@ -39,23 +46,24 @@ def kind_of(cells: Cells, column: str, reading: Reading) -> str:
     A number with a unit or a currency sign counts as a number.
     """
     sample = _without_markers(cells.sample(column), reading).dropna()
+    sample = sample[~matches(sample, _DASH)]
     if sample.empty:
         return "empty"
     if sample.str.lower().isin(list(_BOOLEANS)).mean() >= 0.5:
         return "boolean"
-    numeric = matches(
-        sample, rf"\W?({_CURRENCY})?\W{{0,3}}\d([\d.,]|{_SPACES})*(e[-+]?\d+)?\D{{0,4}}"
-    )
-    return "number" if numeric.mean() >= 0.5 else "text"
+    return "number" if matches(sample, QUANTITY).mean() >= 0.5 else "text"
 
 
 def read_numbers(cells: Cells, columns: Sequence[str], reading: Reading) -> NDArray[np.float64]:
     """Returns ``[rows, columns]`` values. A missing value is NaN, and a boolean is 1 or 0."""
+    notes: dict[str, str] = {}
     texts = {
-        column: _without_unit(_without_markers(cells.text(column), reading))
+        column: _plain(cells.text(column), reading, notes)
         for column in columns
         if cells.frame[column].dtype.kind not in "biuf"
     }
+    for note, cell in notes.items():
+        _log.warning(note.format(cell))
     decimal = reading.decimal or _decimal_mark(cells, texts)
     markers = pd.to_numeric(pd.Series(reading.missing, dtype=object), errors="coerce").dropna()
     values = np.empty((len(cells.frame), len(columns)), order="F")
@@ -79,10 +87,31 @@ def read_numbers(cells: Cells, columns: Sequence[str], reading: Reading) -> NDAr
     return values
 
 
+def _plain(text: pd.Series, reading: Reading, notes: dict[str, str]) -> pd.Series:
+    """Drops markers of missing values, flags and units, and adds what must be said to ``notes``."""
+    if not reading.missing and (matches(text, NUMBER) | text.isna()).all():
+        return text
+    text = _without_markers(text, reading)
+    bare = text.str.replace(_FLAG, r"\1", regex=True)
+    if (is_flagged := (bare != text).fillna(False)).any():
+        note = "The letters or marks after numbers such as {!r} are taken for flags, and dropped."
+        notes.setdefault(note, text[is_flagged].iloc[0])
+        text = _without_markers(bare, reading)
+    # Among numbers a dash may mean 0. After the last of them it stands for what is yet to come.
+    is_dash = matches(text, _DASH)
+    if (
+        is_last := is_dash & np.minimum.accumulate((is_dash | text.isna()).to_numpy()[::-1])[::-1]
+    ).any():
+        notes.setdefault(
+            "{!r} at the end of a column is read as a missing value.", text[is_last].iloc[0]
+        )
+    return _without_unit(text.mask(is_last))
+
+
 def _without_markers(text: pd.Series, reading: Reading) -> pd.Series:
     """Replaces the missing-value markers, both the standard ones and the user's, with NA."""
-    markers = [*_MISSING, *(marker.lower() for marker in reading.missing)]
-    return text.mask(text.str.lower().isin(markers))
+    given = text.str.lower().isin([marker.lower() for marker in reading.missing])
+    return text.mask(given | matches(text, MISSING))
 
 
 def _without_unit(text: pd.Series) -> pd.Series:
@@ -109,7 +138,7 @@ def _decimal_mark(cells: Cells, texts: dict[str, pd.Series]) -> str:
         for mark, other in _OTHER_MARK.items():
             # A mark is decimal unless three digits follow it and a thousands group precedes it.
             certain = rf"\d*[{mark}](\d\d?|\d{{4,}})(e.*)?|(0?|\d{{4,}})[{mark}]\d+"
-            grouped = rf"\d+([{other}]|{_SPACES})\d{{3}}([{other}{mark}]\d+)+"
+            grouped = rf"\d+((([{other}]|{_SPACES})\d{{3}})+[{mark}]\d+|([{other}]\d{{3}}){{2,}})"
             votes[mark] += matches(text, rf"[-+]?({certain}|{grouped})").sum()
     if not any(votes.values()):
         # In a semicolon-separated file, a point is just as likely to separate thousands.
@@ -136,9 +165,8 @@ def _parse(cells: Cells, column: str, text: pd.Series, decimal: str) -> NDArray[
         cells.refuse(
             column,
             text.notna().to_numpy() & ~matches(text, plain),
-            f", where a number like 12{decimal}5 belongs. Correct the cell, or name it in"
-            " data.missing if it marks a missing value. data.decimal sets the decimal mark,"
-            " data.skip_rows the lines above the header, and data.targets the columns to forecast.",
+            f", where a number like 12{decimal}5 belongs. Correct the cell. If it marks a missing"
+            " value, name it in data.missing. If the decimal mark is wrong, set data.decimal.",
         )
     numbers = text.str.replace(decimal, ".", regex=False).astype("float64[pyarrow]")
     return np.asarray(numbers.to_numpy(float, na_value=np.nan), np.float64)

@@ -13,12 +13,12 @@ from autoformer_jax.tables.cells import TEXT, UNNAMED, Cells, matches, mostly
 from autoformer_jax.tables.clocks import CLOCK
 from autoformer_jax.tables.config import TableConfig
 from autoformer_jax.tables.dates import DATE
-from autoformer_jax.tables.numeric_times import COMPACT, MONTH_NAME, parts_of
+from autoformer_jax.tables.numeric_times import COMPACT, parts_of
+from autoformer_jax.tables.periods import MONTH_NAME, YEAR
 from autoformer_jax.tables.values import kind_of, read_numbers
 
 _log = logging.getLogger(__name__)
 
-_YEAR = r"(1[89]|20)\d\d(\.0)?"
 _NUMBERED = r"(d|day|wk|week|month|quarter|period)[ _]?\d+"
 _OF_A_DAY = rf"{CLOCK}|(h|he|hh|hour|hr)[ _]?\d\d?"
 _TIME_NAME = rf"date|day|time|date.?time|time.?stamp|ds|step|{UNNAMED}.*"
@@ -30,12 +30,30 @@ def dated_names(names: Sequence[str]) -> np.ndarray:
     if sum(bool(re.search(r"\d", str(name))) for name in names) < _FEWEST:
         return np.zeros(len(names), bool)
     text = pd.Series(names, dtype=TEXT).str.strip()
-    dated, years = matches(text, f"{DATE}|{COMPACT}"), matches(text, _YEAR)
-    if years.sum() >= _FEWEST and len(set(np.diff(text[years].astype(float)))) == 1:
+    dated, years = matches(text, f"{DATE}|{COMPACT}"), matches(text, YEAR)
+    if years.sum() >= _FEWEST and len(set(np.diff(text[years].str[:4].astype(float)))) == 1:
         dated = dated | years
     # Beside their dates, rows of data have numbers, which a header seldom does.
     numbers = (matches(text, r"-?[\d.,]+") & ~dated).sum()
     return np.asarray(dated & (text[dated].nunique() >= max(_FEWEST, 4 * numbers + 1)))
+
+
+def undated_periods(names: Sequence[str]) -> np.ndarray:
+    """Marks the names such as Jan and week_1, if there are enough to be periods."""
+    found = matches(pd.Series(names, dtype=TEXT), f"{MONTH_NAME}|{_NUMBERED}")
+    return found & (found.sum() > _FEWEST)
+
+
+def refuse_unread_periods(cells: Cells, config: TableConfig) -> None:
+    """Refuses a table with no time column whose names have years, as it may be a wide one."""
+    years = [x for name in cells.names if (x := re.search(r"(?<!\d)(19|20)\d\d(?!\d)", name))]
+    is_likely = len(years) >= max(_FEWEST, len(cells.names) / 2)
+    if is_likely and config.wide is None and not config.targets:
+        raise UserError(
+            f"{cells.source} has no time column, and names such as {years[0].string!r} may be"
+            " periods. Set data.wide to True if each such column is one period, or to False if"
+            " each is a series."
+        )
 
 
 def unpivoted(cells: Cells, config: TableConfig) -> tuple[Cells, TableConfig]:
@@ -50,6 +68,8 @@ def unpivoted(cells: Cells, config: TableConfig) -> tuple[Cells, TableConfig]:
             np.isnan(values).all(axis=1, keepdims=True), values, np.nan_to_num(values)
         )
     rows, columns = np.nonzero(_filled_stretch(values, to_the_end=is_dated))
+    if empty := np.isnan(values).all(axis=1).sum():
+        _log.info(f"{empty:,} rows have no value in any period, and are left out.")
     others = cells.frame.drop(columns=periods)
     target = (config.targets or config.future or ["value"])[0]
     time = "time" if is_dated else "period" if coarser else "step"
@@ -92,13 +112,13 @@ def _period_columns(cells: Cells, config: TableConfig) -> tuple[list[str], tuple
     timed = [
         name
         for name in names[matches(names, _TIME_NAME) | names.isin(config.time)]
-        if not name.startswith(UNNAMED) or mostly(cells.sample(name), DATE)
+        if mostly(cells.sample(name), DATE if name.startswith(UNNAMED) else r".*\d.*")
     ]
-    dated, within_a_year = dated_names(cells.names), matches(names, f"{MONTH_NAME}|{_NUMBERED}")
+    dated, within_a_year = dated_names(cells.names), undated_periods(cells.names)
     year = parts_of(cells.names).get("year")
     if dated.any() and not timed:
         return names[dated].tolist(), ()
-    if within_a_year.sum() > _FEWEST and not timed:
+    if within_a_year.any() and not timed:
         return names[within_a_year].tolist(), (year,) if year else ()
     if config.wide:
         roles = {*config.id_columns, *config.static, *timed, year}
@@ -116,7 +136,7 @@ def _period_columns(cells: Cells, config: TableConfig) -> tuple[list[str], tuple
 def _times(periods: list[str], coarser: tuple[str, ...]) -> np.ndarray:
     """Returns the time of each period's rows, or its finer part: its name, or else its number."""
     names = pd.Series(periods, dtype=TEXT)
-    if matches(names, f"{MONTH_NAME}|{CLOCK}" if coarser else f"{DATE}|{COMPACT}|{_YEAR}").all():
+    if matches(names, f"{MONTH_NAME}|{CLOCK}" if coarser else f"{DATE}|{COMPACT}|{YEAR}").all():
         return names.to_numpy(object)
     numbers = [int(found[0]) for name in periods if (found := re.search(r"\d+$", name))]
     return np.array(numbers if len(set(numbers)) == len(periods) else range(1, len(periods) + 1))
