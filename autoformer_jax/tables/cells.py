@@ -60,8 +60,9 @@ class Cells:
         """Returns `text` as each row's position among the distinct strings, or -1, and those."""
         codes, found = pd.factorize(self.frame[column])
         text = pd.Series(np.asarray(found, object)).astype(TEXT).str.strip()
-        if not matches(text, "[ -~]*").all():  # An accent has two forms. The first one is kept.
-            text = text.groupby(text.str.normalize("NFC")).transform("first")
+        if not matches(text, "[ -~]*").all():  # An accent has two Unicode forms.
+            composed = text.str.normalize("NFC")
+            text = text.mask(composed.isin(text), composed)
         merged, distinct = pd.factorize(text.mask(text == ""), sort=True)
         return np.append(merged, -1)[codes], pd.Series(distinct, dtype=TEXT)
 

@@ -36,6 +36,8 @@ _SECONDS_NAME = r"t|seconds?|secs?|elapsed.*|time\W*_?\W*(s|ms|secs?|seconds)\W?
 _OF_DAY_NAME = r"(settlement|trading|delivery)?.?(period|interval)|(half|quarter).?hour|hh|slot|sp"
 _COUNTER_NAME = r"index|id|row|no\.?|#"
 _ID_NAME = r"(series|unique|item).?id|series_id_\d"
+# Trying this first spares each column of numbers the long patterns of dates.
+_PLAIN = r"-?\d+([.,]\d+)?"
 _ID_AS_STATIC = "series_id", "static"
 _MOST_COMPARED = 1_000_000
 _WIDE = 32
@@ -92,6 +94,8 @@ def time_columns(cells: Cells, config: TableConfig) -> tuple[str, ...]:
 
 def _holds_dates(sample: pd.Series) -> bool:
     """Says whether most cells are dates, or are years and shorter periods that stand among them."""
+    if matches(sample, _PLAIN).all():
+        return False
     is_mixed = (
         matches(sample, f"{DATE}|{LABEL}").sum() > 2 and matches(sample, rf"{YEAR}(\W.*)?").any()
     )
@@ -248,10 +252,11 @@ def _kind(cells: Cells, name: str, config: TableConfig) -> str:
     """Returns "time" or "row counter" for such a column, and otherwise what `kind_of` returns."""
     if _is_measurement(cells, name):
         return "number"
-    if mostly(cells.sample(name), f"{DATE}|{CLOCK}"):
+    sample = cells.sample(name)
+    if not mostly(sample, _PLAIN) and mostly(sample, f"{DATE}|{CLOCK}"):
         return "time"
     kind = kind_of(cells, name, config)
-    if kind == "number" and name.startswith(UNNAMED) and matches(cells.sample(name), r"\d+").all():
+    if kind == "number" and name.startswith(UNNAMED) and matches(sample, r"\d+").all():
         return "row counter"
     if kind == "number" and _names_matching([name], _COUNTER_NAME):
         numbers = pd.to_numeric(cells.frame[name], errors="coerce").to_numpy(float, na_value=0)

@@ -9,6 +9,7 @@ import re
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from autoformer_jax.tables import clocks, numeric_times, periods
 from autoformer_jax.tables.cells import TEXT, Cells, matches, mostly
@@ -116,13 +117,13 @@ def _joined(cells: Cells, columns: tuple[str, ...]) -> pd.Series:
     return text + (" " + cells.text(columns[1])).fillna("") if len(columns) > 1 else text
 
 
-def _require_dates(cells: Cells, column: str, is_invalid: np.ndarray) -> None:
+def _require_dates(cells: Cells, column: str, is_invalid: ArrayLike) -> None:
     """Refuses the first row that has no date, with the advice that fits how many lack one."""
     if len(cells.names) == 1 and cells.separator:
         advice = (
             " The file reads as one column. Set data.separator to the character between columns."
         )
-    elif np.mean(is_invalid) > 0.5:
+    elif np.asarray(is_invalid).mean() > 0.5:
         advice = (
             " Set data.date_format to its spelling, such as '%d/%m/%Y %H:%M', or name the time"
             " column in data.time."

@@ -155,7 +155,7 @@ def _split(source: str, file: Callable[[], Any], config: TableConfig) -> Cells:
     separator = _separator({each: rows[skipped:] for each, rows in heads.items()})
     lengths = [len(row) for row in heads[separator]]
     try:
-        grid = _grid(source, file(), config, separator, max(lengths, default=1))
+        grid = _grid(source, file(), config, separator, max([1, *lengths]))
     except pd.errors.ParserError:  # A later line is longer, as a footnote may be.
         with get_handle(file(), "r", encoding=config.encoding, compression="infer") as opened:
             lengths = [len(row) for row in csv.reader(opened.handle, delimiter=separator)]

@@ -10,6 +10,7 @@ import logging
 import re
 import statistics
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -156,7 +157,7 @@ def _header(
     blocks = head.index - np.arange(len(head))  # Empty lines set blocks apart.
     given = {x.casefold() for x in (*config.time, *config.targets, *config.id_columns)}
 
-    def rank(row: int) -> tuple[int, ...]:
+    def rank(row: int) -> tuple[Any, ...]:
         names = head.iloc[row].astype(TEXT)
         return (
             len({*names[is_scored]} - {""}),
@@ -172,7 +173,7 @@ def _header(
     best = 0 if config.skip_rows is not None else max(above, key=rank, default=first)
     if best == first or config.skip_rows is not None:
         _require_names(rows[best], f"{source}, line {head.index[best]}", config)
-    block = [i for i in above if blocks[i] == blocks[best] and head.iloc[i, columns.numbers].any()]
+    block = [i for i in above if blocks[i] == blocks[best] and head.iloc[i][columns.numbers].any()]
     if len(block) < 2:
         return [head.index[best]], rows[best]
     levels = head.iloc[block].astype(TEXT).replace("", pd.NA)
@@ -194,13 +195,13 @@ def _first_of_data(
     usual = max(statistics.multimode(widths[is_data] if is_data.any() else widths))
     start = 1 if is_header_given else int((widths >= usual).argmax())
     if columns.has_dates:  # A note may have a date too, but the next line has none.
-        is_data = _where(head.loc[:, columns.times], _TIME).any(axis=1)
-        is_data = is_data & np.append(is_data[1:], True)
-    first, second, *_ = [*(start + np.flatnonzero(is_data[start:])), len(rows), len(rows)]
+        is_dated = np.asarray(_where(head.loc[:, columns.times], _TIME).any(axis=1))
+        is_data = is_dated & np.append(is_dated[1:], True)
+    first, second, *_ = [*map(int, start + np.flatnonzero(is_data[start:])), len(rows), len(rows)]
     if columns.has_dates or first == len(rows):
         return first
     # Years are numbers, but a row of nothing else names periods, unless the columns have names.
-    numbers = head.iloc[[first], columns.numbers | columns.times]
+    numbers = head[first : first + 1].loc[:, columns.numbers | columns.times]
     is_named = any(
         len({*np.array(x)[numbers.columns]} - {""}) == numbers.size for x in rows[:first]
     )

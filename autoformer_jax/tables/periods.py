@@ -71,7 +71,8 @@ def with_english_months(text: pd.Series) -> pd.Series:
     def translated(word: re.Match[str]) -> str:
         return english[_MONTHS[word[0]] - 1][:3] if word[0] in _MONTHS else word[0]
 
-    return text.str.lower().str.replace(r"[^\W\d_]+", translated, regex=True)
+    words = text.str.lower().astype(object)
+    return words.str.replace(r"[^\W\d_]+", translated, regex=True).astype(text.dtype)
 
 
 def month_numbers(text: pd.Series) -> pd.Series:

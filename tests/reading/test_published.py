@@ -361,7 +361,7 @@ def test_an_id_in_two_unicode_forms_is_one_series(settings):
     forms = [unicodedata.normalize(form, "Café") for form in ("NFD", "NFC")]
     table = pd.DataFrame({"day": DAYS, "shop": np.repeat(forms, 18), "y": VALUES})
     panel = read(pd.concat([table, table.assign(shop="Deli")]), **settings)[1]
-    assert panel.keys == [forms[0], "Deli"]
+    assert panel.keys == [forms[1], "Deli"]
     assert panel.frame["y"].tolist() == 2 * VALUES.tolist()
 
 

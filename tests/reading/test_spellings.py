@@ -101,6 +101,7 @@ REFUSED = {
     "no numbers": (CLEAN.assign(load="high").to_csv(index=False), "no column of numbers"),
     "only a header": ("time,load\n", "no rows"),
     "nothing": ("", "no rows"),
+    "only empty lines": ("\n\n", "no rows"),
 }
 
 
