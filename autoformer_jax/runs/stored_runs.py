@@ -66,8 +66,9 @@ def member_folders(workdir: PathLike, member: Members) -> list[epath.Path]:
         require_integer("member", number, 0)
         if not exists(folder / "members" / str(number)):
             raise UserError(
-                f"{folder} has not kept a member {number}. A finished sweep has its winner in best,"
-                ' and with keep="all" (--sweep.keep=all) every member that did not diverge.'
+                f"{folder} has no folder for member {number}. To load the winner of a finished"
+                f" sweep, give {folder / 'best'} and no member. To load any member that did not"
+                ' diverge, run the sweep with keep="all" (--sweep.keep=all).'
                 " In a sweep over data sets, horizons or models, give one combination's folder."
             )
     return [folder / "members" / str(number) for number in numbers]

@@ -68,7 +68,7 @@ def test_any_member_or_their_average_loads_and_is_saved(repeated, tmp_path):
         for path, member in [(folder, 2), (folder, 3), (tmp_path, None)]
     )
     np.testing.assert_allclose(both, (first + second) / 2, rtol=1e-5)
-    with pytest.raises(af.UserError, match="has not kept a member 6"):
+    with pytest.raises(af.UserError, match="has no folder for member 6"):
         af.runs.load_model(folder, member=6)
 
 
