@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,7 +45,7 @@ class FutureTable:
         aggregate = rows.config.aggregate
         if aggregate:
             rows = in_steps(in_order(rows))
-        owners = np.array(keys_of(rows.ids))[rows.series]
+        owners = np.array(_composed_keys(rows.ids))[rows.series]
         given = pd.DataFrame(rows.values).groupby([owners, instants_of(rows.times)])
         differ = (given.transform("min") < given.transform("max")).any(axis=1)
         if differ.sum() > 4 and not aggregate:  # A clock change repeats a few.
@@ -73,7 +74,12 @@ class FutureTable:
         ids = panel.ids if self.levels else None
         if isinstance(ids, pd.MultiIndex):
             ids = ids.droplevel(sorted(set(range(ids.nlevels)) - set(self.levels)))
-        return np.broadcast_to(keys_of(ids), panel.starts.shape)
+        return np.broadcast_to(_composed_keys(ids), panel.starts.shape)
+
+
+def _composed_keys(ids: pd.Index | None) -> list[str]:
+    """Returns keys that match across two files, whichever Unicode form each has its accents in."""
+    return [unicodedata.normalize("NFC", key) for key in keys_of(ids)]
 
 
 def values_ahead(

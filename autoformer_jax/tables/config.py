@@ -24,23 +24,23 @@ STANDARD_INPUT = ("-", "/dev/stdin")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reading:
-    """How a table is written, for where that cannot be told from the table.
+    """How a table is written. Set these only where the reader cannot tell.
 
     Attributes:
-        separator: The character between columns. None: a comma, semicolon, tab or bar, whichever
-            fits.
-        decimal: The decimal mark, '.' or ','. None: the one that the numbers show.
+        separator: The character between columns. By default, it is a comma, semicolon, tab or
+            bar, whichever fits.
+        decimal: The decimal mark, '.' or ','. By default, it is found from the numbers.
         encoding: The text encoding, such as cp1252 or utf-16.
-        date_format: The spelling of dates, in the codes of strftime. None: the one that fits the
-            whole column.
-        skip_rows: Lines above the header. None: the header is found.
-        missing: What marks a missing value, such as -200, besides an empty cell, NA, and the
-            dots or the colon of statistics offices.
-        sheet: The name of a workbook's sheet. None: the first with at least a quarter as many cells
-            as the fullest.
-        wide: Whether there is a column for each period. None: if their names are dates.
-        aggregate: How to combine the rows of one step: sum, as for receipts, mean or last. With
-            sum, covariates are averaged. None: such rows are refused.
+        date_format: The format of dates, in the codes of strftime. By default, it is the format
+            that fits the whole column.
+        skip_rows: The number of lines above the header. By default, the header is found.
+        missing: More markers of a missing value, such as -200. Empty cells and NA always count.
+        sheet: The name of the sheet to read from a workbook. By default, it is the first sheet
+            that holds a table.
+        wide: Whether the table has a column for each period. By default, it does if the names of
+            its columns are dates.
+        aggregate: How to combine rows that fall in the same step: sum, as for receipts, mean or
+            last. With sum, covariates are averaged. By default, such rows are refused.
     """
 
     separator: str | None = None
@@ -95,24 +95,23 @@ class TableConfig(Reading):
     """Where a table is, and the role of each of its columns.
 
     Attributes:
-        path: A CSV file, a Parquet file or a workbook of your own, or - for standard input, in
-            place of the named data set.
-        targets: Columns to forecast. Empty: all that hold numbers. In a named data set, every
-            column is an input either way.
-        time: A table's time column, or those that make up the time, such as the date's and the
-            hour's. Empty: it is found.
-        series_id: The column that names each row's series, in a table of several; or several
-            columns, as in store,item.
-        past: A table's columns that are inputs up to a forecast's origin.
-        future: A table's columns that are also known over the horizon, such as holidays.
-        static: A table's columns that describe a series and never change, such as its region.
-        categorical: Those of the static columns and covariates whose numbers are only labels. One
-            that holds text is categorical anyway.
-        frequency: The step between a table's rows, such as 15min, h, D, B, W or MS. None: it is
-            found.
-        timezone: The zone whose clock the calendar marks follow, such as Europe/Paris. None: the
-            table's.
-        since: Leave out a table's rows before this time, such as those before a break.
+        path: Your own table, as a CSV file, a Parquet file or a workbook, or - for standard
+            input. It takes the place of a named data set.
+        targets: The columns to forecast. By default, they are all columns of numbers. In a named
+            data set, the other columns are still inputs.
+        time: The time column, or several columns that make up the time, such as a date and an
+            hour. By default, it is found.
+        series_id: The column that identifies each row's series, in a table of several series. It
+            may be several columns, as in store,item.
+        past: The covariates that are known only up to the start of a forecast.
+        future: The covariates that are also known over the horizon, such as planned prices.
+        static: The columns that describe a series and never change, such as its region.
+        categorical: The static columns and covariates whose numbers are only labels. A column of
+            text is always categorical.
+        frequency: The step between rows, such as 15min, h, D, B, W or MS. By default, it is found.
+        timezone: The time zone whose clock the data follows, such as Europe/Paris. By default, it
+            is the zone of the table's times.
+        since: Leave out the rows before this time, such as those before a structural break.
         absent: What a step with no row means: a missing value, or zero, as in a table of sales.
     """
 

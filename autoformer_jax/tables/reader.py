@@ -99,7 +99,7 @@ def to_grid(rows: ParsedTable) -> Panel:
     )
     if absent and config.absent == "zero":
         panel, absent = _with_zeros(panel, positions, zeroed, len(config.targets)), 0
-    report_gaps(panel, config, found.frequency, absent, int(np.isnan(rows.values).sum()))
+    report_gaps(panel, config, found.frequency, absent, _count_blank(rows))
     least_gap = 1 if config.absent == "zero" else max(least_gap, 1)
     return dataclasses.replace(panel, least_gap=least_gap)
 
@@ -207,6 +207,16 @@ def _require_size(rows: ParsedTable, frequency: Frequency, steps: float) -> None
 ABSENT_ZERO = 'If a step with no row means 0, give absent="zero" (--data.absent=zero).'
 
 
+def _count_blank(rows: ParsedTable) -> int:
+    """Counts the empty cells, but not those beside the future covariates after a series' end."""
+    is_blank, config = np.isnan(rows.values), rows.config
+    if config.future and is_blank.any():
+        has_target = pd.Series(~is_blank[::-1, : len(config.targets)].all(axis=1))
+        is_ahead = ~has_target.groupby(rows.series[::-1]).cummax().to_numpy()[::-1]
+        is_blank[is_ahead, : -len(config.future)] = False
+    return int(is_blank.sum())
+
+
 def report_gaps(
     panel: Panel, config: TableConfig, frequency: Frequency, absent: int, blank: int
 ) -> None:
@@ -216,8 +226,7 @@ def report_gaps(
     counts = {"Steps that have no row": absent, "Cells that have no value": blank}
     _log.warning(
         "".join(f"{what}: {count:,}. " for what, count in counts.items() if count)
-        + "As inputs they are filled with the previous value, or for the pretrained model"
-        " and the blend marked as gaps. Training and scores skip them."
+        + "They count as missing values, which training and scores skip."
     )
     targets = panel.frame.to_numpy()[:, : len(config.targets)]
     if absent > 0.02 * len(targets) and _are_levels(panel, targets):

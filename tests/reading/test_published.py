@@ -1,5 +1,6 @@
 """Files as offices, grid operators and shops publish them give the values that were put in."""
 
+import re
 import unicodedata
 
 import numpy as np
@@ -400,3 +401,23 @@ def test_a_workbook_with_a_cover_notes_and_columns_of_flags_is_read(tmp_path):
         for name, cells in {"Cover": [["Prices"], ["Sheet", 1]], "Data": sheet}.items():
             pd.DataFrame(cells).to_excel(writer, sheet_name=name, header=False, index=False)
     assert_reads(tmp_path / "a.xlsx", MONTHS, "value")
+
+
+@pytest.mark.parametrize(("empty", "counted"), [([], ""), ([4], "1"), ([4, 40], "2")])
+def test_last_rows_that_only_give_future_covariates_are_no_gaps(empty, counted, caplog):
+    table = pd.DataFrame({"day": DAYS, "shop": "a", "y": VALUES, "price": VALUES[::-1]})
+    table = pd.concat([table, table.assign(shop="b")], ignore_index=True)
+    table["y"] = table["y"].mask((table["day"] >= DAYS[-2]) | table.index.isin(empty))
+    read(table, future="price")
+    assert "".join(re.findall(r"no value: (\d+)", caplog.text)) == counted
+
+
+def test_a_future_table_may_have_an_id_in_the_other_unicode_form():
+    mac, windows = (unicodedata.normalize(form, "Café") for form in ("NFD", "NFC"))
+    table = pd.DataFrame({"day": DAYS, "shop": mac, "y": VALUES, "price": VALUES[::-1]})
+    forecaster = af.Forecaster.pretrained(2, series_id="shop", future="price", context=34)
+    same, other = (
+        forecaster.inputs(table[:-2], future=table[-2:].drop(columns="y").assign(shop=name))
+        for name in (mac, windows)
+    )
+    np.testing.assert_array_equal(other.future_marks, same.future_marks)
