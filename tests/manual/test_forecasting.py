@@ -145,9 +145,20 @@ def test_the_decisions_pages_commands_run_as_written(capsys):
 
 @pytest.mark.slow
 def test_the_pretrained_pages_commands_run_as_written(capsys):
+    days = pd.date_range("2024-01-01", periods=147)
+    keys = pd.MultiIndex.from_product([days, ["north", "south"]], names=["day", "store"])
+    table = keys.to_frame(index=False)
+    table["price"] = np.random.default_rng(0).choice([2.0, 3.0], len(table))
+    true = table["store"].map({"north": 200, "south": 150}) - 30 * table["price"]
+    is_past = table["day"] < days[-7]
+    table.assign(units=true + noise(len(table)))[is_past].to_csv("sales.csv", index=False)
+    table[~is_past].to_csv("prices.csv", index=False)
+
     run_commands("docs/pretrained.md")
     assert "the model beats every naive forecast" in capsys.readouterr().out
     assert_begins_with("forecast.csv", shown_tables("docs/pretrained.md")[1])
+    units = pd.read_csv("units.csv").sort_values(["day", "store"])
+    np.testing.assert_allclose(units["forecast"], true[~is_past], atol=5)
 
 
 @pytest.mark.slow
