@@ -123,7 +123,7 @@ def test_the_sweeps_page_trains_its_members_and_loads_the_best():
     assert len(table) == table["validation_mse"].nunique() == 3
     dataset = af.data.load_dataset(names["config"].data)
     scores = af.training.score(model, dataset, dataset.splits.validation)
-    assert scores["mse"] == pytest.approx(table["validation_mse"][0], rel=1e-5)
+    assert scores["mse"] == pytest.approx(table["validation_mse"].min(), rel=1e-5)
 
 
 @pytest.mark.slow
