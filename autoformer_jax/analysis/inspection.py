@@ -73,8 +73,8 @@ def lag_faults(runs: Sequence[Sequence[BlockLags]], periods: Sequence[float]) ->
     if blocks and min(_share_near_zero(block) for block in blocks) > _STUCK_SHARE:
         faults["stuck_lags"] = (
             f"The lags are stuck at 0 to {_NEAR_ZERO} steps, so the blocks smooth the series and"
-            " use no period. Give --model.no_lag_zero, lower model.smoothing, or raise data.context"
-            " to two periods."
+            " use no period. Give --model.no_lag_zero, or raise data.context to two periods. If you"
+            " have raised model.smoothing, lower it."
         )
     if (shared := agreement(runs, periods)) is not None and shared < _MIN_AGREEMENT:
         faults["unstable_lags"] = (

@@ -152,7 +152,9 @@ class Fitted:
             )
         season = stored.season or panel.frequency.season
         data = dataclasses.replace(data, frequency=str(panel.frequency), season=season)
-        _log.info(f"Targets: {', '.join(data.targets)[:300]}. Step: {data.frequency}.")
+        roles = {"Time": data.time, "Series": data.id_columns, "Targets": data.targets}
+        found = "".join(f"{role}: {', '.join(x)[:300]}. " for role, x in roles.items() if x)
+        _log.info(f"{found}Step: {data.frequency}.")
         fitted = dataclasses.replace(
             self,
             config=dataclasses.replace(self.config, data=data),

@@ -220,14 +220,20 @@ def _check_history(request: Request) -> None:
             " data.targets, and any origin, since or context."
         )
 
-    def warn(marked: np.ndarray, counts: Any, fault: str) -> None:
+    def warn(marked: np.ndarray, counts: Any, fault: str, remedy: str = "") -> None:
         for window, target in np.argwhere(marked)[:1]:
             more = f" So do {marked.sum() - 1:,} more." if marked.sum() > 1 else ""
             name, count = panel.describe(request.series[window]), counts[window, target]
-            _log.warning(f"{config.targets[target]!r} of {name} has {fault.format(count)}.{more}")
+            problem = f"{config.targets[target]!r} of {name} has {fault.format(count)}."
+            _log.warning(f"{problem}{more}{remedy}")
 
     warn(is_empty, 0 * ages + context, "no value in the last {:,} steps, and no forecast")
-    warn(~is_empty & (ages > 1), ages - 1, "no value in the last {:,} steps before its forecast")
+    warn(
+        ~is_empty & (ages > 1),
+        ages - 1,
+        "no value in the last {:,} steps before its forecast",
+        " To forecast those steps, give the first of their times as origin.",
+    )
     if not request.fitted.reads_gaps:
         before = np.append(0, observed_rows(panel, config).cumsum())
         firsts = request.origins - request.lengths.clip(max=context)

@@ -13,8 +13,10 @@ from autoformer_jax.tables.frequency import DAY, Frequency
 
 _log = logging.getLogger(__name__)
 
+_TO = "[ \u00a0]?[-\u2013][ \u00a0]?"
 # Matches text that looks like a time of day, even if it cannot be parsed.
 CLOCK = r"\d\d?(:\d\d.*|\.\d\d\.\d\d| ?[ap]m)"
+HOUR_SPAN = rf"[012]?\d{_TO}[012]?\d"  # As in 00 - 01.
 HOUR_NAME = r"hour|hr|hour.?ending"
 REMEDY = " Correct or remove that row."
 FORMAT = " If all rows are spelt so, set data.date_format, such as '%d/%m/%Y %H:%M'."
@@ -53,7 +55,7 @@ def read_clocks(cells: Cells, column: str, clocks: pd.Series) -> tuple[np.ndarra
     if text.str.extract(_ZONE_NAME)[0].nunique() == 1:
         text = text.str.replace(_ZONE_NAME, "", regex=True)
     # A span, such as 10:00-10:30 beside 10:30-11:00, is dated by its start, and has no offset.
-    spans = text.str.extract(r"^(\d\d?:\d\d) ?[-\u2013] ?(\d\d?:\d\d)$")
+    spans = text.str.extract(rf"^(\d\d?(?::\d\d)?){_TO}(\d\d?(?::\d\d)?)$")
     if len(text) > 2 and spans[1].nunique() == spans[0].nunique() == len(text):
         text = spans[0]
     found = text.str.extract(_PARTS)

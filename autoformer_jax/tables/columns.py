@@ -9,10 +9,10 @@ import pandas as pd
 
 from autoformer_jax.errors import UserError
 from autoformer_jax.tables.cells import UNNAMED, Cells, matches, mostly
-from autoformer_jax.tables.clocks import CLOCK, HOUR_NAME
+from autoformer_jax.tables.clocks import CLOCK, HOUR_NAME, HOUR_SPAN
 from autoformer_jax.tables.config import TableConfig
 from autoformer_jax.tables.dates import DATE
-from autoformer_jax.tables.numeric_times import COMPACT, parts_of
+from autoformer_jax.tables.numeric_times import COMPACT, PARTS, STAMP, parts_of
 from autoformer_jax.tables.periods import LABEL, MONTH_NAME, YEAR
 from autoformer_jax.tables.values import (
     categorical_columns,
@@ -82,6 +82,8 @@ def time_columns(cells: Cells, config: TableConfig) -> tuple[str, ...]:
     if has_time_of_day and not mostly(samples[date], r".*[ t]0?0:00(:00)?"):
         return (date,)
     clocks = [name for name in unassigned if mostly(samples[name], CLOCK)]
+    spans = [name for name in unassigned if mostly(samples[name], HOUR_SPAN)]
+    clocks += [name for name in spans if cells.frame[name].nunique() == 24]
     clocks += _names_matching(unassigned, HOUR_NAME)
     clocks += [
         name
@@ -108,7 +110,10 @@ def _holds_years(cells: Cells, name: str, sample: pd.Series) -> bool:
         return False
     years = pd.to_numeric(cells.text(name).dropna().str[:4], errors="coerce").astype(float)
     steps = years.diff().abs()
-    return bool((steps[steps > 0] == 1).mean() > 0.5 or _names_matching([name], _PERIOD_NAME))
+    is_named = _names_matching([name], f"{_PERIOD_NAME}|{PARTS['year']}|{UNNAMED}.*")
+    skips_none = years.nunique() == years.max() - years.min() + 1
+    is_counted = (steps[steps > 0] == 1).mean() > 0.5 and (skips_none or is_named)
+    return bool(is_counted or _names_matching([name], _PERIOD_NAME))
 
 
 def _date_parts(cells: Cells, samples: dict[str, pd.Series], years: list[str]) -> tuple[str, ...]:
@@ -118,7 +123,9 @@ def _date_parts(cells: Cells, samples: dict[str, pd.Series], years: list[str]) -
     if not (year := next(iter([*filter(None, [parts.get("year")]), *years, *unnamed]), None)):
         return ()
     if "year" not in parts or len(parts) == 1:
-        within = [name for name in samples if _divides_years(name, samples[name])]
+        within = [
+            name for name in samples if _divides_years(name, cells.frame[name], samples[name])
+        ]
         return (year, within[0]) if within else ()
     has_weeks = "week" in parts and len(cells.sample(parts["week"])) > 6
     if "month" in parts and ("day" in parts or not has_weeks):
@@ -127,14 +134,14 @@ def _date_parts(cells: Cells, samples: dict[str, pd.Series], years: list[str]) -
     return (parts["year"], finest) if finest else ()
 
 
-def _divides_years(name: str, sample: pd.Series) -> bool:
+def _divides_years(name: str, column: pd.Series, sample: pd.Series) -> bool:
     """Says whether a column holds months or the like. M1 and 3 may be ids, so the name counts."""
     if parts_of([name]).keys() & {"quarter", "month", "week"}:
         return True
     if name.startswith(UNNAMED) or _names_matching([name], _PERIOD_NAME):
         is_as_many = len(sample) in (4, 12) and mostly(sample, r"\D+|0?\d|1[012]")
         return is_as_many or mostly(sample, LABEL)
-    return mostly(sample, f"{MONTH_NAME}|q[1-4]")
+    return mostly(sample, MONTH_NAME) or (mostly(sample, "q[1-4]") and column.nunique() == 4)
 
 
 def _is_time(cells: Cells, name: str, sample: pd.Series) -> bool:
@@ -149,7 +156,8 @@ def _is_time(cells: Cells, name: str, sample: pd.Series) -> bool:
         return len(steps) > 1 and bool(steps[0] and np.allclose(steps, steps[0]))
     is_named = bool(_names_matching([name], _PERIOD_NAME))
     if mostly(sample, r"[-+]?[\d.,]+"):
-        return is_named and bool(matches(sample, COMPACT).all())
+        is_stamped = len(sample) > 2 and matches(sample, STAMP).all()
+        return bool(is_stamped or (is_named and matches(sample, COMPACT).all()))
     has_year = mostly(sample, r"\D{0,12}(\d\d?\D{1,12}){0,2}(19|20)\d\d(\D.{0,12})?|fy ?\d\d\D.*")
     is_distinct = column.nunique() > 0.9 * column.count()
     return (has_year and is_distinct) or (

@@ -220,7 +220,7 @@ def _require_names(row: list[str], place: str, config: TableConfig) -> None:
         raise UserError(
             f"{place} has {', '.join(names)[:60]!r}, where a header belongs. Add a line of column"
             " names. If the file has one, set data.skip_rows to the number of lines above it,"
-            " or check data.separator."
+            " or check data.separator. For one column with decimal commas, set that to ';'."
         )
 
 

@@ -34,6 +34,8 @@ PARTS = {
 }
 # Matches a year with the number of a month or a week, and perhaps a day.
 COMPACT = r"(19|20)\d\d[0-5]\d([0-3]\d)?(\.0)?"
+# Matches a valid date, and perhaps its time of day, as in 20240131 and 2024013123.
+STAMP = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?(\.0)?"
 _NO_PART = (
     ", where a part of a date belongs. Write it as a number, or remove the row. If the column names"
     " series, give it in data.series_id."

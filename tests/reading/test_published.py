@@ -378,7 +378,10 @@ def test_times_that_were_filled_down_in_a_workbook_are_whole_hours(tmp_path):
         pd.DataFrame({"time": serials, "y": 1}).to_excel(writer, index=False)
         for cell in writer.sheets["Sheet1"]["A"][1:]:
             cell.number_format = "yyyy-mm-dd hh:mm"
-    assert pd.read_excel(tmp_path / "a.xlsx")["time"].iloc[-1].microsecond == 999_000
+    assert (
+        pd.read_excel(tmp_path / "a.xlsx", engine="openpyxl")["time"].iloc[-1].microsecond
+        == 999_000
+    )
     times = read(tmp_path / "a.xlsx")[1].frame.index
     assert times.equals(pd.date_range("2024-01-01", periods=6000, freq="h"))
 
@@ -399,7 +402,8 @@ def test_a_workbook_with_a_cover_notes_and_columns_of_flags_is_read(tmp_path):
     sheet += [["Special value"], [":", "not available"]]
     with pd.ExcelWriter(tmp_path / "a.xlsx") as writer:
         for name, cells in {"Cover": [["Prices"], ["Sheet", 1]], "Data": sheet}.items():
-            pd.DataFrame(cells).to_excel(writer, sheet_name=name, header=False, index=False)
+            rows = pd.DataFrame([dict(enumerate(row)) for row in cells])
+            rows.to_excel(writer, sheet_name=name, header=False, index=False)
     assert_reads(tmp_path / "a.xlsx", MONTHS, "value")
 
 
@@ -421,3 +425,41 @@ def test_a_future_table_may_have_an_id_in_the_other_unicode_form():
         for name in (mac, windows)
     )
     np.testing.assert_array_equal(other.future_marks, same.future_marks)
+
+
+@pytest.mark.parametrize(("times", "spelling"), [(DAYS, "%Y%m%d"), (HOURS, "%Y%m%d%H")])
+def test_dates_of_digits_alone_are_the_time_whatever_their_name(times, spelling):
+    table = pd.DataFrame({"station": 260, "OBS": times.strftime(spelling).astype(int), "y": VALUES})
+    config, panel = read(table)
+    assert (config.time, panel.frame.index.tolist()) == (("OBS",), times.tolist())
+
+
+def test_spans_of_whole_hours_are_the_time_of_day_and_those_of_ages_are_ids():
+    spans = [f"{hour:02}\u00a0-\u00a0{(hour + 1) % 24:02}" for hour in HOURS.hour]
+    table = pd.DataFrame({"day": HOURS.strftime("%F"), "span": spans, "y": VALUES})
+    assert read(table)[1].frame.index.tolist() == HOURS.tolist()
+    ages = pd.DataFrame({"day": DAYS[:12].repeat(3), "age": ["0-4", "5-9", "10-14"] * 12})
+    assert read(ages.assign(y=VALUES))[1].keys == ["0-4", "10-14", "5-9"]
+
+
+def test_three_questions_are_no_quarters_and_uneven_weights_no_years():
+    table = pd.DataFrame({"year": YEARS[:12].repeat(3), "question": ["Q1", "Q2", "Q3"] * 12})
+    assert read(table.assign(y=VALUES))[1].keys == ["Q1", "Q2", "Q3"]
+    config, _ = read(pd.DataFrame({"weight": 1980 + np.arange(36) * 5 // 4, "y": VALUES}))
+    assert (config.time, config.targets) == ((), ("weight", "y"))
+
+
+def test_one_column_of_decimal_commas_is_read_as_its_refusal_advises(tmp_path):
+    path = tmp_path / "sales.csv"
+    path.write_text("\n".join(["Umsatz", *(str(x).replace(".", ",") for x in VALUES)]))
+    with pytest.raises(af.UserError, match="decimal commas, set that to ';'"):
+        read(path)
+    assert read(path, separator=";")[1].frame["Umsatz"].tolist() == VALUES.tolist()
+
+
+def test_months_that_are_not_yet_published_are_forecast_as_the_warning_advises(caplog):
+    table = pd.DataFrame({"month": MONTHS, "y": [*VALUES[:-2].astype(str), "...", "..."]})
+    forecaster = line(2, context=4).fit(table)
+    forecaster.predict(table)
+    assert "give the first of their times as origin" in caplog.text
+    assert forecaster.predict(table, origin=MONTHS[-2])["month"].tolist() == MONTHS[-2:].tolist()
