@@ -18,19 +18,19 @@ class Arguments(Plotted, OnTable):
     """
 
     levels: tuple[float, ...] = (80,)
-    """Percentages of the intervals whose coverage to measure."""
+    """The prediction intervals whose coverage to measure, as percentages such as 80 95."""
     quantiles: tuple[float, ...] = ()
-    """Levels between 0 and 1, for columns such as q_0.9 in the forecasts."""
+    """Quantiles to add to the forecasts. For example, 0.9 adds the column q_0.9."""
     mean: bool = False
     """Add the mean to the forecasts."""
     stride: int = 1
-    """Take every so many of the possible origins."""
+    """The number of steps from one forecast's origin to the next."""
     at: str | None = None
     """Take only origins at this local time of day, such as 10:00."""
     start: str | None = None
     """Take only origins from this time on."""
     update_every: int | None = None
-    """After every so many origins, update a copy of the forecaster with the rows so far."""
+    """Update a copy of the forecaster with the rows so far, each time after this many origins."""
     forecasts: str | None = None
     """Write every forecast, beside what happened, into this file."""
     by_series: str | None = None

@@ -19,7 +19,7 @@ class Arguments(Processes):
     """Test a new accelerator or pod: its devices and numbers, a folder, speed and a forecast."""
 
     workdir: str = "runs"
-    """Where to save and restore a checkpoint, on a disk or in a gs:// bucket. Nothing stays."""
+    """A folder or a gs:// path in which to test a checkpoint. The checkpoint is then deleted."""
 
 
 def command(argv: Sequence[str], prog: str) -> None:

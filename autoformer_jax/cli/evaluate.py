@@ -21,7 +21,7 @@ from autoformer_jax.training.sharding import DeviceMesh
 @dataclasses.dataclass(frozen=True)
 class _Data:
     corpus: tuple[str, ...] = ()
-    """For a run on a corpus: where that is now, or another one to score on."""
+    """The corpus to score on, if the run's corpus has moved or you want to use another."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Arguments:
     plot: str | None = None
     """Also draw forecasts into this .png, .svg or .pdf file."""
     config: Path | None = None
-    """For a model of your own: the config file that defines it, which is run."""
+    """The config file that defines your own model, if you use one. The file is executed."""
     data: _Data = dataclasses.field(default_factory=_Data)
 
 

@@ -28,9 +28,9 @@ class Arguments:
     output: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="FILE")]
     """The file to write."""
     overwrite: bool = False
-    """Replace it, if it exists."""
+    """Replace the output file if it exists."""
     config: Path | None = None
-    """For a model of your own: the config file that defines it, which is run."""
+    """The config file that defines your own model, if you use one. The file is executed."""
 
 
 def command(argv: Sequence[str], prog: str) -> None:

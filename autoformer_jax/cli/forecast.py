@@ -16,9 +16,9 @@ class Arguments(Plotted, Ahead):
     """Forecast past the end of each series in a table, as CSV on standard output."""
 
     levels: tuple[float, ...] = ()
-    """Percentages, for prediction intervals."""
+    """The prediction intervals to add, as percentages such as 80 95."""
     quantiles: tuple[float, ...] = ()
-    """Levels between 0 and 1, for columns such as q_0.9."""
+    """Quantiles to add. For example, 0.9 adds the column q_0.9."""
     mean: bool = False
     """Add the mean. The forecast is the median."""
     parts: bool = False

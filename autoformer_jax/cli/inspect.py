@@ -25,15 +25,15 @@ class Arguments:
     workdir: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="WORKDIR")]
     """The run's work folder."""
     others: Annotated[tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="OTHERS")] = ()
-    """Those of runs that differ from it in train.seed alone, to compare their lags."""
+    """The work folders of runs that differ only in train.seed, to compare their lags."""
     table: Path | None = None
-    """The table or the corpus that it was trained on, if that has moved or was a DataFrame."""
+    """The table or corpus that the run was trained on, if it has moved or was a DataFrame."""
     output: str | None = None
-    """A .csv, .parquet or .xlsx file for the lags and their weights. None: WORKDIR/lags.csv."""
+    """A .csv, .parquet or .xlsx file for the lags. The default is WORKDIR/lags.csv."""
     plot: str | None = None
-    """A .png, .svg or .pdf file. None: WORKDIR/lags.png."""
+    """A .png, .svg or .pdf file for the plot. The default is WORKDIR/lags.png."""
     config: Path | None = None
-    """For a model of your own: the config file that defines it, which is run."""
+    """The config file that defines your own model, if you use one. The file is executed."""
 
 
 def command(argv: Sequence[str], prog: str) -> None:

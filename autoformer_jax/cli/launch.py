@@ -35,11 +35,11 @@ class Processes:
     distributed: bool = False
     """Work as one of several processes. On a TPU pod or under Slurm, JAX finds the others."""
     coordinator: str | None = None
-    """For --distributed anywhere else: HOST:PORT of process 0."""
+    """HOST:PORT of process 0. --distributed needs it, except on a TPU pod or under Slurm."""
     num_processes: int | None = None
-    """With --coordinator: how many processes there are."""
+    """The number of processes, for use with --coordinator."""
     process_id: int | None = None
-    """With --coordinator: which one this is, from 0."""
+    """The number of this process, counted from 0, for use with --coordinator."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,14 +49,14 @@ class Launch(Processes, Config):
     config: Path | None = None
     """A Python file with get_config(). The other flags override what it sets."""
     workdir: str | None = None
-    """Where the work is kept, on a disk or in a gs:// bucket. The same command resumes it. None:
-    a folder under runs/ that is named after the settings."""
+    """The folder or gs:// path for checkpoints and results. Run the same command again to resume.
+    The default is a folder under runs/ that is named after the settings."""
     refit: bool = True
-    """For a table: at the end, train its forecaster further on all rows."""
+    """After scoring a model on your own table, train it further on all rows."""
     tensorboard: bool = False
     """Also write the metrics for TensorBoard, in WORKDIR/tensorboard."""
     profile: bool = False
-    """Record a JAX profile of the first two dispatches, in WORKDIR/profile."""
+    """Record a JAX profile of the first two calls to the device, in WORKDIR/profile."""
 
 
 L = TypeVar("L", bound=Launch)

@@ -13,7 +13,7 @@ class Arguments(Ahead):
     """Draw possible futures of all series together, as CSV on standard output."""
 
     count: int = 200
-    """How many to draw."""
+    """The number of paths to draw."""
     seed: int = 0
     """The same seed gives the same paths."""
 

@@ -16,17 +16,17 @@ class Arguments:
     """Print the test errors of finished runs and sweeps, as means and spreads over their seeds."""
 
     folders: Annotated[tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="FOLDER ...")]
-    """Work folders, or folders that hold any. A sweep counts with its winning setting."""
+    """Work folders, or folders that contain them. A sweep contributes its winner."""
     output: tuple[str, ...] = ()
     """Also write the table into these .csv, .md or .tex files."""
     metrics: tuple[str, ...] = ("mse", "mae")
-    """Of mse, mae, mase, quantile_loss and pinball."""
+    """The metrics to show: any of mse, mae, mase, quantile_loss and pinball."""
     baselines: tuple[str, ...] = ()
-    """Those to show beside the models, of line, seasonal_naive and repeat_last."""
+    """The baselines to show beside the models: any of line, seasonal_naive and repeat_last."""
     original_units: bool = False
     """Give the errors in the data's own units, and not on scaled values."""
     level: float = LEVEL
-    """How often the paired test may claim a difference between two equal models."""
+    """The significance level of the paired test."""
 
 
 def command(argv: Sequence[str], prog: str) -> None:

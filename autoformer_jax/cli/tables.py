@@ -21,23 +21,24 @@ from autoformer_jax.tables.writing import require_output
 class _Layout(Reading):
     __doc__ = Reading.__doc__
     time: tuple[str, ...] = ()
-    """The time column. Empty: it is found."""
+    """The time column. By default, it is found."""
     series_id: str | None = None
     """The column that names each row's series, or several, as in store,item."""
     targets: tuple[str, ...] = ()
-    """The columns to forecast. Empty: all that hold numbers and have no other role."""
+    """The columns to forecast. By default, they are all numeric columns without another role."""
     frequency: str | None = None
-    """The step between rows. None: it is found."""
+    """The step between rows, such as 15min, h, D, W or MS. By default, it is found."""
     timezone: str | None = None
-    """The zone whose clock the calendar follows."""
+    """The time zone whose clock the data follows, such as Europe/Paris."""
     absent: Literal["missing", "zero"] = "missing"
-    """What a step with no row means."""
+    """What a step with no row means: a missing value, or zero, as in a table of sales."""
     lead: int = 0
     """For the pretrained model: steps to skip before the horizon."""
     holidays: str | None = None
     """For the pretrained model: the country, region or market whose holidays count, as US-CA."""
     dated_by: Literal["first", "last"] | None = None
-    """For the pretrained model, with holidays: which day of a week its date is. None: found."""
+    """For the pretrained model with holidays: whether a weekly row is dated by its first or its
+    last day. By default, it is inferred."""
     past: tuple[str, ...] = ()
     """For the pretrained model: covariates that are known up to a forecast's origin."""
     future: tuple[str, ...] = ()
@@ -47,15 +48,15 @@ class _Layout(Reading):
     cross_series: bool = True
     """For the pretrained model: let each series' forecast learn from the table's other series."""
     calendar: tuple[str, ...] | None = None
-    """With --weights: the cycles of the marks that they were trained with, such as day week."""
+    """With --weights: the calendar cycles that the model was trained with, such as day week."""
     calendar_step: str | None = None
-    """With --weights: the frequency that those marks were made for, such as 1h."""
+    """With --weights: the frequency of the data that the model was trained on, such as 1h."""
     bounds: tuple[float | None, float | None] = (None, None)
     """For the pretrained model: the least and the greatest forecast."""
     monotone: tuple[str, ...] = ()
     """For the pretrained model: future covariates whose effect has one sign, as in price=-1."""
     robust: bool = True
-    """For the pretrained model: count a value that is like no other as a gap."""
+    """For the pretrained model: treat an isolated, extreme outlier as a missing value."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -65,16 +66,16 @@ class OnTable:
     paths: Annotated[
         tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="[FORECASTER] TABLE")
     ]
-    """A CSV, Parquet or Excel file, or - for standard input. Before it may stand a saved
-    forecaster, or the work folder of a run. Without one, the pretrained model forecasts."""
+    """TABLE is a CSV, Parquet or Excel file, or - for standard input. FORECASTER is a saved
+    forecaster or a run's work folder. Leave it out to use the pretrained model."""
     horizon: int | None = None
     """For the pretrained model: the steps to forecast."""
     weights: str | None = None
-    """In place of the pretrained model: the work folder of any run, whose model to use."""
+    """Use the model in this work folder in place of the pretrained model."""
     output: str | None = None
     """Write the result into this .csv, .parquet or .xlsx file."""
     config: Path | None = None
-    """For a model of your own: the config file that defines it, which is run."""
+    """The config file that defines your own model, if you use one. The file is executed."""
     data: _Layout = dataclasses.field(default_factory=_Layout)
     """The table's format and columns. A forecaster that was fitted to a table knows its columns."""
 
@@ -122,11 +123,12 @@ class Ahead(OnTable):
     """Those of a command that looks past the end of each series."""
 
     future: Path | None = None
-    """A file of the future covariates. None: they are in last rows whose targets are empty."""
+    """A file with the future values of the covariates that --data.future names. Without it, put
+    those values in the table's last rows, and leave the targets there empty."""
     origin: str | None = None
-    """The time at which the forecast starts, with its lead. None: after each series' end."""
+    """The time at which the forecast is made. By default, it follows each series' last row."""
     since: str | None = None
-    """Use no target's value from before this time, such as that of a break."""
+    """Ignore the targets' values before this time, such as those before a structural break."""
     context: int | None = None
     """Use a history of this length, if the model's options allow it."""
 
@@ -142,9 +144,10 @@ class Plotted:
     """Those of a command that can draw its result."""
 
     plot: str | None = None
-    """Also draw it into this .png, .svg or .pdf file."""
+    """Also draw the result in this .png, .svg or .pdf file."""
     series: tuple[str, ...] = (LARGEST,)
-    """Those to draw: largest, total, for a backtest worst, or ids such as north or 'north|tea'."""
+    """The series to draw: largest, total, or ids such as north or 'north|tea'. A backtest also
+    takes worst."""
 
     def __post_init__(self) -> None:
         if self.plot:

@@ -13,15 +13,16 @@ class Arguments(Ahead):
     """Forecast sums over series and steps, as CSV on standard output."""
 
     by: tuple[str, ...] = ()
-    """The id or static columns whose groups to sum. Empty: all series together."""
+    """The id or static columns to group by. By default, all series are summed together."""
     over: str | None = None
-    """The steps to sum: horizon, a count, or a frequency such as W or MS. None: each step."""
+    """The steps to sum: horizon, a number of steps, or a frequency such as W or MS. By default,
+    each step is kept separate."""
     levels: tuple[float, ...] = ()
-    """Percentages, for prediction intervals."""
+    """The prediction intervals to add, as percentages such as 80 95."""
     quantiles: tuple[float, ...] = ()
-    """Levels between 0 and 1, for columns such as q_0.95."""
+    """Quantiles to add. For example, 0.95 adds the column q_0.95."""
     count: int | None = None
-    """The paths to draw. None: 4,000, or for a large table as few as 200."""
+    """The number of paths to draw. The default is 4,000, or as few as 200 for a large table."""
     seed: int = 0
     """The same seed gives the same paths."""
 

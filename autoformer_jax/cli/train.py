@@ -39,7 +39,7 @@ class Arguments(Launch):
     """
 
     start_from: str | None = None
-    """The work folder of a run whose best weights to start from. Its settings are the defaults."""
+    """Start from the best weights of the run in this folder. Its settings become the defaults."""
     sweep: tyro.conf.Suppress[SweepConfig] = dataclasses.field(default_factory=SweepConfig)
 
 

@@ -28,11 +28,11 @@ class Arguments:
     table: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="TABLE")]
     """The new rows, with the history before them."""
     since: str | None = None
-    """Count the rows from this time on as new, even if it has seen later ones."""
+    """Count the rows from this time on as new, even if the forecaster has seen later rows."""
     output: str | None = None
-    """Save it in this new folder, and leave the old one as it is."""
+    """Save the updated forecaster in this new folder, and leave the old one as it is."""
     config: Path | None = None
-    """For a model or a loss of your own: the config file that defines it, which is run."""
+    """The config file that defines your own model or loss, if you use one. It is executed."""
     data: Reading = dataclasses.field(default_factory=Reading)
     """How the table is written."""
 

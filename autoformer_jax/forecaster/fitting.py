@@ -252,7 +252,7 @@ def _after(earlier: Fitted, fitted: Fitted, dataset: Dataset) -> Fitted:
     if _has_seen(earlier, dataset, dataset.splits.validation):
         _log.warning(
             "The starting weights have seen rows that this run held out, so its scores may flatter"
-            " it. The bands are not calibrated on those rows, and a backtest skips them."
+            " it. The intervals are not calibrated on those rows, and a backtest skips them."
         )
         calibration = earlier.calibration
         model = procedure_for(model.config).weighed_like(model, earlier.model)

@@ -39,7 +39,7 @@ def predict(request: Request, requested: RequestedColumns) -> pd.DataFrame:
         for name, column in ahead.columns(requested).items():
             values.setdefault(name, np.empty(shape))[part] = column[:, config.lead :].swapaxes(1, 2)
     if (requested.levels or requested.quantiles or requested.mean) and not ahead.has_bands:
-        _log.warning("The model gives no quantiles, so its bands are empty until it is fitted.")
+        _log.warning("The model gives no quantiles, so it has no intervals until it is fitted.")
     if requested.parts and config.parts == "explained":
         seasonal = explained(request).seasonal
         values |= {"trend": values["forecast"] - seasonal, "seasonal": seasonal}

@@ -80,7 +80,9 @@ def _with_context(model: Model, context: int) -> Model:
     if context == model.shapes.context:
         return model
     if not model.config.needs.any_size:
-        _log.warning("The model and its bands were made for a context of %d.", model.shapes.context)
+        _log.warning(
+            "The model and its intervals were made for a context of %d.", model.shapes.context
+        )
     shapes = dataclasses.replace(model.shapes, context=context)
     return resized(model, shapes, model.config.for_other_contexts(model.shapes))
 

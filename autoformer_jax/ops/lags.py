@@ -10,12 +10,17 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from autoformer_jax.errors import require_integer, require_number
+from autoformer_jax.errors import UserError, require_integer, require_number
 from autoformer_jax.ops.shard import Shard
 
 
 def lag_count(length: int, factor: float, lags: int | None = None) -> int:
     """Returns ``lags``, or else ``floor(factor * ln length)``, held within ``1..length``."""
+    if isinstance(factor if lags is None else lags, jax.core.Tracer):
+        raise UserError(
+            "lags and factor determine a shape, so they must be static under jit. To vary the"
+            " number of lags in one program, give the most as lags, and a traced number as keep."
+        )
     if lags is not None:
         require_integer("lags", lags, 1)
         return min(int(lags), length)

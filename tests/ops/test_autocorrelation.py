@@ -165,3 +165,12 @@ def test_parts_of_a_padded_batch_share_the_lags_of_its_real_samples(split):
     np.testing.assert_array_equal(
         found[:5], oracle.auto_correlation(q[:5], k[:5], v[:5], 2, True)[1]
     )
+
+
+@pytest.mark.parametrize("name", ["lags", "factor"])
+def test_a_traced_count_of_lags_is_refused_with_advice_that_works(name):
+    x, call = noise(1, 24, 2), af.ops.auto_correlation
+    with pytest.raises(af.UserError, match="must be static under jit"):
+        jax.jit(lambda count: call(x, x, x, **{name: count}))(2)
+    kept = jax.jit(lambda count: call(x, x, x, lags=5, keep=count))(2)
+    np.testing.assert_allclose(kept.values, call(x, x, x, lags=2).values, atol=1e-5)

@@ -14,7 +14,7 @@ def test_a_clock_changes_repeated_and_missing_hours_are_handled_and_logged(caplo
     table["time"] = table["time"].dt.tz_localize(None)
     rows = load(table.sample(frac=1, random_state=0)).table["load"]
 
-    assert rows.index.equals(pd.date_range(table["time"].min(), "2023-11-10", freq="h"))
+    assert list(rows.index) == list(pd.date_range(table["time"].min(), "2023-11-10", freq="h"))
     assert rows.index[rows.isna()].tolist() == [pd.Timestamp("2023-03-26 02:00")]
     twice = table["load"][table["time"] == "2023-10-29 02:00"]
     assert (len(twice), rows["2023-10-29 02:00"]) == (2, pytest.approx(twice.mean()))

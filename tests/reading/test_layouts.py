@@ -109,7 +109,7 @@ def test_a_row_for_each_year_or_day_is_one_series(caplog):
     assert len(read(hours)[0].targets) == 24
     assert "set data.wide" in caplog.text
     frame = read(hours, wide=True)[1].frame
-    assert frame.index.equals(pd.date_range("2024-01-01", periods=240, freq="h"))
+    assert list(frame.index) == list(pd.date_range("2024-01-01", periods=240, freq="h"))
     assert frame["value"].tolist() == list(range(240))
 
 

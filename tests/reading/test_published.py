@@ -383,7 +383,7 @@ def test_times_that_were_filled_down_in_a_workbook_are_whole_hours(tmp_path):
         == 999_000
     )
     times = read(tmp_path / "a.xlsx")[1].frame.index
-    assert times.equals(pd.date_range("2024-01-01", periods=6000, freq="h"))
+    assert list(times) == list(pd.date_range("2024-01-01", periods=6000, freq="h"))
 
 
 @pytest.mark.parametrize("ending", ["xls", "ods"])
