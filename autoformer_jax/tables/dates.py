@@ -53,9 +53,10 @@ def with_plain_periods(cells: Cells, config: TableConfig) -> Cells:
     An interval becomes its start, and a footnote's mark is dropped. A year that is written only in
     its first row is filled down. If the rows hold several kinds of period, only one kind is kept.
     """
-    first, sample = config.time[0], cells.sample(config.time[0])
-    dtype = cells.frame[first].dtype
-    if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype) or sample.empty:
+    dtype = cells.frame[first := config.time[0]].dtype
+    if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
+        return cells
+    if (sample := cells.sample(first)).empty:
         return cells
 
     def with_times(text: pd.Series) -> Cells:

@@ -34,8 +34,15 @@ PARTS = {
 }
 # Matches a year with the number of a month or a week, and perhaps a day.
 COMPACT = r"(19|20)\d\d[0-5]\d([0-3]\d)?(\.0)?"
-# Matches a valid date, and perhaps its time of day, as in 20240131 and 2024013123.
-STAMP = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?(\.0)?"
+_YEAR_AND_MONTH = r"(19|20)\d\d(0[1-9]|1[0-2])"
+_FINER = (r"(0[1-9]|[12]\d|3[01])", r"([01]\d|2[0-3])", r"[0-5]\d", r"[0-5]\d")
+# Valid times of digits alone by their format, from a month such as 202401 down to a second.
+_STAMPS = {
+    "%Y%m" + "%d%H%M%S"[: 2 * parts]: rf"{_YEAR_AND_MONTH}{''.join(_FINER[:parts])}(\.0)?"
+    for parts in range(5)
+}
+# Matches those that have a day, such as 20240131 and 2024013123.
+STAMP = "|".join(pattern for layout, pattern in _STAMPS.items() if "%d" in layout)
 _NO_PART = (
     ", where a part of a date belongs. Write it as a number, or remove the row. If the column names"
     " series, give it in data.series_id."
@@ -125,10 +132,8 @@ def from_numbers(cells: Cells, config: TableConfig) -> pd.Index:
         return pd.DatetimeIndex(week_starts(years.astype(float), within.astype(float))[codes])
     if matches(text, r"(19|20)\d\d[1-4]").all() and len(text) > 4 and not frequency.isdecimal():
         return pd.DatetimeIndex(month_starts(numbers // 10, numbers % 10 * 3 - 2)[codes])
-    day_to_second = [r"(0[1-9]|[12]\d|3[01])", r"([01]\d|2[0-3])", r"[0-5]\d", r"[0-5]\d"]
-    for parts in range(5):
-        if mostly(sample, rf"(19|20)\d\d(0[1-9]|1[0-2]){''.join(day_to_second[:parts])}(\.0)?"):
-            layout = "%Y%m" + "%d%H%M%S"[: 2 * parts]
+    for layout, pattern in _STAMPS.items():
+        if mostly(sample, pattern):
             times = pd.DatetimeIndex(pd.to_datetime(text, format=layout, errors="coerce"))[codes]
             cells.refuse(column, times.isna(), f", where a date like {layout} belongs.{REMEDY}")
             return times

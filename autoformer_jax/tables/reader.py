@@ -211,7 +211,7 @@ def _count_blank(rows: ParsedTable) -> int:
     """Counts the empty cells, but not those beside the future covariates after a series' end."""
     is_blank, config = np.isnan(rows.values), rows.config
     if config.future and is_blank.any():
-        has_target = pd.Series(~is_blank[::-1, : len(config.targets)].all(axis=1))
+        has_target = pd.Series(rows.has_target[::-1])
         is_ahead = ~has_target.groupby(rows.series[::-1]).cummax().to_numpy()[::-1]
         is_blank[is_ahead, : -len(config.future)] = False
     return int(is_blank.sum())
