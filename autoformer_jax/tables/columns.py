@@ -12,7 +12,7 @@ from autoformer_jax.tables.cells import UNNAMED, Cells, matches, mostly
 from autoformer_jax.tables.clocks import CLOCK, HOUR_NAME, HOUR_SPAN
 from autoformer_jax.tables.config import TableConfig
 from autoformer_jax.tables.dates import DATE
-from autoformer_jax.tables.numeric_times import COMPACT, PARTS, STAMP, parts_of
+from autoformer_jax.tables.numeric_times import COMPACT, STAMP, parts_of
 from autoformer_jax.tables.periods import LABEL, MONTH_NAME, YEAR
 from autoformer_jax.tables.values import (
     categorical_columns,
@@ -48,9 +48,8 @@ def time_columns(cells: Cells, config: TableConfig) -> tuple[str, ...]:
 
     An empty result means that the table has no time column, and that each row is one step.
     """
-    is_given = "," in ",".join(config.time) and all(
-        map(cells.has, ",".join(config.time).split(","))
-    )
+    listed = ",".join(config.time).split(",")
+    is_given = len(listed) > 1 and all(map(cells.has, listed))
     if is_given or (config.time and not config.time[0].startswith(UNNAMED)):
         # A forecast joins a time of several columns into one, under the first's name and `time`.
         if len(config.time) > 1 and not any(map(cells.has, config.time[1:])):
@@ -110,10 +109,7 @@ def _holds_years(cells: Cells, name: str, sample: pd.Series) -> bool:
         return False
     years = pd.to_numeric(cells.text(name).dropna().str[:4], errors="coerce").astype(float)
     steps = years.diff().abs()
-    is_named = _names_matching([name], f"{_PERIOD_NAME}|{PARTS['year']}|{UNNAMED}.*")
-    skips_none = years.nunique() == years.max() - years.min() + 1
-    is_counted = (steps[steps > 0] == 1).mean() > 0.5 and (skips_none or is_named)
-    return bool(is_counted or _names_matching([name], _PERIOD_NAME))
+    return bool((steps[steps > 0] == 1).mean() > 0.5 or _names_matching([name], _PERIOD_NAME))
 
 
 def _date_parts(cells: Cells, samples: dict[str, pd.Series], years: list[str]) -> tuple[str, ...]:
@@ -123,9 +119,7 @@ def _date_parts(cells: Cells, samples: dict[str, pd.Series], years: list[str]) -
     if not (year := next(iter([*filter(None, [parts.get("year")]), *years, *unnamed]), None)):
         return ()
     if "year" not in parts or len(parts) == 1:
-        within = [
-            name for name in samples if _divides_years(name, cells.frame[name], samples[name])
-        ]
+        within = [name for name in samples if _divides_years(name, samples[name])]
         return (year, within[0]) if within else ()
     has_weeks = "week" in parts and len(cells.sample(parts["week"])) > 6
     if "month" in parts and ("day" in parts or not has_weeks):
@@ -134,14 +128,14 @@ def _date_parts(cells: Cells, samples: dict[str, pd.Series], years: list[str]) -
     return (parts["year"], finest) if finest else ()
 
 
-def _divides_years(name: str, column: pd.Series, sample: pd.Series) -> bool:
-    """Says whether a column holds months or the like. M1 and 3 may be ids, so the name counts."""
+def _divides_years(name: str, sample: pd.Series) -> bool:
+    """Says whether a column holds months or the like. Q1 and 3 may be ids, so the name counts."""
     if parts_of([name]).keys() & {"quarter", "month", "week"}:
         return True
     if name.startswith(UNNAMED) or _names_matching([name], _PERIOD_NAME):
         is_as_many = len(sample) in (4, 12) and mostly(sample, r"\D+|0?\d|1[012]")
         return is_as_many or mostly(sample, LABEL)
-    return mostly(sample, MONTH_NAME) or (mostly(sample, "q[1-4]") and column.nunique() == 4)
+    return mostly(sample, MONTH_NAME)
 
 
 def _is_time(cells: Cells, name: str, sample: pd.Series) -> bool:
