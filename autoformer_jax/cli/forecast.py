@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from autoformer_jax.cli.flags import parse_flags
 from autoformer_jax.cli.tables import Ahead, Plotted
-from autoformer_jax.forecaster.programs import only_forecast
 from autoformer_jax.forecaster.store import require_room
 from autoformer_jax.storage.files import as_path
 from autoformer_jax.tables.writing import require_distinct, require_output, write_table
@@ -29,7 +28,6 @@ class Arguments(Plotted, Ahead):
     """Keep the forecaster, with its weights and these columns, in this new folder."""
 
 
-@only_forecast()
 def command(argv: Sequence[str], prog: str) -> None:
     arguments = parse_flags(Arguments, argv, prog)
     require_distinct(arguments.output, arguments.lags, arguments.plot, arguments.save)

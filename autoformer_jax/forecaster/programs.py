@@ -5,8 +5,8 @@ inputs padded to those, and tables of all sizes share its programs.
 """
 
 import contextlib
-import contextvars
 import dataclasses
+import gc
 import itertools
 import logging
 from collections.abc import Iterator
@@ -37,17 +37,6 @@ _log = logging.getLogger(__name__)
 _VALUES_AT_ONCE = 2_000_000
 # Up to so many series take less time than optimising their program, or spreading it over devices.
 _FEW_SERIES = 8
-_IS_ONLY_FORECAST = contextvars.ContextVar("is_only_forecast", default=False)
-
-
-@contextlib.contextmanager
-def only_forecast() -> Iterator[None]:
-    """Says that the process ends after this forecast, so a few series need no fast program."""
-    before = _IS_ONLY_FORECAST.set(True)
-    try:
-        yield
-    finally:
-        _IS_ONLY_FORECAST.reset(before)
 
 
 def scaled_forecasts(
@@ -65,7 +54,8 @@ def scaled_forecasts(
         model = model if targets == len(model.shapes.targets) else EachTarget(model, targets)
         parts = forecasts(model, data, origins, batch_size, DeviceMesh.local())
     # A model of long histories compiles for many seconds, which each process would otherwise pay.
-    with keeping_programs() if data.needs.least_history else contextlib.nullcontext():
+    keeping = keeping_programs() if data.needs.least_history else contextlib.nullcontext()
+    with keeping, _without_collections():
         first = list(itertools.islice(parts, 1))
     for part in itertools.chain(first, parts):
         if data.needs.least_history:  # A target with no value in its context has no forecast.
@@ -73,6 +63,18 @@ def scaled_forecasts(
             for x in (outputs.forecast, outputs.trend, *outputs.quantiles.values()):
                 x.swapaxes(1, 2)[is_empty] = np.nan
         yield part
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Pauses the garbage collector, whose visits to JAX's objects add a third to tracing."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _with_context(model: Model, context: int) -> Model:
@@ -92,7 +94,7 @@ def _padded_forecasts(
 ) -> Iterator[Forecasts]:
     shapes, mesh, is_few = data.shapes, DeviceMesh.local(), series <= _FEW_SERIES
     mesh = DeviceMesh(mesh.devices[:1]) if is_few else mesh
-    work: Work = "small, once" if is_few and _IS_ONLY_FORECAST.get() else "small"
+    work: Work = "small and brief" if is_few else "small"
     each = windows_at_once(mesh, standard, series)
     forward, batch = forward_on(mesh, model, standard, each, work), each * len(mesh)
     values = (standard.context + standard.horizon) * (standard.channels + standard.marks)

@@ -39,9 +39,8 @@ def rounded_product(a: jax.Array, b: jax.Array) -> jax.Array:
 
     Its gradients round their factors too. JAX's own would widen them to the cotangent's dtype.
     """
-    # A separate rounding step keeps XLA from folding a transpose into the product, which a CPU
-    # would then compute in float32.
-    a = jax.lax.reduce_precision(a, exponent_bits=8, mantissa_bits=7).astype(jnp.bfloat16)
+    # This copies a transposed matrix into row order, without which a CPU multiplies in float32.
+    a = jax.lax.optimization_barrier(a.astype(jnp.bfloat16).ravel()).reshape(a.shape)
     return jnp.dot(a, b.astype(jnp.bfloat16), precision="default", preferred_element_type=b.dtype)
 
 
@@ -60,25 +59,32 @@ def _backward(saved: tuple[jax.Array, jax.Array], g: jax.Array) -> tuple[jax.Arr
 rounded_product.defvjp(_forward, _backward)
 
 
-# What a program mostly does: large arrays of a wide model, or many small operations, which it may
-# run only a few times.
-Work = Literal["usual", "large", "small", "small, once"]
+# What a program mostly does: large arrays of a wide model, or many small operations. A brief
+# program takes far less time to run than to optimise.
+Work = Literal["usual", "large", "small", "small and brief"]
 
 
 def compiler_options(work: Work = "usual") -> dict[str, Any]:
     """Returns XLA's options for a program, which matter on a CPU alone."""
     options: dict[str, Any] = {}
-    if work != "large" and jax.default_backend() == "cpu":
-        # Level 1 compiles in half the time of the default, and runs as fast. Level 0 halves that
-        # again, and runs three times as slowly.
-        is_once = work == "small, once" or jax.config.values["jax_disable_most_optimizations"]
-        options["xla_backend_optimization_level"] = 0 if is_once else 1
-        if work != "usual":  # Wide vectors, sums in two stages and more modules only add code.
+    if jax.default_backend() == "cpu":
+        if work in ("usual", "large"):
+            # This pass drops `lax.optimization_barrier` before fusion, so that a moving average
+            # computes its shared sums anew for each use.
+            options["xla_disable_hlo_passes"] = "cse_barrier_expander"
+        else:  # Wide vectors, sums in two stages and more modules only add code.
             options |= {
                 "xla_cpu_prefer_vector_width": 128,
                 "xla_disable_hlo_passes": "tree_reduction_rewriter",
                 "xla_cpu_parallel_codegen_split_count": 2,
             }
+        if work == "large":  # The default is 256 bits, even on a CPU that has wider vectors.
+            options["xla_cpu_prefer_vector_width"] = 512
+        else:
+            # Level 1 compiles in half the time of the default, and runs as fast. Level 0 halves
+            # that again, and runs three times as slowly.
+            is_off = jax.config.values["jax_disable_most_optimizations"]
+            options["xla_backend_optimization_level"] = int(not is_off and "brief" not in work)
     if jax.__version_info__ < (0, 11):
         # They compile in twice the time, and repay that only on large arrays.
         options["xla_cpu_use_fusion_emitters"] = work == "large"

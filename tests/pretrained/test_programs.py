@@ -1,6 +1,7 @@
 """No cache serves the program of other code."""
 
 import dataclasses
+import gc
 import os
 import subprocess
 import sys
@@ -139,3 +140,13 @@ def test_the_covariates_that_pad_a_table_change_nothing(future, past):
     bare = jax.jit(forecaster.model.__call__)(forecaster.inputs(history, future=ahead)).forecast
     found = forecaster.predict(history, future=ahead)["forecast"]
     np.testing.assert_allclose(found, np.ravel(bare), atol=0.02)
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_a_forecast_leaves_the_garbage_collector_as_it_was(is_on):
+    (gc.enable if is_on else gc.disable)()
+    try:
+        forecast()
+        assert gc.isenabled() == is_on
+    finally:
+        gc.enable()
