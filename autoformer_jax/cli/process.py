@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 
-from autoformer_jax.storage.compiled import XLA_CACHES, cache_folder, trim
+from autoformer_jax.storage.compiled import XLA_CACHES, cache_folder, load_quietly, trim
 
 # With more devices, each one's share of a typical batch is too small to repay the communication.
 _MOST_CPU_DEVICES = 8
@@ -40,6 +40,7 @@ def prepare_jax() -> None:
         os.environ["XLA_FLAGS"] = f"{_NO_UNROLLING} {flags}"
     # A cache that cannot be written, as under a read-only home, only costs time.
     warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
+    load_quietly()
 
 
 def usable_cores() -> int:

@@ -6,6 +6,7 @@ belongs to a user with no name.
 
 import contextlib
 import functools
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -34,10 +35,37 @@ def trim(folder: str) -> None:
             total -= status.st_size
 
 
+@functools.cache
+def load_quietly() -> None:
+    """Turns off XLA's log while jax 0.10 loads or compiles a program, unless JAX's log is on.
+
+    On a CPU with AVX-512, that version mistakes two tuning options for instructions that the CPU
+    lacks. It then logs a screenful of false errors for each cached program. A real failure to
+    compile still raises its exception.
+    """
+    import jax  # The command imports this module before it has set JAX up.
+    from jaxlib import utils
+
+    if jax.__version_info__ >= (0, 11) or jax.config.values["jax_logging_level"] != "NOTSET":
+        return
+    usual, fatal_only = int(os.environ.get("TF_CPP_MIN_LOG_LEVEL") or 0), 3
+
+    def before(event: str, **_: object) -> None:
+        if event == "/jax/compilation_cache/compile_requests_use_cache":
+            utils.absl_set_min_log_level(fatal_only)
+
+    def after(event: str, duration_secs: float, **_: object) -> None:
+        if event == "/jax/core/compile/backend_compile_duration":
+            utils.absl_set_min_log_level(usual)
+
+    jax.monitoring.register_event_listener(before)
+    jax.monitoring.register_event_duration_secs_listener(after)
+
+
 @contextlib.contextmanager
 def keeping_programs() -> Iterator[None]:
     """Uses the command's compilation cache meanwhile, unless JAX has been given one."""
-    import jax  # The command imports this module before it has set JAX up.
+    import jax
     from jax.experimental.compilation_cache import compilation_cache
 
     if jax.config.values["jax_compilation_cache_dir"]:
@@ -49,6 +77,7 @@ def keeping_programs() -> Iterator[None]:
         jax.config.update("jax_compilation_cache_dir", folder)
         compilation_cache.reset_cache()
 
+    load_quietly()
     _trim_once(folder := cache_folder())
     before = jax.config.values["jax_persistent_cache_enable_xla_caches"]
     use(folder, XLA_CACHES)

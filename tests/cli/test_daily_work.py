@@ -108,6 +108,9 @@ def test_in_a_pipe_it_reads_writes_utf8_and_survives_a_damaged_cache(stored, tmp
     first = subprocess.run(command, input=table, stdout=subprocess.PIPE, check=True, **options)
     assert "Zürich,2,2024-02-01 00:00:00+00:00,load," in first.stdout.decode()
 
+    cached = subprocess.run(command, input=table, stdout=subprocess.PIPE, check=True, **options)
+    assert (cached.stdout, cached.stderr) == (first.stdout, first.stderr)
+
     entries = list(tmp_path.rglob("*-cache"))
     for entry in entries:
         entry.write_bytes(b"damaged")
