@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 from autoformer_jax.errors import UserError, require_choice
 
 TEXT: Final = "string[pyarrow]"
+# The most cells in a sample of a column.
+_SAMPLE = 997
 UNNAMED = "Unnamed: "  # pandas names a column that has no header with this and its position.
 
 
@@ -70,7 +72,7 @@ class Cells:
         """Returns distinct strings from all over a column, enough to infer its type."""
         cells = self.frame[column]
         cells = cells.dropna() if cells.hasnans else cells
-        text = cells.iloc[:: len(cells) // 997 + 1].astype(TEXT).str.strip()
+        text = cells.iloc[:: len(cells) // _SAMPLE + 1].astype(TEXT).str.strip()
         return text[text != ""].drop_duplicates()
 
     def row_name(self, row: int) -> str:
@@ -113,6 +115,8 @@ def find_columns(option: str, names: Iterable[str], columns: list[str]) -> tuple
 
 def matches(text: pd.Series, pattern: str) -> np.ndarray:
     """Returns a mask of the cells that match the whole pattern, ignoring letter case."""
+    if len(text) <= _SAMPLE:  # For pyarrow, pandas parses the pattern anew at every call.
+        text = text.astype("string[python]")
     return text.str.fullmatch(f"(?:{pattern})", case=False).to_numpy(bool, na_value=False)
 
 

@@ -120,6 +120,12 @@ def _date_parts(cells: Cells, samples: dict[str, pd.Series], years: list[str]) -
         return ()
     if "year" not in parts or len(parts) == 1:
         within = [name for name in samples if _divides_years(name, samples[name])]
+        if not within and (unclear := [x for x in samples if mostly(samples[x], "q[1-4]")]):
+            raise UserError(
+                f"{cells.source}: column {unclear[0]!r} may hold quarters or the names of series."
+                f" For quarters, give both {year!r} and {unclear[0]!r} in data.time. For names,"
+                " give it in data.series_id."
+            )
         return (year, within[0]) if within else ()
     has_weeks = "week" in parts and len(cells.sample(parts["week"])) > 6
     if "month" in parts and ("day" in parts or not has_weeks):

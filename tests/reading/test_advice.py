@@ -59,8 +59,23 @@ SPARSE = pd.concat([TABLE.assign(shop="a"), TABLE[::2].assign(shop="b")])
 PERIODS = pd.DataFrame([["a", *VALUES]], columns=["item", *(f"FY{y}x" for y in range(2001, 2021))])
 SLOTS = pd.date_range(DAYS[0], periods=20, freq="2min")
 COUNTED = dated(range(1, 21))
+QUARTERS = pd.date_range("2020-01-01", periods=20, freq="QS")
+LABELLED = csv(
+    pd.DataFrame(
+        {"year": QUARTERS.year, "kvartal": QUARTERS.to_period().strftime("Q%q"), "y": VALUES}
+    )
+)
 
 CASES = {
+    "labels that are quarters": Case(
+        LABELLED, "data.time", {"time": ("year", "kvartal")}, dated(QUARTERS)
+    ),
+    "labels that are series": Case(
+        LABELLED,
+        "data.series_id",
+        {"series_id": "kvartal"},
+        dict(zip(range(2020, 2025), VALUES[3::4], strict=True)),
+    ),
     # The file.
     "encoding": Case(CLEAN.replace("date", "d\udce9"), "data.encoding", {"encoding": "cp1252"}),
     "separator": Case(csv(sep=" "), "data.separator", {"separator": " "}),

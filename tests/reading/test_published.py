@@ -442,11 +442,6 @@ def test_spans_of_whole_hours_are_the_time_of_day_and_those_of_ages_are_ids():
     assert read(ages.assign(y=VALUES))[1].keys == ["0-4", "10-14", "5-9"]
 
 
-def test_questions_are_no_quarters():
-    table = pd.DataFrame({"year": YEARS[:12].repeat(3), "question": ["Q1", "Q2", "Q3"] * 12})
-    assert read(table.assign(y=VALUES))[1].keys == ["Q1", "Q2", "Q3"]
-
-
 @pytest.mark.xfail(reason="They look just like years of which some are missing.")
 def test_uneven_weights_are_no_years():
     config, _ = read(pd.DataFrame({"weight": 1980 + np.arange(36) * 5 // 4, "y": VALUES}))
