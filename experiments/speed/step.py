@@ -93,11 +93,13 @@ def _sides_at(size: dict[str, int], arguments: Arguments) -> Figures:
             sides[name] = stack.enter_context(_Side(name, size, arguments))
             first = {f"first_{task}_ms": sides[name].time(task, 0)["ms"] for task in _TASKS}
             figures[name] = sides[name].ready | first
-        turns = [(name, task) for task in _TASKS for name in names] + [(_OURS, "multiply")]
+        turns = [(name, task) for task in _TASKS for name in names]
         rounds = [
             {(name, task): sides[name].time(task, _LEAST_SECONDS) for name, task in turns}
             for _ in range(arguments.rounds)
         ]
+        sides[_OURS].time("multiply", 0)  # It comes last, after the peak memory is read.
+        figures[_OURS]["multiply_ms"] = sides[_OURS].time("multiply", _LEAST_SECONDS)["ms"]
     for name, task in turns:
         figures[name][f"{task}_ms"] = statistics.median(each[name, task]["ms"] for each in rounds)
         if task == "infer":

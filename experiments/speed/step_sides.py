@@ -4,6 +4,7 @@ The peer's Python runs this file too, so it imports neither side at the top. It 
 JSON, and answers each line of standard input with a line of JSON.
 """
 
+import functools
 import importlib.metadata
 import json
 import resource
@@ -61,7 +62,10 @@ def ours(work: dict[str, Any]) -> tuple[Tasks, dict[str, Any]]:
     metadata = {"compile_seconds": time.perf_counter() - before, "jax": jax.__version__}
     metadata |= {"devices": f"{len(mesh)} {mesh.devices[0].device_kind}"}
     square = mesh.jit(lambda x: x[0] @ x[0], split=[True], split_result=True)
-    matrices = mesh.split(np.ones((len(mesh), MATRIX, MATRIX), np.float32))
+
+    @functools.cache  # Made when first needed, so that they are no part of the step's memory.
+    def matrices() -> Any:
+        return mesh.split(np.ones((len(mesh), MATRIX, MATRIX), np.float32))
 
     def train() -> int:
         next(dispatches)
@@ -73,7 +77,7 @@ def ours(work: dict[str, Any]) -> tuple[Tasks, dict[str, Any]]:
         return batches
 
     def multiply() -> int:
-        square(matrices).block_until_ready()
+        square(matrices()).block_until_ready()
         return len(mesh)
 
     return {"train": train, "infer": infer, "multiply": multiply}, metadata
