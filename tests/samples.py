@@ -126,3 +126,19 @@ def optimised():
         yield
     finally:
         jax.config.update("jax_disable_most_optimizations", True)
+
+
+@contextlib.contextmanager
+def compilations(stage="backend_compile"):
+    """Collects the names of the functions that go through a stage of compiling."""
+    names = []
+
+    def listen(event, duration, fun_name="", **_):
+        if "compile" in event and stage in event:
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

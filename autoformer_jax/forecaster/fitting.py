@@ -33,7 +33,7 @@ from autoformer_jax.runs.writer import Writer
 from autoformer_jax.storage.files import PathLike
 from autoformer_jax.tables.panel import Indices, instants_of
 from autoformer_jax.training.config import TrainConfig
-from autoformer_jax.training.sharding import DeviceMesh
+from autoformer_jax.training.sharding import DeviceMesh, own_meshes
 from autoformer_jax.training.trainer import Callbacks
 
 _log = logging.getLogger(__name__)
@@ -50,6 +50,7 @@ _INHERITED = (
 _OF_TABLES = ("targets", "frequency", "timezone", "season", "absent")
 
 
+@own_meshes()
 def fit_forecaster(
     config: Config,
     dataset: Dataset,

@@ -10,7 +10,7 @@ import pytest
 
 import autoformer_jax as af
 from autoformer_jax.cli.main import main
-from tests.samples import FIXTURES, forward, random_inputs
+from tests.samples import FIXTURES, compilations, forward, random_inputs
 from tests.tables import hourly, saved
 
 TINY = [
@@ -50,6 +50,12 @@ def test_the_same_command_trains_nothing_and_other_rows_are_refused(run, capsys,
     other = saved(TABLE[1:].to_csv(index=False), tmp_path)
     assert main(["train", f"--data.path={other}", *flags[1:], f"--workdir={workdir}"]) == 2
     assert "are not those that" in capsys.readouterr().err
+
+
+def test_the_refit_compiles_no_second_step(run, tmp_path):
+    with compilations() as compiled:
+        assert main(["train", *run[2], "--model.d_ff=12", f"--workdir={tmp_path}"]) == 0
+    assert sum("dispatch" in name for name in compiled) == 1
 
 
 def test_the_table_is_never_written_over(run, capsys):

@@ -1,6 +1,5 @@
 """What `predict` reads and compiles, as a service that calls it again and again would see."""
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +9,7 @@ from hypothesis import strategies as st
 import autoformer_jax as af
 from autoformer_jax.data.preprocessor import Preprocessor
 from autoformer_jax.forecaster import request
+from tests.samples import compilations
 from tests.tables import hourly
 
 TABLE = pd.concat([hourly(200, seed=i).assign(meter=i, price=np.arange(200.0)) for i in range(40)])
@@ -22,19 +22,13 @@ def forecaster():
 
 
 def test_other_lengths_gaps_and_counts_of_series_compile_nothing(forecaster):
-    compiled = []
-
-    def listen(event, duration, **_):
-        compiled.extend([event] if "compile" in event else [])
-
     forecaster.predict(TABLE, levels=80)
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    for rows in (29, 30, 150, 3000):
-        forecaster.predict(TABLE[:rows], levels=80, parts=True)
-    forecaster.predict(TABLE.assign(load=TABLE["load"].mask(TABLE.index == 195)))
-    forecaster.backtest(TABLE[:1000])
-    forecaster.inputs(TABLE[:77])
-    jax.monitoring.unregister_event_duration_listener(listen)
+    with compilations(stage="") as compiled:
+        for rows in (29, 30, 150, 3000):
+            forecaster.predict(TABLE[:rows], levels=80, parts=True)
+        forecaster.predict(TABLE.assign(load=TABLE["load"].mask(TABLE.index == 195)))
+        forecaster.backtest(TABLE[:1000])
+        forecaster.inputs(TABLE[:77])
     assert compiled == []
 
 

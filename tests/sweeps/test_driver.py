@@ -20,6 +20,7 @@ from tests.samples import (
     TINY_RUN,
     TINY_SWEEP,
     changed,
+    compilations,
     files,
     metrics,
     newest,
@@ -47,15 +48,9 @@ DEFAULT_SWEEP = dataclasses.replace(DEFAULT_RUN, sweep=DRAWN)
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     """The folder, the table, and the names of the functions that were compiled."""
-    folder, compiled = tmp_path_factory.mktemp("sweep"), []
-
-    def listen(event, duration, fun_name="", **_):
-        if event.endswith("backend_compile_duration"):
-            compiled.append(fun_name)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    table = af.sweeps.run(SWEEP, folder)
-    jax.monitoring.unregister_event_duration_listener(listen)
+    folder = tmp_path_factory.mktemp("sweep")
+    with compilations() as compiled:
+        table = af.sweeps.run(SWEEP, folder)
     return folder, table, compiled
 
 
