@@ -40,7 +40,7 @@ SAME = {
     "spaces": spelt().replace(",", " , "),
     "capitals": spelt().upper(),
     "empty rows": "\n" + spelt().replace("00:00:00", "00:00").replace("\n", "\n\n,\n", 5) + ",\n",
-    "empty columns": spelt(lineterminator=",,\n"),
+    "empty columns": spelt(lineterminator="\n").replace("\n", ",,\n"),
     "title": "Load report\n\n" + spelt(),
     "padded title": "Load report,\n,\n" + spelt(),
     "row counter": spelt(index=True),
