@@ -30,8 +30,8 @@ from autoformer_jax.tables.frequency import WEEKDAYS, Frequency
 # The entry of ``corpus`` that stands for the generator of synthetic series.
 SYNTHETIC = "synthetic"
 _MAX_ROWS, _MOST_HARMONICS = 1_000_000, 512
-# Closed days are known for so many days after a table's end.
-_CLOSED_AHEAD = 20 * 366
+# Closed days are known for so long after a table's end.
+_CLOSED_AHEAD = np.timedelta64(20 * 366, "D")
 # The settings that a corpus has too, and those that only a table has.
 _COLUMNS = ("time", "past", "future", "static", "categorical", "calendar_step", "lead")
 _FOR_TABLES = (

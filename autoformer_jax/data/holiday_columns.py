@@ -111,10 +111,11 @@ def _spans(panel: Panel, is_last: np.ndarray) -> tuple[np.ndarray, np.ndarray, n
     length = _days_in_a_step(frequency)
     codes, distinct = pd.factorize(dates - (length - 1) * panel.by_row(is_last))
     firsts = distinct.view("M8[D]")
-    ends = firsts + length
+    ends = firsts + np.timedelta64(length, "D")
     if "M" in frequency.unit and len(frequency.slots) < 2:
-        months = firsts.astype("M8[M]") - (frequency.count - 1) * frequency.unit.endswith("E")
-        firsts, ends = months.astype("M8[D]"), (months + frequency.count).astype("M8[D]")
+        months = firsts.astype("M8[M]").view(np.int64)
+        months -= (frequency.count - 1) * frequency.unit.endswith("E")
+        firsts, ends = (x.view("M8[M]").astype("M8[D]") for x in (months, months + frequency.count))
     return codes, firsts, ends
 
 

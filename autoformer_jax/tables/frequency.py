@@ -263,8 +263,9 @@ class Frequency:
     @functools.cached_property
     def _closed_steps(self) -> NDArray[np.int64]:
         """The numbers that the steps of the closed days would have had, in order."""
-        days = np.array(self.closed, "M8[D]")
-        firsts, ends = (self._ticks(pd.DatetimeIndex(x)) // self.count for x in (days, days + 1))
+        days = np.array(self.closed, np.int64)
+        borders = (pd.DatetimeIndex(x.view("M8[D]")) for x in (days, days + 1))
+        firsts, ends = (self._ticks(x) // self.count for x in borders)
         return np.concatenate(list(map(np.arange, firsts, ends)))
 
     def _ticks(self, times: pd.Index) -> NDArray[np.int64]:

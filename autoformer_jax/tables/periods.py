@@ -134,12 +134,12 @@ def week_starts(year: np.ndarray, week: np.ndarray) -> np.ndarray:
             for x in (this, following)
         )
         starts = first + (7 * (weeks - 1)).astype("m8[D]")
-        tried.append(np.where((weeks >= least) & (starts < end), starts, np.datetime64("NaT")))
+        tried.append(np.where((weeks >= least) & (starts < end), starts, np.datetime64("NaT", "D")))
         if not np.isnat(tried[-1]).any() and (least or 0 in weeks):
             _log.warning(f"The weeks are read as {rule}. For another rule, give their dates.")
             tried = tried[-1:]
             break
-    return np.append(tried[0], np.datetime64("NaT")).astype("M8[us]")[codes]
+    return np.append(tried[0], np.datetime64("NaT", "D")).astype("M8[us]")[codes]
 
 
 def with_century(years: np.ndarray) -> np.ndarray:

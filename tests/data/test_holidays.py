@@ -47,6 +47,15 @@ def test_the_pretrained_forecast_of_weeks_does_not_depend_on_which_end_dates_the
     assert abs(first - weekly("MON")["y"][len(mondays) :][:13].to_numpy()).mean() < 5
 
 
+@pytest.mark.parametrize("step", ["MS", "ME", "QS", "QE"])
+def test_months_and_quarters_count_their_holidays(step):
+    table = daily("1995-01-01", "2023-12-31")
+    calendar = holidays.country_holidays("DE", years=range(1995, 2024))
+    sums = table.assign(off=table["day"].dt.date.isin(calendar)).resample(step, on="day").sum()
+    counts = load(sums["y"].reset_index(), holidays="DE").table["public holiday"]
+    np.testing.assert_array_equal(counts, sums["off"])
+
+
 def test_years_that_a_calendar_lacks_are_named(caplog):
     known = holidays.country_holidays("ES").start_year
     load(daily(f"{known - 3}", f"{known + 2}"), holidays="ES-MD")
