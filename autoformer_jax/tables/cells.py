@@ -115,8 +115,6 @@ def find_columns(option: str, names: Iterable[str], columns: list[str]) -> tuple
 
 def matches(text: pd.Series, pattern: str) -> np.ndarray:
     """Returns a mask of the cells that match the whole pattern, ignoring letter case."""
-    if len(text) <= _SAMPLE:  # For pyarrow, pandas parses the pattern anew at every call.
-        text = text.astype("string[python]")
     return text.str.fullmatch(f"(?:{pattern})", case=False).to_numpy(bool, na_value=False)
 
 
