@@ -119,19 +119,26 @@ def _date_parts(cells: Cells, samples: dict[str, pd.Series], years: list[str]) -
     if not (year := next(iter([*filter(None, [parts.get("year")]), *years, *unnamed]), None)):
         return ()
     if "year" not in parts or len(parts) == 1:
-        within = [name for name in samples if _divides_years(name, samples[name])]
-        if not within and (unclear := [x for x in samples if mostly(samples[x], "q[1-4]")]):
-            raise UserError(
-                f"{cells.source}: column {unclear[0]!r} may hold quarters or the names of series."
-                f" For quarters, give both {year!r} and {unclear[0]!r} in data.time. For names,"
-                " give it in data.series_id."
-            )
-        return (year, within[0]) if within else ()
+        return _with_division(cells, samples, year)
     has_weeks = "week" in parts and len(cells.sample(parts["week"])) > 6
     if "month" in parts and ("day" in parts or not has_weeks):
         return tuple(name for part, name in parts.items() if part not in ("week", "quarter"))
     finest = parts.get("week") or parts.get("quarter")
     return (parts["year"], finest) if finest else ()
+
+
+def _with_division(cells: Cells, samples: dict[str, pd.Series], year: str) -> tuple[str, ...]:
+    """Returns a year's column with the one that divides its years, if there is one."""
+    if within := [name for name in samples if _divides_years(name, samples[name])]:
+        return year, within[0]
+    for name in samples:
+        if mostly(samples[name], LABEL) and not _names_matching([name], _ID_NAME):
+            raise UserError(
+                f"{cells.source}: column {name!r} may hold parts of a year or the names of series."
+                f" For parts of a year, give both {year!r} and {name!r} in data.time. For names,"
+                " give it in data.series_id."
+            )
+    return ()
 
 
 def _divides_years(name: str, sample: pd.Series) -> bool:

@@ -442,6 +442,14 @@ def test_spans_of_whole_hours_are_the_time_of_day_and_those_of_ages_are_ids():
     assert read(ages.assign(y=VALUES))[1].keys == ["0-4", "10-14", "5-9"]
 
 
+@pytest.mark.parametrize("labels", [["Q1", "Q2"], ["H1", "H2"], ["M01", "M02"], ["S1", "S2"]])
+def test_labels_beside_years_are_series_only_if_the_name_says_so(labels):
+    table = pd.DataFrame({"year": YEARS[:18].repeat(2), "unique_id": labels * 18, "y": VALUES})
+    assert read(table)[1].keys == labels
+    with pytest.raises(af.UserError, match="'del' may hold parts of a year or the names of series"):
+        read(table.rename(columns={"unique_id": "del"}))
+
+
 @pytest.mark.xfail(reason="They look just like years of which some are missing.")
 def test_uneven_weights_are_no_years():
     config, _ = read(pd.DataFrame({"weight": 1980 + np.arange(36) * 5 // 4, "y": VALUES}))
