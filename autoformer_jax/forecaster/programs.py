@@ -68,13 +68,11 @@ def scaled_forecasts(
 @contextlib.contextmanager
 def _without_collections() -> Iterator[None]:
     """Pauses the garbage collector, whose visits to JAX's objects add a third to tracing."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
+    with contextlib.ExitStack() as stack:
+        if gc.isenabled():  # Only a thread that will turn it on again may turn it off.
+            stack.callback(gc.enable)
+            gc.disable()
         yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _with_context(model: Model, context: int) -> Model:
