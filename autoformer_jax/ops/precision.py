@@ -64,27 +64,32 @@ rounded_product.defvjp(_forward, _backward)
 Work = Literal["usual", "large", "small", "small and brief"]
 
 
+# This pass drops `lax.optimization_barrier` before fusion, so that a moving average computes its
+# shared sums anew for each use.
+_WITH_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+# Wide vectors, sums in two stages and more modules only add code to small operations.
+_LESS_CODE = {
+    "xla_cpu_prefer_vector_width": 128,
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    "xla_cpu_parallel_codegen_split_count": 2,
+}
+# Level 1 compiles in half the time of the default, and runs as fast. Level 0 halves that again,
+# and runs three times as slowly.
+_LEVEL = "xla_backend_optimization_level"
+_ON_A_CPU: dict[Work, dict[str, Any]] = {
+    "usual": {**_WITH_BARRIERS, _LEVEL: 1},
+    # The default is 256 bits, even on a CPU that has wider vectors.
+    "large": {**_WITH_BARRIERS, "xla_cpu_prefer_vector_width": 512},
+    "small": {**_LESS_CODE, _LEVEL: 1},
+    "small and brief": {**_LESS_CODE, _LEVEL: 0},
+}
+
+
 def compiler_options(work: Work = "usual") -> dict[str, Any]:
     """Returns XLA's options for a program, which matter on a CPU alone."""
-    options: dict[str, Any] = {}
-    if jax.default_backend() == "cpu":
-        if work in ("usual", "large"):
-            # This pass drops `lax.optimization_barrier` before fusion, so that a moving average
-            # computes its shared sums anew for each use.
-            options["xla_disable_hlo_passes"] = "cse_barrier_expander"
-        else:  # Wide vectors, sums in two stages and more modules only add code.
-            options |= {
-                "xla_cpu_prefer_vector_width": 128,
-                "xla_disable_hlo_passes": "tree_reduction_rewriter",
-                "xla_cpu_parallel_codegen_split_count": 2,
-            }
-        if work == "large":  # The default is 256 bits, even on a CPU that has wider vectors.
-            options["xla_cpu_prefer_vector_width"] = 512
-        else:
-            # Level 1 compiles in half the time of the default, and runs as fast. Level 0 halves
-            # that again, and runs three times as slowly.
-            is_off = jax.config.values["jax_disable_most_optimizations"]
-            options["xla_backend_optimization_level"] = int(not is_off and "brief" not in work)
+    options = dict(_ON_A_CPU[work]) if jax.default_backend() == "cpu" else {}
+    if _LEVEL in options and jax.config.values["jax_disable_most_optimizations"]:
+        options[_LEVEL] = 0
     if jax.__version_info__ < (0, 11):
         # They compile in twice the time, and repay that only on large arrays.
         options["xla_cpu_use_fusion_emitters"] = work == "large"
